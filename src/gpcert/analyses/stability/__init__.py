@@ -1,0 +1,1 @@
+"""Which starts converge under the mean dynamics."""

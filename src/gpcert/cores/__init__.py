@@ -1,0 +1,1 @@
+"""The equilibrium, and the contracting and stochastic ellipsoids around it."""

@@ -1,0 +1,1 @@
+"""Parsed formulas, the graph of operations that they become, and its enclosures."""

@@ -1,0 +1,1 @@
+"""Kernels, the frozen posterior, and their enclosures."""

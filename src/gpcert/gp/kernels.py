@@ -1,0 +1,132 @@
+"""Kernels: sums of products of stationary factors, plus an optional linear part."""
+
+import functools
+from typing import Literal, get_args
+
+import numpy as np
+
+from gpcert.gp import profiles
+from gpcert.values import Array, frozen, require, set_array
+
+Family = Literal["squared_exponential", "matern", "rational_quadratic", "gamma_exponential"]
+
+_SHAPE_RANGES = {
+    "matern": ("nu", 0.1, 100.0),
+    "rational_quadratic": ("alpha", 1e-6, 1e12),
+    "gamma_exponential": ("gamma", 0.1, 2.0),
+}
+
+
+@frozen
+class Factor:
+    """A correlation that falls with r, the distance in `lengthscales`; `inf` ignores a variable.
+
+    squared_exponential: exp(−r²/2). rational_quadratic: (1 + r²/(2α))^−α. gamma_exponential:
+    exp(−r^γ). matern: the usual form in √(2ν)·r. `shape` is α, γ or ν.
+    """
+
+    family: Family
+    lengthscales: Array
+    shape: float = 0.0
+
+    def __post_init__(self) -> None:
+        require(self.family in get_args(Family), f"unknown kernel family {self.family!r}")
+        set_array(self, "lengthscales", (None,), infinite=True)
+        require((self.lengthscales > 0).all(), "lengthscales must be positive")
+        if self.family in _SHAPE_RANGES:
+            name, low, high = _SHAPE_RANGES[self.family]
+            require(low <= self.shape <= high, f"{name} must lie between {low:g} and {high:g}")
+
+    @property
+    def form(self) -> tuple[int, float]:
+        """The code and the parameter by which `profiles` knows this factor."""
+        if self.family != "matern":
+            return getattr(profiles, self.family.upper()), float(self.shape)
+        if self.shape == 0.5:
+            return profiles.GAMMA_EXPONENTIAL, 1.0
+        closed = {1.5: profiles.MATERN32, 2.5: profiles.MATERN52}
+        return closed.get(self.shape, profiles.MATERN), float(self.shape)
+
+    def half_squared_distances(self, left: Array, right: Array) -> Array:
+        """s = r²/2 between each row of `left` and each of `right`, to a small relative error."""
+        total = np.zeros((len(left), len(right)))
+        for axis in np.flatnonzero(np.isfinite(self.lengthscales)):
+            # Subtracting before scaling keeps the error relative.
+            difference = np.subtract.outer(left[:, axis], right[:, axis])
+            difference /= self.lengthscales[axis]
+            total += np.square(difference, out=difference)
+        return np.multiply(total, 0.5, out=total)
+
+    def __call__(self, left: Array, right: Array) -> Array:
+        return profiles.profiles(*self.form, self.half_squared_distances(left, right))[0]
+
+
+@frozen
+class Term:
+    """signal_std² times the product of the factors. All length scales infinite: a constant."""
+
+    signal_std: float
+    factors: tuple[Factor, ...]
+
+    def __post_init__(self) -> None:
+        require(0 <= self.signal_std < 1e100, "signal_std must be finite and not negative")
+        sizes = {len(factor.lengthscales) for factor in self.factors}
+        require(len(sizes) == 1, "a kernel term needs factors over the same variables")
+
+    def __call__(self, left: Array, right: Array) -> Array:
+        correlations = (factor(left, right) for factor in self.factors)
+        return self.signal_std**2 * functools.reduce(np.multiply, correlations)
+
+
+@frozen
+class LinearTerm:
+    """Σ_k slope_std_k²·(x_k − origin_k)·(x′_k − origin_k): a plane with unknown slopes."""
+
+    slope_std: Array
+    origin: Array
+
+    def __post_init__(self) -> None:
+        set_array(self, "slope_std", (None,))
+        set_array(self, "origin", self.slope_std.shape)
+
+    def features(self, rows: Array) -> Array:
+        return (rows - self.origin) * self.slope_std
+
+
+@frozen
+class Kernel:
+    """The sum of the terms and the linear part, over the states and then the inputs."""
+
+    terms: tuple[Term, ...]
+    linear: LinearTerm | None = None
+
+    def __post_init__(self) -> None:
+        require(len(self._sizes()) == 1, "a kernel needs one or more terms over the same variables")
+
+    def _sizes(self) -> set[int]:
+        sizes = {len(term.factors[0].lengthscales) for term in self.terms}
+        return sizes if self.linear is None else sizes | {len(self.linear.origin)}
+
+    @property
+    def variable_count(self) -> int:
+        return self._sizes().pop()
+
+    def __call__(self, left: Array, right: Array) -> Array:
+        """The covariance of each row of `left` with each of `right`."""
+        parts = [term(left, right) for term in self.terms]
+        if self.linear is not None:
+            parts.append(self.linear.features(left) @ self.linear.features(right).T)
+        return functools.reduce(np.add, parts)
+
+    def variance(self, rows: Array) -> Array:
+        total = np.full(len(rows), float(sum(term.signal_std**2 for term in self.terms)))
+        if self.linear is not None:
+            total += np.square(self.linear.features(rows)).sum(axis=1)
+        return total
+
+
+def simple_kernel(
+    family: Family, lengthscales: Array, signal_std: float, shape: float = 0
+) -> Kernel:
+    """A kernel of one term with one factor."""
+    return Kernel((Term(float(signal_std), (Factor(family, lengthscales, float(shape)),)),))

@@ -1,0 +1,1 @@
+"""Rounding bounds, compilation and threads."""

@@ -1,0 +1,86 @@
+"""The whole problem, validated when it is built."""
+
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpcert.control.controller import Controller
+from gpcert.errors import located
+from gpcert.problem.invariant import InvariantQuestion
+from gpcert.problem.propagate import PropagateQuestion, StationaryQuestion
+from gpcert.problem.reach import ReachQuestion
+from gpcert.problem.stability import StabilityQuestion
+from gpcert.sets.box import Box
+from gpcert.system.loop import Loop
+from gpcert.system.model import Model
+from gpcert.values import Array, as_array, frozen, require, set_array, set_field
+
+SECTIONS = ("stability", "reach", "invariant", "propagate", "stationary")
+
+
+@frozen
+class Problem:
+    """`domain` and the questions span the loop's states: the plant's, then the controller's.
+
+    `trim` is where the controller's own states start when a point leaves them out.
+    """
+
+    model: Model
+    controller: Controller | None
+    domain: Box
+    stability: StabilityQuestion | None = None
+    reach: ReachQuestion | None = None
+    invariant: InvariantQuestion | None = None
+    propagate: PropagateQuestion | None = None
+    stationary: StationaryQuestion | None = None
+    uncertainty: Literal["redrawn", "fixed"] = "redrawn"
+    confidence: float = 0.99
+    trim: Array | None = None
+
+    def __post_init__(self) -> None:
+        with located("[controller]"):
+            dimension = self.loop.dimension
+        with located("[domain]"):
+            require(
+                self.domain.dimension == dimension, f"box needs {dimension} ranges, one a state"
+            )
+            for name, width in zip(self.states, self.domain.widths, strict=True):
+                require(0 < width < np.inf, f"the range of {name!r} must be finite and not empty")
+        require(0 < self.confidence < 1, "[model]: confidence must lie strictly between 0 and 1")
+        memory = dimension - len(self.model.states)
+        if self.trim is None:
+            set_field(self, "trim", np.zeros(memory))
+        set_array(self, "trim", (memory,))
+        for section in self.sections:
+            with located(f"[{section}]"):
+                getattr(self, section).require_fits(self.domain)
+
+    @cached_property
+    def loop(self) -> Loop:
+        return Loop(self.model, self.controller)
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        return self.loop.states
+
+    @property
+    def sections(self) -> list[str]:
+        """The questions that are asked."""
+        return [section for section in SECTIONS if getattr(self, section) is not None]
+
+    def as_points(self, points: ArrayLike) -> Array:
+        """Checked points of the loop, with the controller's states at trim if they are left out."""
+        array = as_array("points", points, (None, None), infinite=True)
+        if self.trim is not None and array.shape[1] == len(self.model.states) < len(self.states):
+            return np.hstack([array, np.tile(self.trim, (len(array), 1))])
+        require(array.shape[1] == len(self.states), f"points need the columns {list(self.states)}")
+        return array
+
+    def predict(self, points: ArrayLike) -> tuple[Array, Array]:
+        """The mean and standard deviation after one step of the closed loop."""
+        return self.loop.predict(self.as_points(points))
+
+    def __repr__(self) -> str:
+        return f"Problem(states={list(self.states)}, sections={self.sections})"

@@ -1,0 +1,132 @@
+"""What analyses return. A certificate is proved; an estimate is not, and is another type."""
+
+import decimal
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpcert import archive
+from gpcert.files import PathLike
+from gpcert.problem.problem import Problem
+from gpcert.values import Array, BoolArray, frozen
+
+Verdict = Literal["proved", "refuted", "unknown"]
+
+
+@frozen
+class Result(ABC):
+    """An answer, together with the whole problem that it answers."""
+
+    section: ClassVar[str]
+    problem: Problem
+
+    @abstractmethod
+    def headline(self) -> str:
+        """The answer in one line of plain words."""
+
+    @abstractmethod
+    def details(self) -> list[str]:
+        """What was found, in the user's units, and what limited it: a sentence or two each."""
+
+    @abstractmethod
+    def figures(self) -> dict[str, Any]:
+        """This kind of result's own keys of the JSON summary. Values may be arrays."""
+
+    @property
+    def exit_status(self) -> int:
+        return 0
+
+    def reading(self) -> str:
+        """Which model the answer is about."""
+        problem = self.problem
+        if not problem.model.learned:
+            return "About the stated dynamics, which have no learned part."
+        if problem.uncertainty == "fixed":
+            return (
+                "About one fixed, unknown plant: it holds with posterior probability "
+                f"{problem.confidence:g}, if the GP prior is right."
+            )
+        return "About the GP model drawn afresh at each step, not about one fixed plant."
+
+    def findings(self) -> list[str]:
+        """The model checks that failed."""
+        failed = (finding for finding in self.problem.model.findings if not finding.passed)
+        return [f"Model check {finding.name}: {finding.message}" for finding in failed]
+
+    def describe(self) -> str:
+        lines = [self.reading(), *self.details(), *self.findings()]
+        return "\n  ".join([f"{self.section}: {self.headline()}", *lines])
+
+    def summary(self) -> dict[str, Any]:
+        """The result as plain JSON data. A number that is not finite becomes None."""
+        common = {"states": self.problem.states, "reading": self.reading()}
+        return plain(self.figures() | common | {"findings": self.findings()})
+
+    def save(self, path: PathLike) -> None:
+        archive.write(path, self)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.headline()}>"
+
+
+@frozen
+class Certificate(Result):
+    """A claim that `check` can prove again. Failing to prove is `unknown`, never `refuted`."""
+
+    verdict: Verdict
+    reason: str
+
+    @abstractmethod
+    def contains(self, points: ArrayLike) -> BoolArray:
+        """Whether each point lies in the proved set: (n, states) → (n,)."""
+
+    def headline(self) -> str:
+        return f"{self.verdict}. {self.reason}"
+
+    def query(self, points: ArrayLike) -> dict[str, np.ndarray]:
+        """The columns that `gpcert query` prints."""
+        return {"inside": self.contains(points).astype(np.int64)}
+
+    def summary(self) -> dict[str, Any]:
+        return {"verdict": self.verdict, "reason": self.reason} | super().summary()
+
+    @property
+    def exit_status(self) -> int:
+        return 0 if self.verdict == "proved" else 1
+
+
+@frozen
+class Estimate(Result):
+    """A numerical answer that proves nothing."""
+
+
+def plain(value: Any) -> Any:
+    """`value` with lists for arrays and None for numbers that JSON lacks."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not np.isfinite(value) else value
+
+
+def rounded_down(value: float, digits: int = 4) -> str:
+    """A lower bound as text that is still a lower bound."""
+    return _rounded(value, digits, decimal.ROUND_FLOOR)
+
+
+def rounded_up(value: float, digits: int = 4) -> str:
+    return _rounded(value, digits, decimal.ROUND_CEILING)
+
+
+def _rounded(value: float, digits: int, direction: str) -> str:
+    shortened = decimal.Context(prec=digits, rounding=direction).create_decimal(repr(float(value)))
+    return f"{float(shortened):.{digits}g}"
+
+
+def named(names: tuple[str, ...], values: Array) -> str:
+    """Such as `angle = 0.1, velocity = -2`."""
+    return ", ".join(f"{name} = {value:.5g}" for name, value in zip(names, values, strict=True))

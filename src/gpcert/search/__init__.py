@@ -1,0 +1,1 @@
+"""Budgets, progress, and the candidates that searches propose."""

@@ -1,0 +1,1 @@
+"""Boxes, ellipsoids, zonotopes and trees of cells."""

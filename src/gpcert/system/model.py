@@ -1,0 +1,110 @@
+"""The open-loop model: x⁺ = prior(x, u) + g(x, u) + w."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpcert import archive
+from gpcert.files import PathLike
+from gpcert.formula.graph import Graph
+from gpcert.gp.posterior import Posterior
+from gpcert.sets.box import Box
+from gpcert.system.priors import Prior, prior_graph
+from gpcert.values import Array, as_array, frozen, require, set_array, set_field
+
+MAX_STATES = 16
+MAX_INPUTS = 8
+
+
+@frozen
+class Finding:
+    """The outcome of one model check. A failed, blocking one stops the analyses."""
+
+    name: str
+    passed: bool
+    blocking: bool
+    message: str
+
+
+@frozen
+class Model:
+    """Each state has its own GP g, or None, and Gaussian process noise w, which may be zero.
+
+    `extent` is the range of the states in the data, and `dt` the length of a step in seconds.
+    """
+
+    states: tuple[str, ...]
+    inputs: tuple[str, ...]
+    prior: Prior
+    posteriors: tuple[Posterior | None, ...]
+    noise_std: Array
+    extent: Box | None = None
+    dt: float | None = None
+    findings: tuple[Finding, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("states", "inputs", "posteriors"):
+            set_field(self, name, tuple(getattr(self, name)))
+        count, names = len(self.states), self.variables
+        require(1 <= count <= MAX_STATES, f"a model has 1 to {MAX_STATES} states, not {count}")
+        require(len(self.inputs) <= MAX_INPUTS, f"a model has at most {MAX_INPUTS} inputs")
+        for name in names:
+            require(names.count(name) == 1, f"{name!r} names more than one state or input")
+        set_array(self, "noise_std", (count,))
+        require((self.noise_std >= 0).all(), "noise_std must not be negative")
+        require(len(self._prior_graph[1]) == count, "prior_mean needs one entry for each state")
+        require(len(self.posteriors) == count, "a model needs one GP, or none, for each state")
+        for _, posterior in self.learned:
+            require(posterior.rows.shape[1] == len(names), "a GP must span the states and inputs")
+        require(
+            self.extent is None or self.extent.dimension == count, "extent must span the states"
+        )
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return self.states + self.inputs
+
+    @property
+    def learned(self) -> list[tuple[int, Posterior]]:
+        """The states that have a GP, by position."""
+        return [(state, gp) for state, gp in enumerate(self.posteriors) if gp is not None]
+
+    @cached_property
+    def _prior_graph(self) -> tuple[Graph, list[int]]:
+        return prior_graph(self.prior, self.variables)
+
+    def prior_mean(self, rows: Array) -> Array:
+        graph, outputs = self._prior_graph
+        return graph.evaluate(rows, outputs)
+
+    def mean(self, rows: Array) -> Array:
+        """The mean of the next state: (n, states + inputs) → (n, states)."""
+        means = self.prior_mean(rows)
+        for state, posterior in self.learned:
+            means[:, state] += posterior.mean(rows)
+        return means
+
+    def moments(self, rows: Array) -> tuple[Array, Array]:
+        """`predict` on rows that need no checking."""
+        means = self.prior_mean(rows)
+        variances = np.tile(self.noise_std**2, (len(rows), 1))
+        for state, posterior in self.learned:
+            mean, variance = posterior.predict(rows)
+            means[:, state] += mean
+            variances[:, state] += variance
+        return means, np.sqrt(variances)
+
+    def predict(self, rows: ArrayLike) -> tuple[Array, Array]:
+        """The mean and standard deviation of the next state, noise included.
+
+        (n, states + inputs) → two arrays (n, states).
+        """
+        return self.moments(as_array("rows", rows, (None, len(self.variables))))
+
+    def save(self, path: PathLike) -> None:
+        archive.write(path, self)
+
+    def __repr__(self) -> str:
+        rows = max((len(posterior.rows) for _, posterior in self.learned), default=0)
+        return f"Model(states={list(self.states)}, inputs={list(self.inputs)}, rows={rows})"
