@@ -1,0 +1,1 @@
+"""Proved probabilities of reaching, or staying in, a set."""
