@@ -1,8 +1,12 @@
 """The errors that gpcert raises on purpose, and the exit status of each."""
 
 import difflib
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+FAULT = 3
+INTERRUPTED = 130
 
 
 class GpcertError(Exception):
@@ -39,3 +43,17 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     names = list(known)
     nearest = difflib.get_close_matches(word, names, n=1)
     return f"did you mean {nearest[0]!r}?" if nearest else f"known: {', '.join(names) or 'none'}"
+
+
+def explained(error: BaseException) -> tuple[str, int]:
+    """The message and the exit status for any error."""
+    if isinstance(error, GpcertError):
+        return str(error), error.exit_status
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted before there was a result", INTERRUPTED
+    if isinstance(error, MemoryError):
+        return "out of memory", FAULT
+    if os.environ.get("GPCERT_TRACEBACK"):
+        raise error
+    cause = f"{type(error).__name__}: {error}"
+    return f"a fault in gpcert itself ({cause}); GPCERT_TRACEBACK=1 shows where", FAULT

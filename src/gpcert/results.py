@@ -102,6 +102,27 @@ class Estimate(Result):
     """A numerical answer that proves nothing."""
 
 
+@frozen
+class Failure:
+    """Stands in for the result of a section that ended in an error."""
+
+    section: str
+    reason: str
+    exit_status: int
+
+    def headline(self) -> str:
+        return f"no result: {self.reason}"
+
+    def describe(self) -> str:
+        return f"{self.section}: {self.headline()}"
+
+    def summary(self) -> dict[str, Any]:
+        return {"verdict": "unknown", "reason": self.reason, "error": True}
+
+
+Outcome = Result | Failure
+
+
 def plain(value: Any) -> Any:
     """`value` with lists for arrays and None for numbers that JSON lacks."""
     if isinstance(value, np.ndarray | np.generic):

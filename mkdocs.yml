@@ -1,0 +1,19 @@
+site_name: gpcert
+site_description: Proofs about control loops learned as Gaussian processes
+use_directory_urls: false
+theme:
+  name: readthedocs
+  highlightjs: false
+validation:
+  omitted_files: warn
+  anchors: warn
+  unrecognized_links: warn
+markdown_extensions:
+  - admonition
+  - toc:
+      permalink: true
+nav:
+  - Home: index.md
+  # Pages for users, a line each.
+
+  # Derivations, a line each.

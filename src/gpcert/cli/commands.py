@@ -1,0 +1,181 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import gpcert
+from gpcert.cli.output import print_answer, print_csv
+from gpcert.cli.progress import showing_progress
+from gpcert.errors import GpcertError, InputError, ModelError, ProofError, located
+
+app = typer.Typer(
+    help="Learn a Gaussian-process model of a plant from its log, and prove what a controller "
+    "does with it.\n\nExit status: 0 proved or done; 1 refuted, unknown, or the model failed its "
+    "checks; 2 bad input.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _positive(seconds: float | None) -> float | None:
+    if seconds is not None and not 0 < seconds < float("inf"):
+        raise typer.BadParameter("must be a positive number")
+    return seconds
+
+
+ProblemFile = Annotated[Path, typer.Argument(metavar="PROBLEM", help="A problem file (TOML).")]
+SavedFile = Annotated[Path, typer.Argument(metavar="FILE", help="A saved result (.gpcert).")]
+PointsFile = Annotated[
+    Path, typer.Argument(metavar="POINTS", help="A CSV file whose header names the states.")
+]
+OutFile = Annotated[
+    Path | None, typer.Option("--out", "-o", metavar="FILE", help="Save the result in this file.")
+]
+OutFolder = Annotated[
+    Path, typer.Option("--out", "-o", metavar="DIR", help="The folder for the results.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of words.")]
+Seconds = Annotated[
+    float | None,
+    typer.Option(
+        metavar="S",
+        callback=_positive,
+        help="Search for this long, instead of to the usual accuracy.",
+    ),
+]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"gpcert {gpcert.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Typer takes the options that stand before a command from here."""
+
+
+@app.command()
+def run(
+    problem: ProblemFile, out: OutFolder, seconds: Seconds = None, as_json: AsJson = False
+) -> None:
+    """Run every analysis that has a section, and write a report."""
+    with showing_progress() as progress:
+        loaded = gpcert.load_problem(problem, progress)
+        answers = gpcert.run(
+            loaded,
+            out,
+            seconds=seconds,
+            progress=progress,
+            finished=(lambda outcome: None) if as_json else print_answer,
+        )
+    if as_json:
+        print_answer(answers, as_json)
+    print(f"The results are in {out}", file=sys.stderr)
+    raise typer.Exit(answers.exit_status)
+
+
+def _add_analysis(section: str, purpose: str) -> None:
+    @app.command(section, help=purpose)
+    def command(
+        problem: ProblemFile, out: OutFile = None, seconds: Seconds = None, as_json: AsJson = False
+    ) -> None:
+        from gpcert.results import Failure
+        from gpcert.sections import analysis
+
+        def compute() -> Any:
+            with showing_progress() as progress:
+                try:
+                    loaded = gpcert.load_problem(problem, progress)
+                    with located(problem):
+                        answer = analysis(section, loaded)
+                        return answer(loaded, seconds=seconds, progress=progress)
+                except ModelError as error:
+                    if as_json:
+                        print_answer(Failure(section, str(error), error.exit_status), as_json)
+                    raise
+
+        _deliver(compute, problem, out, as_json)
+
+
+_add_analysis("stability", "Prove from which starts the mean dynamics converge.")
+_add_analysis("reach", "Prove how likely the loop is to reach or stay in a set.")
+_add_analysis("invariant", "Prove a small ellipsoid that holds the state.")
+_add_analysis("propagate", "Estimate how a distribution of states evolves.")
+_add_analysis("stationary", "Estimate the distribution in which the loop ends.")
+
+
+@app.command()
+def predict(problem: ProblemFile, points: PointsFile) -> None:
+    """Predict one closed-loop step from each point, as CSV."""
+    from gpcert.io.points import read_points
+
+    with showing_progress() as progress:
+        loaded = gpcert.load_problem(problem, progress)
+        mean, std = loaded.predict(read_points(points, loaded))
+    print_csv(
+        {
+            f"{name}_{moment}": values[:, state]
+            for state, name in enumerate(loaded.states)
+            for moment, values in (("mean", mean), ("std", std))
+        }
+    )
+
+
+@app.command()
+def query(file: SavedFile, points: PointsFile) -> None:
+    """Say whether each point lies in a saved region, as CSV."""
+    from gpcert.io.points import read_points
+
+    result = gpcert.load(file)
+    if not hasattr(result, "query"):
+        raise InputError(f"{file}: a {type(result).__name__} has no region to query")
+    with showing_progress():
+        columns = result.query(read_points(points, result.problem))
+    print_csv(columns)
+
+
+@app.command()
+def check(
+    file: SavedFile,
+    problem: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also check that it is about this problem file."),
+    ] = None,
+) -> None:
+    """Prove a saved certificate again, without searching."""
+    result = gpcert.load(file)
+    with showing_progress() as progress:
+        given = None if problem is None else gpcert.load_problem(problem, progress)
+        try:
+            with located(file):
+                gpcert.check(result, given, progress=progress)
+        except ProofError as error:
+            raise GpcertError(f"{file}: the certificate is rejected: {error}") from None
+    about = "" if problem is None else f", and it is about {problem}"
+    print(f"The certificate holds{about}.\n{result.describe()}")
+    raise typer.Exit(result.exit_status)
+
+
+def _deliver(compute: Callable[[], Any], source: Path, out: Path | None, as_json: bool) -> None:
+    if out is not None and out.resolve() == source.resolve():
+        raise InputError(f"{out}: saving there would overwrite the problem file")
+    result = compute()
+    try:
+        if out is not None:
+            result.save(out)
+    finally:
+        print_answer(result, as_json)
+    raise typer.Exit(result.exit_status)
