@@ -1,0 +1,1 @@
+"""Measurements of gpcert against its targets. Run one as `python -m benchmarks.NAME`."""
