@@ -1,11 +1,14 @@
 """The open-loop model: x⁺ = prior(x, u) + g(x, u) + w."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpcert import archive
+from gpcert.errors import ModelError, suggestion
 from gpcert.files import PathLike
 from gpcert.formula.graph import Graph
 from gpcert.gp.posterior import Posterior
@@ -15,6 +18,19 @@ from gpcert.values import Array, as_array, frozen, require, set_array, set_field
 
 MAX_STATES = 16
 MAX_INPUTS = 8
+CHECKS = (
+    "data_size",
+    "excitation",
+    "ignored_inputs",
+    "input_signs",
+    "one_step",
+    "free_run",
+    "coverage",
+    "tails",
+    "residual_correlation",
+    "spikes",
+    "noise_floor",
+)
 
 
 @frozen
@@ -25,6 +41,21 @@ class Finding:
     passed: bool
     blocking: bool
     message: str
+
+    @property
+    def stops(self) -> bool:
+        return self.blocking and not self.passed
+
+
+@frozen
+class Scores:
+    """Root-mean-square errors of each state on held-out data, beside a linear model's."""
+
+    one_step: Array
+    linear_one_step: Array
+    free_run: Array
+    linear_free_run: Array
+    free_run_steps: int
 
 
 @frozen
@@ -42,6 +73,7 @@ class Model:
     extent: Box | None = None
     dt: float | None = None
     findings: tuple[Finding, ...] = ()
+    scores: Scores | None = None
 
     def __post_init__(self) -> None:
         for name in ("states", "inputs", "posteriors"):
@@ -101,6 +133,27 @@ class Model:
         (n, states + inputs) → two arrays (n, states).
         """
         return self.moments(as_array("rows", rows, (None, len(self.variables))))
+
+    def accepting(self, checks: Sequence[str]) -> "Model":
+        """The same model, with the named checks no longer blocking."""
+        for name in checks:
+            require(name in CHECKS, f"accept: unknown check {name!r}; {suggestion(name, CHECKS)}")
+        findings = tuple(
+            replace(finding, blocking=False) if finding.name in checks else finding
+            for finding in self.findings
+        )
+        return replace(self, findings=findings)
+
+    def require_fit(self) -> None:
+        """Raise ModelError if a blocking check has failed."""
+        failed = [finding for finding in self.findings if finding.stops]
+        if failed:
+            reasons = "".join(f"\n  {finding.name}: {finding.message}" for finding in failed)
+            names = ", ".join(f'"{finding.name}"' for finding in failed)
+            raise ModelError(
+                f"the model failed its checks, so a proof about it would mislead.{reasons}\n"
+                f"To go on in spite of this, add accept = [{names}] to [model]."
+            )
 
     def save(self, path: PathLike) -> None:
         archive.write(path, self)

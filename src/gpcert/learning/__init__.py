@@ -1,0 +1,1 @@
+"""From logged transitions to a checked model."""

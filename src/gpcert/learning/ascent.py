@@ -1,0 +1,61 @@
+"""Maximising a likelihood within bounds, by Newton steps in a trust region."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpcert.learning.likelihood import Evaluation, Likelihood
+from gpcert.values import Array
+
+_MAX_STEPS = 60
+_MAX_RADIUS = 2.0
+
+
+class Summit(NamedTuple):
+    value: float
+    parameters: Array
+
+
+def ascend(
+    likelihood: Likelihood, start: Array, low: Array, high: Array, tolerance: float
+) -> Summit:
+    """Climb until a step promises less than `tolerance`. Equal bounds fix a parameter."""
+    point = np.clip(start, low, high)
+    here = likelihood(point)
+    if here is None:
+        return Summit(-np.inf, point)
+    radii, previous = np.ones(len(point)), np.zeros(len(point))
+    for _ in range(_MAX_STEPS):
+        step = _best_step(here, np.maximum(low - point, -radii), np.minimum(high - point, radii))
+        if not here.gradient @ step > tolerance:
+            break
+        there = likelihood(point + step, must_exceed=here.value)
+        if there is None:
+            radii = np.minimum(radii, np.abs(step).max() / 3)
+            continue
+        # A parameter that turns back has overshot; one that keeps its course may go faster.
+        radii = np.where(step * previous < 0, radii / 2, np.minimum(1.5 * radii, _MAX_RADIUS))
+        point, here, previous = point + step, there, step
+    return Summit(here.value, point)
+
+
+def _best_step(here: Evaluation, low: Array, high: Array) -> Array:
+    """The top of the quadratic model within a box that holds 0, by an active-set method."""
+    size = len(low)
+    curvature = here.curvature + np.diag(1e-9 * (1 + here.curvature.diagonal()))
+    step, held = np.zeros(size), low == high
+    for _ in range(4 * size):
+        move, pull = np.zeros(size), here.gradient - curvature @ step
+        move[~held] = np.linalg.solve(curvature[~held][:, ~held], pull[~held])
+        room = np.where(move > 0, high, low) - step
+        reach = np.divide(room, move, out=np.full(size, np.inf), where=move != 0)
+        step = np.clip(step + min(reach.min(), 1.0) * move, low, high)
+        if reach.min() < 1:
+            held[reach.argmin()] = True
+            continue
+        pull = here.gradient - curvature @ step
+        promise = held * pull * (np.where(pull > 0, high, low) - step)
+        if promise.max() < 1e-9:
+            break
+        held[promise.argmax()] = False
+    return step

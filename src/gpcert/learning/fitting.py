@@ -1,0 +1,74 @@
+"""From transitions to a fitted, checked model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
+
+from gpcert.learning.prior_fit import PriorChoice
+from gpcert.learning.settings import GpSettings, KernelChoice, read_settings
+from gpcert.learning.training import Training
+from gpcert.learning.transitions import Transitions
+from gpcert.search.budget import Budget, Progress
+from gpcert.system.model import Model
+from gpcert.values import IntArray
+
+_SPIKE_ROUNDS = 4
+# More than this share of the rows is how the plant behaves, not a glitch.
+_MAX_SPIKE_SHARE = 0.12
+
+
+def fit_model(
+    rows: ArrayLike,
+    successors: ArrayLike,
+    *,
+    states: Sequence[str],
+    inputs: Sequence[str] = (),
+    prior_mean: PriorChoice = "linear",
+    kernel: KernelChoice | Sequence[KernelChoice] = "squared_exponential",
+    gp_inputs: Sequence[str] | None = None,
+    lengthscales: ArrayLike | None = None,
+    signal_std: ArrayLike | None = None,
+    noise_std: ArrayLike | None = None,
+    dt: float | None = None,
+    progress: Progress | None = None,
+) -> Model:
+    """Learn a model from `rows` (n, states + inputs) and their `successors` (n, states).
+
+    Give the rows in the order in which they were logged. The other arguments are the keys of
+    `[model]`: hyperparameters that are given are used exactly, and the rest are fitted.
+    """
+    data = Transitions(tuple(states), tuple(inputs), rows, successors)  # type: ignore[arg-type]
+    given = read_settings(data, kernel, gp_inputs, lengthscales, signal_std, noise_std)
+    fitted = any(settings.free.any() for settings in given)
+    budget = Budget(progress=progress if fitted else None)
+    # A threaded BLAS rounds differently for each number of threads. The states share the cores.
+    with threadpool_limits(1, "blas"):
+        budget.report("fitting the model", 0.0)
+        if fitted:
+            training, spikes = _draft_without_spikes(data, prior_mean, given)
+            budget.report("fitting the model", 0.2)
+            training.refine()
+        else:
+            training = Training(data, prior_mean, given)
+        model = training.model(dt)
+        budget.report("fitting the model", 1.0)
+    return model
+
+
+def _draft_without_spikes(
+    data: Transitions, prior_mean: PriorChoice, given: list[GpSettings]
+) -> tuple[Training, IntArray]:
+    """A large spike hides smaller ones, so look again after each is left out."""
+    is_spike, kept = np.zeros(len(data), dtype=bool), np.arange(len(data))
+    for rounds_left in reversed(range(_SPIKE_ROUNDS)):
+        training = Training(data[kept], prior_mean, given)
+        suspected = is_spike.copy()
+        suspected[kept[training.draft()]] = True
+        # A bad reading ends one transition and starts the next.
+        spoilt = suspected | np.roll(suspected & data.continued, 1)
+        if not rounds_left or (suspected == is_spike).all() or spoilt.mean() > _MAX_SPIKE_SHARE:
+            break
+        is_spike, kept = suspected, np.flatnonzero(~spoilt)
+    return training, np.flatnonzero(is_spike)

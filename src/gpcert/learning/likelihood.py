@@ -1,0 +1,82 @@
+"""The log marginal likelihood of a GP with one stationary kernel, and its derivatives.
+
+The parameters are the logarithms of the length scales, the signal's standard deviation and the
+noise's, in that order.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from gpcert.gp.profiles import profiles
+from gpcert.values import Array, frozen
+
+
+class Evaluation(NamedTuple):
+    """`curvature` is the average information, which stands in for minus the Hessian."""
+
+    value: float
+    gradient: Array
+    curvature: Array
+
+
+@frozen
+class Likelihood:
+    """The noise variance is noise² + (`jitter`·signal)², which bounds the condition number."""
+
+    form: tuple[int, float]
+    rows: Array
+    targets: Array
+    jitter: float
+
+    def __call__(self, parameters: Array, must_exceed: float = -math.inf) -> Evaluation | None:
+        """None, at a third of the cost, unless the value is above `must_exceed`."""
+        points = self.rows * np.exp(-parameters[:-2])
+        signal_variance, noise_variance = np.exp(2 * parameters[-2:])
+        correlations, slopes = profiles(*self.form, _half_squared_distances(points))[:2]
+        gram = signal_variance * correlations
+        gram[np.diag_indices_from(gram)] += noise_variance + self.jitter**2 * signal_variance
+        # The transpose of a symmetric matrix is the layout that LAPACK works on in place.
+        factor, failed = scipy.linalg.lapack.dpotrf(gram.T, lower=True, overwrite_a=True)
+        if failed:
+            return None
+        weights = scipy.linalg.cho_solve((factor, True), self.targets, check_finite=False)
+        value = -0.5 * (self.targets @ weights + len(weights) * math.log(2 * math.pi))
+        value -= np.log(factor.diagonal()).sum()
+        if not value > must_exceed:
+            return None
+
+        # With G the Gram matrix and G′ its derivative by one parameter, the gradient is
+        # (wᵀG′w − tr G⁻¹G′)/2, and the information is (G′w)ᵀG⁻¹(G′w)/2 over pairs of parameters.
+        moves = np.column_stack(
+            [
+                signal_variance * _times_squared_differences(slopes, points, weights),
+                2 * (self.targets - noise_variance * weights),
+                2 * noise_variance * weights,
+            ]
+        )
+        whitened = scipy.linalg.solve_triangular(factor, moves, lower=True, check_finite=False)
+        half_inverse = scipy.linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
+        noise_trace = noise_variance * half_inverse.trace()
+        half_inverse *= slopes
+        pairs = _times_squared_differences(half_inverse, points, np.ones(len(points))).sum(axis=0)
+        half_traces = np.append(signal_variance * pairs, [len(points) - noise_trace, noise_trace])
+        return Evaluation(value, 0.5 * weights @ moves - half_traces, 0.5 * whitened.T @ whitened)
+
+
+def _half_squared_distances(points: Array) -> Array:
+    halves, ones = 0.5 * np.square(points).sum(axis=1), np.ones(len(points))
+    total = np.column_stack([points, halves, ones]) @ np.column_stack([-points, ones, halves]).T
+    np.fill_diagonal(total, 0.0)
+    return np.abs(total, out=total)
+
+
+def _times_squared_differences(matrix: Array, points: Array, vector: Array) -> Array:
+    """Σ_j matrix_ij·(points_ik − points_jk)²·vector_j, for each i and k."""
+    powers = np.column_stack([np.ones(len(points)), points, points**2])
+    zeroth, first, second = np.split(
+        matrix @ (powers * vector[:, None]), [1, 1 + points.shape[1]], axis=1
+    )
+    return points**2 * zeroth - 2 * points * first + second

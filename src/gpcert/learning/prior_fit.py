@@ -1,0 +1,75 @@
+"""Fitting the prior mean, and finding the states that it gives exactly."""
+
+from typing import Literal
+
+import numpy as np
+
+from gpcert.errors import located, suggestion
+from gpcert.learning.transitions import Transitions
+from gpcert.system.priors import (
+    FormulaPrior,
+    LinearPrior,
+    Prior,
+    evaluate_prior,
+    identity_prior,
+    zero_prior,
+)
+from gpcert.values import Array, BoolArray, require
+
+PriorChoice = Literal["linear", "identity", "zero"] | Prior
+
+
+def least_squares(data: Transitions) -> LinearPrior:
+    """The best linear model. Where the data cannot tell, states keep their values."""
+    changes = data.successors - data.starts
+    drift = changes.mean(axis=0)
+    slopes = np.linalg.lstsq(data.standardised, changes - drift, rcond=1e-10)[0].T / data.scales
+    return LinearPrior(np.eye(*slopes.shape) + slopes, drift - slopes @ data.rows.mean(axis=0))
+
+
+def chosen_prior(choice: PriorChoice, data: Transitions) -> Prior:
+    if not isinstance(choice, str):
+        return choice
+    names = ("linear", "identity", "zero")
+    require(choice in names, f"unknown prior_mean {choice!r}; {suggestion(choice, names)}")
+    if choice == "linear":
+        return least_squares(data)
+    build = identity_prior if choice == "identity" else zero_prior
+    return build(len(data.states), len(data.inputs))
+
+
+def residuals_of(prior: Prior, data: Transitions) -> Array:
+    """What the prior leaves for the GPs: (n, states)."""
+    with located("prior_mean"):
+        means = evaluate_prior(prior, data.variables, data.rows)
+        require(means.shape == data.successors.shape, "needs one entry for each state")
+        undefined = np.flatnonzero(~(np.abs(means) < 1e100).all(axis=1)) + 1
+        require(not undefined.size, f"is not finite at transition {undefined[:1].sum()}")
+    return data.successors - means
+
+
+def with_lags(prior: Prior, data: Transitions, eligible: BoolArray) -> Prior:
+    """`prior`, but exact for each eligible state whose successor is a copy of a variable."""
+    for state in np.flatnonzero(eligible):
+        gaps = np.abs(data.rows - data.successors[:, state, None]).max(axis=0)
+        for source in np.flatnonzero(data.varies & (gaps <= 1e-12 * data.scales))[:1]:
+            prior = _copying(prior, state, source, data.variables[source])
+    return prior
+
+
+def follows_exactly(residuals: Array, data: Transitions) -> BoolArray:
+    """Whether the prior gives each state to within the digits that a log is written with."""
+    changes = data.successors - data.starts
+    tolerance = np.minimum(1e-5 * data.successors.std(axis=0), 1e-3 * changes.std(axis=0))
+    tolerance += 1e-13 * np.abs(data.successors).max(axis=0)
+    fits = np.abs(residuals).max(axis=0) <= tolerance
+    # A few distinct rows would fit any plane.
+    return fits & (fits.any() and len(np.unique(data.rows, axis=0)) > 2 * len(data.variables) + 2)
+
+
+def _copying(prior: Prior, state: int, source: int, name: str) -> Prior:
+    if isinstance(prior, FormulaPrior):
+        return FormulaPrior((*prior.formulas[:state], name, *prior.formulas[state + 1 :]))
+    matrix, offset = prior.matrix.copy(), prior.offset.copy()
+    matrix[state], offset[state] = np.arange(matrix.shape[1]) == source, 0.0
+    return LinearPrior(matrix, offset)

@@ -1,0 +1,39 @@
+"""Finding the transitions that a glitch of a sensor has spoilt."""
+
+import numpy as np
+import scipy.linalg
+
+from gpcert.gp.posterior import Posterior
+from gpcert.learning.subset import evenly
+from gpcert.learning.transitions import Transitions
+from gpcert.values import Array, IntArray
+
+_TYPICAL_ROWS, _SUSPECT_ROWS = 3000, 2000
+_NEIGHBOURS = 8
+# A spike's error exceeds all three: in the model's standard deviations, in robust ones, and in
+# the median errors of its neighbours. The last tells it from a region that the kernel fits badly.
+_MODEL_SIGMAS, _ROBUST_SIGMAS, _NEIGHBOUR_RATIO = 3.5, 8.0, 5.0
+
+
+def find_spikes(data: Transitions, targets: Array, draft: Posterior, used: IntArray) -> IntArray:
+    """The rows whose target lies far from what `draft`, a GP on the rows `used`, expects."""
+    typical = evenly(len(data), _TYPICAL_ROWS)
+    tested = np.union1d(typical, np.argsort(np.abs(targets - np.median(targets)))[-_SUSPECT_ROWS:])
+    others = np.setdiff1d(tested, used)
+    errors = np.zeros(len(data))
+    means, variances = draft.predict(data.rows[others])
+    errors[others] = np.abs(targets[others] - means) / np.sqrt(variances + draft.noise_variance[0])
+    errors[used] = np.abs(_left_out_errors(draft))
+    robust_sigma = np.quantile(errors[typical], 0.85) / 1.44
+    suspects = np.flatnonzero(errors > max(_MODEL_SIGMAS, _ROBUST_SIGMAS * robust_sigma))
+    points, local = data.standardised[typical], np.empty(len(suspects))
+    for place, suspect in enumerate(suspects):
+        distances = np.square(points - data.standardised[suspect]).sum(axis=1)
+        local[place] = np.median(errors[typical[np.argsort(distances)[: _NEIGHBOURS + 1]]])
+    return suspects[errors[suspects] > _NEIGHBOUR_RATIO * local]
+
+
+def _left_out_errors(gp: Posterior) -> Array:
+    """Each row's error when it is predicted from the others, in standard deviations."""
+    inverse_factor = scipy.linalg.lapack.dtrtri(gp.cholesky, lower=True)[0]
+    return gp.weights / np.linalg.norm(inverse_factor, axis=0)

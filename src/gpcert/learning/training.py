@@ -1,0 +1,124 @@
+"""Training: the prior mean, then a GP for what it leaves of each state."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from gpcert.errors import located
+from gpcert.gp import profiles
+from gpcert.gp.posterior import MAX_ROWS, Posterior, condition
+from gpcert.learning.hyperparameters import HyperparameterSearch
+from gpcert.learning.prior_fit import (
+    PriorChoice,
+    chosen_prior,
+    follows_exactly,
+    residuals_of,
+    with_lags,
+)
+from gpcert.learning.settings import GpSettings
+from gpcert.learning.spikes import find_spikes
+from gpcert.learning.subset import representative
+from gpcert.learning.transitions import Transitions
+from gpcert.numerics.threads import for_chunks
+from gpcert.sets.box import Box
+from gpcert.system.model import Model
+from gpcert.values import Array, IntArray
+
+# Every start is tried on the first number of rows, two on the second, and the best on the third.
+_DRAFT_ROWS, _MIDDLE_ROWS, _FINAL_ROWS = 300, 700, 2000
+
+T = TypeVar("T")
+
+
+class Training:
+    """The searches of all states on one set of transitions."""
+
+    def __init__(self, data: Transitions, choice: PriorChoice, given: Sequence[GpSettings]) -> None:
+        self.data, self._given = data, given
+        unscaled = np.array([settings.free[-2:].all() for settings in given])
+        prior = chosen_prior(choice, data)
+        residuals_of(prior, data)
+        self._prior = with_lags(prior, data, unscaled)
+        self._residuals = residuals_of(self._prior, data)
+        self._exact = unscaled & follows_exactly(self._residuals, data)
+        self._searches = {
+            state: HyperparameterSearch(settings, data, self._residuals[:, state])
+            for state, settings in enumerate(given)
+            if settings.free.any() and not self._exact[state]
+        }
+
+    def draft(self) -> IntArray:
+        """Search on a few rows, and return the transitions that then look like spikes."""
+        used = representative(self.data.standardised, _DRAFT_ROWS)
+
+        def spikes_in(state: int) -> IntArray:
+            self._searches[state].climb(used, tolerance=0.03)
+            gp = self._posterior(state, used) if self._given[state].noise_std != 0 else None
+            if gp is None:
+                return used[:0]
+            return find_spikes(self.data, self._residuals[:, state], gp, used)
+
+        return np.unique(np.concatenate([used[:0], *_in_threads(spikes_in, list(self._searches))]))
+
+    def refine(self) -> None:
+        """Carry the draft's best hyperparameters on to more rows."""
+        # A Matérn kernel with no closed form costs fifty times as much to evaluate.
+        slow = any(settings.form[0] == profiles.MATERN for settings in self._given)
+        final = representative(self.data.standardised, _MIDDLE_ROWS if slow else _FINAL_ROWS)
+        middle = final[representative(self.data.standardised[final], _MIDDLE_ROWS)]
+
+        def refine_state(state: int) -> None:
+            if len(middle) > _DRAFT_ROWS:
+                self._searches[state].climb(middle, starts=2, tolerance=0.1)
+            self._searches[state].climb(final, starts=1, tolerance=1e-5 * len(final))
+
+        _in_threads(refine_state, list(self._searches))
+
+    def model(self, dt: float | None) -> Model:
+        data, states = self.data, range(len(self._given))
+        used = representative(data.standardised, self._row_limit())
+        posteriors = [self._posterior(state, used) for state in states]
+        noise_std = np.array([self._settings(state).noise_std for state in states])
+        visited = np.vstack([data.starts, data.successors])
+        extent = Box(visited.min(axis=0), visited.max(axis=0))
+        return Model(
+            data.states, data.inputs, self._prior, tuple(posteriors), noise_std, extent, dt
+        )
+
+    def noise_floors(self) -> Array:
+        """For each state, the least noise_std that the fit allowed; 0 if it fitted none."""
+        floors = np.zeros(len(self._given))
+        for state, search in self._searches.items():
+            floors[state] = search.noise_floor() if self._given[state].free[-1] else 0.0
+        return floors
+
+    def _row_limit(self) -> int:
+        if not any(settings.free.any() for settings in self._given):
+            return len(self.data)
+        some_given = any(np.isfinite(settings.values).any() for settings in self._given)
+        return MAX_ROWS if some_given and len(self.data) <= MAX_ROWS else _FINAL_ROWS
+
+    def _settings(self, state: int) -> GpSettings:
+        given = self._given[state]
+        if self._exact[state]:
+            return given.with_values(np.append(given.lengthscales, [0.0, 0.0]))
+        return self._searches[state].best() if state in self._searches else given
+
+    def _posterior(self, state: int, used: IntArray) -> Posterior | None:
+        settings = self._settings(state)
+        if settings.signal_std == 0:
+            return None
+        rows, targets = self.data.rows[used], self._residuals[used, state]
+        with located(f"state {self.data.states[state]!r}"):
+            return condition(settings.kernel(), rows, targets, settings.noise_std**2)
+
+
+def _in_threads(work: Callable[[int], T], states: list[int]) -> list[T]:
+    results: dict[int, T] = {}
+
+    def run(thread: int, place: int, stop: int) -> None:
+        results[place] = work(states[place])
+
+    for_chunks(run, len(states), 1)
+    return [results[place] for place in range(len(states))]

@@ -1,0 +1,59 @@
+"""The data that a model is learned from."""
+
+from functools import cached_property
+
+import numpy as np
+
+from gpcert.values import Array, BoolArray, IntArray, frozen, require, set_array
+
+
+@frozen
+class Transitions:
+    """`rows` (n, states + inputs) and the states that followed them, in the order of the log."""
+
+    states: tuple[str, ...]
+    inputs: tuple[str, ...]
+    rows: Array
+    successors: Array
+
+    def __post_init__(self) -> None:
+        set_array(self, "rows", (None, len(self.variables)))
+        set_array(self, "successors", (len(self.rows), len(self.states)))
+        require(len(self.rows) > 0, "the data has no transitions")
+        largest = max(np.abs(self.rows).max(initial=0), np.abs(self.successors).max(initial=0))
+        require(largest < 1e50, f"the data holds {largest:g}; values must be below 1e50")
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, chosen: IntArray | BoolArray | slice) -> "Transitions":
+        return Transitions(self.states, self.inputs, self.rows[chosen], self.successors[chosen])
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return self.states + self.inputs
+
+    @property
+    def starts(self) -> Array:
+        return self.rows[:, : len(self.states)]
+
+    @cached_property
+    def varies(self) -> BoolArray:
+        """Whether each variable changes by more than rounding."""
+        return np.ptp(self.rows, axis=0) > 1e-13 * np.abs(self.rows).max(axis=0)
+
+    @cached_property
+    def scales(self) -> Array:
+        """The standard deviation of each variable, or 1 for one that does not vary."""
+        return np.where(self.varies, self.rows.std(axis=0), 1.0)
+
+    @cached_property
+    def standardised(self) -> Array:
+        """The rows in no units: centred, and divided by `scales`."""
+        return (self.rows - self.rows.mean(axis=0)) / self.scales * self.varies
+
+    @cached_property
+    def continued(self) -> BoolArray:
+        """Whether the next transition starts where each ends, so that both lie in one run."""
+        gaps = np.abs(self.successors[:-1] - self.starts[1:])
+        return np.append((gaps <= 1e-9 * self.scales[: len(self.states)]).all(axis=1), False)
