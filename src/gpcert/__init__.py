@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gpcert.analyses.propagation.analysis import stationary as stationary
     from gpcert.analyses.stability.analysis import stability as stability
     from gpcert.checking import check as check
+    from gpcert.demos.running import demo as demo
     from gpcert.errors import GpcertError as GpcertError
     from gpcert.errors import InputError as InputError
     from gpcert.errors import ModelError as ModelError
@@ -42,6 +43,7 @@ _HOMES = {
     "Problem": "problem.problem",
     "ProofError": "errors",
     "check": "checking",
+    "demo": "demos.running",
     "fit_model": "learning.fitting",
     "from_gpflow": "io.importers.gpflow",
     "from_gpy": "io.importers.gpy",

@@ -68,6 +68,30 @@ def _options(
 
 
 @app.command()
+def demo(
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="[NAME]", help="pendulum, mountain-car, cart-pole, bistable or water-tanks."
+        ),
+    ] = "pendulum",
+    out: Annotated[
+        Path | None,
+        typer.Option("--out", "-o", metavar="DIR", help="Default: gpcert-demo/NAME."),
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Which log to simulate.")] = 0,
+    seconds: Seconds = None,
+    as_json: AsJson = False,
+) -> None:
+    """Simulate a built-in plant, write its log and problem file, and run it."""
+    from gpcert.demos.plants import plant_named
+
+    problem = plant_named(name).write(out, seed)
+    print(f"Wrote {problem}, and a simulated log beside it.", file=sys.stderr)
+    run(problem, problem.parent, seconds, as_json)
+
+
+@app.command()
 def run(
     problem: ProblemFile, out: OutFolder, seconds: Seconds = None, as_json: AsJson = False
 ) -> None:

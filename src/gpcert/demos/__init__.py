@@ -1,0 +1,1 @@
+"""Built-in plants, each with the problem file of the same name."""

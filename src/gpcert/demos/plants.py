@@ -1,0 +1,95 @@
+"""Logging a simulated plant, as an engineer would log a rig."""
+
+import itertools
+import tomllib
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpcert.demos import physics
+from gpcert.errors import InputError, suggestion
+from gpcert.files import PathLike, write_text
+from gpcert.sets.box import Box
+from gpcert.values import Array, frozen
+
+
+@frozen
+class Plant:
+    """Its log is made of short runs in the domain, from random starts and with random gains.
+
+    Every other run starts within the fraction `near` of the domain around the origin.
+    """
+
+    name: str
+    dynamics: Callable[[Array, Array], Array]
+    noise_std: tuple[float, ...]
+    rows: int
+    steps_per_run: int = 4
+    near: float = 0.3
+    input_scale: float = 0.0
+
+    @cached_property
+    def problem_text(self) -> str:
+        return (Path(__file__).parent / f"{self.name}.toml").read_text(encoding="utf-8")
+
+    @cached_property
+    def _settings(self) -> dict[str, Any]:
+        return tomllib.loads(self.problem_text)
+
+    def step(self, states: Array, inputs: Array, random: np.random.Generator) -> Array:
+        """The true plant's next states: (n, states), (n, inputs) → (n, states)."""
+        return random.normal(self.dynamics(states, inputs), self.noise_std)
+
+    def log(self, seed: int = 0) -> Array:
+        """A row for each step: the states, the inputs, and the next states."""
+        steps = self._steps(np.random.default_rng(seed))
+        return np.vstack(list(itertools.islice(steps, self.rows)))
+
+    def write(self, folder: PathLike | None, seed: int = 0) -> Path:
+        """Write a log and the problem file, and return the path of the latter."""
+        folder = Path("gpcert-demo", self.name) if folder is None else folder
+        model = self._settings["model"]
+        header = ",".join(model["states"] + model.get("inputs", []) + model["next_states"])
+        lines = (",".join(f"{value:.7f}" for value in row) for row in self.log(seed))
+        write_text(Path(folder, model["data"]), "\n".join([header, *lines, ""]))
+        path = Path(folder, f"{self.name}.toml")
+        write_text(path, self.problem_text)
+        return path
+
+    def _steps(self, random: np.random.Generator) -> Iterator[Array]:
+        domain = Box(*np.transpose(self._settings["domain"]["box"]))
+        no_gain = np.zeros((0, domain.dimension))
+        usual_gain = np.array(self._settings.get("controller", {}).get("gain", no_gain))
+        for spread in itertools.cycle([1.0, self.near]):
+            state = spread * domain.sample(1, random)
+            gain = usual_gain * random.uniform(0, 1.2, usual_gain.shape)
+            for _ in range(self.steps_per_run):
+                # Without the dither, the input's effect could not be told from the state's.
+                wanted = random.normal(state @ gain.T, 0.5 * self.input_scale)
+                inputs = np.clip(wanted, -self.input_scale, self.input_scale)
+                after = self.step(state, inputs, random)
+                yield np.hstack([state, inputs, after])
+                state = after
+                if not domain.contains(state)[0]:
+                    break
+
+
+PLANTS = {
+    plant.name: plant
+    for plant in (
+        Plant("pendulum", physics.pendulum, (0.005, 0.02), 200, input_scale=1.2),
+        Plant("mountain-car", physics.mountain_car, (0.004, 0.014), 250, input_scale=4),
+        Plant("cart-pole", physics.cart_pole, (0.001, 0.005, 0.001, 0.01), 250, input_scale=10),
+        Plant("bistable", physics.bistable, (0.03,), 120, steps_per_run=1, near=0.2),
+        Plant("water-tanks", physics.water_tanks, (0.01, 0.01, 0.01), 150, input_scale=25),
+    )
+}
+
+
+def plant_named(name: str) -> Plant:
+    if name not in PLANTS:
+        raise InputError(f"there is no demo {name!r}; {suggestion(name, PLANTS)}")
+    return PLANTS[name]

@@ -1,0 +1,19 @@
+"""A demo from start to finish."""
+
+from gpcert.demos.plants import plant_named
+from gpcert.files import PathLike
+from gpcert.io.problem_file import load_problem
+from gpcert.search.budget import Progress
+from gpcert.workflow import Run, run
+
+
+def demo(
+    name: str = "pendulum",
+    out: PathLike | None = None,
+    *,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Run:
+    """Simulate a built-in plant, write its log and problem file in `out`, and run it there."""
+    path = plant_named(name).write(out, seed)
+    return run(load_problem(path, progress), path.parent, progress=progress)
