@@ -1,16 +1,22 @@
 """The exact posterior of one GP."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 import scipy.linalg
 
 from gpcert.errors import InputError
+from gpcert.gp.covariances import Covariances
 from gpcert.gp.kernels import Kernel
+from gpcert.gp.predictor import Predictor, batches, low_rank, on_pivots
+from gpcert.numerics.blas import one_blas_thread
+from gpcert.numerics.threads import for_chunks
 from gpcert.values import Array, as_array, frozen, require, set_array
 
 MAX_ROWS = 10_000
-_ENTRIES_PER_BATCH = 2**16
+_VARIANCE_ERROR = 1e-6
+_SKETCH_ERROR = 0.01
 
 
 @frozen
@@ -40,26 +46,63 @@ class Posterior:
         return _factorise(self.kernel, self.rows, self.noise_variance)
 
     def mean(self, points: Array) -> Array:
-        means = np.empty(len(points))
-        for part in self._batches(len(points)):
-            means[part] = self.kernel(points[part], self.rows) @ self.weights
+        covariances, means = self._covariances, np.empty(len(points))
+        weights = covariances.scale * self.weights
+
+        def work(part: slice) -> None:
+            means[part] = weights @ covariances(points[part])
+
+        _in_threads(work, batches(len(points), len(self.rows)))
         return means
 
     def predict(self, points: Array) -> tuple[Array, Array]:
         """The mean and the variance of the latent function, without the noise."""
-        means, variances = np.empty(len(points)), self.kernel.variance(points)
-        for part in self._batches(len(points)):
-            covariances = self.kernel(points[part], self.rows)
-            means[part] = covariances @ self.weights
-            whitened = scipy.linalg.solve_triangular(
-                self.cholesky, covariances.T, lower=True, check_finite=False, overwrite_b=True
-            )
-            variances[part] -= np.einsum("ij,ij->j", whitened, whitened)
-        return means, np.maximum(variances, 0.0)
+        # The fast form costs about as much to set up as solving for this many points.
+        few = len(points) < len(self.rows)
+        predict = self._solve if few else self.predictor.predict
+        means, variances = np.empty(len(points)), np.empty(len(points))
 
-    def _batches(self, count: int) -> list[slice]:
-        size = max(256, _ENTRIES_PER_BATCH // len(self.rows))
-        return [slice(start, start + size) for start in range(0, count, size)]
+        def work(part: slice) -> None:
+            means[part], variances[part] = predict(points[part])
+
+        _in_threads(work, batches(len(points), len(self.rows) // 8 + 1))
+        return means, variances
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        """The exact mean, and the variance to about a millionth of itself."""
+        with one_blas_thread():
+            if form := low_rank(self.kernel, self.rows, self.noise_variance, _VARIANCE_ERROR):
+                return Predictor(self.kernel, self.rows, self.weights, form[2])
+            identity = np.eye(len(self.rows))
+            # Solving W·L = I, and not L·W = I, is what keeps W·k accurate.
+            inverse = scipy.linalg.solve_triangular(self.cholesky, identity, lower=True, trans="T")
+        return Predictor(self.kernel, self.rows, self.weights, inverse.T)
+
+    @cached_property
+    def sketch(self) -> Predictor:
+        """For simulation: within 1% of a standard deviation anywhere, and far closer near data."""
+        misfit = max(1.0, np.mean(self.weights**2 * self.noise_variance))
+        with one_blas_thread():
+            form = low_rank(self.kernel, self.rows, self.noise_variance, _SKETCH_ERROR**2 / misfit)
+            return on_pivots(self.kernel, self.rows, self.weights, form) if form else self.predictor
+
+    @cached_property
+    def _covariances(self) -> Covariances:
+        return Covariances(self.kernel, self.rows)
+
+    def _solve(self, points: Array) -> tuple[Array, Array]:
+        covariances = self.kernel(points, self.rows)
+        whitened = scipy.linalg.solve_triangular(
+            self.cholesky, covariances.T, lower=True, check_finite=False
+        )
+        variances = self.kernel.variance(points) - np.einsum("ij,ij->j", whitened, whitened)
+        return covariances @ self.weights, np.maximum(variances, 0.0)
+
+
+def _in_threads(work: Callable[[slice], None], parts: list[slice]) -> None:
+    with one_blas_thread():
+        for_chunks(lambda _, index, __: work(parts[index]), len(parts), 1)
 
 
 def condition(

@@ -1,0 +1,187 @@
+"""Simulated runs of a loop. These are estimates: nothing here may enter a proof.
+
+Runs go in fixed batches, each with its own stream of random numbers, so a seed gives the same
+result on any number of threads.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import numpy as np
+
+from gpcert.gp.draws import FunctionBasis
+from gpcert.numerics.blas import one_blas_thread
+from gpcert.numerics.threads import for_chunks
+from gpcert.sets.box import Box
+from gpcert.sets.ellipsoid import Ellipsoid
+from gpcert.system.loop import Loop
+from gpcert.values import Array, BoolArray, IntArray
+
+BATCH = 8192
+_ANCHORS = 1500
+_MAX_FUNCTION_RANK = 300
+_PILOT_RUNS, _PILOT_STEPS = 200, 100
+
+# "mean": the mean dynamics. "redrawn": noise, bounded errors, and the GP drawn afresh at each step.
+# "fixed": the same, but with one drawn function for each whole run.
+Reading = Literal["mean", "redrawn", "fixed"]
+Region = Box | Ellipsoid
+# Called with the step, the numbers of the live runs of one batch, and their states, all inside the
+# domain. It may return which of them go on. Batches call it from several threads.
+Visit = Callable[[int, IntArray, Array], BoolArray | None]
+
+
+class Simulator:
+    """Runs that end when they leave `domain`. GPs are evaluated by their `sketch`.
+
+    With `inputs`, a row for each step, those drive the model in place of the controller.
+    """
+
+    def __init__(
+        self, loop: Loop, domain: Box, reading: Reading = "redrawn", inputs: Array | None = None
+    ) -> None:
+        self.loop, self.domain, self.reading, self.inputs = loop, domain, reading, inputs
+        self._sketches = [(state, gp.sketch) for state, gp in loop.model.learned]
+
+    def moments(
+        self, points: Array, step: int = 0, random: np.random.Generator | None = None
+    ) -> tuple[Array, Array]:
+        """The mean and standard deviation of the next state, as in `Loop.predict`."""
+        rows, means = self._known_part(points, step, random)
+        variances = np.empty_like(means)
+        variances[:] = self.loop.noise_std**2
+        for state, sketch in self._sketches:
+            mean, variance = sketch.predict(rows)
+            means[:, state] += mean
+            variances[:, state] += variance
+        return means, np.sqrt(variances, out=variances)
+
+    def run(self, starts: Array, steps: int, visit: Visit, seed: int = 0) -> None:
+        """Show `visit` steps 0 to `steps` of a run from each start."""
+
+        def work(_: int, first: int, stop: int) -> None:
+            random = np.random.default_rng([seed, first])
+            functions = [(basis, basis.coefficients(stop - first, random)) for basis in bases]
+            runs, states = np.arange(first, stop), np.asfortranarray(starts[first:stop])
+            for step in range(steps + 1):
+                runs, states = _keep(self.domain.contains(states), runs, states)
+                runs, states = _keep(visit(step, runs, states), runs, states)
+                if step == steps or not len(runs):
+                    return
+                own = [(basis, coefficients[runs - first]) for basis, coefficients in functions]
+                with np.errstate(all="ignore"):
+                    states = self._advance(states, step, own, random)
+
+        with one_blas_thread():
+            bases = self._function_bases(starts, steps) if self.reading == "fixed" else []
+            for_chunks(work, len(starts), BATCH)
+
+    def trajectories(self, starts: Array, steps: int, seed: int = 0) -> Array:
+        """(steps + 1, runs, states), with NaN once a run has left the domain."""
+        paths = np.full((steps + 1, *starts.shape), np.nan)
+
+        def record(step: int, runs: IntArray, states: Array) -> None:
+            paths[step, runs] = states
+
+        self.run(starts, steps, record, seed)
+        return paths
+
+    def arrivals(self, starts: Array, steps: int, goal: Region, seed: int = 0) -> BoolArray:
+        """Whether each run enters `goal` within so many steps."""
+        return self.success(starts, steps, "within", goal, runs=1, seed=seed) > 0
+
+    def success(
+        self,
+        starts: Array,
+        steps: int,
+        when: str = "end",
+        target: Region | None = None,
+        avoid: Sequence[Region] = (),
+        runs: int = 100,
+        seed: int = 0,
+    ) -> Array:
+        """For each start, the share of `runs` runs that succeed, as `[reach]` defines it."""
+        won = np.zeros(len(starts) * runs, dtype=bool)
+        counts = np.zeros((steps + 1, len(starts)) if when == "each" else 0, dtype=np.int32)
+        shared_starts = threading.Lock()
+
+        def judge(step: int, numbers: IntArray, states: Array) -> BoolArray:
+            safe = np.ones(len(numbers), dtype=bool)
+            for region in avoid:
+                safe &= ~region.contains(states)
+            if when == "end" and step < steps:
+                return safe
+            hit = safe if target is None else safe & target.contains(states)
+            if when == "each":
+                with shared_starts:
+                    np.add.at(counts[step], numbers[hit] // runs, np.int32(1))
+            elif when == "within" or step == steps:
+                won[numbers[hit]] = True
+            return {"within": safe & ~hit, "always": hit}.get(when, safe)
+
+        self.run(np.repeat(starts, runs, axis=0), steps, judge, seed)
+        return counts.min(axis=0) / runs if when == "each" else won.reshape(-1, runs).mean(axis=1)
+
+    def _advance(
+        self,
+        states: Array,
+        step: int,
+        functions: list[tuple[FunctionBasis, Array]],
+        random: np.random.Generator,
+    ) -> Array:
+        if self.reading == "mean":
+            rows, means = self._known_part(states, step, None)
+            for state, sketch in self._sketches:
+                means[:, state] += sketch.mean(rows)
+            return means
+        if not functions:
+            means, stds = self.moments(states, step, random)
+            return means + stds * random.standard_normal(means.T.shape).T
+        rows, means = self._known_part(states, step, random)
+        noise = random.standard_normal(means.T.shape).T
+        stds = np.tile(self.loop.noise_std, (len(states), 1))
+        for (state, sketch), (basis, coefficients) in zip(self._sketches, functions, strict=True):
+            (mean, variance), features = sketch.predict(rows), basis.features(rows)
+            means[:, state] += mean + np.einsum("nk,kn->n", coefficients, features)
+            # The little that the basis leaves out is drawn afresh.
+            leftover = np.maximum(variance - np.einsum("kn,kn->n", features, features), 0.0)
+            stds[:, state] = np.sqrt(stds[:, state] ** 2 + leftover)
+        return means + stds * noise
+
+    def _known_part(
+        self, points: Array, step: int, random: np.random.Generator | None
+    ) -> tuple[Array, Array]:
+        """What the GPs see, and the next state less the GPs. Both are stored by columns."""
+        if self.inputs is not None:
+            rows = np.hstack([points, np.tile(self.inputs[step], (len(points), 1))])
+            return rows, np.asfortranarray(self.loop.model.prior_mean(rows))
+        graph, seen, outputs = self.loop.graph
+        values = np.asfortranarray(graph.evaluate(points, seen + outputs, random))
+        return values[:, : len(seen)], values[:, len(seen) :]
+
+    def _function_bases(self, starts: Array, steps: int) -> list[FunctionBasis]:
+        """Anchored half where some pilot runs go, and half all over the domain."""
+        if not self._sketches or not steps:
+            return []
+        random = np.random.default_rng(0)
+        pilot = Simulator(self.loop, self.domain, "redrawn", self.inputs)
+        paths = pilot.trajectories(random.choice(starts, _PILOT_RUNS), min(steps, _PILOT_STEPS))
+        visited = paths[np.isfinite(paths).all(axis=2)]
+        points = np.vstack([random.permutation(visited), self.domain.sample(_ANCHORS, random)])
+        points = np.vstack([points[: _ANCHORS // 2], points[-_ANCHORS // 2 :]])
+        if self.inputs is None:
+            anchors = self.loop.rows(points)
+        else:
+            anchors = np.hstack([points, random.choice(self.inputs[:steps], len(points))])
+        anchors = anchors[np.isfinite(anchors).all(axis=1)]
+        return [
+            FunctionBasis(gp, anchors, 1e-3, _MAX_FUNCTION_RANK)
+            for _, gp in self.loop.model.learned
+        ]
+
+
+def _keep(wanted: BoolArray | None, runs: IntArray, states: Array) -> tuple[IntArray, Array]:
+    if wanted is None or wanted.all():
+        return runs, states
+    return runs[wanted], states.T.compress(wanted, axis=1).T
