@@ -41,9 +41,8 @@ def shortest_scales(term: Term) -> Array:
 def highest_degree(term: Term) -> int:
     """The highest degree of Taylor polynomial that gpcert takes of this term."""
     limit = MAX_DEGREE if len(term.factors) == 1 else 1
-    return min(
-        limit, *(max(0, math.floor(_smoothness(f) - profiles.MATERN_MARGIN)) for f in term.factors)
-    )
+    smoothness = min(map(_smoothness, term.factors))
+    return max(0, math.floor(min(limit, smoothness - profiles.MATERN_MARGIN)))
 
 
 def remainder(term: Term, degree: int) -> Remainder:

@@ -1,0 +1,197 @@
+"""Two-sided bounds on a posterior's latent standard deviation over boxes.
+
+The standard deviation is a norm of the GP's value, so it differs from that of a Taylor polynomial
+by at most the remainder's, and the prior bounds that. See docs/proofs/deviation.md.
+"""
+
+import math
+
+import numpy as np
+
+from gpcert.gp.coefficients import Coefficients, Covariances, term_degree
+from gpcert.gp.posterior import Posterior
+from gpcert.gp.remainders import remainder, shortest_scales
+from gpcert.numerics.compiled import entry, row
+from gpcert.numerics.rounding import DOWN, TINY, UNIT, UP
+from gpcert.numerics.threads import for_chunks
+from gpcert.values import Array, IntArray, require, require_shape
+
+_ENTRIES_PER_BATCH = 2**19
+_BOXES_PER_CHUNK = 2**14
+
+
+def deviation_bounds(
+    posterior: Posterior, low: Array, high: Array, tolerance: float = 0.0
+) -> tuple[Array, Array]:
+    """`Deviation.bounds`, for a single use."""
+    return Deviation(posterior).bounds(low, high, tolerance)
+
+
+class Deviation:
+    """Holds the posterior's Gram matrix, so keep one for repeated use."""
+
+    def __init__(self, posterior: Posterior) -> None:
+        self._posterior = posterior
+        self._coefficients = Coefficients(posterior)
+        terms = [term for term in posterior.kernel.terms if term.signal_std > 0]
+        laws = [remainder(term, term_degree(term)) for term in terms]
+        # A row for each term: its remainder's constant, the exponent, then 1/length scale.
+        self._remainders = np.zeros((len(terms), 2 + posterior.kernel.variable_count))
+        for line, term, law in zip(self._remainders, terms, laws, strict=True):
+            line[:2] = term.signal_std * law.constant, law.exponent
+            line[2:] = 1 / shortest_scales(term)
+
+    def bounds(self, low: Array, high: Array, tolerance: float = 0.0) -> tuple[Array, Array]:
+        """A lower and an upper bound on each box: two (n, variables) → two (n,). Noise is left out.
+
+        Each box uses the expansion at the nearest node of the lattice of `steps(tolerance)`, or
+        with no tolerance at its own centre. Only expansions cost more with more data.
+        """
+        low, high = (np.ascontiguousarray(side, dtype=np.float64) for side in (low, high))
+        require_shape("low", low, (None, self._posterior.kernel.variable_count))
+        require_shape("high", high, low.shape)
+        require(0 <= tolerance < math.inf, "tolerance must be finite and not negative")
+        bounds = np.empty((2, len(low)))
+        with np.errstate(all="ignore"):
+            nodes, owners = self._nodes(0.5 * (low + high), tolerance)
+            order = np.argsort(owners, kind="stable")
+            ends = np.concatenate([[0], np.cumsum(np.bincount(owners))])
+            monomials = len(self._coefficients.pairs)
+            size = 1 + _ENTRIES_PER_BATCH // (monomials * (monomials + len(self._posterior.rows)))
+            for first in range(0, len(nodes), size):
+                boxes = order[ends[first] : ends[min(first + size, len(nodes))]]
+                batch = nodes[first : first + size]
+                self._fill(batch, boxes, owners[boxes] - first, low, high, bounds)
+            return bounds[0], np.fmin(bounds[1], self._prior_upper(low, high))
+
+    def steps(self, tolerance: float) -> Array:
+        """The sides of a box on which the remainder stays within `tolerance`, in the GP's units.
+
+        They are infinite along variables that leave no remainder.
+        """
+        steps = np.full(self._posterior.kernel.variable_count, np.inf)
+        for constant, exponent, *rates in self._remainders:
+            reach = (tolerance / math.sqrt(len(self._remainders)) / constant) ** (1 / exponent)
+            for axis in np.flatnonzero(rates):
+                side = 2 * reach / math.sqrt(np.count_nonzero(rates)) / rates[axis]
+                steps[axis] = min(steps[axis], side)
+        return steps
+
+    def _nodes(self, centers: Array, tolerance: float) -> tuple[Array, IntArray]:
+        """The points of expansion, and which one each box uses. Any choice would be sound."""
+        anchor = self._posterior.rows[0]
+        if tolerance == 0 or len(centers) == 0:
+            return np.where(np.isfinite(centers), centers, anchor), np.arange(len(centers))
+        steps = self.steps(tolerance)
+        places = np.rint((centers - anchor) / steps)
+        # Neighbouring boxes mostly share a node, and dropping repeats first shortens the sort.
+        fresh = np.concatenate([[True], (places[1:] != places[:-1]).any(axis=1)])
+        shifts = np.nan_to_num(places[fresh] * steps, posinf=0.0, neginf=0.0)
+        order = np.lexsort(shifts.T)
+        shifts = shifts[order]
+        distinct = np.concatenate([[True], (shifts[1:] != shifts[:-1]).any(axis=1)])
+        owners = np.empty(len(order), dtype=np.int64)
+        owners[order] = np.cumsum(distinct) - 1
+        return anchor + shifts[distinct], owners[np.cumsum(fresh) - 1]
+
+    def _fill(
+        self, nodes: Array, boxes: IntArray, owners: IntArray, low: Array, high: Array, out: Array
+    ) -> None:
+        pairs, covariances = self._coefficients.pairs, self._coefficients.at(nodes)
+        shared = (pairs, covariances, self._remainders, nodes, low, high)
+
+        def work(_: int, start: int, stop: int) -> None:
+            scratch = np.empty((5, max(len(pairs), 1 + low.shape[1])))
+            _bound_boxes(*shared, boxes[start:stop], owners[start:stop], scratch, out)
+
+        for_chunks(work, len(boxes), _BOXES_PER_CHUNK)
+
+    def _prior_upper(self, low: Array, high: Array) -> Array:
+        kernel = self._posterior.kernel
+        variance = np.full(len(low), float(sum(term.signal_std**2 for term in kernel.terms)))
+        if kernel.linear is not None:
+            ends = np.maximum(*(np.abs(kernel.linear.features(side)) for side in (low, high)))
+            variance += np.square(ends[:, kernel.linear.slope_std != 0]).sum(axis=1)
+        return np.where(np.isnan(variance), np.inf, np.sqrt(variance) * UP + TINY)
+
+
+# Rows of the scratch space. The first three are over z = (1, offset); the others over monomials.
+_MIDDLE, _RADIUS, _GRADIENT, _VALUE, _CHANGE = range(5)
+
+
+@entry
+def _bound_boxes(
+    pairs: IntArray,
+    covariances: Covariances,
+    remainders: Array,
+    nodes: Array,
+    low: Array,
+    high: Array,
+    boxes: IntArray,
+    owners: IntArray,
+    scratch: Array,
+    out: Array,
+) -> None:
+    for number in range(len(boxes)):
+        box, node = boxes[number], owners[number]
+        scratch[_MIDDLE, 0], scratch[_RADIUS, 0], scratch[_GRADIENT, 0] = 1.0, 0.0, 0.0
+        for axis in range(low.shape[1]):
+            below, above = low[box, axis] - nodes[node, axis], high[box, axis] - nodes[node, axis]
+            scratch[_MIDDLE, 1 + axis] = 0.5 * (below + above)
+            slack = 4 * UNIT * (abs(below) + abs(above))
+            scratch[_RADIUS, 1 + axis] = 0.5 * abs(above - below) + slack
+            scratch[_GRADIENT, 1 + axis] = 0.0
+        least, most = _variance_range(pairs, covariances, node, low.shape[1], scratch)
+        rest = _remainder(remainders, scratch)
+        lower = (math.sqrt(least) * DOWN - rest) * DOWN if least > 0 else 0.0
+        out[0, box] = lower if lower > 0 else 0.0
+        out[1, box] = (math.sqrt(most) + rest) * UP if most >= 0 else math.inf
+
+
+@row
+def _variance_range(
+    pairs: IntArray, covariances: Covariances, node: int, variables: int, scratch: Array
+) -> tuple[float, float]:
+    """Of the polynomial, on the box in `scratch`: its value at the middle, and what can change."""
+    rounding = residual = 0.0
+    for a in range(len(pairs)):
+        left, right = scratch[_MIDDLE, pairs[a, 0]], scratch[_MIDDLE, pairs[a, 1]]
+        across, along = scratch[_RADIUS, pairs[a, 0]], scratch[_RADIUS, pairs[a, 1]]
+        scratch[_VALUE, a] = left * right
+        scratch[_CHANGE, a] = abs(left) * along + across * (abs(right) + along)
+        size = abs(left * right) + scratch[_CHANGE, a]
+        rounding += covariances.rounding[node, a] * size
+        residual += covariances.residual[node, a] * size
+
+    middle = drift = spread = 0.0
+    for a in range(len(pairs)):
+        product = bound = 0.0
+        for b in range(len(pairs)):
+            product += covariances.matrix[node, a, b] * scratch[_VALUE, b]
+            bound += abs(covariances.matrix[node, a, b]) * scratch[_CHANGE, b]
+        middle += product * scratch[_VALUE, a]
+        spread += bound * scratch[_CHANGE, a]
+        i, j = pairs[a, 0], pairs[a, 1]
+        scratch[_GRADIENT, i] += product * scratch[_MIDDLE, j]
+        scratch[_GRADIENT, j] += product * scratch[_MIDDLE, i]
+        drift += abs(product) * scratch[_RADIUS, i] * scratch[_RADIUS, j]
+    for i in range(1, 1 + variables):
+        if scratch[_GRADIENT, i] != 0:
+            drift += abs(scratch[_GRADIENT, i]) * scratch[_RADIUS, i]
+    slack = rounding * rounding
+    least = middle - (2 * drift + 2 * slack + residual * residual) * UP
+    return least, middle + (2 * drift + spread + slack) * UP
+
+
+@row
+def _remainder(remainders: Array, scratch: Array) -> float:
+    """The prior standard deviation of what the polynomial leaves out. Terms are independent."""
+    variance = 0.0
+    for term in range(len(remainders)):
+        squared = 0.0
+        for i in range(1, remainders.shape[1] - 1):
+            if remainders[term, 1 + i] > 0:
+                reach = (abs(scratch[_MIDDLE, i]) + scratch[_RADIUS, i]) * remainders[term, 1 + i]
+                squared += reach * reach
+        variance += remainders[term, 0] ** 2 * squared ** remainders[term, 1]
+    return math.sqrt(variance) * UP + TINY
