@@ -1,13 +1,14 @@
 """The whole problem, validated when it is built."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args, get_origin, get_type_hints
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpcert.control.controller import Controller
-from gpcert.errors import located
+from gpcert.errors import located, suggestion
 from gpcert.problem.invariant import InvariantQuestion
 from gpcert.problem.propagate import PropagateQuestion, StationaryQuestion
 from gpcert.problem.reach import ReachQuestion
@@ -46,8 +47,9 @@ class Problem:
             require(
                 self.domain.dimension == dimension, f"box needs {dimension} ranges, one a state"
             )
-            for name, width in zip(self.states, self.domain.widths, strict=True):
-                require(0 < width < np.inf, f"the range of {name!r} must be finite and not empty")
+            require_extent(self.states, self.domain)
+        with located("[model]"):
+            _require_choices(self)
         require(0 < self.confidence < 1, "[model]: confidence must lie strictly between 0 and 1")
         memory = dimension - len(self.model.states)
         if self.trim is None:
@@ -55,6 +57,7 @@ class Problem:
         set_array(self, "trim", (memory,))
         for section in self.sections:
             with located(f"[{section}]"):
+                _require_choices(getattr(self, section))
                 getattr(self, section).require_fits(self.domain)
 
     @cached_property
@@ -84,3 +87,16 @@ class Problem:
 
     def __repr__(self) -> str:
         return f"Problem(states={list(self.states)}, sections={self.sections})"
+
+
+def require_extent(states: Sequence[str], domain: Box) -> None:
+    for name, low, high in zip(states, domain.low.tolist(), domain.high.tolist(), strict=True):
+        require(0 < high - low < np.inf, f"the range of {name!r} must be finite and not empty")
+
+
+def _require_choices(value: object) -> None:
+    """Each field that is annotated with a choice of words must hold one of them."""
+    for name, hint in get_type_hints(type(value)).items():
+        word, words = getattr(value, name), get_args(hint)
+        if get_origin(hint) is Literal:
+            require(word in words, f"unknown {name} {word!r}; {suggestion(str(word), words)}")

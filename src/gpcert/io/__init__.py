@@ -1,0 +1,1 @@
+"""Problem files, logs, networks and saved results: what comes in from outside."""

@@ -1,0 +1,180 @@
+"""From logs to transitions: each row of states and inputs, with the states one step later."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpcert.errors import InputError, located
+from gpcert.io.columns import Columns, Steps, names_used
+from gpcert.io.schema import Keys, as_list
+from gpcert.io.table import Table
+from gpcert.io.tables import read_table
+from gpcert.io.timing import episode_starts, find_steps, row_spacing, seconds
+from gpcert.values import Array, BoolArray, require
+
+MAX_EVERY = 10_000
+MAX_FORMULAS = 64
+TIME_NAMES = ("time", "timestamp", "time_s", "time_ms")
+
+
+class Transitions(NamedTuple):
+    """In the log's order. `dropped` counts the steps lost to gaps and missing values."""
+
+    rows: Array
+    successors: Array
+    dt: float | None
+    dropped: int
+
+
+class LogKeys(Keys):
+    """The keys of `[model]` that say how to read a log."""
+
+    states: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    next_states: tuple[str, ...] | None = None
+    columns: dict[str, str] = {}  # noqa: RUF012
+    episode: str | None = None
+    time: str | None = None
+    dt: float | None = None
+    every: int = 1
+
+    @property
+    def step_seconds(self) -> float | None:
+        require(self.dt is None or 0 < self.dt < 1e100, "dt must be a positive number of seconds")
+        require(1 <= self.every <= MAX_EVERY, f"every must be 1 to {MAX_EVERY}")
+        return None if self.dt is None else self.dt * self.every
+
+
+def read_transitions(data: Any, keys: LogKeys, folder: Path = Path()) -> Transitions:
+    """`data` is a table or a list of them: paths relative to `folder`, or tables in memory."""
+    dt, sources, parts = keys.step_seconds, as_list(data), []
+    require(sources, "data needs at least one table")
+    require(len(keys.columns) <= MAX_FORMULAS, f"columns has at most {MAX_FORMULAS} entries")
+    if keys.next_states is not None:
+        require(len(keys.next_states) == len(keys.states), "next_states needs a column per state")
+        require(keys.every == 1, "every cannot be used with next_states, which fix the step")
+    names = [
+        *keys.states,
+        *keys.inputs,
+        *(keys.next_states or ()),
+        *filter(None, [keys.time, keys.episode]),
+    ]
+    for number, source in enumerate(sources, 1):
+        named = isinstance(source, str | os.PathLike)
+        with located(source if named else f"data, table {number}"):
+            table = read_table(
+                folder / source if named else source, names_used(names, keys.columns)
+            )
+            with np.errstate(all="ignore"):
+                parts.append(_transitions(table, keys))
+    lengths = [part.dt for part in parts if part.dt is not None]
+    if lengths:
+        require(
+            max(lengths) <= 1.1 * min(lengths),
+            f"the logs' steps differ, from {min(lengths):g} to {max(lengths):g} s; a model has one",
+        )
+    return Transitions(
+        np.vstack([part.rows for part in parts]),
+        np.vstack([part.successors for part in parts]),
+        dt or (float(np.median(lengths)) if lengths else None),
+        sum(part.dropped for part in parts),
+    )
+
+
+def _transitions(table: Table, keys: LogKeys) -> Transitions:
+    count = _row_count(table, keys)
+    starts = _episode_starts(table, keys, count)
+    times = _times(table, keys, starts)
+    steps, used = find_steps(starts, times, keys.every)
+    columns = Columns(table, keys.columns, keys.inputs, steps)
+    rows = _stacked(columns, keys.states + keys.inputs, count)
+    if keys.next_states is None:
+        successors = np.roll(rows[:, : len(keys.states)], -keys.every, axis=0)
+        used &= find_steps(starts, None, keys.every)[0].whole
+        usable = used & steps.whole
+    else:
+        successors, usable = _stacked(columns, keys.next_states, count), used
+    for state, name in enumerate(keys.states):
+        successors[:, state] += columns[name].turns(rows[:, state], successors[:, state])
+    finite = np.isfinite(np.hstack([rows, successors]))
+    usable = usable & finite.all(axis=1)
+    require(usable.any(), _why_empty(keys, finite, used))
+    spacing = row_spacing(times, starts) if keys.time and times is not None else np.nan
+    dt = spacing * keys.every if spacing > 0 and keys.next_states is None else None
+    return Transitions(rows[usable], successors[usable], dt, int(used.sum() - usable.sum()))
+
+
+def _row_count(table: Table, keys: LogKeys) -> int:
+    used = [name for name in names_used(keys.states + keys.inputs, keys.columns) if name in table]
+    if not used:
+        # Evaluating a state names the column that is missing.
+        Columns(table, keys.columns, steps=Steps(1, np.zeros(0, bool)))[keys.states[0]]
+    count = max((len(np.atleast_1d(table.cells(name))) for name in used), default=0)
+    require(count, "the table has no rows")
+    return count
+
+
+def _episode_starts(table: Table, keys: LogKeys, count: int) -> BoolArray:
+    name = keys.episode or ("episode" if "episode" in table else None)
+    if name is None:
+        return np.arange(count) == 0
+    with located("episode"):
+        source = keys.columns.get(name, name)
+        is_formula = name in keys.columns and source not in table
+        labels = Columns(table, keys.columns)[name].values if is_formula else table.cells(source)
+        require(np.shape(labels) == (count,), f"{name!r} must be one column, as long as the others")
+        return episode_starts(labels)
+
+
+def _times(table: Table, keys: LogKeys, starts: BoolArray) -> Array | None:
+    if keys.time is None:
+        return _unnamed_times(table, keys, starts)
+    with located("time"):
+        source = keys.columns.get(keys.time, keys.time)
+        is_formula = keys.time in keys.columns and source not in table
+        times = (
+            Columns(table, keys.columns)[keys.time].values if is_formula else seconds(table, source)
+        )
+        require(
+            np.shape(times) == starts.shape,
+            f"{keys.time!r} must be one column, as long as the others",
+        )
+        require(
+            keys.next_states
+            or len(times) <= keys.every
+            or _mostly_regular(times, starts, keys.every, 0.5),
+            f"{keys.time!r} is too irregular: over half of the steps are not of the usual length; "
+            "use a larger every, resample the log, or leave time out and give dt",
+        )
+        return times
+
+
+def _unnamed_times(table: Table, keys: LogKeys, starts: BoolArray) -> Array | None:
+    """A column that is plainly the time shows the gaps, even if the file does not name it."""
+    for name in filter(table.__contains__, TIME_NAMES):
+        with suppress(InputError):
+            times = seconds(table, name)
+            if times.shape == starts.shape and _mostly_regular(times, starts, keys.every, 0.8):
+                return times
+    return None
+
+
+def _mostly_regular(times: Array, starts: BoolArray, every: int, share: float) -> bool:
+    with_time, without = (find_steps(starts, t, every)[0].whole.sum() for t in (times, None))
+    return bool(with_time >= share * without)
+
+
+def _stacked(columns: Columns, names: Sequence[str], count: int) -> Array:
+    return np.column_stack([np.broadcast_to(columns[name].values, count) for name in names])
+
+
+def _why_empty(keys: LogKeys, finite: BoolArray, used: BoolArray) -> str:
+    names = keys.states + keys.inputs + (keys.next_states or keys.states)
+    if not used.any():
+        return f"no steps: a run needs at least {keys.every + 1} rows, or give next_states"
+    name = names[int(finite.sum(axis=0).argmin())]
+    return f"no steps without a gap or a missing value; {name!r} has the fewest finite values"

@@ -1,0 +1,33 @@
+"""Tables of points, with a column for each state."""
+
+import numpy as np
+
+from gpcert.errors import InputError, located
+from gpcert.files import PathLike
+from gpcert.io.tables import read_table
+from gpcert.problem.problem import Problem
+from gpcert.values import Array, require
+
+
+def read_points(path: PathLike, problem: Problem) -> Array:
+    """(n, the loop's states). A controller's state that has no column is at trim."""
+    with located(path):
+        table = read_table(path, problem.states)
+        trim = dict(
+            zip(problem.states[len(problem.model.states) :], np.asarray(problem.trim), strict=True)
+        )
+        given = {
+            name: table.numbers(name)
+            for name in problem.states
+            if name in table or name not in trim
+        }
+        shapes = {column.shape for column in given.values()}
+        require(len(shapes) == 1 and len(min(shapes)) == 1, "columns must be equally long lists")
+        kept = ~np.all([np.isnan(column) for column in given.values()], axis=0)
+        if not kept.all():
+            kept |= ~table.empty_rows()
+        for name, column in given.items():
+            for row in np.flatnonzero(kept & ~np.isfinite(column)):
+                raise InputError(f"{table.place(row)}, column {name!r}: needs a finite number")
+        columns = [given[name] if name in given else trim[name] for name in problem.states]
+        return np.column_stack(np.broadcast_arrays(*columns))[kept]

@@ -1,0 +1,125 @@
+"""The keys of the sections that ask a question, and the value that each becomes.
+
+A key whose value needs no conversion is declared here and passed on under its own name; left out,
+it takes the question's default.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gpcert.errors import located
+from gpcert.io.schema import Keys, Numbers, depth
+from gpcert.io.space import Space
+from gpcert.problem.invariant import InvariantQuestion
+from gpcert.problem.propagate import PropagateQuestion, StationaryQuestion
+from gpcert.problem.reach import ReachQuestion
+from gpcert.problem.stability import Settle, StabilityQuestion
+from gpcert.values import Array
+
+
+class QuestionKeys(Keys):
+    def question(self, space: Space) -> Any:
+        raise NotImplementedError
+
+    def arguments(self, **converted: Any) -> dict[str, Any]:
+        """The keys that were given, with `converted` in place of their own values."""
+        given = {key: getattr(self, key) for key in self.model_fields_set} | converted
+        return {key: value for key, value in given.items() if value is not None}
+
+
+class SettleKeys(Keys):
+    within: Numbers
+    steps: int
+
+
+class StabilityKeys(QuestionKeys):
+    target: Numbers = None
+    tolerance: Numbers = None
+    settle: Any = None
+    disturbance: Numbers = None
+
+    def question(self, space: Space) -> StabilityQuestion:
+        arguments = self.arguments(
+            target=space.point("target", self.target),
+            tolerance=self._tolerance(space),
+            settle=self._settle(space),
+            disturbance=self._disturbance(space),
+        )
+        return StabilityQuestion(**arguments)
+
+    def _tolerance(self, space: Space) -> Array | None:
+        has_memory = space.plant < len(space.states)
+        if self.tolerance is None and not has_memory:
+            return None
+        # Nobody asks where an integrator settles, unless they give it a tolerance.
+        default = 0.05 * space.domain.widths
+        default[space.plant :] = np.inf
+        return space.bounds("tolerance", self.tolerance, default)
+
+    def _settle(self, space: Space) -> Settle | None:
+        if self.settle is None:
+            return None
+        with located("settle"):
+            keys = SettleKeys.parse(self.settle)
+            return Settle(space.bounds("within", keys.within, np.inf), keys.steps)
+
+    def _disturbance(self, space: Space) -> Array | None:
+        if self.disturbance is None:
+            return None
+        rows = self.disturbance if depth(self.disturbance) >= 2 else [self.disturbance]
+        return np.array([space.bounds("disturbance", row, 0.0) for row in rows])
+
+
+class ReachKeys(QuestionKeys):
+    horizon: float
+    probability: float
+    when: str | None = None
+    target: Any = None
+    avoid: Any = ()
+    start: Any = ()
+    method: str | None = None
+
+    def question(self, space: Space) -> ReachQuestion:
+        arguments = self.arguments(
+            target=None if self.target is None else space.region("target", self.target),
+            avoid=space.regions("avoid", self.avoid),
+            start=space.regions("start", self.start, at_trim=True),
+        )
+        return ReachQuestion(**arguments)
+
+
+class InvariantKeys(QuestionKeys):
+    probability: float
+    horizon: int | None = None
+    method: str | None = None
+    set: Any = None
+
+    def question(self, space: Space) -> InvariantQuestion:
+        tested = None if self.set is None else space.ellipsoid("set", self.set)
+        return InvariantQuestion(**self.arguments(set=tested))
+
+
+class PropagateKeys(QuestionKeys):
+    mean: Numbers
+    std: Numbers
+    horizon: int
+    method: str | None = None
+
+    def question(self, space: Space) -> PropagateQuestion:
+        mean, std = space.point("mean", self.mean), space.bounds("std", self.std, 0.0)
+        return PropagateQuestion(**self.arguments(mean=mean, std=std))
+
+
+class StationaryKeys(QuestionKeys):
+    def question(self, space: Space) -> StationaryQuestion:
+        return StationaryQuestion(**self.arguments())
+
+
+QUESTIONS: dict[str, type[QuestionKeys]] = {
+    "stability": StabilityKeys,
+    "reach": ReachKeys,
+    "invariant": InvariantKeys,
+    "propagate": PropagateKeys,
+    "stationary": StationaryKeys,
+}
