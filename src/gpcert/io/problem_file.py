@@ -34,6 +34,13 @@ def load_model(path: PathLike, progress: Progress | None = None) -> Model:
         return make_model(_checked(read_sections(path))["model"], progress, Path(path).parent)
 
 
+def fitted_keys(path: PathLike) -> set[str]:
+    """The hyperparameters that a problem file leaves to a fit."""
+    with located(path):
+        keys = as_table(_checked(read_sections(path))["model"])
+    return {"lengthscales", "signal_std", "noise_std"} - keys.keys() if "data" in keys else set()
+
+
 def read_sections(path: PathLike) -> dict[str, Any]:
     """A problem file's sections, as `make_problem` takes them."""
     try:

@@ -13,7 +13,7 @@ _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "min":
 
 
 def seconds(table: Table, name: str) -> Array:
-    """A column of numbers, of ISO dates or of clock times, in seconds. Its header may give a unit."""
+    """A column of numbers, ISO dates or clock times, in seconds. Its header may give a unit."""
     cells = table.cells(name)
     require(cells.ndim == 1, f"the time {name!r} must be one column")
     dated = cells.dtype.kind in "mM" or (
