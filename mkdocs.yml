@@ -17,3 +17,4 @@ nav:
   # Pages for users, a line each.
 
   # Derivations, a line each.
+  - The stochastic core: proofs/stochastic-core.md
