@@ -36,6 +36,11 @@ class Graph:
         self.nodes = [(VARIABLE, 0, 0, 0.0, 0.0)] * variable_count
         self.edges: list[tuple[int, float]] = []
 
+    def copy(self) -> "Graph":
+        twin = Graph(self.variable_count)
+        twin.nodes, twin.edges = list(self.nodes), list(self.edges)
+        return twin
+
     def linear(self, sources: Iterable[int], weights: Iterable[float], bias: float = 0.0) -> int:
         edges = [(s, float(w)) for s, w in zip(sources, weights, strict=True) if w != 0]
         if bias == 0 and len(edges) == 1 and edges[0][1] == 1:

@@ -1,0 +1,266 @@
+"""Enclosures of the closed loop's mean over sets.
+
+The contract: for every x in the set, and every value of the loop's bounded errors, there is an η
+in [−1, 1]^M with
+
+    f(x) = value + slope·(x − center) + spread·η ± error,
+
+rounding included. Each η is one input's own error, such as the gap between a clip and its chord.
+Sets are those of `sets.zonotope`.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpcert.formula.affine import (
+    CENTER,
+    ERROR,
+    HIGH,
+    LOW,
+    SIZE,
+    SLOPES,
+    PackedGraph,
+    add_form,
+    begin_form,
+    begin_variables,
+    enclose_nodes,
+    end_form,
+    pack_graph,
+)
+from gpcert.formula.elementary import midpoint_radius
+from gpcert.gp.expansion import Table, new_table
+from gpcert.gp.norms import plane_slopes
+from gpcert.gp.packing import LEVELS, PackedMeans, pack_means
+from gpcert.gp.planes import MIDDLE, RADIUS, SLOPE, enclose_term
+from gpcert.numerics.compiled import entry, inlined_row, row
+from gpcert.numerics.rounding import gamma
+from gpcert.numerics.threads import for_chunks, thread_count
+from gpcert.sets.box import Box
+from gpcert.sets.zonotope import Axes, measure_spans
+from gpcert.system.loop import Loop, LoopGraph
+from gpcert.values import Array
+
+_TABLE_BYTES = 2**28
+
+
+class PackedLoop(NamedTuple):
+    states: Axes  # the node of each state's next value, less its GP terms
+    rows: Axes  # the nodes that the GPs see
+    graph: PackedGraph
+    means: PackedMeans
+    walls: Array  # (2, states): only the part of a set between these is enclosed
+
+
+class Workspace(NamedTuple):
+    """One thread's results and scratch space."""
+
+    value: Array
+    slope: Array  # (states, states + inputs): the slope, then the spread
+    error: Array
+    low: Array  # bounds on the GPs' arguments
+    high: Array
+    spans: Array  # how far the set reaches from its centre along each axis
+    forms: Array  # one for each node, and one to spare
+    box: Array
+    planes: Array  # (terms, 2, variables)
+    table: Table
+
+
+class Linearisation(NamedTuple):
+    """An enclosure for each of n sets. `error` is infinite where there is none."""
+
+    value: Array  # (n, states)
+    slope: Array  # (n, states, states)
+    spread: Array  # (n, states, inputs)
+    error: Array  # (n, states)
+    low: Array  # (n, variables)
+    high: Array
+
+
+@row
+def enclose(
+    packed: PackedLoop,
+    work: Workspace,
+    center: Array,
+    generators: Array,
+    boxes: int,
+    count: int,
+    tolerance: float,
+) -> bool:
+    """Fill in `work` for one set. False if no finite enclosure was found.
+
+    A GP's polynomial comes from a lattice whose own remainder is about `tolerance` times the
+    domain's width. With a tolerance of zero it is computed on the spot, from all the data.
+    """
+    graph, forms = packed.graph, work.forms
+    measure_spans(packed.states, generators, boxes, count, work.spans)
+    if not begin_variables(graph, forms, center, work.spans, packed.walls):
+        return False
+    if not enclose_nodes(graph, forms, generators, boxes, count):
+        return False
+    for axis in range(len(packed.rows)):
+        low, high = forms[packed.rows[axis], LOW], forms[packed.rows[axis], HIGH]
+        work.low[axis], work.high[axis] = low, high
+        work.box[MIDDLE, axis], work.box[RADIUS, axis] = midpoint_radius(low, high)
+
+    level = min(max(-math.frexp(tolerance)[1], 0), LEVELS - 1) if tolerance > 0 else LEVELS - 1
+    form, term, finite = forms[len(graph.nodes)], 0, True
+    for state in range(len(packed.states)):
+        begin_form(graph.columns, form, 0.0, 0.0)
+        add_form(graph.columns, form, forms[packed.states[state]], 1.0)
+        while term < len(packed.means.terms) and packed.means.terms[term]["state"] == state:
+            _add_term(packed, work, term, level, form)
+            term += 1
+        work.value[state], work.error[state] = form[CENTER], form[ERROR]
+        for column in range(len(graph.columns)):
+            work.slope[state, column] = form[SLOPES + column]
+        finite &= form[SIZE] < np.inf
+    return finite
+
+
+@inlined_row
+def _add_term(packed: PackedLoop, work: Workspace, term: int, level: int, form: Array) -> None:
+    plane = work.planes[term]
+    value, error = enclose_term(packed.means, work.table, term, level, work.box, plane)
+    size = abs(value)
+    for axis in range(len(packed.rows)):
+        slope = plane[SLOPE, axis] * packed.means.term_scales[term, axis]
+        add_form(packed.graph.columns, form, work.forms[packed.rows[axis]], slope)
+        value -= slope * work.box[MIDDLE, axis]
+        size += abs(slope * work.box[MIDDLE, axis])
+    error += gamma(len(packed.rows) + 4) * size
+    form[CENTER] += value
+    form[ERROR] += error
+    form[SIZE] += size + error
+    end_form(form, len(packed.rows) + 2)
+
+
+@entry
+def _enclose_rows(
+    packed: PackedLoop,
+    work: Workspace,
+    centers: Array,
+    generators: Array,
+    boxes: int,
+    tolerance: float,
+    out: Linearisation,
+    start: int,
+    stop: int,
+) -> None:
+    dimension, count = len(packed.states), generators.shape[1]
+    for i in range(start, stop):
+        own = generators[i if len(generators) > 1 else 0]
+        if not enclose(packed, work, centers[i], own, boxes, count, tolerance):
+            continue
+        for state in range(dimension):
+            out.value[i, state], out.error[i, state] = work.value[state], work.error[state]
+            for column in range(dimension):
+                out.slope[i, state, column] = work.slope[state, column]
+            for column in range(dimension, len(packed.graph.columns)):
+                out.spread[i, state, column - dimension] = work.slope[state, column]
+        for axis in range(len(packed.rows)):
+            out.low[i, axis], out.high[i, axis] = work.low[axis], work.high[axis]
+
+
+class Enclosure:
+    """A loop, prepared for enclosing. The domain only sets the scale of tolerances."""
+
+    def __init__(self, loop: Loop, domain: Box) -> None:
+        self.loop, self.domain = loop, domain
+        self.graph = graph, rows, outputs = _with_linear_kernels(loop)
+        plant = len(loop.model.states)
+        anchor = np.pad(domain.center[:plant], (0, len(rows) - plant))
+        self.packed = PackedLoop(
+            tuple(outputs),
+            tuple(rows),
+            pack_graph(graph, symbols=rows[plant:], ranged=rows),
+            pack_means(loop.model.learned, domain.widths, anchor),
+            np.outer([-np.inf, np.inf], np.ones(loop.dimension)),
+        )
+        self._workspaces: dict[int, Workspace] = {}
+
+    @property
+    def confined(self) -> PackedLoop:
+        """`packed`, but enclosing only the part of each set that lies in the domain."""
+        return self.packed._replace(walls=np.array([self.domain.low, self.domain.high]))
+
+    def workspace(self, thread: int) -> Workspace:
+        if thread not in self._workspaces:
+            packed = self.packed
+            states, rows, columns = len(packed.states), len(packed.rows), len(packed.graph.columns)
+            self._workspaces[thread] = Workspace(
+                value=np.zeros(states),
+                slope=np.zeros((states, columns)),
+                error=np.zeros(states),
+                low=np.zeros(rows),
+                high=np.zeros(rows),
+                spans=np.zeros(states),
+                forms=np.zeros((len(packed.graph.nodes) + 1, SLOPES + columns)),
+                box=np.zeros((4, rows)),
+                planes=np.zeros((len(packed.means.terms), 2, rows)),
+                table=new_table(packed.means, _TABLE_BYTES // max(thread_count(), 2)),
+            )
+        return self._workspaces[thread]
+
+    def over(
+        self, centers: Array, generators: Array, boxes: int, tolerance: float = 0.0
+    ) -> Linearisation:
+        """Enclose n sets. `generators` is (n, k, states), or (k, states) if they all share it."""
+        count, states = centers.shape
+        rows, inputs = len(self.packed.rows), len(self.loop.model.inputs)
+        out = Linearisation(
+            value=np.zeros((count, states)),
+            slope=np.zeros((count, states, states)),
+            spread=np.zeros((count, states, inputs)),
+            error=np.full((count, states), np.inf),
+            low=np.full((count, rows), -np.inf),
+            high=np.full((count, rows), np.inf),
+        )
+        centers = np.require(centers, float, ["C", "W"])
+        generators = np.require(
+            generators if generators.ndim == 3 else generators[None], float, ["C", "W"]
+        )
+        if (
+            generators.shape[::2] not in ((count, states), (1, states))
+            or states != self.loop.dimension
+        ):
+            raise ValueError("the centres and generators do not match the loop")
+
+        def enclose_chunk(thread: int, start: int, stop: int) -> None:
+            work = self.workspace(thread)
+            _enclose_rows(
+                self.packed,
+                work,
+                centers,
+                generators,
+                int(boxes),
+                float(tolerance),
+                out,
+                start,
+                stop,
+            )
+
+        for_chunks(enclose_chunk, count, 1024)
+        return out
+
+    def over_boxes(self, centers: Array, radii: Array, tolerance: float = 0.0) -> Linearisation:
+        """Enclose the boxes centers ± radii. `radii` is (n, states) or (states,)."""
+        dimension = self.loop.dimension
+        return self.over(centers, radii[..., None] * np.eye(dimension), dimension, tolerance)
+
+    def at(self, points: Array, tolerance: float = 0.0) -> Linearisation:
+        """Values and Jacobians at points."""
+        return self.over(points, np.zeros((0, self.loop.dimension)), 0, tolerance)
+
+
+def _with_linear_kernels(loop: Loop) -> LoopGraph:
+    """The loop's graph, with the linear part of each GP's mean added to its outputs."""
+    graph, rows, outputs = loop.graph.graph.copy(), loop.graph.rows, list(loop.graph.outputs)
+    for state, posterior in loop.model.learned:
+        if (linear := posterior.kernel.linear) is not None:
+            offsets = graph.affine(rows, np.eye(len(rows)), -linear.origin)
+            plane = graph.linear(offsets, plane_slopes(posterior, linear))
+            outputs[state] = graph.linear([outputs[state], plane], [1.0, 1.0])
+    return LoopGraph(graph, rows, outputs)
