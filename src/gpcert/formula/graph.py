@@ -84,6 +84,13 @@ class Graph:
         self.edges += edges
         return len(self.nodes) - 1
 
+    def edges_of(self, node: int) -> list[tuple[int, float]]:
+        return self.edges[self.nodes[node][1] : self.nodes[node][2]]
+
+    @property
+    def is_uncertain(self) -> bool:
+        return any(node[0] == UNCERTAIN for node in self.nodes)
+
     def packed(self) -> tuple[np.ndarray, np.ndarray]:
         """The nodes and edges as record arrays, for compiled code."""
         return np.array(self.nodes, dtype=NODE), np.array(self.edges, dtype=EDGE)

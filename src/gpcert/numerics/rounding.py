@@ -60,18 +60,23 @@ def is_positive_definite(matrices: Array) -> BoolArray:
     return definite
 
 
-def norm_upper(matrices: Array) -> Array:
-    """An upper bound on the spectral norm of each matrix in a stack; infinite if unproved."""
+def norm_below(matrices: Array, bounds: Array | float) -> BoolArray:
+    """For each matrix in a stack, True only if its spectral norm is certainly below its bound."""
     rows, columns = matrices.shape[-2:]
     with np.errstate(all="ignore"):
         gram = np.swapaxes(matrices, -1, -2) @ matrices
-        finite = np.isfinite(gram).all(axis=(-2, -1))
-        gram = np.where(finite[..., None, None], gram, 0.0)
-        guess = np.linalg.eigvalsh(gram)[..., -1] * UP + 4 * TINY
-        proved = finite & is_positive_definite(guess[..., None, None] * np.eye(columns) - gram)
-        # Forming the Gram matrix and the difference errs by at most γ times the trace, in norm.
-        slack = gamma(rows + 4) * (np.trace(gram, axis1=-2, axis2=-1) + guess)
-        return np.where(proved, np.sqrt(guess + slack) * UP, np.inf)
+        # Forming the Gram matrix and the difference errs by at most γ times the traces, in norm.
+        squares = np.square(bounds)
+        ceiling = squares - gamma(rows + 8) * (np.trace(gram, axis1=-2, axis2=-1) + squares)
+        definite = is_positive_definite(ceiling[..., None, None] * np.eye(columns) - gram)
+    return definite & (np.asarray(bounds) > 0)
+
+
+def norm_upper(matrices: Array) -> Array:
+    """An upper bound on the spectral norm of each matrix in a stack; infinite if unproved."""
+    finite = np.where(np.isfinite(matrices), matrices, 0.0)
+    guess = np.linalg.norm(finite, 2, axis=(-2, -1)) * UP + 2 * TINY**0.5
+    return np.where(norm_below(matrices, guess), guess, np.inf)
 
 
 def inverse_bounds(matrix: Array) -> tuple[Array, Array]:

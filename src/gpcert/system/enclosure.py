@@ -144,7 +144,7 @@ def _enclose_rows(
     centers: Array,
     generators: Array,
     boxes: int,
-    tolerance: float,
+    tolerances: Array,
     out: Linearisation,
     start: int,
     stop: int,
@@ -152,7 +152,7 @@ def _enclose_rows(
     dimension, count = len(packed.states), generators.shape[1]
     for i in range(start, stop):
         own = generators[i if len(generators) > 1 else 0]
-        if not enclose(packed, work, centers[i], own, boxes, count, tolerance):
+        if not enclose(packed, work, centers[i], own, boxes, count, tolerances[i]):
             continue
         for state in range(dimension):
             out.value[i, state], out.error[i, state] = work.value[state], work.error[state]
@@ -205,7 +205,7 @@ class Enclosure:
         return self._workspaces[thread]
 
     def over(
-        self, centers: Array, generators: Array, boxes: int, tolerance: float = 0.0
+        self, centers: Array, generators: Array, boxes: int, tolerance: Array | float = 0.0
     ) -> Linearisation:
         """Enclose n sets. `generators` is (n, k, states), or (k, states) if they all share it."""
         count, states = centers.shape
@@ -218,6 +218,7 @@ class Enclosure:
             low=np.full((count, rows), -np.inf),
             high=np.full((count, rows), np.inf),
         )
+        tolerances = np.full(count, tolerance, float)
         centers = np.require(centers, float, ["C", "W"])
         generators = np.require(
             generators if generators.ndim == 3 else generators[None], float, ["C", "W"]

@@ -1,0 +1,77 @@
+"""Finding the closed loop's equilibrium. This is a search: it proves nothing."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpcert.system.enclosure import Enclosure
+from gpcert.values import Array
+
+DEFAULT_TOLERANCE = 0.05  # of the domain's width
+
+_NEWTON_STEPS = 40
+_SETTLING_STEPS = 200
+_EXTRA_STARTS = 24
+
+
+class Equilibrium(NamedTuple):
+    point: Array
+    jacobian: Array
+    spectral_radius: float
+
+
+def find_equilibrium(
+    enclosure: Enclosure, target: Array, tolerance: Array | None = None
+) -> Equilibrium | None:
+    """The equilibrium that best fits `target`, or None if none is found.
+
+    One within `tolerance` comes first, then a stable one, then one in the domain, then the nearest.
+    """
+    domain = enclosure.domain
+    reach = DEFAULT_TOLERANCE * domain.widths if tolerance is None else tolerance
+
+    def rank(found: Equilibrium) -> tuple[bool, bool, bool, float]:
+        offset = np.abs(found.point - target)
+        outside = not domain.contains(found.point)
+        distance = float(np.linalg.norm(offset / domain.widths))
+        return bool((offset > reach).any()), found.spectral_radius >= 1, outside, distance
+
+    found = _newton(enclosure, target[None])
+    if not found or any(rank(found[0])[:3]):
+        random = np.random.default_rng(0)
+        spread = np.minimum(reach, domain.widths)
+        nearby = target + spread * random.uniform(-1, 1, (_EXTRA_STARTS, len(target)))
+        starts = np.vstack([target, nearby, domain.sample(_EXTRA_STARTS, random)])
+        found += _newton(enclosure, np.vstack([starts, _settled(enclosure, starts)]))
+    return min(found, key=rank, default=None)
+
+
+def _settled(enclosure: Enclosure, points: Array) -> Array:
+    """Where the runs from these points have got to, of those that stay in the domain."""
+    for _ in range(_SETTLING_STEPS):
+        step = enclosure.at(points, 1e-6)
+        stays = np.isfinite(step.error).all(axis=1) & enclosure.domain.contains(step.value)
+        points = step.value[stays]
+    return points
+
+
+def _newton(enclosure: Enclosure, points: Array) -> list[Equilibrium]:
+    """The equilibria that Newton's method reaches from these points, in units of the domain."""
+    widths, identity, found = enclosure.domain.widths, np.eye(points.shape[1]), []
+    for _ in range(_NEWTON_STEPS):
+        step = enclosure.at(points)
+        defined = np.isfinite(step.error).all(axis=1)
+        residuals = (step.value - points) / widths
+        jacobians = step.slope * widths / widths[:, None]
+        moves = (np.linalg.pinv(identity - jacobians) @ residuals[..., None])[..., 0]
+        floor = 1e-13 + np.minimum(step.error / widths, 1e-7)
+        done = defined & (np.abs(residuals) <= floor).all(axis=1)
+        moves *= 0.25 / np.maximum(np.abs(moves).max(axis=1, keepdims=True), 0.25)
+        points = points + moves * widths
+        for index in np.flatnonzero(done):
+            radius = float(np.abs(np.linalg.eigvals(jacobians[index])).max())
+            found.append(Equilibrium(points[index], step.slope[index], radius))
+        points = points[defined & ~done]
+        if not len(points):
+            break
+    return found
