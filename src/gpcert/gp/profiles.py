@@ -36,11 +36,7 @@ def closed_profile(code: int, shape: float, s: Any) -> tuple[Any, Any, Any, Any]
     if code == GAMMA_EXPONENTIAL:
         exponent = (2.0 * s) ** (0.5 * shape)
         value = np.exp(-exponent)
-<<<<<<< HEAD
         if shape == 2.0:
-=======
-        if shape == 2:
->>>>>>> 447999f (Test the enclosures for soundness and order)
             return value, 2.0 * value, 4.0 * value, 8.0 * value
         return value, shape * exponent * value / (2.0 * s + 1e-300), 0.0 * s, 0.0 * s
     a = np.sqrt((6.0 if code == MATERN32 else 10.0) * s)

@@ -237,7 +237,7 @@ class Enclosure:
                 centers,
                 generators,
                 int(boxes),
-                float(tolerance),
+                tolerances,
                 out,
                 start,
                 stop,
