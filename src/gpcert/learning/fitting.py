@@ -1,17 +1,19 @@
 """From transitions to a fitted, checked model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import threadpool_limits
 
+from gpcert.learning.checks import checked, noise_floor_finding, spike_finding
 from gpcert.learning.prior_fit import PriorChoice
 from gpcert.learning.settings import GpSettings, KernelChoice, read_settings
 from gpcert.learning.training import Training
 from gpcert.learning.transitions import Transitions
+from gpcert.numerics.blas import one_blas_thread
 from gpcert.search.budget import Budget, Progress
-from gpcert.system.model import Model
+from gpcert.system.model import CHECKS, Model
 from gpcert.values import IntArray
 
 _SPIKE_ROUNDS = 4
@@ -41,20 +43,22 @@ def fit_model(
     """
     data = Transitions(tuple(states), tuple(inputs), rows, successors)  # type: ignore[arg-type]
     given = read_settings(data, kernel, gp_inputs, lengthscales, signal_std, noise_std)
-    fitted = any(settings.free.any() for settings in given)
-    budget = Budget(progress=progress if fitted else None)
-    # A threaded BLAS rounds differently for each number of threads. The states share the cores.
-    with threadpool_limits(1, "blas"):
+    fits_prior = isinstance(prior_mean, str) and prior_mean == "linear"
+    with one_blas_thread():
+        if not any(settings.free.any() for settings in given):
+            model = Training(data, prior_mean, given).model(dt)
+            # The user chose this model, so its findings inform and never block.
+            return checked(model, data, fits_prior=fits_prior).accepting(CHECKS)
+        budget = Budget(progress=progress)
         budget.report("fitting the model", 0.0)
-        if fitted:
-            training, spikes = _draft_without_spikes(data, prior_mean, given)
-            budget.report("fitting the model", 0.2)
-            training.refine()
-        else:
-            training = Training(data, prior_mean, given)
-        model = training.model(dt)
+        training, spikes = _draft_without_spikes(data, prior_mean, given)
+        budget.report("fitting the model", 0.2)
+        training.refine()
+        budget.report("fitting the model", 0.8)
+        model = checked(training.model(dt), training.data, fits_prior=fits_prior)
         budget.report("fitting the model", 1.0)
-    return model
+    notes = spike_finding(data, spikes), noise_floor_finding(model, training.noise_floors())
+    return replace(model, findings=model.findings + notes)
 
 
 def _draft_without_spikes(

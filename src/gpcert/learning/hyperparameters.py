@@ -19,8 +19,10 @@ _NOISE_OVER_SIGNAL = 2e-5
 # Length scale, signal and noise of the starts that are always tried.
 _STARTS = ((1.5, 1.0, 0.2), (6.0, 4.0, 0.05), (0.4, 0.7, 0.3))
 _RANDOM_STARTS = 2
-# Chance patterns in noise favour short length scales by a nat or two, and make a rough model.
-_SHORT, _SHORT_HANDICAP = 0.15, 3.0
+# Chance patterns in noise favour short length scales by a few nats, and make a rough model.
+_SHORT, _SHORT_HANDICAP = np.log(0.25), 4.0
+# A GP that gains fewer nats than this over pure noise may be such a pattern.
+_CLEAR_GAIN = 30.0
 
 
 class HyperparameterSearch:
@@ -48,6 +50,12 @@ class HyperparameterSearch:
             ascend(likelihood, start, self._low, self._high, tolerance)
             for start in self._starts[:starts]
         ]
+        best = max(summits, key=_merit)
+        pure_noise = -0.5 * len(targets) * (1 + np.log(2 * np.pi * np.mean(targets**2) + 1e-300))
+        if _is_rough(best) and best.value < pure_noise + _CLEAR_GAIN:
+            low = np.append(np.clip(_SHORT, self._low, self._high)[:-2], self._low[-2:])
+            smooth = np.append(np.zeros(self._lengths), [best.parameters[-2] - 1, 0.0])
+            summits.append(ascend(likelihood, smooth, low, self._high, tolerance))
         summits.sort(key=_merit, reverse=True)
         gaps = -np.diff([max(_merit(summit), -1e300) for summit in summits], prepend=np.inf)
         self._starts = [s.parameters for s, gap in zip(summits, gaps, strict=True) if gap > 0.3]
@@ -74,6 +82,9 @@ class HyperparameterSearch:
         return starts
 
 
+def _is_rough(summit: Summit) -> bool:
+    return bool((summit.parameters[:-2] < _SHORT - 1e-9).any())
+
+
 def _merit(summit: Summit) -> float:
-    is_rough = (summit.parameters[:-2] < np.log(_SHORT)).any()
-    return summit.value - _SHORT_HANDICAP * is_rough
+    return summit.value - _SHORT_HANDICAP * _is_rough(summit)

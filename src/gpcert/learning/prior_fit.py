@@ -48,23 +48,31 @@ def residuals_of(prior: Prior, data: Transitions) -> Array:
     return data.successors - means
 
 
+def copied_variables(data: Transitions) -> dict[int, int]:
+    """Each state whose successor is a copy of a variable, such as a lag, and that variable."""
+    copies = {}
+    for state, successors in enumerate(data.successors.T):
+        for source in np.flatnonzero(data.varies):
+            if np.abs(successors - data.rows[:, source]).max() <= 1e-12 * data.scales[source]:
+                copies[state] = int(source)
+    return copies
+
+
 def with_lags(prior: Prior, data: Transitions, eligible: BoolArray) -> Prior:
     """`prior`, but exact for each eligible state whose successor is a copy of a variable."""
-    for state in np.flatnonzero(eligible):
-        gaps = np.abs(data.rows - data.successors[:, state, None]).max(axis=0)
-        for source in np.flatnonzero(data.varies & (gaps <= 1e-12 * data.scales))[:1]:
+    for state, source in copied_variables(data).items():
+        if eligible[state]:
             prior = _copying(prior, state, source, data.variables[source])
     return prior
 
 
 def follows_exactly(residuals: Array, data: Transitions) -> BoolArray:
     """Whether the prior gives each state to within the digits that a log is written with."""
-    changes = data.successors - data.starts
-    tolerance = np.minimum(1e-5 * data.successors.std(axis=0), 1e-3 * changes.std(axis=0))
+    tolerance = np.minimum(1e-5 * data.successors.std(axis=0), 1e-3 * data.change_scales)
     tolerance += 1e-13 * np.abs(data.successors).max(axis=0)
     fits = np.abs(residuals).max(axis=0) <= tolerance
     # A few distinct rows would fit any plane.
-    return fits & (fits.any() and len(np.unique(data.rows, axis=0)) > 2 * len(data.variables) + 2)
+    return fits & data.has_distinct_rows(2 * len(data.variables) + 3)
 
 
 def _copying(prior: Prior, state: int, source: int, name: str) -> Prior:

@@ -13,6 +13,8 @@ _NEIGHBOURS = 8
 # A spike's error exceeds all three: in the model's standard deviations, in robust ones, and in
 # the median errors of its neighbours. The last tells it from a region that the kernel fits badly.
 _MODEL_SIGMAS, _ROBUST_SIGMAS, _NEIGHBOUR_RATIO = 3.5, 8.0, 5.0
+# Milder ones count as the tail of the noise, unless together they add half to its variance.
+_GROSS_SIGMAS, _HARMFUL_VARIANCE = 15.0, 0.5
 
 
 def find_spikes(data: Transitions, targets: Array, draft: Posterior, used: IntArray) -> IntArray:
@@ -30,7 +32,10 @@ def find_spikes(data: Transitions, targets: Array, draft: Posterior, used: IntAr
     for place, suspect in enumerate(suspects):
         distances = np.square(points - data.standardised[suspect]).sum(axis=1)
         local[place] = np.median(errors[typical[np.argsort(distances)[: _NEIGHBOURS + 1]]])
-    return suspects[errors[suspects] > _NEIGHBOUR_RATIO * local]
+    spikes = suspects[errors[suspects] > _NEIGHBOUR_RATIO * local]
+    if np.sum(errors[spikes] ** 2) > _HARMFUL_VARIANCE * len(data) * robust_sigma**2:
+        return spikes
+    return spikes[errors[spikes] > _GROSS_SIGMAS * robust_sigma]
 
 
 def _left_out_errors(gp: Posterior) -> Array:

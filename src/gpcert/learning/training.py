@@ -54,8 +54,7 @@ class Training:
 
         def spikes_in(state: int) -> IntArray:
             self._searches[state].climb(used, tolerance=0.03)
-            gp = self._posterior(state, used) if self._given[state].noise_std != 0 else None
-            if gp is None:
+            if self._given[state].noise_std == 0 or not (gp := self._posterior(state, used)):
                 return used[:0]
             return find_spikes(self.data, self._residuals[:, state], gp, used)
 

@@ -48,6 +48,11 @@ class Transitions:
         return np.where(self.varies, self.rows.std(axis=0), 1.0)
 
     @cached_property
+    def change_scales(self) -> Array:
+        """The standard deviation of each state's change in a step."""
+        return (self.successors - self.starts).std(axis=0)
+
+    @cached_property
     def standardised(self) -> Array:
         """The rows in no units: centred, and divided by `scales`."""
         return (self.rows - self.rows.mean(axis=0)) / self.scales * self.varies
@@ -57,3 +62,9 @@ class Transitions:
         """Whether the next transition starts where each ends, so that both lie in one run."""
         gaps = np.abs(self.successors[:-1] - self.starts[1:])
         return np.append((gaps <= 1e-9 * self.scales[: len(self.states)]).all(axis=1), False)
+
+    def has_distinct_rows(self, count: int) -> bool:
+        rows = self.rows
+        for _ in range(count - 1):
+            rows = rows[(rows != rows[:1]).any(axis=1)]
+        return len(rows) > 0
