@@ -9,14 +9,22 @@ import scipy.linalg
 from gpcert.errors import InputError
 from gpcert.gp.covariances import Covariances
 from gpcert.gp.kernels import Kernel
-from gpcert.gp.predictor import Predictor, batches, low_rank, on_pivots
+from gpcert.gp.predictor import (
+    Predictor,
+    batches,
+    low_rank,
+    short_whitener,
+    through_pivots,
+    trapezoid,
+)
 from gpcert.numerics.blas import one_blas_thread
 from gpcert.numerics.threads import for_chunks
 from gpcert.values import Array, as_array, frozen, require, set_array
 
 MAX_ROWS = 10_000
-_VARIANCE_ERROR = 1e-6
-_SKETCH_ERROR = 0.01
+_VARIANCE_ERROR = 2e-5
+_SKETCH_LEFTOVER = 3e-3
+_SKETCH_VARIANCE_ERROR = 0.01
 
 
 @frozen
@@ -70,22 +78,31 @@ class Posterior:
 
     @cached_property
     def predictor(self) -> Predictor:
-        """The exact mean, and the variance to about a millionth of itself."""
+        """The exact mean, and the variance to 4e-5 of itself and the noise."""
+        kernel, rows, noise = self.kernel, self.rows, self.noise_variance
         with one_blas_thread():
-            if form := low_rank(self.kernel, self.rows, self.noise_variance, _VARIANCE_ERROR):
-                return Predictor(self.kernel, self.rows, self.weights, form[2])
-            identity = np.eye(len(self.rows))
-            # Solving W·L = I, and not L·W = I, is what keeps W·k accurate.
-            inverse = scipy.linalg.solve_triangular(self.cholesky, identity, lower=True, trans="T")
-        return Predictor(self.kernel, self.rows, self.weights, inverse.T)
+            if form := low_rank(kernel, rows, noise, _VARIANCE_ERROR):
+                whitener = trapezoid(*short_whitener(form[0], noise, _VARIANCE_ERROR))
+            else:
+                # Solving W·L = I, and not L·W = I, is what keeps W·k accurate.
+                whitener = scipy.linalg.solve_triangular(
+                    self.cholesky, np.eye(len(rows)), lower=True, trans=1, overwrite_b=True
+                ).T
+        return Predictor(kernel, rows, self.weights, whitener)
 
     @cached_property
     def sketch(self) -> Predictor:
-        """For simulation: within 1% of a standard deviation anywhere, and far closer near data."""
-        misfit = max(1.0, np.mean(self.weights**2 * self.noise_variance))
+        """For simulation: the mean and the standard deviation to well under 1% of the latter."""
+        kernel, rows, noise = self.kernel, self.rows, self.noise_variance
+        misfit = max(1.0, np.mean(self.weights**2 * noise))
         with one_blas_thread():
-            form = low_rank(self.kernel, self.rows, self.noise_variance, _SKETCH_ERROR**2 / misfit)
-            return on_pivots(self.kernel, self.rows, self.weights, form) if form else self.predictor
+            if not (form := low_rank(kernel, rows, noise, _SKETCH_LEFTOVER / misfit)):
+                return self.predictor
+            whitener, eigenvalues = short_whitener(form[0], noise, _SKETCH_VARIANCE_ERROR)
+            if len(form[1]) == len(rows):
+                return Predictor(kernel, rows, self.weights, trapezoid(whitener, eigenvalues))
+            weights, whitener = through_pivots(self.weights, *form), through_pivots(whitener, *form)
+        return Predictor(kernel, rows[form[1]], weights, whitener)
 
     @cached_property
     def _covariances(self) -> Covariances:

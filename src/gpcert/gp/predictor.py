@@ -9,28 +9,23 @@ import scipy.linalg
 
 from gpcert.gp.covariances import Covariances
 from gpcert.gp.kernels import Kernel
+from gpcert.numerics.products import SquaredNorms
 from gpcert.values import Array, IntArray
 
 _ENTRIES_PER_BATCH = 2**16
-_ROWS_PER_BLOCK = 64
+_MAX_RANK = 800
+_LARGE_EIGENVALUE = 1e4
 _ROUNDING = 2e-15
 
 
 class Predictor:
-    """`whitener` is W. If it is square, it must be lower triangular."""
+    """`whitener` is W."""
 
     def __init__(self, kernel: Kernel, rows: Array, weights: Array, whitener: Array) -> None:
         self.covariances = Covariances(kernel, rows)
         self._weights = self.covariances.scale * weights
-        whitener = self.covariances.scale * whitener
-        if len(whitener) < len(rows):
-            self._blocks = [np.ascontiguousarray(whitener)]
-        else:
-            # Blocks of rows, each cut at the diagonal, skip the triangle of zeros.
-            height = max(_ROWS_PER_BLOCK, len(rows) // 16)
-            tops = range(0, len(rows), height)
-            self._blocks = [whitener[top : top + height, : top + height].copy() for top in tops]
-        self.size = len(rows)
+        self._explained = SquaredNorms(self.covariances.scale * whitener)
+        self.rank, self.size = whitener.shape
 
     def mean(self, points: Array) -> Array:
         means = np.empty(len(points))
@@ -43,15 +38,13 @@ class Predictor:
         for part in batches(len(points), self.size):
             covariances = self.covariances(points[part])
             means[part] = self._weights @ covariances
-            for block in self._blocks:
-                whitened = block @ covariances[: block.shape[1]]
-                variances[part] -= np.einsum("ij,ij->j", whitened, whitened)
+            variances[part] -= self._explained(covariances)
         return means, np.maximum(variances, 0.0, out=variances)
 
 
 def batches(count: int, width: int) -> list[slice]:
     """Slices of so few points that `width` numbers for each stay in the processor's cache."""
-    size = max(256, _ENTRIES_PER_BATCH // width)
+    size = 256 * max(1, round(_ENTRIES_PER_BATCH / width / 256))
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
@@ -71,8 +64,8 @@ def pivoted_cholesky(matrix: Array, leftover: float) -> tuple[Array, IntArray]:
 
 def low_rank(
     kernel: Kernel, rows: Array, noise_variance: Array, leftover: float
-) -> tuple[Array, IntArray, Array] | None:
-    """F with K ≈ FFᵀ, its pivots, and a short W. None if the rank is too high to gain by.
+) -> tuple[Array, IntArray] | None:
+    """F with K ≈ FFᵀ, and its pivots. None if the rank is too high to gain by.
 
     The diagonal of K − FFᵀ, over the noise variances, sums to at most `leftover`.
     """
@@ -83,21 +76,28 @@ def low_rank(
     gram /= noise
     gram /= noise.T
     factor, pivots = pivoted_cholesky(gram, leftover / len(rows))
-    if not 0 < len(pivots) <= 0.55 * len(rows):
-        return None
-    basis, triangle = np.linalg.qr(factor)
-    root = np.linalg.qr(np.vstack([triangle.T, np.eye(len(pivots))]), mode="r")
-    whitener = scipy.linalg.solve_triangular(root, (basis / noise).T, trans="T")
-    return factor * noise, pivots, whitener
+    return (factor * noise, pivots) if 0 < len(pivots) <= _MAX_RANK else None
 
 
-def on_pivots(
-    kernel: Kernel, rows: Array, weights: Array, form: tuple[Array, IntArray, Array]
-) -> Predictor:
-    """A predictor from the pivots alone, by k(rows, x) ≈ F·F[pivots]⁻¹·k(rows[pivots], x)."""
-    factor, pivots, whitener = form
-    # A rotation makes W·F lower triangular, and the product with F[pivots]⁻¹ stays so.
-    lower = np.linalg.qr((whitener @ factor)[:, ::-1], mode="r")[::-1, ::-1]
-    stacked = np.vstack([weights @ factor, lower])
-    solved = scipy.linalg.solve_triangular(factor[pivots], stacked.T, lower=True, trans="T").T
-    return Predictor(kernel, rows[pivots], solved[0], solved[1:])
+def short_whitener(factor: Array, noise_variance: Array, error: float) -> tuple[Array, Array]:
+    """The rows of W that matter to this relative `error` of the variance, and their eigenvalues."""
+    noise = np.sqrt(noise_variance)[:, None]
+    basis, singular, _ = np.linalg.svd(factor / noise, full_matrices=False)
+    eigenvalues = singular[singular**2 > error] ** 2
+    return (basis[:, : len(eigenvalues)] / noise / np.sqrt(1 + eigenvalues)).T, eigenvalues
+
+
+def trapezoid(whitener: Array, eigenvalues: Array) -> Array:
+    """W rotated so that its rows end in zeros.
+
+    Rows of large eigenvalue stay as they are: their small entries would drown in the rounding of
+    the others.
+    """
+    large = eigenvalues > _LARGE_EIGENVALUE
+    rotated = np.linalg.qr(whitener[~large, ::-1], mode="r")[:, ::-1]
+    return np.vstack([whitener[large], rotated])
+
+
+def through_pivots(matrix: Array, factor: Array, pivots: IntArray) -> Array:
+    """M′ with M′·k(rows[pivots], x) ≈ matrix·k(rows, x), from k ≈ F·F[pivots]⁻¹·k[pivots]."""
+    return scipy.linalg.solve_triangular(factor[pivots], (matrix @ factor).T, lower=True, trans=1).T
