@@ -10,6 +10,7 @@ from gpcert.numerics.rounding import (
     TINY,
     UP,
     gamma,
+    is_positive_definite,
     length_lower,
     length_upper,
     norm_below,
@@ -21,7 +22,7 @@ from gpcert.system.jacobian import jacobian_bounds
 from gpcert.values import Array, BoolArray, frozen, require
 
 MAX_CELLS = 400_000
-_CELLS_PER_ROUND = 2048
+_CELLS_PER_ROUND = 512
 _SMALLEST_CELL = 2.0**-45
 # The radii of the balls that are tried whole: each is a few per cent above the last.
 _BALLS = np.concatenate([np.geomspace(1e-12, 1e-2, 100)[:-1], np.geomspace(1e-2, 1, 100)])
@@ -171,60 +172,58 @@ def _tolerance(enclosure: Enclosure, core: Core, levels: Array) -> Array:
     return 0.02 * (1 - core.rate) * levels / core.frame.box_level_upper(enclosure.domain.widths)
 
 
-def _by_norm(
-    core: Core, image: _Image, centers: Array, nearest: Array, farthest: Array
-) -> BoolArray:
-    """V⁺ ≤ ‖slope‖·V + a constant, which is linear in V, so the two ends of V's range decide."""
-    intercept = length_upper(image.value - np.einsum("nij,nj->ni", image.slope, centers))
-    excess = (intercept + image.slack) * UP - core.offset * DOWN
-    with np.errstate(divide="ignore", invalid="ignore"):
-        allowed = core.rate * DOWN - np.where(
-            excess > 0, excess / nearest * UP, excess / farthest * DOWN
-        )
-    return norm_below(image.slope, allowed)
-
-
-def _by_squares(
-    core: Core, image: _Image, centers: Array, halves: Array, nearest: Array, farthest: Array
-) -> BoolArray:
-    """Bound the quadratic ‖value + slope·d‖² − rate²·‖center + d‖² term by term, over |d| ≤ halves.
-
-    It must be below −2·rate·V·s, where s is the slack less the offset.
-    """
-    value, slope, squared = image.value, image.slope, core.rate**2
-    identity = np.eye(centers.shape[1])
-    linear = np.einsum("ni,nij->nj", value, slope) - squared * centers
-    quadratic = np.swapaxes(slope, 1, 2) @ slope - squared * identity
-    quadratic = np.where(identity > 0, np.maximum(quadratic, 0.0), np.abs(quadratic))
-    highest = np.square(value).sum(axis=1) - squared * np.square(centers).sum(axis=1)
-    highest += np.sum(
-        (2 * np.abs(linear) + np.einsum("nij,nj->ni", quadratic, halves)) * halves, axis=1
-    )
-    reach = np.abs(value) + np.einsum("nij,nj->ni", np.abs(slope), halves)
-    highest += gamma(4 * len(identity) + 16) * (np.square(reach).sum(axis=1) + farthest**2) + TINY
-    excess = image.slack * UP - core.offset * DOWN
-    return (
-        highest + 2 * core.rate * excess * np.where(excess > 0, farthest * UP, nearest * DOWN) <= 0
-    )
-
-
 def _cells_contract(
     enclosure: Enclosure, core: Core, centers: Array, halves: Array, nearest: Array, farthest: Array
 ) -> BoolArray:
+    """Whether ‖value + slope·d‖ ≤ rate·V − s on each cell, where s is the slack less the offset.
+
+    It is enough that rate²·‖center + d‖² − ‖value + slope·d‖² − 2·rate·V·s is positive. That holds
+    for ‖d‖ ≤ ‖halves‖ if, less some multiple μ of ‖halves‖² − ‖d‖², it is positive for all d: a
+    quadratic form in (d, 1), whose matrix must be positive definite.
+    """
     image = _image(enclosure, core.frame, centers, halves, _tolerance(enclosure, core, farthest))
-    by_squares = _by_squares(core, image, centers, halves, nearest, farthest)
-    return by_squares | _by_norm(core, image, centers, nearest, farthest)
+    size, known = core.frame.dimension, np.isfinite(image.slack)
+    excess = np.where(known, image.slack, 0.0) - core.offset * DOWN
+    before = np.concatenate(
+        [np.broadcast_to(np.eye(size), image.slope.shape), centers[..., None]], 2
+    )
+    after = np.concatenate([image.slope, image.value[..., None]], axis=2)
+    form = core.rate**2 * np.swapaxes(before, 1, 2) @ before - np.swapaxes(after, 1, 2) @ after
+    loss = 2 * core.rate * excess * np.where(excess > 0, farthest * UP, nearest * DOWN)
+    reach = np.square(length_upper(halves)) * UP
+    multiplier = _multiplier(form, reach)
+    diagonal = np.column_stack([*[multiplier] * size, -multiplier * reach - loss])
+    # An entry errs by γ times the root of the two sizes, so lowering the diagonal covers them all.
+    sizes = np.square(before).sum(axis=1) + np.square(after).sum(axis=1)
+    sizes += np.column_stack([*[multiplier] * size, multiplier * reach + np.abs(loss)])
+    diagonal -= (size + 1) * gamma(size + 8) * sizes
+    return known & is_positive_definite(form + diagonal[..., None] * np.eye(size + 1))
+
+
+def _multiplier(form: Array, reach: Array) -> Array:
+    """A good μ ≥ 0 for each cell. Any other would be as sound."""
+    form = np.where(np.isfinite(form), form, 0.0)
+    curvatures, axes = np.linalg.eigh(form[:, :-1, :-1])
+    pulls = np.square(np.einsum("ni,nij->nj", form[:, -1, :-1], axes))
+    most = np.sqrt(pulls.sum(axis=1) / reach) + 1e-9
+    trials = np.maximum(-curvatures[:, 0], 0.0) + most * 0.4 ** np.arange(8)[:, None]
+    costs = (pulls / (curvatures + trials[..., None])).sum(axis=2) + trials * reach
+    return trials[costs.argmin(axis=0), np.arange(len(form))]
 
 
 def _covered_by_balls(enclosure: Enclosure, core: Core) -> float:
     """How far out from `inner` the inequality follows from whole balls, one shell at a time.
 
-    That costs the same in any dimension, and ends where the loop is far from linear.
+    On a ball, V⁺ ≤ ‖slope‖·V + a constant. That is linear in V, so a shell's two edges decide. It
+    costs the same in any dimension, and ends where the loop is far from linear.
     """
-    radii = _BALLS[_BALLS > core.inner]  # noqa: SIM300
-    starts = np.append(core.inner, radii)
+    edges = np.append(core.inner, _BALLS[core.inner < _BALLS])
+    radii = edges[1:]
     centers = np.zeros((len(radii), core.frame.dimension))
     tolerance = _tolerance(enclosure, core, radii)
     image = _image(enclosure, core.frame, centers, centers + radii[:, None], tolerance, balls=True)
-    passed = _by_norm(core, image, centers, starts[:-1], radii)
-    return float(starts[np.append(passed, False).argmin()])
+    excess = (length_upper(image.value) + image.slack) * UP - core.offset * DOWN
+    with np.errstate(divide="ignore", invalid="ignore"):
+        per_level = np.where(excess > 0, excess / edges[:-1] * UP, excess / radii * DOWN)
+    passed = norm_below(image.slope, core.rate * DOWN - per_level)
+    return float(edges[np.append(passed, False).argmin()])
