@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpcert.formula.elementary import clip_line, interval_product, midpoint_radius, smooth_line
+from gpcert.formula.elementary import clip_line, interval_product, smooth_line
 from gpcert.formula.graph import CLIP, LINEAR, PRODUCT, UNCERTAIN, Graph
 from gpcert.numerics.compiled import inlined_row
-from gpcert.numerics.rounding import TINY, UP, gamma
+from gpcert.numerics.rounding import TINY, UP, gamma, midpoint_radius
 from gpcert.sets.zonotope import Axes, reach_along
 from gpcert.values import Array
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpcert.formula.graph import COS, EXP, LOG, SIN, TANH
 from gpcert.numerics.compiled import row
-from gpcert.numerics.rounding import LIBRARY_ERROR, TINY, UNIT, UP, gamma
+from gpcert.numerics.rounding import LIBRARY_ERROR, TINY, UNIT, UP, gamma, midpoint_radius
 
 Interval = tuple[float, float]
 # A function lies within error of slope·t + bias: (slope, bias, error).
@@ -18,12 +18,6 @@ Line = tuple[float, float, float]
 _VALUE_ERROR = 4 * LIBRARY_ERROR
 # Derivatives of powers also bear the rounding of the exponents p − 1 and p − 2, times |log t|.
 _DERIVATIVE_ERROR = 2.0**-40
-
-
-@row
-def midpoint_radius(low: float, high: float) -> tuple[float, float]:
-    middle = 0.5 * low + 0.5 * high
-    return middle, max(high - middle, middle - low) * (1.0 + 4 * UNIT)
 
 
 @row

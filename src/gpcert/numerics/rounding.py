@@ -29,6 +29,13 @@ def gamma(operations: int) -> float:
     return 1.01 * UNIT * operations
 
 
+@row
+def midpoint_radius(low: float, high: float) -> tuple[float, float]:
+    """A middle and a radius that cover the interval."""
+    middle = 0.5 * low + 0.5 * high
+    return middle, max(high - middle, middle - low) * (1.0 + 4 * UNIT)
+
+
 def product_bounds(left: Array, right: Array) -> tuple[Array, Array]:
     """`left @ right` as computed, and a bound on the error of each entry."""
     return left @ right, gamma(left.shape[-1]) * (np.abs(left) @ np.abs(right)) + TINY

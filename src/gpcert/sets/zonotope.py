@@ -12,6 +12,9 @@ from gpcert.values import Array
 
 Axes = tuple[int, ...]
 
+# Far above underflow, even when squared and divided by another such.
+_SMALLEST_SIZE = 1e-70
+
 
 @row
 def measure_spans(axes: Axes, generators: Array, boxes: int, count: int, spans: Array) -> None:
@@ -41,3 +44,70 @@ def reach_along(axes: Axes, direction: Array, generators: Array, boxes: int, cou
         else:
             squares += along * along
     return straight + math.sqrt(squares)
+
+
+@inlined_row
+def map_generators(axes: Axes, matrix: Array, generators: Array, count: int, spare: Array) -> None:
+    """Multiply each generator by the square part of `matrix`.
+
+    The set moves by at most γ(dimension)·|matrix|·spans through rounding, which the caller covers.
+    """
+    for k in range(count):
+        for axis in range(len(axes)):
+            spare[axis] = generators[k, axis]
+        for axis in range(len(axes)):
+            total = 0.0
+            for other in range(len(axes)):
+                total += matrix[axis, other] * spare[other]
+            generators[k, axis] = total
+
+
+@inlined_row
+def squared_length(axes: Axes, metric: Array, vector: Array) -> float:
+    """‖metric·vector‖², as computed."""
+    squares = 0.0
+    for line in range(len(axes)):
+        total = 0.0
+        for axis in range(len(axes)):
+            total += metric[line, axis] * vector[axis]
+        squares += total * total
+    return squares
+
+
+@row
+def fold_into_ellipsoid(
+    axes: Axes, metric: Array, segments: Array, ellipsoid: Array, matrix: Array
+) -> None:
+    """Grow an ellipsoid, given by as many generators as axes, to hold its sum with the segments.
+
+    For any positive sizes s with sum S, a sum of sets with matrices Q lies in that of S·Σ Q/s, by
+    Cauchy–Schwarz. Their lengths in `metric` are the best sizes. Unlike a box, an ellipsoid loses
+    nothing when it is later rotated. `matrix` is scratch space; a failure leaves NaN.
+    """
+    size, squares = len(axes), 0.0
+    for k in range(size):
+        squares += squared_length(axes, metric, ellipsoid[k])
+    total = math.sqrt(squares) + _SMALLEST_SIZE
+    for i in range(size):
+        for j in range(i + 1):
+            entry = 0.0
+            for k in range(size):
+                entry += ellipsoid[k, i] * ellipsoid[k, j]
+            matrix[i, j] = entry / total
+    for k in range(len(segments)):
+        length = math.sqrt(squared_length(axes, metric, segments[k])) + _SMALLEST_SIZE
+        total, weight = total + length, 1.0 / length
+        for i in range(size):
+            for j in range(i + 1):
+                matrix[i, j] += weight * segments[k, i] * segments[k, j]
+    # Forming and factorising the matrix errs by a few γ·√(Q_ii·Q_jj), which the diagonal covers.
+    for j in range(size):
+        for i in range(j, size):
+            entry = matrix[i, j] * total
+            if i == j:
+                entry = entry * UP + _SMALLEST_SIZE**2
+            for k in range(j):
+                entry -= ellipsoid[k, i] * ellipsoid[k, j]
+            ellipsoid[j, i] = math.sqrt(entry) if i == j else entry / ellipsoid[j, j]
+        for i in range(j):
+            ellipsoid[j, i] = 0.0

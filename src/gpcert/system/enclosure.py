@@ -29,13 +29,12 @@ from gpcert.formula.affine import (
     end_form,
     pack_graph,
 )
-from gpcert.formula.elementary import midpoint_radius
 from gpcert.gp.expansion import Table, new_table
 from gpcert.gp.norms import plane_slopes
 from gpcert.gp.packing import LEVELS, PackedMeans, pack_means
 from gpcert.gp.planes import MIDDLE, RADIUS, SLOPE, enclose_term
 from gpcert.numerics.compiled import entry, inlined_row, row
-from gpcert.numerics.rounding import gamma
+from gpcert.numerics.rounding import gamma, midpoint_radius
 from gpcert.numerics.threads import for_chunks, thread_count
 from gpcert.sets.box import Box
 from gpcert.sets.zonotope import Axes, measure_spans

@@ -9,10 +9,10 @@ import itertools
 import numpy as np
 
 from gpcert.formula.affine import HIGH, LOW
-from gpcert.formula.elementary import midpoint_radius, ranges
+from gpcert.formula.elementary import ranges
 from gpcert.formula.graph import CLIP, LINEAR, PRODUCT, UNCERTAIN, Graph
 from gpcert.gp.planes import SLOPE, SLOPE_ERROR
-from gpcert.numerics.rounding import TINY, UP, gamma
+from gpcert.numerics.rounding import TINY, UP, gamma, midpoint_radius
 from gpcert.system.enclosure import Enclosure
 from gpcert.values import Array
 

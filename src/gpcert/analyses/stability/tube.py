@@ -1,0 +1,209 @@
+"""The proof step of growth: push one cell forward until it lands in what is already proved.
+
+A tube is a zonotope plus an ellipsoid. Its first generators are the images of the cell's own axes,
+so a start's ε is known throughout. Recent errors follow them, and older ones join the ellipsoid.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpcert.cores.contraction import Core
+from gpcert.numerics.compiled import inlined_row, row
+from gpcert.numerics.rounding import TINY, UP, gamma, midpoint_radius
+from gpcert.sets.cuts import Planes, implies
+from gpcert.sets.zonotope import (
+    Axes,
+    fold_into_ellipsoid,
+    map_generators,
+    measure_spans,
+    squared_length,
+)
+from gpcert.system.enclosure import Enclosure, PackedLoop, Workspace, enclose
+from gpcert.values import Array, IntArray
+
+# The rank of a node that is not wholly proved.
+NEVER = np.iinfo(np.int16).max
+# Errors stay apart for this many steps.
+_MEMORY = 2
+_MAX_VISITS = 64
+_LATTICE_SHARE = 2e-3
+
+
+class Goal(NamedTuple):
+    """Where a tube may land: in the core, or in nodes of lower rank than its own cell."""
+
+    center: Array
+    metric: Array
+    radius: float
+    tolerance: float  # the coarsest lattice that the core can bear
+    nodes: Any
+
+
+class Tube(NamedTuple):
+    center: Array
+    generators: Array
+    errors: Array  # how far all but the cell's own generators reach along each axis
+    low: Array  # the bounding box, within the domain
+    high: Array
+    wall: Array  # a plane that starts must keep to
+    spare: Array
+    matrix: Array
+    stack: IntArray
+
+
+def new_goal(enclosure: Enclosure, core: Core, nodes: Any) -> Goal:
+    frame = core.frame
+    tolerance = (
+        0.05 * (1 - core.rate) * core.radius / frame.box_level_upper(enclosure.domain.widths)
+    )
+    return Goal(frame.center, frame.metric, float(core.radius), float(tolerance), nodes)
+
+
+def new_tube(packed: PackedLoop) -> Tube:
+    size, columns = len(packed.states), len(packed.graph.columns)
+    return Tube(
+        center=np.zeros(size),
+        generators=np.zeros((2 * size + _MEMORY * columns, size)),
+        errors=np.zeros(size),
+        low=np.zeros(size),
+        high=np.zeros(size),
+        wall=np.zeros(size + 1),
+        spare=np.zeros(size),
+        matrix=np.zeros((size, size)),
+        stack=np.zeros(2 * _MAX_VISITS + 2, np.int64),
+    )
+
+
+@row
+def start(packed: PackedLoop, goal: Goal, tube: Tube, low: Array, high: Array) -> float:
+    """Make the tube that cell. Returns the lattice tolerance for it."""
+    tolerance = goal.tolerance
+    for axis in range(len(packed.states)):
+        for k in range(len(tube.generators)):
+            tube.generators[k, axis] = 0.0
+        tube.center[axis], tube.generators[axis, axis] = midpoint_radius(low[axis], high[axis])
+        tube.low[axis], tube.high[axis], tube.errors[axis] = low[axis], high[axis], 0.0
+        width = packed.walls[1, axis] - packed.walls[0, axis]
+        tolerance = min(tolerance, _LATTICE_SHARE * (high[axis] - low[axis]) / width)
+    return tolerance
+
+
+@row
+def advance(
+    packed: PackedLoop, work: Workspace, goal: Goal, tube: Tube, step: int, tolerance: float
+) -> bool:
+    """Replace the tube by a set that holds the successors of its points in the domain."""
+    axes, generators = packed.states, tube.generators
+    size, columns = len(axes), len(packed.graph.columns)
+    boxes = size + _MEMORY * columns
+    if not enclose(packed, work, tube.center, generators, boxes, boxes + size, tolerance):
+        return False
+    map_generators(axes, work.slope, generators, boxes + size, tube.spare)
+    slot = generators[size + step % _MEMORY * columns :][:columns]
+    if step >= _MEMORY:
+        fold_into_ellipsoid(axes, goal.metric, slot, generators[boxes:], tube.matrix)
+    for axis in range(size):
+        moved = 0.0
+        for other in range(size):
+            moved += abs(work.slope[axis, other]) * work.spans[other]
+        for column in range(columns):
+            slot[column, axis] = work.slope[axis, column] if column >= size else 0.0
+        slot[axis, axis] = (work.error[axis] + gamma(size + 1) * moved) * UP + TINY
+        tube.center[axis] = work.value[axis]
+
+    measure_spans(axes, generators[size:], boxes - size, boxes, tube.errors)
+    finite = True
+    for axis in range(size):
+        reach = (_own_reach(axes, tube, axis) + tube.errors[axis]) * UP
+        reach += gamma(2) * abs(tube.center[axis])
+        tube.low[axis] = max(tube.center[axis] - reach, packed.walls[0, axis])
+        tube.high[axis] = min(tube.center[axis] + reach, packed.walls[1, axis])
+        finite &= reach < np.inf
+    return finite
+
+
+@inlined_row
+def _own_reach(axes: Axes, tube: Tube, axis: int) -> float:
+    total = 0.0
+    for k in range(len(axes)):
+        total += abs(tube.generators[k, axis])
+    return total
+
+
+@row
+def needs_cut(packed: PackedLoop, tube: Tube, face: int, planes: Planes) -> bool:
+    """Whether starts that keep to `planes` might now be past one of the domain's 2·D faces.
+
+    If so, `tube.wall` is a plane within which they are not.
+    """
+    size, axis, side = len(packed.states), face >> 1, face & 1
+    if (
+        tube.low[axis] > packed.walls[0, axis]
+        if side == 0
+        else tube.high[axis] < packed.walls[1, axis]
+    ):
+        return False
+    sign = 2.0 * side - 1.0
+    room = sign * (packed.walls[side, axis] - tube.center[axis])
+    room -= tube.errors[axis] + gamma(4) * (abs(room) + tube.errors[axis])
+    if _own_reach(packed.states, tube, axis) * UP <= room:
+        return False
+    for k in range(size):
+        tube.wall[k] = sign * tube.generators[k, axis]
+    tube.wall[size] = room
+    for plane in range(len(planes)):  # noqa: SIM110
+        if implies(planes[plane], tube.wall):
+            return False
+    return True
+
+
+@row
+def has_landed(packed: PackedLoop, goal: Goal, tube: Tube, rank: int) -> bool:
+    """Whether the tube's part in the domain lies in the core, or in nodes of rank below `rank`."""
+    return _in_core(packed.states, goal, tube) or _in_cells(goal.nodes, tube, rank)
+
+
+@inlined_row
+def _in_core(axes: Axes, goal: Goal, tube: Tube) -> bool:
+    size, generators = len(axes), tube.generators
+    for axis in range(size):
+        tube.spare[axis] = tube.center[axis] - goal.center[axis]
+    level = math.sqrt(squared_length(axes, goal.metric, tube.spare))
+    if not level < goal.radius:
+        return False
+    squares = rounding = 0.0
+    for k in range(len(generators)):
+        if k < len(generators) - size:
+            level += math.sqrt(squared_length(axes, goal.metric, generators[k]))
+        else:
+            squares += squared_length(axes, goal.metric, generators[k])
+    for axis in range(size):
+        reach = abs(tube.spare[axis]) + _own_reach(axes, tube, axis) + size * tube.errors[axis]
+        for line in range(size):
+            rounding += abs(goal.metric[line, axis]) * reach
+    return (level + math.sqrt(squares) + gamma(size + 2) * rounding) * UP + TINY <= goal.radius
+
+
+@inlined_row
+def _in_cells(nodes: Any, tube: Tube, rank: int) -> bool:
+    """Whether the bounding box meets only nodes of lower rank. It gives up on a long walk."""
+    number = top = forks = 0
+    while True:
+        node = nodes[number]
+        if node["rank"] < rank:
+            if top == 0:
+                return True
+            top -= 1
+            number = tube.stack[top]
+        elif node["child"] == 0 or forks == _MAX_VISITS:
+            return False
+        else:
+            axis, split = node["axis"], node["split"]
+            # The side of the centre comes first, since a tube that fails usually fails there.
+            upper = np.int64(min(max(tube.center[axis], tube.low[axis]), tube.high[axis]) > split)
+            number = node["child"] + upper
+            if tube.low[axis] < split < tube.high[axis] or (upper == 0 and tube.high[axis] > split):
+                tube.stack[top] = node["child"] + 1 - upper
+                top, forks = top + 1, forks + 1

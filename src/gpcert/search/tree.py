@@ -1,0 +1,70 @@
+"""A tree of cells that a search grows, by halving the leaves that promise most."""
+
+import numpy as np
+
+from gpcert.sets.box import Box
+from gpcert.sets.cells import MAX_DEPTH, NODE, CellRegion, halve
+from gpcert.sets.cuts import Planes
+from gpcert.values import Array, BoolArray, IntArray
+
+_FINEST = 2.0**-36  # of the domain's width
+
+
+class GrowingTree:
+    """The arrays have room to spare, and only their first `count` rows are nodes."""
+
+    _PER_NODE = ("nodes", "low", "high", "parents", "depths", "accepted")
+
+    def __init__(self, domain: Box) -> None:
+        self.domain, self.count = domain, 1
+        self.nodes = np.zeros(1, NODE)
+        self.low, self.high = domain.low[None].copy(), domain.high[None].copy()
+        self.parents, self.depths = np.zeros(1, np.int64), np.zeros(1, np.int64)
+        self.accepted = np.zeros(1, bool)
+        self._cut_cells = [np.zeros(0, np.int32)]
+        self._cuts = [np.zeros((0, domain.dimension + 1), np.float32)]
+
+    def shares(self, cells: IntArray) -> Array:
+        """The volume of each cell, over the domain's."""
+        return np.exp2(-self.depths[cells])
+
+    def can_split(self, cells: IntArray, axes: IntArray) -> BoolArray:
+        widths = self.high[cells, axes] - self.low[cells, axes]
+        return (widths > _FINEST * self.domain.widths[axes]) & (self.depths[cells] < MAX_DEPTH)
+
+    def split(self, cells: IntArray, axes: IntArray) -> IntArray:
+        """Halve these leaves, which are no longer accepted. Returns their children, in pairs."""
+        first, self.count = self.count, self.count + 2 * len(cells)
+        if self.count > len(self.nodes):
+            for name in self._PER_NODE:
+                old = getattr(self, name)
+                new = np.zeros((2 * self.count, *old.shape[1:]), old.dtype)
+                new[:first] = old[:first]
+                setattr(self, name, new)
+        self.accepted[cells] = False
+        self.nodes["child"][cells], self.nodes["axis"][cells] = (
+            np.arange(first, self.count, 2),
+            axes,
+        )
+        children = halve(self.nodes, self.low, self.high, cells)
+        self.parents[children] = np.repeat(cells, 2)
+        self.depths[children] = np.repeat(self.depths[cells] + 1, 2)
+        return children
+
+    def accept(self, cells: IntArray, planes: Planes, counts: IntArray) -> None:
+        """Accept leaves newer than any before, in rising order, each with its first `counts` planes."""
+        self.accepted[cells] = True
+        self._cut_cells.append(np.repeat(cells, counts).astype(np.int32))
+        self._cuts.append(planes[np.arange(planes.shape[1]) < counts[:, None]])
+
+    def region(self) -> CellRegion:
+        nodes, cut_cells = self.nodes[: self.count], np.concatenate(self._cut_cells)
+        current = self.accepted[cut_cells]
+        return CellRegion(
+            self.domain,
+            nodes["child"].copy(),
+            nodes["axis"].astype(np.int8),
+            self.accepted[: self.count].copy(),
+            cut_cells[current],
+            np.concatenate(self._cuts)[current],
+        )
