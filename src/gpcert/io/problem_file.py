@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gpcert.errors import InputError, located
 from gpcert.files import PathLike, read_text
 from gpcert.io.controller_section import controller_keys
@@ -61,6 +63,8 @@ def make_model(
         return ModelKeys.parse(keys).model(Path(folder), progress)
 
 
+# Huge values overflow on the way to the check that refuses them.
+@np.errstate(all="ignore")
 def make_problem(
     sections: Mapping[str, Any], progress: Progress | None = None, folder: PathLike = "."
 ) -> Problem:
@@ -89,7 +93,8 @@ def make_problem(
         controller = control and control.controller(model, plant_domain, Path(folder))
         loop = Loop(model, controller)
     with located("[domain]"):
-        space = domain_keys.space(loop, plant_domain)
+        named = control.named_states(model) if control else np.ones(len(model.states), dtype=bool)
+        space = domain_keys.space(loop, plant_domain, named)
     questions = {}
     for name, keys in asked.items():
         with located(f"[{name}]"):

@@ -1,7 +1,7 @@
 """The base of every table of a problem file: known keys, checked types, plain messages."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -23,7 +23,8 @@ class Keys(BaseModel):
         given = as_table(table)
         require_known(given, list(cls.model_fields))
         for key, value in given.items():
-            takes_truth = cls.model_fields[key].annotation is bool
+            annotation = cls.model_fields[key].annotation
+            takes_truth = bool in (annotation, *get_args(annotation))
             require(takes_truth or not _holds_truth(value), f"{key} cannot be true or false")
         try:
             return cls.model_validate(given)
