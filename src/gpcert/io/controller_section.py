@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -51,6 +51,10 @@ class ControllerKeys(Keys):
             per_name("input_error", self.input_error, inputs, np.zeros(len(inputs))),
             queue_names(inputs, self.delay),
         )
+
+    def at_rest(self, controller: Controller, rest: Array) -> Controller:
+        """The same controller, with `rest` as the set point of the states that it does not read."""
+        return controller
 
 
 class LinearKeys(ControllerKeys):
@@ -113,6 +117,11 @@ class MeasuringKeys(ControllerKeys):
             return self.setpoint
         values = per_name("setpoint", self.setpoint, measured, np.zeros(len(measured)))
         return dict(zip(measured, values, strict=True))
+
+    def at_rest(self, controller: Controller, rest: Array) -> Controller:
+        law = cast(StateSpaceLaw, controller.law)
+        read = np.vstack([law.B, law.D]).any(axis=0)
+        return dataclasses.replace(controller, setpoint=np.where(read, controller.setpoint, rest))
 
     def renamed(self, law: StateSpaceLaw) -> StateSpaceLaw:
         if self.names is None:

@@ -95,6 +95,8 @@ def make_problem(
     with located("[domain]"):
         named = control.named_states(model) if control else np.ones(len(model.states), dtype=bool)
         space = domain_keys.space(loop, plant_domain, named)
+    if control and controller:
+        controller = control.at_rest(controller, space.rest[: space.plant])
     questions = {}
     for name, keys in asked.items():
         with located(f"[{name}]"):
