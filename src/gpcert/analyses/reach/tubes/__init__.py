@@ -1,0 +1,1 @@
+"""Lower bounds on success probabilities, by following sets of starts forward."""

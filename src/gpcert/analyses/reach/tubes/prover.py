@@ -1,0 +1,75 @@
+"""Lower bounds for single starts."""
+
+import numpy as np
+import scipy.linalg
+
+from gpcert.analyses.reach.tubes.tracer import Goal, Style, Tracer, box_starts, success_lower
+from gpcert.cores.equilibrium import find_equilibrium
+from gpcert.errors import InputError
+from gpcert.problem.problem import Problem
+from gpcert.sets.box import Box
+from gpcert.sets.ellipsoid import Ellipsoid
+from gpcert.sets.frame import Frame
+from gpcert.system.enclosure import Enclosure
+from gpcert.values import Array
+
+# The risks of the noise leaving its ellipsoid at one step, as shares of the risk that is allowed.
+_LEAK_SHARES = (1e-8, 1e-5, 2e-4, 1.5e-3, 6e-3, 3e-2)
+_POINTS_PER_BATCH = 2**14
+
+
+class Prover(Tracer):
+    """A tracer that chooses its own hub and styles."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem, propose_frame(problem))
+
+    def lower_bounds(self, points: Array) -> Array:
+        """A proved lower bound on the probability of success from each point."""
+        risks = np.ones(len(points))
+        inside = np.flatnonzero(self.problem.domain.contains(points))
+        for first in range(0, len(inside), _POINTS_PER_BATCH):
+            batch = inside[first : first + _POINTS_PER_BATCH]
+            risks[batch] = self._least_risks(points[batch])
+        return success_lower(risks)
+
+    def _least_risks(self, points: Array) -> Array:
+        risks, goal = np.ones(len(points)), Goal(1e-6 * self.allowed_risk)
+        for share in _LEAK_SHARES:
+            leak = share * self.allowed_risk
+            # A tighter ellipsoid can help only where its own price is below the bound so far.
+            open_ = np.flatnonzero(risks > leak * min(self.horizon, 10))
+            style = Style(self.radius_for(leak), self.long_memory)
+            found = self.follow(box_starts(points[open_], points[open_]), style, goal)
+            risks[open_] = np.minimum(risks[open_], found.risks)
+        return risks
+
+
+def propose_frame(problem: Problem) -> Frame | None:
+    """Coordinates that whiten the settled noise about a stable equilibrium, if there is one."""
+    domain = problem.domain
+    found = find_equilibrium(Enclosure(problem.loop, domain), _likely_rest(problem))
+    if found is None or found.spectral_radius > 1 - 1e-6 or not domain.contains(found.point):
+        return None
+    noise = problem.loop.predict(found.point[None])[1][0] / domain.widths
+    # A floor keeps the shape full where states have no noise.
+    noise = np.maximum(noise, max(0.05 * noise.max(), 1e-5))
+    jacobian = found.jacobian * domain.widths / domain.widths[:, None]
+    variances, axes = np.linalg.eigh(
+        scipy.linalg.solve_discrete_lyapunov(jacobian, np.diag(noise**2))
+    )
+    try:
+        with np.errstate(all="ignore"):
+            return Frame(found.point, (axes / np.sqrt(variances)).T / domain.widths)
+    except InputError:
+        return None
+
+
+def _likely_rest(problem: Problem) -> Array:
+    """The middle of the target, as far as the domain bounds it."""
+    domain, target = problem.domain, problem.reach and problem.reach.target
+    if isinstance(target, Box):
+        return np.clip([target.low, target.high], domain.low, domain.high).mean(axis=0)
+    if isinstance(target, Ellipsoid):
+        return np.where(target.bounded_axes, target.center, domain.center)
+    return domain.center
