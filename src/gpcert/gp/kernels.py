@@ -6,7 +6,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from gpcert.gp import profiles
-from gpcert.values import Array, frozen, require, set_array
+from gpcert.values import Array, BoolArray, frozen, require, set_array
 
 Family = Literal["squared_exponential", "matern", "rational_quadratic", "gamma_exponential"]
 
@@ -110,6 +110,12 @@ class Kernel:
     @property
     def variable_count(self) -> int:
         return self._sizes().pop()
+
+    @property
+    def sees(self) -> BoolArray:
+        """Whether the kernel depends on each variable."""
+        seen = [np.isfinite(factor.lengthscales) for term in self.terms for factor in term.factors]
+        return np.any(seen if self.linear is None else [*seen, self.linear.slope_std != 0], axis=0)
 
     def __call__(self, left: Array, right: Array) -> Array:
         """The covariance of each row of `left` with each of `right`."""

@@ -38,11 +38,10 @@ class Effect:
 def learned_inputs(validation: Validation) -> list[int]:
     """The inputs, as variables, whose effect comes from the data and not from a given prior."""
     model = validation.model
-    scales = [gp.kernel.terms[0].factors[0].lengthscales for _, gp in model.learned]
     return [
         variable
         for variable in range(len(model.states), len(model.variables))
-        if validation.fits_prior or any(np.isfinite(row[variable]) for row in scales)
+        if validation.fits_prior or any(gp.kernel.sees[variable] for _, gp in model.learned)
     ]
 
 

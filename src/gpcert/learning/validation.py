@@ -74,7 +74,7 @@ class Validation:
         prior, training = linear if self.fits_prior else model.prior, self.data[used[~held[used]]]
         posteriors, targets = list(model.posteriors), residuals_of(prior, training)
         for state, gp in model.learned:
-            noise = gp.noise_variance[0]
+            noise = gp.noise_variance.mean()
             posteriors[state] = condition(gp.kernel, training.rows, targets[:, state], noise)
         return Fold(
             held,

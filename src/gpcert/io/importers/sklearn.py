@@ -1,0 +1,145 @@
+"""Import from scikit-learn."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpcert.errors import InputError
+from gpcert.io.importers.affine import Scaling, scaling_into, scaling_of
+from gpcert.io.importers.algebra import Axes, KernelSum, product_of, unmatched_kernel
+from gpcert.io.importers.source import Source, Targets, import_model, name_of
+from gpcert.system.model import Model
+from gpcert.values import Array, require
+
+_MAX_EXPONENT = 16
+
+
+def from_sklearn(
+    estimators: Any, *, states: Sequence[str], inputs: Sequence[str] = (), targets: Targets
+) -> Model:
+    """A model from fitted `GaussianProcessRegressor`s: one for all states, or one for each.
+
+    They may stand inside a Pipeline, TransformedTargetRegressor, MultiOutputRegressor or search.
+    """
+
+    def read(estimator: Any) -> list[Source]:
+        names, columns = [*states, *inputs], list(getattr(estimator, "feature_names_in_", []))
+        require(
+            columns == names or set(columns) != set(names),
+            f"{name_of(estimator)} was fitted on the columns {columns}; they must be the states "
+            f"and then the inputs, in the order {names}",
+        )
+        return _outputs(estimator)
+
+    return import_model(read, estimators, states, inputs, targets)
+
+
+def _outputs(estimator: Any) -> list[Source]:
+    if hasattr(estimator, "best_estimator_"):
+        return _outputs(estimator.best_estimator_)
+    if hasattr(estimator, "steps"):
+        return _pipeline(estimator)
+    if hasattr(estimator, "regressor_"):
+        return _transformed_targets(estimator)
+    if name_of(estimator) == "MultiOutputRegressor" and hasattr(estimator, "estimators_"):
+        return [source for each in estimator.estimators_ for source in _outputs(each)]
+    if hasattr(estimator, "kernel_") and hasattr(estimator, "alpha_"):
+        return _regressor(estimator)
+    raise InputError(f"{name_of(estimator)} is not a fitted GaussianProcessRegressor")
+
+
+def _regressor(gp: Any) -> list[Source]:
+    rows = np.asarray(gp.X_train_, dtype=float)
+    targets = np.asarray(gp.y_train_, dtype=float).reshape(len(rows), -1)
+    ones, count = np.ones(targets.shape[1]), rows.shape[1]
+    scaling = Scaling(ones * gp._y_train_std, ones * gp._y_train_mean)
+
+    def predict(output: int, points: Array) -> tuple[Array, Array]:
+        means, deviations = gp.predict(points, return_std=True)
+        return _column(means, output), _column(deviations, output) ** 2
+
+    return [
+        Source(
+            name=name_of(gp),
+            kernel=_kernel(gp.kernel_, Axes.every(count)),
+            rows=rows,
+            targets=targets[:, output],
+            noise=np.asarray(gp.alpha, dtype=float).ravel(),
+            slopes=np.zeros(count),
+            offset=0.0,
+            inputs=Scaling.none(count),
+            output=scaling[output],
+            predict=partial(predict, output),
+        )
+        for output in range(targets.shape[1])
+    ]
+
+
+def _pipeline(pipeline: Any) -> list[Source]:
+    sources = _outputs(pipeline.steps[-1][1])
+    scaling = Scaling.none(sources[0].rows.shape[1])
+    for _, step in reversed(pipeline.steps[:-1]):
+        if step not in (None, "passthrough"):
+            images = scaling.undo(sources[0].user_rows)
+            scaling = scaling_into(name_of(step), step.transform, images).then(scaling)
+    return [
+        replace(
+            source,
+            inputs=scaling.then(source.inputs),
+            predict=partial(_wrapped_prediction, pipeline, output, source, scaling, 1.0),
+        )
+        for output, source in enumerate(sources)
+    ]
+
+
+def _transformed_targets(wrapper: Any) -> list[Source]:
+    sources, transformer = _outputs(wrapper.regressor_), wrapper.transformer_
+    seen = np.column_stack([source.output(source.targets) for source in sources])
+    name = f"the targets' {name_of(transformer)}"
+    scaling = scaling_of(name, transformer.inverse_transform, seen)
+    unscaled = Scaling.none(sources[0].rows.shape[1])
+    return [
+        replace(
+            source,
+            output=source.output.then(scaling[output]),
+            predict=partial(_wrapped_prediction, wrapper, output, source, unscaled, gain),
+        )
+        for output, (source, gain) in enumerate(zip(sources, scaling.scale, strict=True))
+    ]
+
+
+def _wrapped_prediction(
+    wrapper: Any, output: int, inner: Source, inputs: Scaling, gain: float, points: Array
+) -> tuple[Array, Array]:
+    """Wrappers predict means only, so the variance comes from inside."""
+    return _column(wrapper.predict(points), output), gain**2 * inner.predict(inputs(points))[1]
+
+
+def _column(values: Array, output: int) -> Array:
+    return np.reshape(values, (len(values), -1))[:, output]
+
+
+def _kernel(kernel: Any, axes: Axes) -> KernelSum:
+    match name_of(kernel):
+        case "Sum":
+            return _kernel(kernel.k1, axes) + _kernel(kernel.k2, axes)
+        case "Product":
+            return _kernel(kernel.k1, axes) * _kernel(kernel.k2, axes)
+        case "Exponentiation" if kernel.exponent in range(1, _MAX_EXPONENT + 1):
+            return product_of([_kernel(kernel.kernel, axes)] * int(kernel.exponent))
+        case "ConstantKernel":
+            return axes.constant(kernel.constant_value)
+        case "WhiteKernel":
+            return axes.white(kernel.noise_level)
+        case "RBF":
+            return axes.stationary("squared_exponential", kernel.length_scale)
+        case "Matern":
+            return axes.stationary("matern", kernel.length_scale, kernel.nu)
+        case "RationalQuadratic":
+            return axes.stationary("rational_quadratic", kernel.length_scale, kernel.alpha)
+        case "DotProduct":
+            return axes.constant(kernel.sigma_0**2) + axes.linear(1.0)
+    raise unmatched_kernel(name_of(kernel))

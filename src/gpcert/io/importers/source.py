@@ -1,0 +1,157 @@
+"""From any library's GPs to a model, which must predict as they do."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from gpcert.errors import located, suggestion
+from gpcert.gp.posterior import Posterior, condition
+from gpcert.io.importers.affine import Scaling
+from gpcert.io.importers.algebra import KernelSum
+from gpcert.learning.checks import checked
+from gpcert.learning.subset import evenly
+from gpcert.learning.transitions import Transitions
+from gpcert.numerics.blas import one_blas_thread
+from gpcert.sets.box import Box
+from gpcert.system.model import CHECKS, Model
+from gpcert.system.priors import LinearPrior
+from gpcert.values import Array, frozen, require
+
+Targets = Literal["increment", "next"]
+
+_PROBES = 24
+# In predicted standard deviations. A wrong convention differs by far more, and rounding by less.
+TOLERANCE = 0.01
+
+
+@frozen
+class Source:
+    """One output of a fitted GP, in the units in which its library holds it.
+
+    The GP sees `inputs`(x), and `output` takes what it predicts to the user's units. Its mean is
+    rows·slopes + offset. `noise` is the likelihood's variance, one or one a row; `jitter` is
+    added only to solve. `predict` is the library's own mean and variance, in the user's units,
+    with the kernel's white part and without the likelihood's noise.
+    """
+
+    name: str
+    kernel: KernelSum
+    rows: Array
+    targets: Array
+    noise: Array
+    slopes: Array
+    offset: float
+    inputs: Scaling
+    output: Scaling
+    predict: Callable[[Array], tuple[Array, Array]]
+    jitter: float = 0.0
+    tolerance: float = TOLERANCE
+
+    @property
+    def user_rows(self) -> Array:
+        return self.inputs.undo(self.rows)
+
+    @property
+    def gain(self) -> float:
+        return self.output.scale.item()
+
+    @property
+    def noise_std(self) -> float:
+        return abs(self.gain) * float(np.sqrt(np.mean(self.noise) + self.kernel.white))
+
+    def posterior(self) -> Posterior | None:
+        kernel = self.kernel.in_user_units(self.inputs, self.gain)
+        targets = self.gain * (self.targets - self.rows @ self.slopes - self.offset)
+        noise = self.gain**2 * (self.noise + self.kernel.white + self.jitter)
+        return kernel and condition(kernel, self.user_rows, targets, noise)
+
+
+def name_of(value: object) -> str:
+    return type(value).__name__
+
+
+def import_model(
+    read: Callable[[Any], list[Source]],
+    estimators: Any,
+    states: Sequence[str],
+    inputs: Sequence[str],
+    targets: Targets,
+) -> Model:
+    """`read` gives the outputs of one fitted object."""
+    kinds = ("increment", "next")
+    require(targets in kinds, f"unknown targets {targets!r}; {suggestion(str(targets), kinds)}")
+    require(not isinstance(states, str) and not isinstance(inputs, str), "give names in a list")
+    fitted = estimators if isinstance(estimators, list | tuple) else [estimators]
+    # Probing draws the libraries' warnings about points far from the data, or without names.
+    with warnings.catch_warnings(action="ignore"), one_blas_thread():
+        sources = [source for estimator in fitted for source in read(estimator)]
+        _require_sizes(sources, len(states), len(states) + len(inputs))
+        carried = np.eye(len(states), len(states) + len(inputs)) * (targets == "increment")
+        model = _assemble(sources, tuple(states), tuple(inputs), carried)
+        for state, source in enumerate(sources):
+            with located(f"state {states[state]!r}"):
+                _require_agreement(model, state, source, carried[state])
+        return _with_findings(model, sources, carried)
+
+
+def _require_sizes(sources: list[Source], states: int, variables: int) -> None:
+    require(
+        len(sources) == states > 0,
+        f"the estimators have {len(sources)} outputs in all, but there are {states} states",
+    )
+    for source in sources:
+        require(
+            source.rows.shape[1] == variables,
+            f"{source.name} was fitted on {source.rows.shape[1]} columns, but there are "
+            f"{variables} states and inputs",
+        )
+
+
+def _assemble(
+    sources: list[Source], states: tuple[str, ...], inputs: tuple[str, ...], carried: Array
+) -> Model:
+    matrix = carried + [s.gain * s.slopes * s.inputs.scale for s in sources]
+    offset = np.concatenate([s.output(s.slopes @ s.inputs.shift + s.offset) for s in sources])
+    starts = np.vstack([source.user_rows[:, : len(states)] for source in sources])
+    return Model(
+        states,
+        inputs,
+        LinearPrior(matrix, offset),
+        tuple(source.posterior() for source in sources),
+        np.array([source.noise_std for source in sources]),
+        Box(starts.min(axis=0), starts.max(axis=0)),
+    )
+
+
+def _require_agreement(model: Model, state: int, source: Source, carried: Array) -> None:
+    """Compare close to the data, between it, and outside it."""
+    near = source.user_rows[evenly(len(source.rows), _PROBES)]
+    moves = np.ptp(source.user_rows, axis=0) * np.random.default_rng(0).normal(size=near.shape)
+    points = np.vstack([near + distance * moves for distance in (0.01, 0.1, 0.7)])
+    means, deviations = (values[:, state] for values in model.moments(points))
+    their_means, variances = source.predict(points)
+    theirs = np.sqrt(np.maximum(variances, 0) + source.gain**2 * np.mean(source.noise))
+    gaps = np.maximum(np.abs(means - points @ carried - their_means), np.abs(deviations - theirs))
+    # With next to no noise, both libraries' variances are lost to cancellation.
+    gp = model.posteriors[state]
+    floor = 1e-4 * np.sqrt(gp.kernel.variance(points)) if gp else 1e-300
+    worst = np.max(gaps / (theirs + floor))
+    require(
+        worst <= source.tolerance,
+        f"the import does not reproduce the predictions of this {source.name}: they differ by "
+        f"{worst:.2g} standard deviations. Either it does more than its kernel, mean and "
+        "transforms say, or its noise is too small for its own solve to be accurate",
+    )
+
+
+def _with_findings(model: Model, sources: list[Source], carried: Array) -> Model:
+    """The checks need every state's successor on the same rows. They inform, and never block."""
+    rows = sources[0].user_rows
+    slack = 1e-5 * np.abs(rows).max(axis=0)
+    if any(s.rows.shape != rows.shape or (abs(s.user_rows - rows) > slack).any() for s in sources):
+        return model
+    successors = np.column_stack([s.output(s.targets) for s in sources]) + rows @ carried.T
+    data = Transitions(model.states, model.inputs, rows, successors)
+    return checked(model, data, fits_prior=False).accepting(CHECKS)
