@@ -1,14 +1,16 @@
 """What a user would write today on scikit-learn, with the same model. None of it proves anything.
 
 `python -m benchmarks.baselines KIND MODEL.npz SAMPLE` imports nothing from gpcert. The starts are
-shared among one thread for each core, and predicted in batches that stay in the cache.
+shared among one process for each core, and predicted in batches that stay in the cache.
 """
 
 import json
 import os
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 
 import numpy as np
 import sklearn
@@ -17,7 +19,8 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern
 from threadpoolctl import threadpool_limits
 
-BATCH = 1024
+# The fastest of 128 to 8,192 on the pendulum, by up to five times.
+BATCH = 256
 GRID_SIDES = {1: 40_000, 2: 200, 3: 50, 4: 20}
 
 
@@ -60,38 +63,37 @@ def simulation(loop, random, sample):
     grid = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, len(axes))
     equilibrium = fsolve(lambda point: loop.step(point[None])[0] - point, loop.target)
 
-    def successes(points, _):
-        settled = 0
-        for _ in range(300):
-            near = np.all(np.abs(points - equilibrium) <= 1e-4 * (loop.high - loop.low), axis=1)
-            settled += near.sum()
-            points = loop.step(points[~near])
-            points = points[loop.inside(points)]
-        return settled
-
-    return random.permutation(grid)[: round(sample * len(grid))], successes
+    starts = random.permutation(grid)[: round(sample * len(grid))]
+    return starts, partial(_settlers, loop, equilibrium)
 
 
 def monte_carlo(loop, random, sample):
     """100 runs from each of 10,000 starts, until each leaves or reaches the horizon."""
     starts = random.uniform(loop.low, loop.high, (round(sample * 10_000), len(loop.low)))
-    return np.tile(starts, (100, 1)), _survivors(loop)
+    return np.tile(starts, (100, 1)), partial(_survivors, loop)
 
 
 def propagation(loop, random, sample):
     """100,000 runs from a Gaussian start."""
     starts = random.normal(loop.mean, loop.std, (round(sample * 100_000), len(loop.low)))
-    return starts, _survivors(loop)
+    return starts, partial(_survivors, loop)
 
 
-def _survivors(loop):
-    def survivors(points, random):
-        for _ in range(int(loop.horizon)):
-            points = loop.step(points, random)
-            points = points[loop.inside(points)]
-        return len(points)
+def _settlers(loop, equilibrium, points, _):
+    settled = 0
+    for _ in range(300):
+        near = np.all(np.abs(points - equilibrium) <= 1e-4 * (loop.high - loop.low), axis=1)
+        settled += near.sum()
+        points = loop.step(points[~near])
+        points = points[loop.inside(points)]
+    return settled
 
-    return survivors
+
+def _survivors(loop, points, random):
+    for _ in range(int(loop.horizon)):
+        points = loop.step(points, random)
+        points = points[loop.inside(points)]
+    return len(points)
 
 
 def main(kind, path, sample):
@@ -99,14 +101,10 @@ def main(kind, path, sample):
     baseline = {each.__name__: each for each in (simulation, monte_carlo, propagation)}[kind]
     random, cores = np.random.default_rng(0), len(os.sched_getaffinity(0))
     starts, successes = baseline(Loop(dict(np.load(path))), random, float(sample))
-
-    def work(points, generator):
-        with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
-            return successes(points, generator)
-
+    sklearn.set_config(assume_finite=True, skip_parameter_validation=True)
     began = time.perf_counter()
-    with threadpool_limits(1), ThreadPoolExecutor(cores) as pool:
-        total = sum(pool.map(work, np.array_split(starts, cores), random.spawn(cores)))
+    with threadpool_limits(1), ProcessPoolExecutor(cores, get_context("fork")) as pool:
+        total = sum(pool.map(successes, np.array_split(starts, cores), random.spawn(cores)))
     print(json.dumps({"seconds": time.perf_counter() - began, "succeeded": total / len(starts)}))
 
 
