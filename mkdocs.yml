@@ -18,3 +18,4 @@ nav:
 
   # Derivations, a line each.
   - The stochastic core: proofs/stochastic-core.md
+  - The standard deviation over a box: proofs/deviation.md
