@@ -23,9 +23,8 @@ def read_points(path: PathLike, problem: Problem) -> Array:
         }
         shapes = {column.shape for column in given.values()}
         require(len(shapes) == 1 and len(min(shapes)) == 1, "columns must be equally long lists")
-        kept = ~np.all([np.isnan(column) for column in given.values()], axis=0)
-        if not kept.all():
-            kept |= ~table.empty_rows()
+        kept = np.ones(shapes.pop(), dtype=bool)
+        kept[table.blank_rows] = False
         for name, column in given.items():
             for row in np.flatnonzero(kept & ~np.isfinite(column)):
                 raise InputError(f"{table.place(row)}, column {name!r}: needs a finite number")

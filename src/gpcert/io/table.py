@@ -8,32 +8,13 @@ from typing import Any
 import numpy as np
 
 from gpcert.errors import InputError, suggestion
-from gpcert.values import Array, BoolArray, require
+from gpcert.values import Array, require
 
 MAX_ROWS = 10_000_000
 MAX_COLUMNS = 10_000
 
-MISSING = {
-    "",
-    "-",
-    "--",
-    "---",
-    "—",
-    "–",
-    ".",
-    "?",
-    "na",
-    "n/a",
-    "nan",
-    "nat",
-    "null",
-    "none",
-    "<na>",
-    "#n/a",
-    "#div/0!",
-    "#num!",
-    "#value!",
-}
+MISSING = {"", "-", "--", "---", "—", "–", ".", "?", "na", "n/a", "nan", "nat", "null", "none"}
+MISSING |= {"<na>", "#n/a", "#div/0!", "#num!", "#value!"}
 _NUMBER = re.compile(
     r"[-+−]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)([ed][-+−]?[0-9]+)?|inf|infinity)", re.I
 )
@@ -71,7 +52,7 @@ class Table:
     """Cells stay as they were read until a column is asked for, so unused ones may hold anything.
 
     A column may be a matrix of several channels, or one number. `lines` are the rows' places in
-    the file. `decimal` is the decimal mark, if the file shows it.
+    the file. `decimal` is the decimal mark, if the file shows it. `blank_rows` hold nothing.
     """
 
     def __init__(
@@ -79,12 +60,14 @@ class Table:
         columns: Iterable[tuple[Any, Any]],
         lines: Sequence[int] | None = None,
         decimal: str = "",
+        blank_rows: Sequence[int] = (),
     ) -> None:
         pairs = list(columns)
         require(len(pairs) <= MAX_COLUMNS, f"a table has at most {MAX_COLUMNS} columns")
         self.headers = [str(header).strip() for header, _ in pairs]
         self._columns = [cells for _, cells in pairs]
         self._lines, self._decimal = lines, decimal
+        self.blank_rows = list(blank_rows)
 
     def __contains__(self, name: str) -> bool:
         return bool(matches(name, self.headers))
@@ -122,16 +105,11 @@ class Table:
             if _NUMBER.fullmatch(word):
                 values[row] = float(word.translate(_PLAIN))
             elif word.lower() not in MISSING:
-                raise InputError(
-                    f"{self.place(row)}, column {name!r}: {word[:40]!r} is not a number"
-                )
+                grouped = is_number(re.sub(r"[\s,.'’]", "", word))
+                hint = "; save the table without thousands separators" if grouped else ""
+                place = f"{self.place(row)}, column {name!r}"
+                raise InputError(f"{place}: {word[:40]!r} is not a number{hint}")
         return values
-
-    def empty_rows(self) -> BoolArray:
-        """Rows with nothing in any cell, as spreadsheets leave them. For tables from text."""
-        import pandas as pd
-
-        return np.all([pd.isna(cells) for cells in self._columns], axis=0)
 
     def _position(self, name: str) -> int:
         found = matches(name, self.headers)

@@ -12,11 +12,10 @@ import numpy as np
 from gpcert.errors import InputError
 from gpcert.files import reading
 from gpcert.io.table import MAX_ROWS, Table
-from gpcert.io.text_tables import find_header, read_text_table
+from gpcert.io.text_tables import SAMPLED_ROWS, find_header, read_text_table
 from gpcert.values import require
 
 MAX_TABLE_BYTES = 2**30
-_SAMPLED_ROWS = 150
 
 
 def read_table(source: Any, wanted: Sequence[str] = ()) -> Table:
@@ -93,7 +92,7 @@ def _xlsx(file: BinaryIO, wanted: Sequence[str]) -> Table:
     candidates = []
     for sheet in sheets.values():
         if len(filled := sheet.dropna(how="all")):
-            sample = filled.head(_SAMPLED_ROWS).fillna("").astype(str).to_numpy().tolist()
+            sample = filled.head(SAMPLED_ROWS).fillna("").astype(str).to_numpy().tolist()
             candidates.append((find_header(sample, wanted), sample, filled))
     require(candidates, "the workbook is empty")
     header, sample, filled = max(candidates, key=lambda candidate: candidate[0].wanted_found)

@@ -7,20 +7,23 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from gpcert.errors import InputError
 from gpcert.io.table import MAX_COLUMNS, MAX_ROWS, Table, is_number, is_text, matches
 from gpcert.values import require
 
+SAMPLED_ROWS = 150
+
 _DELIMITERS = (";", "\t", ",", "|", " ")
-_SAMPLED_LINES = 150
 _MAX_LINE_LENGTH = 100_000
 _COMMENT = re.compile(r"\s*(#(?!N/A|DIV/0!|NUM!|VALUE!)|%|//)")
+_ASIDE = re.compile(rf'{_COMMENT.pattern}|"?(?i:total|sum|average)"?[,;\t|]')
+_FILLER = "".join(_DELIMITERS) + '"'
 _DECIMAL_COMMA = re.compile(r"\s*[-+−]?[0-9]*,(?P<decimals>[0-9]+)([eE][-+]?[0-9]+)?\s*")
 
 
 class Header(NamedTuple):
-    """Of two candidates, the greater is the likelier."""
-
     wanted_found: int
     share_of_numbers: float
     row: int
@@ -42,42 +45,52 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
     merits = [merit(row) for row in rows]
     at = merits.index(max(merits))
     first = at + 1
-    while first < min(len(rows), at + 3) and _holds_units(rows[first]):
+    while first < min(len(rows) - 1, at + 3) and _holds_units(rows[first]):
         first += 1
     cells = [cell for row in rows[first:] for cell in row if cell.strip()]
     return Header(merits[at][0], sum(map(is_number, cells)) / (len(cells) + 1), at, first)
 
 
 def read_text_table(text: str, wanted: Sequence[str]) -> Table:
-    require("\0" not in text[:1000], "not UTF-8 text; save it as CSV in UTF-8")
+    require("\0" not in text, "holds NUL bytes, so it is damaged or UTF-16; save it as UTF-8 text")
     require(text.count("\n") <= MAX_ROWS, f"a table has at most {MAX_ROWS} rows")
     every_line = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a").split("\n")
     numbers = [number for number, line in enumerate(every_line, 1) if line.strip()]
     require(numbers, "the file is empty")
-    sample = [_uncommented(every_line[number - 1]) for number in numbers[:_SAMPLED_LINES]]
-    longest = max(map(len, sample))
-    require(longest <= _MAX_LINE_LENGTH, f"a line has at most {_MAX_LINE_LENGTH} characters")
-
-    split = {mark: [_split(line, mark) for line in sample] for mark in _DELIMITERS}
-    headers = {mark: find_header(rows, wanted) for mark, rows in split.items()}
-    delimiter = max(
-        _DELIMITERS, key=lambda mark: (*headers[mark][:2], len(split[mark][headers[mark].row]))
-    )
-    header, rows = headers[delimiter], split[delimiter]
-    names = rows[header.row]
+    sample = [_uncommented(every_line[number - 1]) for number in numbers[:SAMPLED_ROWS]]
+    delimiter, header = _layout(sample, wanted)
+    names = _split(sample[header.row], delimiter)
     require(
         header.wanted_found or any(map(is_text, names)),
         "no header: the first line must name the columns",
     )
     require(len(names) <= MAX_COLUMNS, f"a table has at most {MAX_COLUMNS} columns")
 
-    again = every_line[numbers[header.row] - 1]
-    numbers = [n for n in numbers[header.first_data_row :] if not _COMMENT.match(every_line[n - 1])]
+    header_line = every_line[numbers[header.row] - 1]
+    numbers = [n for n in numbers[header.first_data_row :] if not _ASIDE.match(every_line[n - 1])]
     body = [every_line[n - 1] for n in numbers]
-    # A header that comes again begins another run, so it stays as a row of missing values.
-    body = ['""' if line == again else line for line in body]
-    decimal = _decimal_mark(rows[header.first_data_row :], delimiter)
-    return _parsed(body, numbers, names, delimiter, decimal)
+    # A header that comes again begins another run, so it stays, as a blank row.
+    blank = [at for at, line in enumerate(body) if line == header_line or not line.strip(_FILLER)]
+    unfinished = numbers[-1:] == [len(every_line)] and len(_split(body[-1], delimiter)) < len(names)
+    for at in blank + [-1] * unfinished:
+        body[at] = '""'
+    decimal = _decimal_mark(sample[header.first_data_row :], delimiter)
+    columns = _parsed(body, numbers, len(names), delimiter, decimal)
+    return Table(zip(names, columns, strict=True), numbers, decimal, blank)
+
+
+def _layout(sample: list[str], wanted: Sequence[str]) -> tuple[str, Header]:
+    """The delimiter that shows the most wanted names, then the most numbers, then columns."""
+    headers = {
+        mark: find_header([_split(line, mark) for line in sample], wanted) for mark in _DELIMITERS
+    }
+
+    def merit(mark: str) -> tuple[int, float, int]:
+        found, share_of_numbers, row, _ = headers[mark]
+        return found, share_of_numbers, len(_split(sample[row], mark))
+
+    delimiter = max(_DELIMITERS, key=merit)
+    return delimiter, headers[delimiter]
 
 
 def _uncommented(line: str) -> str:
@@ -87,6 +100,7 @@ def _uncommented(line: str) -> str:
 
 
 def _split(line: str, delimiter: str) -> list[str]:
+    require(len(line) <= _MAX_LINE_LENGTH, f"a line has at most {_MAX_LINE_LENGTH} characters")
     if delimiter == " ":
         line = line.replace("\t", " ").strip()
     return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
@@ -94,29 +108,30 @@ def _split(line: str, delimiter: str) -> list[str]:
 
 def _holds_units(row: Sequence[str]) -> bool:
     # A quantity without a dimension has the unit 1.
-    numbers = [cell for cell in row if is_number(cell)]
-    units = sum(map(is_text, row))
-    return not numbers or (units > len(numbers) and {cell.strip() for cell in numbers} == {"1"})
+    numbers = [cell.strip() for cell in row if is_number(cell)]
+    if not numbers:
+        return any(map(is_text, row)) or not "".join(row).strip("-–—:= ")
+    return sum(map(is_text, row)) > len(numbers) and set(numbers) == {"1"}
 
 
-def _decimal_mark(rows: Sequence[Sequence[str]], delimiter: str) -> str:
-    cells = [cell for row in rows for cell in row]
+def _decimal_mark(lines: list[str], delimiter: str) -> str:
+    cells = [cell for line in lines for cell in _split(line, delimiter)]
     decimals = [found["decimals"] for found in map(_DECIMAL_COMMA.fullmatch, cells) if found]
     shown = any(delimiter == ";" or len(digits) != 3 for digits in decimals)
     return "," if shown else ""
 
 
 def _parsed(
-    body: list[str], numbers: list[int], names: list[str], delimiter: str, decimal: str
-) -> Table:
+    body: list[str], numbers: list[int], width: int, delimiter: str, decimal: str
+) -> list[np.ndarray]:
     import pandas as pd
 
     if not body:
-        return Table((name, []) for name in names)
-    # The first line sets the width, with one spare column for a delimiter that ends each line.
-    ruler = delimiter.join(map(str, range(len(names) + 1)))
-    if len(_split(body[0][:_MAX_LINE_LENGTH], delimiter)) > len(names) + 1:
-        raise _too_wide(numbers[0], len(names))
+        return [np.zeros(0)] * width
+    # This line sets the width, with one spare column for a delimiter that ends each line.
+    ruler = delimiter.join(map(str, range(width + 1)))
+    if len(_split(body[0], delimiter)) > width + 1:
+        raise _too_wide(numbers[0], width)
     try:
         frame = pd.read_csv(
             io.BytesIO("\n".join([ruler, *body]).encode()),
@@ -129,12 +144,12 @@ def _parsed(
         )
     except (ValueError, OverflowError) as error:
         if found := re.search(r"fields in line (\d+)", str(error)):
-            raise _too_wide(numbers[int(found[1]) - 2], len(names)) from None
+            raise _too_wide(numbers[int(found[1]) - 2], width) from None
         raise InputError(f"cannot read the table: {error}") from None
     *columns, spare = (frame[column].to_numpy() for column in frame)
     if not pd.isna(spare).all():
-        raise _too_wide(numbers[pd.isna(spare).argmin()], len(names))
-    return Table(zip(names, columns, strict=True), numbers, decimal)
+        raise _too_wide(numbers[pd.isna(spare).argmin()], width)
+    return columns
 
 
 def _too_wide(line: int, width: int) -> InputError:

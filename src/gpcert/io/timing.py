@@ -1,19 +1,21 @@
 """Which rows of a log are one step apart: episodes, gaps in time, and `every`."""
 
 import re
+import warnings
 
 import numpy as np
 
 from gpcert.errors import InputError
 from gpcert.io.columns import Steps
-from gpcert.io.table import Table, is_text
+from gpcert.io.table import MISSING, Table, is_text
 from gpcert.values import Array, BoolArray, require
 
+_CLOCK = re.compile(r"\d+:\d\d:\d\d(\.\d+)?")
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "min": 60.0, "h": 3600.0}
 
 
 def seconds(table: Table, name: str) -> Array:
-    """A column of numbers, ISO dates or clock times, in seconds. Its header may give a unit."""
+    """A column of numbers, dates or clock times, in seconds. Its header may give a unit."""
     cells = table.cells(name)
     require(cells.ndim == 1, f"the time {name!r} must be one column")
     dated = cells.dtype.kind in "mM" or (
@@ -29,16 +31,36 @@ def _seconds_of_dates(table: Table, name: str) -> Array:
     import pandas as pd
 
     cells = pd.Series(table.cells(name))
-    words = cells.astype(str).str.strip().str.replace(",", ".")
-    dates = pd.to_datetime(words, format="ISO8601", utc=True, errors="coerce")
-    spans = dates - dates.min() if dates.notna().any() else pd.to_timedelta(words, errors="coerce")
-    for row in np.flatnonzero(spans.isna() & cells.notna()):
-        if is_text(words[row]):
-            raise InputError(
-                f"{table.place(row)}, column {name!r}: {words[row][:40]!r} is not a time; use "
-                "seconds, 13:05:00.5 or 2024-01-31 13:05:00.5, or leave time out and give dt"
-            )
+    words = cells.astype(str).str.strip().str.replace(r"(?<=:\d\d),", ".", regex=True)
+    is_given = (cells.notna() & ~words.str.lower().isin(MISSING)).to_numpy()
+    require(is_given.any(), f"{name!r} is empty")
+    first = words[is_given].iloc[0]
+    if cells.dtype.kind == "m" or _CLOCK.fullmatch(first):
+        readings = [pd.to_timedelta(words, errors="coerce")]
+    else:
+        dates = (
+            pd.to_datetime(words, format=form, utc=True, errors="coerce")
+            for form in _date_formats(first)
+        )
+        readings = [date - date.min() for date in dates]
+    # Day and month matter only where the date changes, and there the shorter reading is right.
+    spans = min(readings, key=lambda reading: (-reading.count(), reading.max()))
+    for row in np.flatnonzero(spans.isna().to_numpy() & is_given):
+        raise InputError(
+            f"{table.place(row)}, column {name!r}: {words[row][:40]!r} is not a time; use "
+            "seconds, 13:05:00.5 or 2024-01-31 13:05:00.5, or leave time out and give dt"
+        )
     return spans.dt.total_seconds().to_numpy(dtype=np.float64)
+
+
+def _date_formats(example: str) -> list[str]:
+    from pandas.tseries.api import guess_datetime_format
+
+    if re.match(r"\d{4}-", example):
+        return ["ISO8601"]
+    with warnings.catch_warnings(action="ignore"):
+        guesses = [guess_datetime_format(example[:80], dayfirst=first) for first in (False, True)]
+    return [guess or "ISO8601" for guess in guesses]
 
 
 def episode_starts(labels: np.ndarray) -> BoolArray:
@@ -55,13 +77,9 @@ def row_spacing(times: Array, starts: BoolArray) -> float:
     spans = spans[spans >= 0]
     if not spans.any():
         return np.nan
-    # Coarse stamps repeat and then jump, so that the median says nothing.
-    median = np.median(spans) or np.inf
-    return float(
-        spans[(spans <= 1.5 * median) & (spans >= 0.5 * median)].mean()
-        if median < np.inf
-        else spans.mean()
-    )
+    usual = np.quantile(spans, 0.5, method="higher")
+    # Coarse stamps repeat and then jump, so that their median is zero.
+    return float(spans[np.abs(spans - usual) <= 0.5 * usual].mean() if usual else spans.mean())
 
 
 def find_steps(starts: BoolArray, times: Array | None, every: int) -> tuple[Steps, BoolArray]:
