@@ -27,9 +27,12 @@ def ascend(
     radii, previous = np.ones(len(point)), np.zeros(len(point))
     for _ in range(_MAX_STEPS):
         step = _best_step(here, np.maximum(low - point, -radii), np.minimum(high - point, radii))
-        if not here.gradient @ step > tolerance:
+        is_summit = not here.gradient @ step > tolerance
+        if is_summit:
+            step = np.maximum(_revival(here, tolerance), low - point)
+        there = likelihood(point + step, must_exceed=here.value) if step.any() else None
+        if there is None and is_summit:
             break
-        there = likelihood(point + step, must_exceed=here.value)
         if there is None:
             radii = np.minimum(radii, np.abs(step).max() / 3)
             continue
@@ -37,6 +40,20 @@ def ascend(
         radii = np.where(step * previous < 0, radii / 2, np.minimum(1.5 * radii, _MAX_RADIUS))
         point, here, previous = point + step, there, step
     return Summit(here.value, point)
+
+
+def _revival(here: Evaluation, tolerance: float) -> Array:
+    """A leap for the length scale that promises most, if it is too long for small steps to matter.
+
+    There the likelihood is flat in log ℓ but not in 1/ℓ², so this is Newton's step in 1/ℓ².
+    """
+    pulls, curvatures = np.maximum(-here.gradient[:-2], 0), here.curvature.diagonal()[:-2] + 1e-300
+    leaps = 0.5 * np.log1p(2 * pulls / curvatures)
+    promises = np.append((leaps > 1) * pulls**2 / curvatures, [0, 0])
+    best, step = promises.argmax(), np.zeros(len(promises))
+    if promises[best] > 10 * tolerance:
+        step[best] = -leaps[best]
+    return step
 
 
 def _best_step(here: Evaluation, low: Array, high: Array) -> Array:

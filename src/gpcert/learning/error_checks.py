@@ -11,6 +11,7 @@ from gpcert.system.model import Finding, Scores
 
 # Errors below this share of a state's usual change in a step never make a model unfit.
 _MATERIAL = 0.1
+_NOISELESS = 1e-3
 _WORSE, _MUCH_WORSE = 1.25, 2.0
 _COVERAGE_LOW, _COVERAGE_UNFIT = 0.9, 0.7
 _TAIL_SIGMAS = 4.0
@@ -58,6 +59,9 @@ class _Errors:
         self.sigmas = validation.errors * is_random / np.where(is_random, validation.deviations, 1)
         self.states = [(i, self.data.states[i]) for i in np.flatnonzero(is_random.any(axis=0))]
         self.is_material = scores.one_step > _MATERIAL * self.data.change_scales
+        # Without noise, errors are a smooth misfit, and bound to be correlated.
+        is_noisy = validation.model.noise_std > _NOISELESS * self.data.change_scales
+        self.noisy_states = [(state, name) for state, name in self.states if is_noisy[state]]
         self.coverage = np.mean(np.abs(self.sigmas) <= 1.96, axis=0)
 
     def one_step_faults(self) -> Iterator[Fault]:
@@ -114,7 +118,7 @@ class _Errors:
     def serial_faults(self) -> Iterator[Fault]:
         tested = self.validation.tested
         pairs = np.flatnonzero((np.diff(tested) == 1) & self.data.continued[tested[:-1]])
-        for state, name in self.states:
+        for state, name in self.noisy_states:
             value = _correlation(self.sigmas[pairs, state], self.sigmas[pairs + 1, state])
             if abs(value) > _CORRELATED:
                 cause = (
@@ -129,8 +133,8 @@ class _Errors:
                 )
 
     def cross_faults(self) -> Iterator[Fault]:
-        for place, (state, name) in enumerate(self.states):
-            for other, other_name in self.states[:place]:
+        for place, (state, name) in enumerate(self.noisy_states):
+            for other, other_name in self.noisy_states[:place]:
                 value = _correlation(self.sigmas[:, state], self.sigmas[:, other])
                 if abs(value) > 2 * _CORRELATED:
                     yield Fault(

@@ -17,12 +17,14 @@ _NOISE_RANGE = (1e-5, 10.0)
 _NOISE_OVER_SIGNAL = 2e-5
 
 # Length scale, signal and noise of the starts that are always tried.
-_STARTS = ((1.5, 1.0, 0.2), (6.0, 4.0, 0.05), (0.4, 0.7, 0.3))
-_RANDOM_STARTS = 2
+_STARTS = ((1.0, 1.0, 0.3), (0.35, 0.7, 0.2), (6.0, 4.0, 0.05))
+_RANDOM_STARTS = 4
 # Chance patterns in noise favour short length scales by a few nats, and make a rough model.
 _SHORT, _SHORT_HANDICAP = np.log(0.25), 4.0
 # A GP that gains fewer nats than this over pure noise may be such a pattern.
-_CLEAR_GAIN = 30.0
+_CLEAR_GAIN = 20.0
+_DISTINCT, _CONTENDING = 0.5, 10.0  # in nats
+_ROUGH_TOLERANCE, _FINE_TOLERANCE = 0.1, 0.001
 
 
 class HyperparameterSearch:
@@ -39,26 +41,22 @@ class HyperparameterSearch:
         ranges = np.array([_LENGTHSCALE_RANGE] * self._lengths + [_SIGNAL_RANGE, _NOISE_RANGE])
         given = np.maximum(settings.values[self._seen] / self._units, 1e-100)[:, None]
         self._low, self._high = np.log(np.where(np.isnan(given), ranges, given)).T
-        self._starts = self._first_starts()
+        self._starts, self._is_clear = self._first_starts(), False
 
-    def climb(self, chosen: IntArray, starts: int | None = None, tolerance: float = 0.003) -> None:
-        """Maximise the likelihood of the chosen rows, from the best `starts` points so far."""
-        rows = self._data.standardised[chosen][:, self._seen[:-2]]
-        targets = self._targets[chosen] / self._spread
-        likelihood = Likelihood(self._settings.form, rows, targets, self._jitter)
-        summits = [
-            ascend(likelihood, start, self._low, self._high, tolerance)
-            for start in self._starts[:starts]
-        ]
-        best = max(summits, key=_merit)
-        pure_noise = -0.5 * len(targets) * (1 + np.log(2 * np.pi * np.mean(targets**2) + 1e-300))
-        if _is_rough(best) and best.value < pure_noise + _CLEAR_GAIN:
-            low = np.append(np.clip(_SHORT, self._low, self._high)[:-2], self._low[-2:])
-            smooth = np.append(np.zeros(self._lengths), [best.parameters[-2] - 1, 0.0])
-            summits.append(ascend(likelihood, smooth, low, self._high, tolerance))
-        summits.sort(key=_merit, reverse=True)
-        gaps = -np.diff([max(_merit(summit), -1e300) for summit in summits], prepend=np.inf)
-        self._starts = [s.parameters for s, gap in zip(summits, gaps, strict=True) if gap > 0.3]
+    def explore(self, chosen: IntArray) -> None:
+        """Maximise the likelihood of the chosen rows from every start."""
+        self._climb(chosen, self._first_starts(), _ROUGH_TOLERANCE)
+
+    def widen(self, chosen: IntArray) -> None:
+        """Go on to more rows, from the two best summits and from some starts afresh.
+
+        More rows can bring out a pattern that fewer hid, above all among many variables.
+        """
+        fresh = max(self._lengths // 2, 0 if self._is_clear else 2)
+        self._climb(chosen, self._starts[:2] + self._first_starts()[:fresh], _ROUGH_TOLERANCE)
+
+    def polish(self, chosen: IntArray) -> None:
+        self._climb(chosen, self._starts[:1], _FINE_TOLERANCE)
 
     def best(self) -> GpSettings:
         """The settings with nothing left free, in the user's units."""
@@ -74,10 +72,24 @@ class HyperparameterSearch:
         jitter = _NOISE_OVER_SIGNAL * self.best().signal_std
         return float(np.hypot(_NOISE_RANGE[0] * self._spread, jitter))
 
+    def _climb(self, chosen: IntArray, starts: list[Array], tolerance: float) -> None:
+        rows = self._data.standardised[chosen][:, self._seen[:-2]]
+        targets = self._targets[chosen] / self._spread
+        likelihood = Likelihood(self._settings.form, rows, targets, self._jitter)
+        summits = [ascend(likelihood, start, self._low, self._high, tolerance) for start in starts]
+        best = max(summits, key=_merit)
+        pure_noise = -0.5 * len(targets) * (1 + np.log(2 * np.pi * np.mean(targets**2) + 1e-300))
+        self._is_clear = best.value > pure_noise + _CLEAR_GAIN
+        if _is_rough(best) and not self._is_clear:
+            low = np.append(np.clip(_SHORT, self._low, self._high)[:-2], self._low[-2:])
+            smooth = np.append(np.zeros(self._lengths), [best.parameters[-2] - 1, 0.0])
+            summits.append(ascend(likelihood, smooth, low, self._high, tolerance))
+        self._starts = _contenders(summits)
+
     def _first_starts(self) -> list[Array]:
         starts = [np.log([length] * self._lengths + [*rest]) for length, *rest in _STARTS]
         random = np.random.default_rng(0)
-        for _ in range(_RANDOM_STARTS):
+        for _ in range(min(self._lengths - 1, _RANDOM_STARTS)):
             starts.append(starts[0] + np.append(random.normal(0.3, 1.2, self._lengths), [0, 0]))
         return starts
 
@@ -88,3 +100,13 @@ def _is_rough(summit: Summit) -> bool:
 
 def _merit(summit: Summit) -> float:
     return summit.value - _SHORT_HANDICAP * _is_rough(summit)
+
+
+def _contenders(summits: list[Summit]) -> list[Array]:
+    """The distinct summits that could still win on more rows, best first."""
+    best, *others = sorted(summits, key=_merit, reverse=True)
+    kept = [best]
+    for summit in others:
+        if _merit(best) - _CONTENDING < _merit(summit) < _merit(kept[-1]) - _DISTINCT:
+            kept.append(summit)
+    return [summit.parameters for summit in kept]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from gpcert.gp.profiles import profiles
+from gpcert.gp.profiles import SQUARED_EXPONENTIAL, profiles
 from gpcert.values import Array, frozen
 
 
@@ -35,7 +35,7 @@ class Likelihood:
         """None, at a third of the cost, unless the value is above `must_exceed`."""
         points = self.rows * np.exp(-parameters[:-2])
         signal_variance, noise_variance = np.exp(2 * parameters[-2:])
-        correlations, slopes = profiles(*self.form, _half_squared_distances(points))[:2]
+        correlations, slopes = profiles(*self.form, self._distances(points))[:2]
         gram = signal_variance * correlations
         gram[np.diag_indices_from(gram)] += noise_variance + self.jitter**2 * signal_variance
         # The transpose of a symmetric matrix is the layout that LAPACK works on in place.
@@ -65,12 +65,14 @@ class Likelihood:
         half_traces = np.append(signal_variance * pairs, [len(points) - noise_trace, noise_trace])
         return Evaluation(value, 0.5 * weights @ moves - half_traces, 0.5 * whitened.T @ whitened)
 
-
-def _half_squared_distances(points: Array) -> Array:
-    halves, ones = 0.5 * np.square(points).sum(axis=1), np.ones(len(points))
-    total = np.column_stack([points, halves, ones]) @ np.column_stack([-points, ones, halves]).T
-    np.fill_diagonal(total, 0.0)
-    return np.abs(total, out=total)
+    def _distances(self, points: Array) -> Array:
+        """Half the squared distances."""
+        halves, ones = 0.5 * np.square(points).sum(axis=1), np.ones(len(points))
+        total = np.column_stack([points, halves, ones]) @ np.column_stack([-points, ones, halves]).T
+        np.fill_diagonal(total, 0.0)
+        # Correlations below exp(−50) change nothing, and their subnormal products are slow.
+        farthest = 50.0 if self.form[0] == SQUARED_EXPONENTIAL else math.inf
+        return np.clip(total, 0.0, farthest, out=total)
 
 
 def _times_squared_differences(matrix: Array, points: Array, vector: Array) -> Array:

@@ -25,8 +25,8 @@ from gpcert.sets.box import Box
 from gpcert.system.model import Model
 from gpcert.values import Array, IntArray
 
-# Every start is tried on the first number of rows, two on the second, and the best on the third.
-_DRAFT_ROWS, _MIDDLE_ROWS, _FINAL_ROWS = 300, 700, 2000
+# Many starts are tried on few rows, and ever fewer on more.
+_SCOUT_ROWS, _DRAFT_ROWS, _MIDDLE_ROWS, _FINAL_ROWS = 100, 300, 700, 2000
 
 T = TypeVar("T")
 
@@ -51,9 +51,11 @@ class Training:
     def draft(self) -> IntArray:
         """Search on a few rows, and return the transitions that then look like spikes."""
         used = representative(self.data.standardised, _DRAFT_ROWS)
+        scouted = used[representative(self.data.standardised[used], _SCOUT_ROWS)]
 
         def spikes_in(state: int) -> IntArray:
-            self._searches[state].climb(used, tolerance=0.03)
+            self._searches[state].explore(scouted)
+            self._searches[state].widen(used)
             if self._given[state].noise_std == 0 or not (gp := self._posterior(state, used)):
                 return used[:0]
             return find_spikes(self.data, self._residuals[:, state], gp, used)
@@ -68,9 +70,9 @@ class Training:
         middle = final[representative(self.data.standardised[final], _MIDDLE_ROWS)]
 
         def refine_state(state: int) -> None:
-            if len(middle) > _DRAFT_ROWS:
-                self._searches[state].climb(middle, starts=2, tolerance=0.1)
-            self._searches[state].climb(final, starts=1, tolerance=1e-5 * len(final))
+            if len(middle) > 1.5 * _DRAFT_ROWS:
+                self._searches[state].widen(middle)
+            self._searches[state].polish(final)
 
         _in_threads(refine_state, list(self._searches))
 
