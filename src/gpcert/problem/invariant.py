@@ -1,11 +1,15 @@
 """The `[invariant]` question: how tightly does the loop hold its set point?"""
 
-from typing import Literal
+from typing import Literal, get_args
 
+from gpcert.errors import suggestion
+from gpcert.numerics.rounding import DOWN
 from gpcert.problem.reach import MAX_HORIZON
 from gpcert.sets.box import Box
 from gpcert.sets.ellipsoid import Ellipsoid
 from gpcert.values import frozen, require
+
+Method = Literal["auto", "theorem1", "theorem2", "global", "nested"]
 
 
 @frozen
@@ -14,13 +18,34 @@ class InvariantQuestion:
 
     probability: float
     horizon: int | None = None
-    method: Literal["auto", "theorem1", "theorem2", "global", "nested"] = "auto"
+    method: Method = "auto"
     set: Ellipsoid | None = None
 
     def __post_init__(self) -> None:
         require(0 < self.probability < 1, "probability must lie strictly between 0 and 1")
         if self.horizon is not None:
             require(1 <= self.horizon <= MAX_HORIZON, f"horizon must be 1 to {MAX_HORIZON} steps")
+        require(
+            self.method in get_args(Method),
+            f"unknown method {self.method!r}; {suggestion(self.method, get_args(Method))}",
+        )
+        require(
+            self.horizon is None or not self.is_theorem,
+            f"{self.method} is about each single step, so it takes no horizon",
+        )
+        require(
+            self.set is None or self.set.bounded_axes.all(),
+            "set must bound every state, the controller's own too",
+        )
+
+    @property
+    def is_theorem(self) -> bool:
+        return self.method in ("theorem1", "theorem2")
+
+    @property
+    def risk(self) -> float:
+        """1 − probability, rounded down."""
+        return (1 - self.probability) * DOWN
 
     def require_fits(self, domain: Box) -> None:
         require(

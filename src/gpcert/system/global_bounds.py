@@ -73,17 +73,24 @@ def global_bound(loop: Loop) -> GlobalBound:
             raise ModelError(f"the next {name!r} is not a linear map plus a bounded term")
 
     offset, radius = np.array([midpoint_radius(*rest) for rest in rests]).T
-    radius, latent_std = radius + errors[:, size:].sum(axis=1), np.zeros(size)
+    radius += errors[:, size:].sum(axis=1)
     for state, posterior in loop.model.learned:
-        linear = posterior.kernel.linear
-        if linear is not None and linear.slope_std.any():
-            raise ModelError(f"the kernel of {loop.states[state]!r} has an unbounded variance")
         radius[state] += mean_upper(posterior)
-        latent_std[state] = length_upper(np.array([t.signal_std for t in posterior.kernel.terms]))
-    matrix, spread = slopes[:, :size], slopes[:, size:]
+    matrix, spread, latent_std = slopes[:, :size], slopes[:, size:], latent_std_upper(loop)
     return GlobalBound(
         matrix, errors[:, :size], offset, spread, radius * UP, latent_std, loop.noise_std
     )
+
+
+def latent_std_upper(loop: Loop) -> Array:
+    """The prior standard deviation of each state's GP. Raises ModelError if one is unbounded."""
+    std = np.zeros(loop.dimension)
+    for state, posterior in loop.model.learned:
+        kernel = posterior.kernel
+        if kernel.linear is not None and kernel.linear.slope_std.any():
+            raise ModelError(f"the kernel of {loop.states[state]!r} has an unbounded variance")
+        std[state] = length_upper(np.array([term.signal_std for term in kernel.terms]))
+    return std
 
 
 def mean_upper(posterior: Posterior) -> float:

@@ -1,0 +1,1 @@
+"""Probabilistic invariant ellipsoids. The proofs are in docs/proofs/invariance.md."""

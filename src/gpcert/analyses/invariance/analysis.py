@@ -1,0 +1,183 @@
+"""A small ellipsoid that holds the state with a given probability, or the test of a given one."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from gpcert.analyses.invariance.gauge import Gauge, log_volume
+from gpcert.analyses.invariance.global_proof import GlobalSet, needed_radius
+from gpcert.analyses.invariance.global_search import resting_point, tightest
+from gpcert.analyses.invariance.local_bounds import LocalBounds
+from gpcert.analyses.invariance.nest import Nest
+from gpcert.analyses.invariance.nesting import Nesting
+from gpcert.analyses.invariance.result import InvariantResult, asked, claim, refutation
+from gpcert.analyses.invariance.sketch import ball_samples
+from gpcert.analyses.invariance.staying import given_level, staying_levels
+from gpcert.analyses.invariance.witness import staying_upper
+from gpcert.cores.equilibrium import Equilibrium, find_equilibrium
+from gpcert.errors import ModelError, ProofError
+from gpcert.numerics.blas import one_blas_thread
+from gpcert.problem.problem import Problem
+from gpcert.search.budget import Budget, Progress
+from gpcert.sets.ellipsoid import Ellipsoid
+from gpcert.system.global_bounds import GlobalBound, global_bound
+from gpcert.values import Array
+
+# Multiples of the usual cap on work. All but the first are for a search that is given time.
+_EFFORTS = (1.0, 4.0, 16.0, 64.0)
+
+
+def invariant(
+    problem: Problem, *, seconds: float | None = None, progress: Progress | None = None
+) -> InvariantResult:
+    """An ellipsoid from anywhere in which the state at each step lies in it, with a probability.
+
+    With a horizon, the whole run stays in it. With a set, that ellipsoid is tested.
+    """
+    question = asked(problem)
+    problem.model.require_fit()
+    search = _Search(problem, Budget(seconds, progress))
+    try:
+        with one_blas_thread():
+            search.run()
+    except KeyboardInterrupt:
+        search.obstacles = ["the search was interrupted"]
+    if search.best is not None:
+        return InvariantResult(problem, "proved", claim(question), search.best)
+    if search.witness is not None:
+        return InvariantResult(problem, "refuted", refutation(question), witness=search.witness)
+    outcome = "No set is proved" if question.set is None else "The given set is not proved"
+    return InvariantResult(problem, "unknown", f"{outcome}: {'; '.join(search.obstacles)}.")
+
+
+class _Search:
+    """Tries the constructions that the question allows, and keeps the smallest that is proved."""
+
+    def __init__(self, problem: Problem, budget: Budget) -> None:
+        self._problem, self._budget = problem, budget
+        self._question, self._local = asked(problem), LocalBounds(problem)
+        self._bound: GlobalBound | None = None
+        self.best: Nest | None = None
+        self.witness: Array | None = None
+        self.obstacles: list[str] = []
+
+    def run(self) -> None:
+        question = self._question
+        if self._local.is_fixed and question.horizon is None:
+            self.obstacles.append("for one fixed plant only whole runs can be proved; set horizon")
+            return
+        with self._noting_obstacles():
+            self._try_global()
+        if question.set is not None and self.best is None:
+            with self._noting_obstacles():
+                self._try_to_refute(question.set)
+        if self._is_settled() or question.method not in ("auto", "nested"):
+            return
+        if question.horizon is None and self._bound is None:
+            self.obstacles.append("with horizon set, bounds near the equilibrium would do")
+            return
+        for effort in _EFFORTS:
+            with self._noting_obstacles():
+                self._try_local(effort)
+            if self._is_settled() or self._budget.stops(satisfied=True):
+                break
+
+    def _try_global(self) -> None:
+        self._budget.report("Bounding the loop everywhere", 0.0)
+        if self._local.is_fixed:
+            raise ModelError("global bounds say nothing about one fixed plant")
+        bound = global_bound(self._problem.loop)
+        resting_point(bound)
+        self._bound = bound
+        candidate = self._global_candidate(bound)
+        if candidate is None or not self._offer(Nest(candidate, ())):
+            raise ModelError("bounds that hold at every state are too wide for it")
+
+    def _global_candidate(self, bound: GlobalBound) -> GlobalSet | None:
+        question, widths = self._question, self._problem.domain.widths
+        radius = needed_radius(bound, question.risk, question.horizon)
+        if question.set is None and not question.is_theorem:
+            return tightest(bound, radius, widths)
+        from gpcert.analyses.invariance import inequalities  # CVXPY is slow to import
+
+        if question.set is not None:
+            return inequalities.multipliers_for(bound, question.set, radius)
+        theorem = inequalities.theorem1 if question.method == "theorem1" else inequalities.theorem2
+        return theorem(bound, question.risk, widths)
+
+    def _try_local(self, effort: float) -> None:
+        self._budget.report("Bounding the loop near its equilibrium", 0.0)
+        if not any(map(self._offer, self._local_candidates(effort))):
+            raise ModelError(
+                "the loop is not shown to contract enough, against its noise, on "
+                + ("any ellipsoid around its equilibrium" if self._question.set is None else "it")
+            )
+
+    def _local_candidates(self, effort: float) -> Iterator[Nest]:
+        local, risk, horizon = self._local, self._question.risk, self._question.horizon
+        given = self._question.set
+        if horizon is not None and given is not None:
+            yield Nest(None, (given_level(local, given, risk, horizon, effort),))
+        elif horizon is not None:
+            levels = staying_levels(local, self._center(), risk, horizon, effort)
+            yield from (Nest(None, (level,)) for level in levels)
+        elif self._bound is not None:
+            nesting = Nesting(local, self._bound, self._center(), risk, self._budget)
+            yield from (
+                nesting.candidates(effort) if given is None else [nesting.around(given, effort)]
+            )
+
+    def _center(self) -> Array:
+        """A stable equilibrium, or else the middle of the global set."""
+        found = self._equilibrium
+        if found is not None and found.spectral_radius < 1:
+            return found.point
+        if self._bound is not None:
+            return resting_point(self._bound)
+        raise ModelError("no stable equilibrium was found")
+
+    @cached_property
+    def _equilibrium(self) -> Equilibrium | None:
+        problem = self._problem
+        if self._question.set is not None:
+            target = self._question.set.center
+        elif problem.stability is not None and problem.stability.target is not None:
+            target = problem.stability.target
+        elif problem.controller is not None:
+            target = problem.as_points(problem.controller.setpoint[None])[0]
+        else:
+            target = problem.domain.center
+        return find_equilibrium(self._local.enclosure, target)
+
+    def _try_to_refute(self, ellipsoid: Ellipsoid) -> None:
+        if self._local.is_fixed:
+            return
+        gauge = Gauge(ellipsoid)
+        starts = gauge.frame.points(ball_samples(ellipsoid.dimension) * (1 - 1e-6))
+        levels = gauge.frame.level_upper(self._problem.loop.mean(starts))
+        starts = starts[np.argsort(-levels, kind="stable")[:16]]
+        chances = staying_upper(self._local, gauge, starts)
+        if chances.min() < self._question.probability * (1 - 1e-6):
+            self.witness = starts[chances.argmin()]
+
+    def _offer(self, nest: Nest) -> bool:
+        """Whether the proof step accepts the nest. It is kept if it is also the smallest yet."""
+        if not nest.risk_upper(self._local, self._question.horizon) <= self._question.risk:
+            return False
+        if self.best is None or log_volume(nest.ellipsoid) < log_volume(self.best.ellipsoid):
+            self.best = nest
+        return True
+
+    def _is_settled(self) -> bool:
+        """Whether a given set has its verdict."""
+        return self._question.set is not None and not (self.best is None and self.witness is None)
+
+    @contextlib.contextmanager
+    def _noting_obstacles(self) -> Iterator[None]:
+        try:
+            yield
+        except (ModelError, ProofError) as error:
+            if str(error) not in self.obstacles:
+                self.obstacles.append(str(error))

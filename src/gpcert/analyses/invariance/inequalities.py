@@ -1,0 +1,122 @@
+"""The linear matrix inequalities that go to a solver: Theorems 1 and 2, and a given set's test."""
+
+import functools
+import math
+import warnings
+from typing import Any
+
+import cvxpy
+import numpy as np
+
+from gpcert.analyses.invariance.gauge import Gauge, ellipsoid_of
+from gpcert.analyses.invariance.global_proof import GlobalSet, generators, needed_radius, spread_out
+from gpcert.analyses.invariance.global_search import (
+    THINNEST,
+    accumulate,
+    alpha_at,
+    least_on,
+    rescaled,
+    resting_point,
+)
+from gpcert.analyses.invariance.tails import chi_radius
+from gpcert.errors import ModelError
+from gpcert.sets.ellipsoid import Ellipsoid
+from gpcert.system.global_bounds import GlobalBound
+from gpcert.values import Array
+
+_LEAST_MULTIPLIER = 1e-12
+
+
+def theorem1(bound: GlobalBound, risk: float, widths: Array) -> GlobalSet:
+    """Inequality (20) of Griffioen et al. Raises ModelError where the theorem is not proved."""
+    size = len(widths)
+    quantile = chi_radius(size, risk) ** 2
+    if needed_radius(bound, risk, None) ** 2 > 2 * quantile:
+        raise ModelError(
+            f"Theorem 1 is not proved for so low a probability with {size} "
+            f"state{'s' * (size > 1)}; it is from 0.77 up, and the other methods always are"
+        )
+    variances = quantile * bound.latent_std**2 + size / risk * bound.noise_std**2
+    return _theorem(bound, variances, 1.0, risk, widths)
+
+
+def theorem2(bound: GlobalBound, risk: float, widths: Array) -> GlobalSet:
+    """Inequality (23), which does not involve the probability: that only scales the answer."""
+    return _theorem(bound, len(widths) * bound.std**2, 1 / math.sqrt(risk), risk, widths)
+
+
+def multipliers_for(bound: GlobalBound, ellipsoid: Ellipsoid, radius: float) -> GlobalSet | None:
+    """The multipliers of least sum for a given ellipsoid. They prove it if that is at most one."""
+    gauge, size = Gauge(ellipsoid), ellipsoid.dimension
+    blocks = [
+        bound.matrix @ gauge.hull,
+        generators(bound, gauge.center),
+        np.diag(radius * bound.std),
+    ]
+    columns = gauge.frame.metric @ np.hstack(blocks)
+    if not np.linalg.norm(columns, 2) <= 1:
+        return None
+    multipliers = cvxpy.Variable(blocks[1].shape[1] + 2)
+    diagonal = multipliers[spread_out(np.arange(multipliers.size), size)]
+    constraint = cvxpy.diag(diagonal) >> columns.T @ columns
+    if not _solved(cvxpy.Problem(cvxpy.Minimize(cvxpy.sum(multipliers)), [constraint])):
+        return None
+    # Spending part of what is left over covers the solver's tolerance.
+    found = np.maximum(np.asarray(multipliers.value), _LEAST_MULTIPLIER)
+    return GlobalSet(ellipsoid, radius, found + min(1e-7, abs(1 - found.sum()) / (2 * len(found))))
+
+
+def _theorem(
+    bound: GlobalBound, variances: Array, factor: float, risk: float, widths: Array
+) -> GlobalSet:
+    """Both theorems give a third of α each to the mean's ball, the GPs and the process noise."""
+    center, size = resting_point(bound), len(widths)
+    lengths = np.linalg.norm(generators(bound, center), axis=0)
+    box = np.linalg.norm(lengths[-size:])
+    ball = lengths[:-size].sum() + box
+    disturbance = 3 * (ball**2 + variances + (THINNEST * widths) ** 2)
+    basis, alpha = _least_volume(bound, disturbance)
+    # These multipliers show the theorem's answer to be a case of the tighter inequality.
+    shares = np.append(lengths[:-size], lengths[-size:] ** 2 / box) / ball
+    multipliers = np.r_[1 - alpha, alpha / 3 * shares, 2 * alpha / 3] + _LEAST_MULTIPLIER
+    ellipsoid, radius = ellipsoid_of(center, basis * factor), needed_radius(bound, risk, None)
+    return rescaled(bound, GlobalSet(ellipsoid, radius, multipliers))
+
+
+def _least_volume(bound: GlobalBound, disturbance: Array) -> tuple[Array, float]:
+    """Problem (27): the basis of the ellipsoid with the largest log det P over α, and that α.
+
+    The paper's three disturbances enter only through 𝓘·R⁻¹·𝓘ᵀ = diag(disturbance), so one stands
+    for them. The solver works in coordinates in which the answer is nearly a ball.
+    """
+    size, middle = len(disturbance), alpha_at(bound, 0.0)
+    guess = accumulate(bound.matrix / math.sqrt(1 - middle), np.diag(disturbance / middle))
+    basis = np.linalg.cholesky(guess)
+    pushes = np.diag(np.sqrt(disturbance))
+    step = np.linalg.solve(basis, np.hstack([bound.matrix @ basis, pushes]))
+    shape, alpha = cvxpy.Variable((size, size), symmetric=True), cvxpy.Parameter()
+    zeros = np.zeros((size, size))
+    room = cvxpy.bmat([[(1 - alpha) * shape, zeros], [zeros, alpha * np.eye(size)]])
+    problem = cvxpy.Problem(cvxpy.Maximize(cvxpy.log_det(shape)), [room >> step.T @ shape @ step])
+
+    @functools.cache
+    def solve(position: float) -> tuple[float, Any]:
+        alpha.value = alpha_at(bound, position)
+        return (-problem.value, shape.value) if _solved(problem) else (math.inf, None)
+
+    best = least_on(lambda position: solve(position)[0], -3, 9, 12)
+    cost, found = solve(best)
+    if not math.isfinite(cost):
+        raise ModelError("the solver found no solution of the theorem's inequality")
+    return basis @ np.linalg.inv(np.linalg.cholesky(found).T), alpha_at(bound, best)
+
+
+def _solved(problem: cvxpy.Problem) -> bool:
+    """An inaccurate answer will do, since it is only a candidate."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            problem.solve(solver=cvxpy.CLARABEL)
+        except cvxpy.SolverError:
+            return False
+    return problem.status in cvxpy.settings.SOLUTION_PRESENT

@@ -1,0 +1,127 @@
+"""Proved bounds on one step, over the cells of one ellipsoid, measured in the gauge of another."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gpcert.analyses.invariance.cells import Cells
+from gpcert.analyses.invariance.gauge import Gauge
+from gpcert.errors import ModelError
+from gpcert.gp.deviation import Deviation
+from gpcert.numerics.rounding import TINY, UP, gamma, length_upper, norm_upper
+from gpcert.problem.problem import Problem
+from gpcert.system.enclosure import Enclosure, Linearisation
+from gpcert.values import Array
+
+
+class Images(NamedTuple):
+    """For each cell, in the gauge's coordinates, with |ε| ≤ 1.
+
+    The state before + before_sides·ε goes to a mean within `slack` of after + after_sides·ε. That
+    mean's level is also at most gain·V + intercept + slack, and V is at most `highest`.
+    """
+
+    before: Array
+    before_sides: Array
+    after: Array
+    after_sides: Array
+    slack: Array
+    gain: Array
+    intercept: Array
+    highest: Array
+
+    def excess_upper(self, rate: float) -> Array:
+        """For each cell, an upper bound on V(next mean) − rate·V(x), for a rate from 0 to 1."""
+        with np.errstate(all="ignore"):
+            outward = self.before / length_upper(self.before)[:, None]
+            level, tilt = np.sum(outward * self.before, axis=1), _along(outward, self.before_sides)
+            # V lies above its tangent plane, and the next level below a paraboloid.
+            top = np.hypot(length_upper(self.after), _box_length(self.after_sides)) * UP
+            rise = _along(self.after / top[:, None], self.after_sides)
+            by_tangents = top - rate * level + np.abs(rise - rate * tilt).sum(axis=1)
+            lowest = np.maximum(level - np.abs(tilt).sum(axis=1), 0.0)
+            worst = np.where(self.gain > rate, self.highest, lowest)
+            excess = np.fmin(by_tangents, (self.gain - rate) * worst + self.intercept) + self.slack
+        return np.where(np.isnan(excess), np.inf, excess)
+
+
+class LocalBounds:
+    """A problem's loop, prepared for bounding."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.loop = problem, problem.loop
+        learned = problem.model.learned
+        self.is_fixed = problem.uncertainty == "fixed" and bool(learned)
+        self.noisy_states = max(1, len({*np.flatnonzero(self.loop.noise_std), *dict(learned)}))
+
+    @cached_property
+    def enclosure(self) -> Enclosure:
+        return Enclosure(self.loop, self.problem.domain)
+
+    @cached_property
+    def _deviations(self) -> list[tuple[int, Deviation]]:
+        if self.is_fixed:
+            raise ModelError("no bound on one fixed plant is available")
+        return [(state, Deviation(posterior)) for state, posterior in self.problem.model.learned]
+
+    def images(self, region: Gauge, cells: Cells, gauge: Gauge) -> Images:
+        points, sides, found = self._enclose(region, cells)
+        frame, size = gauge.frame, len(gauge.center)
+        metric, spans = frame.metric, np.abs(sides).sum(axis=2)
+        with np.errstate(all="ignore"):
+            before, before_sides = (points - frame.center) @ metric.T, metric @ sides
+            after, slope = (found.value - frame.center) @ metric.T, metric @ found.slope
+            after_sides, turn = slope @ sides, slope @ frame.basis
+            gain = norm_upper(turn)
+            intercept = length_upper(after - _apply(turn, before))
+            intercept += _box_length(after_sides - turn @ before_sides)
+            highest = length_upper(before) + _box_length(before_sides)
+
+            sizes = np.abs(found.value - frame.center) + _apply(np.abs(found.slope), spans)
+            sizes += np.abs(found.spread).sum(axis=2)
+            sizes += (1 + size * gain[:, None]) * (np.abs(points - frame.center) + spans)
+            slack = gamma(size * (16 * size + 64)) * length_upper(sizes @ np.abs(metric).T)
+            slack += length_upper(np.swapaxes(metric @ found.spread, 1, 2)).sum(axis=1)
+            slack = (slack + frame.box_level_upper(found.error)) * UP
+        highest = np.minimum(highest, gauge.reach_upper(region))
+        return Images(before, before_sides, after, after_sides, slack, gain, intercept, highest)
+
+    def noise_upper(self, region: Gauge, cells: Cells, gauge: Gauge) -> tuple[Array, Array]:
+        """For each cell, the roots of the largest eigenvalue and the trace of the noise."""
+        _, std = self.std_bounds(self._enclose(region, cells)[2])
+        with np.errstate(all="ignore"):
+            factors = gauge.frame.metric * std[:, None, :]
+            total = length_upper(factors.reshape(len(factors), -1))
+            total = np.where(np.isnan(total), np.inf, total)
+            return np.minimum(norm_upper(factors) * UP, total), total
+
+    def std_bounds(self, found: Linearisation) -> tuple[Array, Array]:
+        """A lower and an upper bound on each next state's standard deviation, for each set."""
+        bounds = np.zeros((2, *found.value.shape))
+        for state, deviation in self._deviations:
+            bounds[:, :, state] = deviation.bounds(found.low, found.high)
+        lower, upper = np.hypot(bounds, self.loop.noise_std)
+        return lower / UP, upper * UP
+
+    def _enclose(self, region: Gauge, cells: Cells) -> tuple[Array, Array, Linearisation]:
+        """Sets of states, points + sides·ε, that hold the region's cells; and their images."""
+        hull, size = region.hull, len(region.center)
+        blur = gamma(size + 4) * (np.abs(region.center) + 2 * np.abs(hull).sum(axis=1)) + TINY
+        halves = (cells.halves + 2 * region.frame.box_level_upper(blur)) * UP
+        points, sides = region.center + cells.centers @ hull.T, hull * halves[:, None, :]
+        boxes = 0 if cells.whole else size
+        return points, sides, self.enclosure.over(points, np.swapaxes(sides, 1, 2), boxes)
+
+
+def _apply(matrices: Array, vectors: Array) -> Array:
+    return np.einsum("nij,nj->ni", matrices, vectors)
+
+
+def _along(directions: Array, sides: Array) -> Array:
+    return np.einsum("ni,nij->nj", directions, sides)
+
+
+def _box_length(sides: Array) -> Array:
+    """An upper bound on ‖sides·ε‖ over |ε| ≤ 1, for each matrix in a stack."""
+    return np.sqrt(np.abs(np.swapaxes(sides, 1, 2) @ sides).sum(axis=(1, 2))) * UP + TINY

@@ -1,0 +1,41 @@
+"""Proving an invariant result again, from its evidence alone."""
+
+import numpy as np
+
+from gpcert.analyses.invariance.gauge import Gauge
+from gpcert.analyses.invariance.local_bounds import LocalBounds
+from gpcert.analyses.invariance.result import InvariantResult, asked, claim, refutation
+from gpcert.analyses.invariance.witness import staying_upper
+from gpcert.errors import ModelError, ProofError
+from gpcert.search.budget import Progress
+
+
+def verify(result: InvariantResult, progress: Progress | None = None) -> None:
+    """Raise ProofError unless the verdict follows. An unknown result claims nothing."""
+    if result.verdict == "unknown":
+        return
+    question, local = asked(result.problem), LocalBounds(result.problem)
+    if result.reason != (claim if result.verdict == "proved" else refutation)(question):
+        raise ProofError("the stated reason is not the claim that the evidence is for")
+    if progress is not None:
+        progress("Checking the ellipsoid", 0.0)
+    if result.witness is not None and question.set is not None:
+        if (
+            not staying_upper(local, Gauge(question.set), result.witness[None])[0]
+            < question.probability
+        ):
+            raise ProofError("the witness does not refute the given set")
+    elif result.evidence is not None:
+        given, proved = question.set, result.evidence.ellipsoid
+        if given is not None and not (
+            np.array_equal(given.center, proved.center)
+            and np.array_equal(given.shape, proved.shape)
+        ):
+            raise ProofError("the evidence is not about the given set")
+        try:
+            risk = result.evidence.risk_upper(local, question.horizon)
+        except ModelError as error:
+            raise ProofError(str(error)) from None
+        if not risk <= question.risk:
+            raise ProofError(f"the evidence proves a probability of only {max(1 - risk, 0):.6g}")
+        result.volumes()

@@ -1,0 +1,98 @@
+"""The search for a small ellipsoid that whole runs stay in. It needs local bounds only."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpcert.analyses.invariance.gauge import Gauge, ellipsoid_of, enlarged, log_volume
+from gpcert.analyses.invariance.global_proof import RISK_MARGIN
+from gpcert.analyses.invariance.global_search import THINNEST
+from gpcert.analyses.invariance.levels import Level, run_risk
+from gpcert.analyses.invariance.local_bounds import LocalBounds
+from gpcert.analyses.invariance.refinement import Evidence, gather
+from gpcert.analyses.invariance.sketch import Goal, Plan, Sketch
+from gpcert.cores.stochastic import Drift
+from gpcert.sets.ellipsoid import Ellipsoid
+from gpcert.values import Array
+
+_SLACK = 0.02
+_SETTLING_ROUNDS = 8
+_RESIZINGS = 6
+# A rough kernel's mean may contract only on sets far wider than the noise.
+_FIRST_WIDTHS = (1.0, 10.0, 100.0)
+
+
+def staying_levels(
+    local: LocalBounds, center: Array, risk: float, horizon: int, effort: float
+) -> Iterator[Level]:
+    """Candidates for the proof step, the smallest first."""
+    goal = Goal(risk, horizon, own_region=True)
+    for width in _FIRST_WIDTHS:
+        plan = settle(local, enlarged(noise_ball(local, center), width), goal)
+        levels = list(_resized(local, plan, goal, effort)) if plan else []
+        if levels:
+            yield from sorted(levels, key=lambda level: log_volume(level.ellipsoid))
+            return
+
+
+def given_level(
+    local: LocalBounds, ellipsoid: Ellipsoid, risk: float, horizon: int, effort: float
+) -> Level:
+    """The best evidence for a given ellipsoid."""
+    gauge, goal = Gauge(ellipsoid), Goal(risk, horizon)
+    sketch = Sketch(local, gauge, gauge.center)
+    factor, rate = sketch.resized(ellipsoid, goal._replace(own_region=True))
+    rate = rate if factor <= 1 else sketch.resized(ellipsoid, goal)[1]
+    evidence = gather(local, gauge, Plan(ellipsoid, rate), _SLACK / 4, effort)
+    drift = min(evidence.drifts, key=lambda drift: _risk(local, gauge, drift, horizon))
+    return _level(ellipsoid, drift, evidence)
+
+
+def noise_ball(local: LocalBounds, center: Array) -> Ellipsoid:
+    """About where one step from the centre lands. States with no noise get a like share."""
+    widths, found = local.problem.domain.widths, local.enclosure.at(center[None])
+    sizes = 3 * local.loop.predict(center[None])[1] + found.error + np.abs(found.spread).sum(axis=2)
+    shares = np.nan_to_num(sizes[0] / widths, posinf=0.0) + THINNEST
+    return ellipsoid_of(center, np.diag(np.maximum(shares, 0.01 * shares.max()) * widths))
+
+
+def settle(local: LocalBounds, ellipsoid: Ellipsoid, goal: Goal) -> Plan | None:
+    """Plan from samples of the last plan, until the two agree."""
+    plan = None
+    for number in range(_SETTLING_ROUNDS):
+        region = Gauge(ellipsoid)
+        following = Sketch(local, region, region.center).best(goal)
+        if following is None:
+            break
+        plan, gauge = following, Gauge(following.ellipsoid)
+        if max(gauge.reach_upper(region), region.reach_upper(gauge)) < 1.1:
+            break
+        # Averaging the shapes stops the plans from swinging between two.
+        mixed = 0.5 * (plan.ellipsoid.shape + ellipsoid.shape)
+        ellipsoid = plan.ellipsoid if number < 2 else Ellipsoid(region.center, mixed)
+    return plan
+
+
+def _resized(local: LocalBounds, plan: Plan, goal: Goal, effort: float) -> Iterator[Level]:
+    """Resize the plan by what its proved drift asks for; a new size needs a new proof."""
+    ellipsoid, allowed, horizon = plan.ellipsoid, goal.risk * RISK_MARGIN, goal.horizon or 1
+    for _ in range(_RESIZINGS):
+        gauge = Gauge(ellipsoid)
+        _, rate = Sketch(local, gauge, gauge.center).resized(ellipsoid, goal)
+        evidence = gather(local, gauge, Plan(ellipsoid, rate), _SLACK, effort)
+        factor, drift = evidence.least_factor(
+            lambda drift, _, gauge=gauge: _risk(local, gauge, drift, horizon) <= allowed  # type: ignore[misc]
+        )
+        if factor <= 1:
+            yield _level(ellipsoid, drift, evidence)
+        if 1 - 2 * _SLACK <= factor <= 1 or factor > 10:
+            return
+        ellipsoid = enlarged(ellipsoid, factor * (1 + _SLACK))
+
+
+def _risk(local: LocalBounds, gauge: Gauge, drift: Drift, horizon: int) -> float:
+    return run_risk(drift, local.noisy_states, gauge.own_reach, horizon)
+
+
+def _level(ellipsoid: Ellipsoid, drift: Drift, evidence: Evidence) -> Level:
+    return Level(ellipsoid, drift.rate, 1, evidence.mean_splits, evidence.noise_splits)
