@@ -53,6 +53,11 @@ class Posterior:
         """The lower factor of K + diag(noise_variance), as computed."""
         return _factorise(self.kernel, self.rows, self.noise_variance)
 
+    @cached_property
+    def precision(self) -> Array:
+        """The inverse of K + diag(noise_variance). Too inexact to compute a variance from alone."""
+        return scipy.linalg.cho_solve((self.cholesky, True), np.eye(len(self.rows)))
+
     def mean(self, points: Array) -> Array:
         covariances, means = self._covariances, np.empty(len(points))
         weights = covariances.scale * self.weights

@@ -91,6 +91,15 @@ def make_problem(
         plant_domain = domain_keys.plant_box(model)
     with located("[controller]"):
         controller = control and control.controller(model, plant_domain, Path(folder))
+        if (
+            control is None
+            and list(asked) == ["propagate"]
+            and asked["propagate"].inputs is not None
+        ):
+            # The given inputs drive the model, so any controller will do.
+            controller = controller_keys({"type": "constant"}).controller(
+                model, plant_domain, Path()
+            )
         loop = Loop(model, controller)
     with located("[domain]"):
         named = control.named_states(model) if control else np.ones(len(model.states), dtype=bool)

@@ -4,18 +4,20 @@ A key whose value needs no conversion is declared here and passed on under its o
 it takes the question's default.
 """
 
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpcert.errors import located
-from gpcert.io.schema import Keys, Numbers, depth
+from gpcert.io.schema import Keys, Numbers, as_list, depth
 from gpcert.io.space import Space
 from gpcert.problem.invariant import InvariantQuestion
 from gpcert.problem.propagate import PropagateQuestion, StationaryQuestion
 from gpcert.problem.reach import ReachQuestion
 from gpcert.problem.stability import Settle, StabilityQuestion
-from gpcert.values import Array
+from gpcert.values import Array, require
 
 
 class QuestionKeys(Keys):
@@ -79,6 +81,7 @@ class ReachKeys(QuestionKeys):
     avoid: Any = ()
     start: Any = ()
     method: str | None = None
+    rule: str | None = None
 
     def question(self, space: Space) -> ReachQuestion:
         arguments = self.arguments(
@@ -100,18 +103,44 @@ class InvariantKeys(QuestionKeys):
         return InvariantQuestion(**self.arguments(set=tested))
 
 
-class PropagateKeys(QuestionKeys):
-    mean: Numbers
-    std: Numbers
-    horizon: int
+class EstimateKeys(QuestionKeys):
     method: str | None = None
+    rule: str | None = None
+    runs: int | None = None
+    seed: int | None = None
+    uncertainty: str | None = None
+
+
+class PropagateKeys(EstimateKeys):
+    horizon: int
+    mean: Numbers = None
+    std: Numbers = None
+    weights: Numbers = None
+    samples: Numbers = None
+    inputs: Numbers = None
 
     def question(self, space: Space) -> PropagateQuestion:
-        mean, std = space.point("mean", self.mean), space.bounds("std", self.std, 0.0)
-        return PropagateQuestion(**self.arguments(mean=mean, std=std))
+        given = self.model_fields_set & {"mean", "std", "samples"}
+        require(given in ({"mean", "std"}, {"samples"}), "the start needs mean and std, or samples")
+        arguments = self.arguments(
+            mean=_each(partial(space.point, "mean"), self.mean)
+            if self.samples is None
+            else space.points("samples", self.samples),
+            std=_each(lambda std: space.bounds("std", std, 0.0), self.std),
+            samples=None,
+        )
+        return PropagateQuestion(**arguments)
 
 
-class StationaryKeys(QuestionKeys):
+def _each(read: Callable[[Numbers], Array], value: Numbers) -> Array:
+    """One entry, or a row for each of a list of them."""
+    several = depth(value) > 1 or isinstance(next(iter(as_list(value)), None), Mapping)
+    if several and not isinstance(value, Mapping):
+        return np.array([read(entry) for entry in value])
+    return read(value)
+
+
+class StationaryKeys(EstimateKeys):
     def question(self, space: Space) -> StationaryQuestion:
         return StationaryQuestion(**self.arguments())
 

@@ -38,6 +38,13 @@ class Space(NamedTuple):
         """States that are left out are at rest."""
         return self._entries(key, value, self.rest, infinite=False)
 
+    def points(self, key: str, value: Numbers) -> Array:
+        """Rows over the states, which may all leave out the controller's."""
+        rows = as_array(key, value, (None, None))
+        fitting = rows.shape[1] in (self.plant, len(self.states))
+        require(fitting, f"{key} needs a column for each of {', '.join(self.states[: self.plant])}")
+        return np.hstack([rows, np.tile(self.rest[rows.shape[1] :], (len(rows), 1))])
+
     def bounds(self, key: str, value: Numbers, default: Numbers) -> Array:
         """A size for each state; `default` is for those left out."""
         defaults = np.broadcast_to(default, len(self.states))

@@ -1,32 +1,97 @@
 """The `[propagate]` and `[stationary]` questions: where does a distribution of states go?"""
 
-from typing import Literal
+from typing import Literal, get_args
 
+import numpy as np
+
+from gpcert.errors import suggestion
+from gpcert.numerics.quadrature import Kind
 from gpcert.problem.reach import MAX_HORIZON
 from gpcert.sets.box import Box
-from gpcert.values import Array, frozen, require, require_shape, set_array
+from gpcert.values import Array, as_array, frozen, require, set_array, set_field
+
+MAX_RUNS = 10**7
 
 Method = Literal["auto", "quadrature", "moment_matching", "linearisation", "monte_carlo"]
+Uncertainty = Literal["redrawn", "fixed"]
+LimitMethod = Literal["auto", "quadrature", "monte_carlo"]
 
 
 @frozen
 class PropagateQuestion:
+    """The start is a Gaussian with independent coordinates, or a mixture of them.
+
+    For a mixture `mean` has a row for each, and `weights` default to equal. Samples are a mixture
+    with `std` zero. `inputs`, a row for each step, drive the model in place of the controller.
+    `uncertainty` overrides the problem's, for this question alone.
+    """
+
     mean: Array
     std: Array
     horizon: int
     method: Method = "auto"
+    weights: Array | None = None
+    inputs: Array | None = None
+    rule: Kind = "gauss"
+    runs: int | None = None
+    seed: int = 0
+    uncertainty: Uncertainty | None = None
 
     def __post_init__(self) -> None:
-        set_array(self, "mean", (None,))
-        set_array(self, "std", self.mean.shape)
-        require((self.std >= 0).all(), "std must not be negative")
+        _require_settings(self, get_args(Method))
         require(0 <= self.horizon <= MAX_HORIZON, f"horizon must be 0 to {MAX_HORIZON} steps")
+        set_array(self, "mean", (None, None) if _has_rows(self.mean) else (None,))
+        set_array(self, "std", self.mean.shape if _has_rows(self.std) else self.mean.shape[-1:])
+        require((self.std >= 0).all(), "std must not be negative")
+        count = len(np.atleast_2d(self.mean))
+        require(count, "the start must not be empty")
+        if self.weights is not None:
+            weights = as_array("weights", self.weights, (count,))
+            usable = weights.min() >= 0 and 0 < weights.sum() < np.inf
+            require(usable, "weights must not be negative, nor all zero")
+            set_field(self, "weights", weights)
+        if self.inputs is not None:
+            inputs = as_array("inputs", self.inputs, (None, None))
+            require(
+                len(inputs) in (1, self.horizon),
+                f"inputs needs one row, or one for each of {self.horizon} steps, not {len(inputs)}",
+            )
+            set_field(self, "inputs", inputs)
 
     def require_fits(self, domain: Box) -> None:
-        require_shape("mean", self.mean, (domain.dimension,))
+        require(self.mean.shape[-1] == domain.dimension, f"mean needs {domain.dimension} states")
 
 
 @frozen
 class StationaryQuestion:
+    method: LimitMethod = "auto"
+    rule: Kind = "gauss"
+    runs: int | None = None
+    seed: int = 0
+    uncertainty: Uncertainty | None = None
+
+    def __post_init__(self) -> None:
+        _require_settings(self, get_args(LimitMethod))
+
     def require_fits(self, domain: Box) -> None:
         """Any domain will do."""
+
+
+def _has_rows(value: object) -> bool:
+    return np.array(value, dtype=object).ndim > 1
+
+
+def _require_settings(
+    question: PropagateQuestion | StationaryQuestion, methods: tuple[str, ...]
+) -> None:
+    for key, word, known in (
+        ("method", question.method, methods),
+        ("rule", question.rule, get_args(Kind)),
+        ("uncertainty", question.uncertainty or "redrawn", get_args(Uncertainty)),
+    ):
+        require(word in known, f"unknown {key} {word!r:.80}; {suggestion(str(word)[:80], known)}")
+    require(
+        question.runs is None or 100 <= question.runs <= MAX_RUNS,
+        f"runs must be 100 to {MAX_RUNS:,}",
+    )
+    require(question.seed >= 0, "seed must not be negative")

@@ -24,9 +24,11 @@ class ReachQuestion:
     avoid: tuple[Region, ...] = ()
     start: tuple[Region, ...] = ()
     method: Literal["auto", "grid", "tubes", "quadrature"] = "auto"
+    rule: Literal["gauss", "stroud"] | None = None
 
     def __post_init__(self) -> None:
         require(0 < self.probability <= 1, "probability must be above 0 and at most 1")
+        require(self.rule in (None, "gauss", "stroud"), 'rule must be "gauss" or "stroud"')
         if self.horizon == math.inf:
             require(self.when == "within", 'horizon may be inf only with when = "within"')
         else:

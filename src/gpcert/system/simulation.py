@@ -10,23 +10,28 @@ from typing import Literal
 
 import numpy as np
 
+from gpcert.control.controller import Controller
+from gpcert.control.laws import LinearLaw
 from gpcert.gp.draws import FunctionBasis
 from gpcert.numerics.blas import one_blas_thread
 from gpcert.numerics.threads import for_chunks
 from gpcert.sets.box import Box
 from gpcert.sets.ellipsoid import Ellipsoid
 from gpcert.system.loop import Loop
-from gpcert.values import Array, BoolArray, IntArray
+from gpcert.values import Array, BoolArray, IntArray, require
 
 BATCH = 8192
 _ANCHORS = 1500
 _MAX_FUNCTION_RANK = 300
+_MAX_COEFFICIENTS = 2**27
 _PILOT_RUNS, _PILOT_STEPS = 200, 100
 
 # "mean": the mean dynamics. "redrawn": noise, bounded errors, and the GP drawn afresh at each step.
 # "fixed": the same, but with one drawn function for each whole run.
 Reading = Literal["mean", "redrawn", "fixed"]
 Region = Box | Ellipsoid
+# For each GP, a basis and a row of coefficients for each run.
+Functions = list[tuple[FunctionBasis, Array]]
 # Called with the step, the numbers of the live runs of one batch, and their states, all inside the
 # domain. It may return which of them go on. Batches call it from several threads.
 Visit = Callable[[int, IntArray, Array], BoolArray | None]
@@ -57,6 +62,15 @@ class Simulator:
             variances[:, state] += variance
         return means, np.sqrt(variances, out=variances)
 
+    def loop_at(self, step: int) -> Loop:
+        """The loop that makes this step: with `inputs`, one whose controller is constant."""
+        if self.inputs is None:
+            return self.loop
+        model, inputs = self.loop.model, self.inputs[step]
+        law = LinearLaw(np.zeros((len(inputs), len(model.states))))
+        limits = np.tile([-np.inf, np.inf], (len(inputs), 1))
+        return Loop(model, Controller(law, np.zeros(len(model.states)), inputs, limits))
+
     def run(self, starts: Array, steps: int, visit: Visit, seed: int = 0) -> None:
         """Show `visit` steps 0 to `steps` of a run from each start."""
 
@@ -65,17 +79,36 @@ class Simulator:
             functions = [(basis, basis.coefficients(stop - first, random)) for basis in bases]
             runs, states = np.arange(first, stop), np.asfortranarray(starts[first:stop])
             for step in range(steps + 1):
-                runs, states = _keep(self.domain.contains(states), runs, states)
-                runs, states = _keep(visit(step, runs, states), runs, states)
+                runs, states = keep(self.domain.contains(states), runs, states)
+                runs, states = keep(visit(step, runs, states), runs, states)
                 if step == steps or not len(runs):
                     return
-                own = [(basis, coefficients[runs - first]) for basis, coefficients in functions]
-                with np.errstate(all="ignore"):
-                    states = self._advance(states, step, own, random)
+                states = self._advance(states, step, runs - first, functions, random)
 
         with one_blas_thread():
-            bases = self._function_bases(starts, steps) if self.reading == "fixed" else []
+            bases = self._function_bases(starts, steps)
             for_chunks(work, len(starts), BATCH)
+
+    def draw_functions(self, starts: Array, steps: int, seed: int) -> Functions:
+        """For `step`: the functions of a run from each start, if the reading is "fixed"."""
+        bases, random = self._function_bases(starts, steps), np.random.default_rng([seed, 0, 1])
+        most = _MAX_COEFFICIENTS // max(sum(basis.rank for basis in bases), 1)
+        require(len(starts) <= most, f"at most {most:,} runs can each have a function of their own")
+        return [(basis, basis.coefficients(len(starts), random)) for basis in bases]
+
+    def step(
+        self, states: Array, step: int, runs: IntArray, functions: Functions, seed: int
+    ) -> Array:
+        """One step of many runs at once. `runs` are their rows in `functions`."""
+        after = np.empty(states.shape, order="F")
+
+        def work(_: int, first: int, stop: int) -> None:
+            random, part = np.random.default_rng([seed, step + 1, first]), slice(first, stop)
+            after[part] = self._advance(states[part], step, runs[part], functions, random)
+
+        with one_blas_thread():
+            for_chunks(work, len(states), BATCH // 2)
+        return after
 
     def trajectories(self, starts: Array, steps: int, seed: int = 0) -> Array:
         """(steps + 1, runs, states), with NaN once a run has left the domain."""
@@ -123,11 +156,13 @@ class Simulator:
         self.run(np.repeat(starts, runs, axis=0), steps, judge, seed)
         return counts.min(axis=0) / runs if when == "each" else won.reshape(-1, runs).mean(axis=1)
 
+    @np.errstate(all="ignore")
     def _advance(
         self,
         states: Array,
         step: int,
-        functions: list[tuple[FunctionBasis, Array]],
+        runs: IntArray,
+        functions: Functions,
         random: np.random.Generator,
     ) -> Array:
         if self.reading == "mean":
@@ -143,7 +178,7 @@ class Simulator:
         stds = np.tile(self.loop.noise_std, (len(states), 1))
         for (state, sketch), (basis, coefficients) in zip(self._sketches, functions, strict=True):
             (mean, variance), features = sketch.predict(rows), basis.features(rows)
-            means[:, state] += mean + np.einsum("nk,kn->n", coefficients, features)
+            means[:, state] += mean + np.einsum("nk,kn->n", coefficients[runs], features)
             # The little that the basis leaves out is drawn afresh.
             leftover = np.maximum(variance - np.einsum("kn,kn->n", features, features), 0.0)
             stds[:, state] = np.sqrt(stds[:, state] ** 2 + leftover)
@@ -153,16 +188,13 @@ class Simulator:
         self, points: Array, step: int, random: np.random.Generator | None
     ) -> tuple[Array, Array]:
         """What the GPs see, and the next state less the GPs. Both are stored by columns."""
-        if self.inputs is not None:
-            rows = np.hstack([points, np.tile(self.inputs[step], (len(points), 1))])
-            return rows, np.asfortranarray(self.loop.model.prior_mean(rows))
-        graph, seen, outputs = self.loop.graph
+        graph, seen, outputs = self.loop_at(step).graph
         values = np.asfortranarray(graph.evaluate(points, seen + outputs, random))
         return values[:, : len(seen)], values[:, len(seen) :]
 
     def _function_bases(self, starts: Array, steps: int) -> list[FunctionBasis]:
         """Anchored half where some pilot runs go, and half all over the domain."""
-        if not self._sketches or not steps:
+        if self.reading != "fixed" or not self._sketches or not steps:
             return []
         random = np.random.default_rng(0)
         pilot = Simulator(self.loop, self.domain, "redrawn", self.inputs)
@@ -181,7 +213,8 @@ class Simulator:
         ]
 
 
-def _keep(wanted: BoolArray | None, runs: IntArray, states: Array) -> tuple[IntArray, Array]:
+def keep(wanted: BoolArray | None, runs: IntArray, states: Array) -> tuple[IntArray, Array]:
+    """Those runs, and their states, still stored by columns."""
     if wanted is None or wanted.all():
         return runs, states
     return runs[wanted], states.T.compress(wanted, axis=1).T

@@ -1,0 +1,1 @@
+"""Estimates of where distributions of states go. Nothing here proves a probability."""

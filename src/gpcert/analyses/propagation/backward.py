@@ -1,0 +1,72 @@
+"""Answering `[reach]` by quadrature, with an estimate of its error."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpcert.analyses.propagation.refinement import Tick, simulator_of
+from gpcert.analyses.propagation.result import ReachEstimate
+from gpcert.analyses.propagation.rules import Resolution, Unsuited, require_densities
+from gpcert.analyses.propagation.success import success_map
+from gpcert.problem.problem import Problem
+from gpcert.problem.reach import ReachQuestion, Region
+from gpcert.sets.box import Box
+from gpcert.sets.ellipsoid import sample_ball
+from gpcert.values import Array
+
+# On the mean error, over the starts that have some chance. Past the second, a rule is refused.
+_TARGET, _TOLERATED = 0.02, 0.05
+_SOME_CHANCE = 0.01
+_SPACING = {"gauss": 1.1, "stroud": 1.3}
+_REACH = {"gauss": 4.6, "stroud": 4.0}
+_MAX_ATTEMPTS = 6
+_DOMAIN_SAMPLES, _START_SAMPLES = 2**16, 2**11
+
+
+def by_quadrature(
+    problem: Problem, question: ReachQuestion, tick: Tick
+) -> Iterator[tuple[ReachEstimate, bool]]:
+    """Finer and finer rules. The error is the difference from the one before."""
+    simulator, domain, random = simulator_of(problem), problem.domain, np.random.default_rng(0)
+    require_densities(simulator)
+    kind = question.rule or ("stroud" if domain.dimension == 4 else "gauss")
+    resolution = Resolution(kind, _SPACING[kind], _REACH[kind])
+    points = domain.sample(_DOMAIN_SAMPLES, random)
+    starts = [_points_of(region, domain, random) for region in question.start]
+    # Small sets matter most, and points spread over the domain may all miss them.
+    targets = [_points_of(question.target, domain, random)] if question.target else []
+    probes = np.vstack([points, *targets, *starts])
+    # The costlier pass goes first, so that a refusal comes at once.
+    fine = success_map(simulator, question, resolution, tick)
+    before = success_map(simulator, question, resolution.coarser(), tick).at(
+        simulator, question, probes
+    )
+    for _ in range(_MAX_ATTEMPTS):
+        now = fine.at(simulator, question, probes)
+        errors, judged = np.abs(now - before), np.maximum(now, before) > _SOME_CHANCE
+        error = float(errors[judged].mean() if judged.any() else errors.max())
+        if error <= _TOLERATED:
+            volume = domain.volume * float(np.mean(now[: len(points)] >= question.probability))
+            least = float(now[-sum(map(len, starts)) :].min()) if starts else None
+            estimate = ReachEstimate(problem, fine, volume, least, error, float(errors.max()))
+            yield estimate, error <= _TARGET
+        before, resolution = now, resolution.finer()
+        fine = success_map(simulator, question, resolution, tick)
+    raise Unsuited(f"its answers still differ after {_MAX_ATTEMPTS} refinements")
+
+
+def _points_of(region: Region, domain: Box, random: np.random.Generator) -> Array:
+    """Points in a set and on its boundary. Where it is unbounded, the domain bounds it."""
+    if isinstance(region, Box):
+        low = np.where(np.isfinite(region.low), region.low, np.minimum(domain.low, region.high))
+        high = np.where(np.isfinite(region.high), region.high, np.maximum(domain.high, low))
+        corners = list(itertools.product(*zip(low, high, strict=True)))
+        return np.vstack([Box(low, high).sample(_START_SAMPLES, random), corners])
+    bounded = region.bounded_axes
+    ball = sample_ball(_START_SAMPLES, int(bounded.sum()), random)
+    ball[::2] /= np.linalg.norm(ball[::2], axis=1, keepdims=True)
+    root = np.linalg.cholesky(np.linalg.inv(region.shape[np.ix_(bounded, bounded)]))
+    points = domain.sample(_START_SAMPLES, random)
+    points[:, bounded] = region.center[bounded] + ball @ root.T
+    return points

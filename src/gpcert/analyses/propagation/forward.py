@@ -1,0 +1,114 @@
+"""Answering `[propagate]` by each method, with an estimate of its error."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpcert.analyses.propagation.distributions import Step
+from gpcert.analyses.propagation.history import History
+from gpcert.analyses.propagation.methods import Name, Plan, question_of, steps
+from gpcert.analyses.propagation.moments import Moments
+from gpcert.analyses.propagation.monte_carlo import half_widths
+from gpcert.analyses.propagation.refinement import Tick
+from gpcert.analyses.propagation.result import Propagation
+from gpcert.analyses.propagation.rules import FIRST_SPACING, Resolution, Unsuited
+from gpcert.numerics.threads import for_chunks
+from gpcert.problem.problem import Problem
+
+# The largest errors of the mean and the deviation, in deviations, and of the escaped probability.
+QUADRATURE_TARGETS = np.array([0.01, 0.01, 0.003])
+SIMULATION_TARGETS = np.array([0.02, 0.02, 0.007])
+_MAX_ATTEMPTS = 6
+_FIRST_RUNS, _FEWEST_RUNS, _MOST_RUNS = 2**16, 2**11, 2**21
+# Steps of single runs, over all the runs of one attempt.
+_SIMULATION_WORK = 2**26
+_FIXED_RUNS = 2**15
+_CHECKING_RUNS = 2**13
+
+
+def by_quadrature(problem: Problem, tick: Tick) -> Iterator[tuple[Propagation, bool]]:
+    """Finer and finer rules. The error is the difference from a coarser one."""
+    question = question_of(problem)
+    resolution = Resolution(question.rule, FIRST_SPACING.get(len(problem.states), 1.0))
+    for _ in range(_MAX_ATTEMPTS):
+        plans = [Plan("quadrature", each) for each in (resolution, resolution.coarser())]
+        fine, coarse = _side_by_side(problem, plans, tick)
+        result = _result(problem, fine, fine.moments.distance_to(coarse.moments))
+        if (result.largest_errors <= QUADRATURE_TARGETS).all():
+            yield result, True
+        resolution = resolution.finer()
+    raise Unsuited(f"its answers still differ after {_MAX_ATTEMPTS} refinements")
+
+
+def by_simulation(problem: Problem, reason: str, tick: Tick) -> Iterator[tuple[Propagation, bool]]:
+    """More and more runs, unless the question says how many."""
+    question = question_of(problem)
+    most = _affordable_runs(problem, _MOST_RUNS)
+    runs = question.runs or min(_FIRST_RUNS, most)
+    while True:
+        history, error = _simulated(problem, runs, tick)
+        result = _result(problem, history, error, reason)
+        shortfall = (result.largest_errors / SIMULATION_TARGETS).max()
+        yield result, shortfall <= 1
+        if question.runs or runs == most:
+            return
+        runs = min(math.ceil(runs * max(2.0, 1.3 * min(shortfall, 1e3) ** 2)), most)
+
+
+def by_one_gaussian(
+    problem: Problem, method: Name, tick: Tick
+) -> Iterator[tuple[Propagation, bool]]:
+    """These methods cannot see their own error, so it is their distance from a short simulation."""
+    (history,) = _side_by_side(problem, [Plan(method)], tick)
+    check, margin = _simulated(problem, _affordable_runs(problem, _CHECKING_RUNS), tick)
+    distance = history.moments.distance_to(check.moments)
+    error = Moments(
+        distance.mean + margin.mean, distance.std + margin.std, distance.escaped + margin.escaped
+    )
+    yield _result(problem, history, error), True
+
+
+def _affordable_runs(problem: Problem, wanted: int) -> int:
+    question = question_of(problem)
+    if (question.uncertainty or problem.uncertainty) == "fixed" and problem.model.learned:
+        wanted = min(wanted, _FIXED_RUNS)
+    return min(wanted, max(_SIMULATION_WORK // (question.horizon + 1), _FEWEST_RUNS))
+
+
+def _simulated(problem: Problem, runs: int, tick: Tick) -> tuple[History, Moments]:
+    """The steps, and the half-widths of their confidence intervals."""
+    history = History(problem, Plan("monte_carlo", runs=runs))
+    error = Moments.all_escaped(history.horizon + 1, len(problem.states))
+    error.escaped[:] = half_widths(Step(0.0, None), runs)[2]
+    for number, step in enumerate(steps(problem, history.plan)):
+        history.record(number, step)
+        error.mean[number], error.std[number], error.escaped[number] = half_widths(step, runs)
+        tick(number / (history.horizon + 1))
+    return history, error
+
+
+def _side_by_side(problem: Problem, plans: list[Plan], tick: Tick) -> list[History]:
+    """Each plan on a thread of its own, a step at a time."""
+    histories = [History(problem, plan) for plan in plans]
+    sequences = [steps(problem, plan) for plan in plans]
+    horizon, number, going = histories[0].horizon, 0, [True] * len(plans)
+
+    @np.errstate(all="ignore")
+    def advance(_: int, index: int, __: int) -> None:
+        step = next(sequences[index], None)
+        going[index] = step is not None
+        if step is not None:
+            histories[index].record(number, step)
+
+    while number <= horizon and any(going):
+        for_chunks(advance, len(plans), 1)
+        number += 1
+        tick(number / (horizon + 1))
+    return histories
+
+
+def _result(problem: Problem, history: History, error: Moments, reason: str = "") -> Propagation:
+    result = Propagation(problem, history.plan, history.moments, error, reason)
+    result.__dict__["_history"] = history
+    return result

@@ -1,0 +1,205 @@
+"""Answering `[stationary]`: the distribution of the runs that stay in the domain, in the long run.
+
+By quadrature it is the transition matrix's dominant eigenvector (Theorem 14 of Vinogradska et al.).
+The matrix is not rescaled, so its eigenvalue is the probability of staying for one more step.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from gpcert.analyses.propagation.distributions import Samples, gaussians_in
+from gpcert.analyses.propagation.moments import Moments
+from gpcert.analyses.propagation.monte_carlo import population_steps
+from gpcert.analyses.propagation.refinement import Tick
+from gpcert.analyses.propagation.result import UNRESOLVED_RATE, Limit
+from gpcert.analyses.propagation.rules import (
+    FIRST_SPACING,
+    Resolution,
+    Unsuited,
+    even_rule,
+    probe_mixture,
+    require_affordable,
+    require_densities,
+    widest_stds,
+)
+from gpcert.analyses.propagation.transition import Transition
+from gpcert.numerics.quadrature import Rule
+from gpcert.problem.propagate import StationaryQuestion
+from gpcert.sets.box import Box
+from gpcert.system.simulation import Simulator
+from gpcert.values import Array
+
+# The largest errors of the mean and the deviation, in deviations, and of the escape rate.
+_QUADRATURE_TARGETS = np.array([0.003, 0.003, 0.001])
+_SIMULATION_TARGETS = np.array([0.02, 0.02, 0.002])
+_REACH = 6.5
+_MAX_ATTEMPTS = 6
+# Multiplications for one product with the matrix: where simulation is an option, and where not.
+_PRODUCT_WORK_BY_DEFAULT, _PRODUCT_WORK = 1e8, 2e9
+_MAX_PRODUCTS = 5000
+_FEW_NODES = 5000
+_MAX_LEAK = 1e-8
+_PILOT_RUNS, _PILOT_STEPS = 2048, 256
+_RUNS, _FIRST_STEPS, _MAX_STEPS = 2**13, 2**7, 2**12
+_LAG = 8
+
+
+def by_quadrature(
+    simulator: Simulator, question: StationaryQuestion, tick: Tick
+) -> Iterator[tuple[Limit, bool]]:
+    require_densities(simulator)
+    work = _PRODUCT_WORK_BY_DEFAULT if question.method == "auto" else _PRODUCT_WORK
+    resolution = Resolution(question.rule, FIRST_SPACING.get(simulator.loop.dimension, 1.0), _REACH)
+    box = _likely_box(simulator, resolution)
+    for _ in range(_MAX_ATTEMPTS):
+        fine = _Eigenproblem(simulator, box, resolution, work, tick)
+        if fine.leak > _MAX_LEAK:
+            box = _padded(box, 0.3 * box.widths, simulator.domain)
+            continue
+        coarse = _Eigenproblem(simulator, box, resolution.coarser(), work, tick)
+        error, rate = fine.moments.distance_to(coarse.moments), fine.convergence_rate()
+        close = (fine.moments.largest(error, simulator.domain) <= _QUADRATURE_TARGETS).all()
+        if close or rate > UNRESOLVED_RATE:
+            yield Limit("quadrature", fine.moments, error, rate, fine.mixture), True
+        resolution = resolution.finer()
+    raise Unsuited(f"its answers still differ after {_MAX_ATTEMPTS} refinements")
+
+
+class _Eigenproblem:
+    """The limit on one rule over a box. `leak` is what leaves the box, but not the domain."""
+
+    def __init__(
+        self, simulator: Simulator, box: Box, resolution: Resolution, work: float, tick: Tick
+    ) -> None:
+        rule = _rule(simulator, box, resolution)
+        require_affordable(100 * rule.size, work, "operations a step")
+        gaussians = simulator.moments(rule.nodes())
+        in_box = gaussians_in(box, np.ones(rule.size), *gaussians)
+        self._transition = Transition(rule, in_box.means, in_box.stds, resolution.reach)
+        require_affordable(self._transition.work, work, "operations a step")
+        self._staying, self._tick, self._products = in_box.inside, tick, itertools.count()
+        self._eigenvalue, vector = _dominant(self._step, rule.weights(), "LR")
+        self._vector = np.abs(vector) / np.abs(vector).sum()
+        if not np.abs(self._step(self._vector) / self._eigenvalue - self._vector).sum() < 1e-4:
+            raise Unsuited("runs leave the domain too quickly for a limit to be found")
+        self.mixture = gaussians_in(simulator.domain, self._vector, *gaussians, rule)
+        self.leak = self.mixture.mass - self._vector @ self._staying
+        self.moments = _one_row(*self.mixture.moments, self._vector @ (1 - self.mixture.inside))
+
+    def convergence_rate(self) -> float:
+        """|λ₂|/λ₁, from the matrix with its dominant part taken out."""
+        guess = np.random.default_rng(0).random(len(self._vector))
+
+        def deflated(masses: Array) -> Array:
+            return self._step(masses) - self._eigenvalue * masses.sum() * self._vector
+
+        if np.abs(deflated(guess)).sum() < 1e-9 * guess.sum():
+            return 0.0
+        return min(_dominant(deflated, guess, "LM")[0] / self._eigenvalue, 1.0)
+
+    def _step(self, masses: Array) -> Array:
+        count = next(self._products)
+        if count > _MAX_PRODUCTS:
+            raise Unsuited(f"the eigensolver has not converged in {_MAX_PRODUCTS} steps")
+        self._tick(count / (count + 100))
+        return self._transition.spread(masses * self._staying)
+
+
+def _dominant(product: Callable[[Array], Array], guess: Array, which: str) -> tuple[float, Array]:
+    """The size of the eigenvalue with the largest real part or magnitude, and its vector."""
+    from scipy.sparse.linalg import ArpackError, LinearOperator, eigs
+
+    operator = LinearOperator((len(guess),) * 2, product, dtype=float)
+    try:
+        values, vectors = eigs(
+            operator, 1, which=which, v0=guess, ncv=min(30, len(guess)), tol=1e-9
+        )
+    except ArpackError:
+        raise Unsuited("the eigensolver has not converged") from None
+    return float(np.abs(values[0])), vectors[:, 0]
+
+
+def _rule(simulator: Simulator, box: Box, resolution: Resolution) -> Rule:
+    probes = probe_mixture(simulator, box)
+    if not probes.mass:
+        raise Unsuited("runs leave the domain too quickly for a limit to be found")
+    stds = np.min([probes.stds.min(axis=0), widest_stds(simulator, probes, 0), box.widths / 8], 0)
+    return even_rule(list(np.column_stack([box.low, box.high])), stds, resolution)
+
+
+def _likely_box(simulator: Simulator, resolution: Resolution) -> Box:
+    """The domain if that takes few nodes, and otherwise around where runs from all over it go."""
+    domain = simulator.domain
+    noise = probe_mixture(simulator, domain).stds.min(axis=0)
+    if np.prod(domain.widths / noise / resolution.spacing) <= _FEW_NODES:
+        return domain
+    steps = population_steps(simulator, _spread_starts(domain, _PILOT_RUNS, 0), _PILOT_STEPS, 0)
+    late = [step.distribution for step in itertools.islice(steps, _PILOT_STEPS // 2, None, 4)]
+    if not late:
+        return domain
+    points = np.vstack([samples.points for samples in late if isinstance(samples, Samples)])
+    hull = Box(points.min(axis=0), points.max(axis=0))
+    return _padded(hull, 3 * points.std(axis=0) + 3 * noise, domain)
+
+
+def _padded(box: Box, margins: Array, domain: Box) -> Box:
+    return Box(
+        np.maximum(box.low - margins, domain.low), np.minimum(box.high + margins, domain.high)
+    )
+
+
+def by_simulation(
+    simulator: Simulator, question: StationaryQuestion, tick: Tick
+) -> Iterator[tuple[Limit, bool]]:
+    """Runs from all over the domain, averaged over the last half of ever more steps.
+
+    The error is the difference from the quarter before that.
+    """
+    domain, runs = simulator.domain, question.runs or _RUNS
+    starts = _spread_starts(domain, runs, question.seed)
+    rows, checkpoint = [], _FIRST_STEPS
+    for number, step in enumerate(population_steps(simulator, starts, _MAX_STEPS, question.seed)):
+        samples = step.distribution
+        assert isinstance(samples, Samples)
+        rows.append((*samples.moments, len(samples.points)))
+        tick(number / checkpoint)
+        if number == checkpoint:
+            moments = _averaged(rows[number // 2 :], runs)
+            error = moments.distance_to(_averaged(rows[number // 4 : number // 2 + 1], runs))
+            limit = Limit("monte_carlo", moments, error, _forgetting(simulator, samples), samples)
+            yield limit, bool((moments.largest(error, domain) <= _SIMULATION_TARGETS).all())
+            checkpoint *= 2
+    if len(rows) <= _MAX_STEPS:
+        nothing = Moments.all_escaped(1, domain.dimension)
+        yield Limit("monte_carlo", nothing, nothing.distance_to(nothing), np.nan, None), True
+
+
+def _spread_starts(domain: Box, runs: int, seed: int) -> Array:
+    return domain.sample(runs, np.random.default_rng(seed))
+
+
+def _averaged(rows: list[tuple[Array, Array, int]], runs: int) -> Moments:
+    """Over consecutive steps, each with its mean, its deviation and its number of survivors."""
+    means, stds, counts = (np.array(column) for column in zip(*rows, strict=True))
+    set_out = counts[:-1] * (runs // counts[:-1])
+    std = np.sqrt(np.mean(stds**2, axis=0) + means.var(axis=0))
+    return _one_row(means.mean(axis=0), std, 1 - counts[1:].sum() / set_out.sum())
+
+
+def _one_row(mean: Array, std: Array, escape_rate: float) -> Moments:
+    return Moments(mean[None], std[None], np.array([escape_rate]))
+
+
+def _forgetting(simulator: Simulator, samples: Samples) -> float:
+    """How fast the state forgets itself: a linear fit over a few steps, as a rate for one step."""
+    paths = simulator.trajectories(samples.points, _LAG) / simulator.domain.widths
+    ends = paths[[0, -1]][:, np.isfinite(paths[-1]).all(axis=1)]
+    if simulator.reading == "fixed" or ends.shape[1] < 100:
+        return np.nan
+    ends = ends - ends.mean(axis=1, keepdims=True)
+    if not ends[0].std() > 1e-12:
+        return np.nan
+    fitted = np.linalg.lstsq(ends[0], ends[1], rcond=1e-6)[0]
+    return min(float(np.abs(np.linalg.eigvals(fitted)).max()) ** (1 / _LAG), 1.0)
