@@ -68,7 +68,6 @@ def _recentre(
     if record["degree"] == 1:
         slope_error = min(slope_error, record["curvature"] * distance)
     third = polynomial[THIRD_NORM] * radius * radius
-    error += third * radius / 6.0
     slope_error += 0.5 * third + 3.0 * record["rate"] * rounding
 
     for i in range(size):
@@ -91,7 +90,28 @@ def _recentre(
                 plane[SLOPE, j] += turn * offsets[i]
                 plane[SLOPE_ERROR, j] += abs(bend) * reaches[i]
                 value, error = value + rise, error + abs(bend) * reaches[i] * reaches[j]
-    return value, error * UP
+    return value, (error + _straighten_cubic(size, polynomial, reaches, plane[SLOPE])) * UP
+
+
+@inlined_row
+def _straighten_cubic(size: int, polynomial: Array, reaches: Array, slopes: Array) -> float:
+    """Add each cubic monomial's best line to the slopes, and return a bound on what is left.
+
+    For |d| ≤ r, d_i²·d_k is r_i²·d_k/2 ± r_i²·r_k/2, and d³ is 3r²·d/4 ± r³/4. Taking those lines
+    out widens the range of no partial derivative.
+    """
+    error = 0.0
+    for i in range(size):
+        start, square = pair_start(size, i, i) + 1, reaches[i] * reaches[i]
+        for k in range(size):
+            shift = polynomial[start + k] * square * (0.125 if k == i else 0.25)
+            slopes[k] += shift
+            error += abs(shift) * reaches[k] * (1 / 3 if k == i else 1.0)
+        for j in range(i):
+            start = pair_start(size, i, j) + 1
+            for k in range(j):
+                error += abs(polynomial[start + k]) * reaches[i] * reaches[j] * reaches[k]
+    return error
 
 
 @row

@@ -88,22 +88,43 @@ def fold_into_ellipsoid(
     for k in range(size):
         squares += squared_length(axes, metric, ellipsoid[k])
     total = math.sqrt(squares) + _SMALLEST_SIZE
-    for i in range(size):
-        for j in range(i + 1):
-            entry = 0.0
-            for k in range(size):
-                entry += ellipsoid[k, i] * ellipsoid[k, j]
-            matrix[i, j] = entry / total
+    _shape_of(size, ellipsoid, 1.0 / total, matrix)
     for k in range(len(segments)):
         length = math.sqrt(squared_length(axes, metric, segments[k])) + _SMALLEST_SIZE
         total, weight = total + length, 1.0 / length
         for i in range(size):
             for j in range(i + 1):
                 matrix[i, j] += weight * segments[k, i] * segments[k, j]
+    _factorise(size, matrix, total, ellipsoid)
+
+
+@inlined_row
+def add_variances(axes: Axes, stds: Array, ellipsoid: Array, matrix: Array) -> None:
+    """Grow an ellipsoid whose matrix is a covariance, so that it gains at least diag(stds²)."""
+    _shape_of(len(axes), ellipsoid, 1.0, matrix)
+    for axis in range(len(axes)):
+        matrix[axis, axis] += stds[axis] * stds[axis]
+    _factorise(len(axes), matrix, 1.0, ellipsoid)
+
+
+@inlined_row
+def _shape_of(size: int, ellipsoid: Array, scale: float, matrix: Array) -> None:
+    """The lower triangle of the ellipsoid's matrix, times `scale`."""
+    for i in range(size):
+        for j in range(i + 1):
+            entry = 0.0
+            for k in range(size):
+                entry += ellipsoid[k, i] * ellipsoid[k, j]
+            matrix[i, j] = entry * scale
+
+
+@inlined_row
+def _factorise(size: int, matrix: Array, scale: float, ellipsoid: Array) -> None:
+    """Generators of an ellipsoid that holds that of scale·matrix."""
     # Forming and factorising the matrix errs by a few γ·√(Q_ii·Q_jj), which the diagonal covers.
     for j in range(size):
         for i in range(j, size):
-            entry = matrix[i, j] * total
+            entry = matrix[i, j] * scale
             if i == j:
                 entry = entry * UP + _SMALLEST_SIZE**2
             for k in range(j):
