@@ -76,11 +76,12 @@ class _Errors:
                 )
 
     def free_run_faults(self) -> Iterator[Fault]:
-        own, linear = np.sqrt(self.validation.free_run_errors)
+        own, linear, expected = self.validation.free_runs
         for state, name in self.states:
             spread = self.data.scales[state]
-            # An unstable plant loses every model, so compare only while the linear one follows.
-            follows = np.maximum.accumulate(linear[:, state]) < 0.5 * spread
+            # An unstable plant loses even a true model, so compare only while one could follow.
+            unavoidable = np.maximum(linear[:, state], _MUCH_WORSE * expected[:, state])
+            follows = np.maximum.accumulate(unavoidable) < 0.5 * spread
             last = int(follows.sum()) - 1
             error, linear_error = own[last, state], linear[last, state]
             if last > 0 and error > max(_WORSE * linear_error, _MATERIAL * spread):

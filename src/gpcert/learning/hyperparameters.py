@@ -21,8 +21,8 @@ _STARTS = ((1.0, 1.0, 0.3), (0.35, 0.7, 0.2), (6.0, 4.0, 0.05))
 _RANDOM_STARTS = 4
 # Chance patterns in noise favour short length scales by a few nats, and make a rough model.
 _SHORT, _SHORT_HANDICAP = np.log(0.25), 4.0
-# A GP that gains fewer nats than this over pure noise may be such a pattern.
-_CLEAR_GAIN = 20.0
+# What a GP gains over pure noise by chance, when it is held smooth, and what is beyond doubt.
+_CHANCE_GAIN, _SMOOTH, _CLEAR_GAIN = 2.5, np.log(1.0), 20.0
 _DISTINCT, _CONTENDING = 0.5, 10.0  # in nats
 _ROUGH_TOLERANCE, _FINE_TOLERANCE = 0.1, 0.001
 
@@ -79,11 +79,18 @@ class HyperparameterSearch:
         summits = [ascend(likelihood, start, self._low, self._high, tolerance) for start in starts]
         best = max(summits, key=_merit)
         pure_noise = -0.5 * len(targets) * (1 + np.log(2 * np.pi * np.mean(targets**2) + 1e-300))
-        self._is_clear = best.value > pure_noise + _CLEAR_GAIN
-        if _is_rough(best) and not self._is_clear:
-            low = np.append(np.clip(_SHORT, self._low, self._high)[:-2], self._low[-2:])
-            smooth = np.append(np.zeros(self._lengths), [best.parameters[-2] - 1, 0.0])
-            summits.append(ascend(likelihood, smooth, low, self._high, tolerance))
+        gain = best.value - pure_noise
+        self._is_clear = gain > _CLEAR_GAIN
+
+        def no_shorter_than(shortest: float) -> Summit:
+            low = np.append(np.clip(shortest, self._low, self._high)[:-2], self._low[-2:])
+            start = np.append(np.zeros(self._lengths), [best.parameters[-2] - 1, 0.0])
+            return ascend(likelihood, start, low, self._high, tolerance)
+
+        if gain < _CHANCE_GAIN + self._lengths / 2 and (best.parameters[:-2] < _SMOOTH).any():
+            summits = [no_shorter_than(_SMOOTH)]
+        elif _is_rough(best) and not self._is_clear:
+            summits.append(no_shorter_than(_SHORT))
         self._starts = _contenders(summits)
 
     def _first_starts(self) -> list[Array]:

@@ -27,6 +27,17 @@ class Fold(NamedTuple):
     linear: Model
 
 
+class FreeRuns(NamedTuple):
+    """Root-mean-square errors of the model and of the linear one, each (steps, states).
+
+    `expected` is what the model's own noise would cause. On an unstable plant it grows fast.
+    """
+
+    own: Array
+    linear: Array
+    expected: Array
+
+
 class Validation:
     """Each fold keeps the hyperparameters, and learns the GPs and a least-squares prior again."""
 
@@ -43,31 +54,23 @@ class Validation:
         self.errors, self.deviations, self.linear_errors = self._one_step()
 
     @cached_property
-    def free_run_errors(self) -> tuple[Array, Array]:
-        """The model's and the linear model's mean squared errors: (steps, states) each.
-
-        Both start from logged states, and are then given only the logged inputs.
-        """
+    def free_runs(self) -> FreeRuns:
+        """Each run starts from a logged state, and is then given only the logged inputs."""
         goes_on = self.data.continued & np.append(np.diff(self._stretches) == 0, False)
         places, ends = np.arange(len(goes_on)), np.flatnonzero(~goes_on)
         remaining = ends[np.searchsorted(ends, places)] - places + 1
         steps = min(_FREE_RUN_STEPS, int(np.median(remaining)))
         if steps == 1:
-            return np.mean(self.errors**2, axis=0)[None], np.mean(self.linear_errors**2, axis=0)[
-                None
-            ]
+            one_step = (self.errors, self.linear_errors, self.deviations)
+            return FreeRuns(*(_rms(errors[:, None]) for errors in one_step))
         starts = np.flatnonzero(remaining >= steps)
-        starts = starts[evenly(len(starts), _FREE_RUNS)]
-        totals = np.zeros((2, steps, len(self.data.states)))
-        for fold in self.folds:
-            for total, model in zip(totals, (fold.model, fold.linear), strict=True):
-                total += self._free_run(model, starts[fold.held[starts]], steps)
-        return totals[0] / len(starts), totals[1] / len(starts)
+        runs = starts[evenly(len(starts), _FREE_RUNS), None] + np.arange(steps)
+        by_fold = [self._run_errors(fold, runs[fold.held[runs[:, 0]]]) for fold in self.folds]
+        return FreeRuns(*map(_rms, np.concatenate(by_fold, axis=1)))
 
     def scores(self) -> Scores:
-        squares = (self.errors**2, self.linear_errors**2, *self.free_run_errors)
-        one_step, linear, free_run, linear_free_run = (np.sqrt(s.mean(axis=0)) for s in squares)
-        return Scores(one_step, linear, free_run, linear_free_run, len(squares[2]))
+        own, linear, _ = self.free_runs
+        return Scores(*map(_rms, (self.errors, self.linear_errors, own, linear)), len(own))
 
     def _fold(self, held: BoolArray, used: IntArray) -> Fold:
         model, linear = self.model, least_squares(self.data[~held])
@@ -91,18 +94,31 @@ class Validation:
             linear[held] = fold.linear.mean(tested.rows[held])
         return np.array([tested.successors - means, deviations, tested.successors - linear])
 
-    def _free_run(self, model: Model, starts: IntArray, steps: int) -> Array:
-        data, count = self.data, len(self.data.states)
+    def _run_errors(self, fold: Fold, runs: IntArray) -> Array:
+        """The three parts of `FreeRuns` for each run, before averaging."""
+        logged = self.data.successors[runs]
+        noise = self.model.noise_std * np.random.default_rng(0).standard_normal(logged.shape)
+        both = self._replay(fold.model, np.vstack([runs, runs]), np.vstack([0 * noise, noise]))
+        own, disturbed = np.split(both, 2)
+        linear = self._replay(fold.linear, runs, 0 * noise)
+        return np.array([own - logged, linear - logged, disturbed - own])
+
+    def _replay(self, model: Model, runs: IntArray, noise: Array) -> Array:
+        """The states along `runs`, each a row of transition numbers: (runs, steps, states)."""
         low, high = self._walls
-        states, squares = data.starts[starts], np.empty((steps, count))
-        for step in range(steps):
-            states = model.mean(np.hstack([states, data.rows[starts + step, count:]]))
+        states, paths = self.data.starts[runs[:, 0]], np.empty_like(noise)
+        for step, places in enumerate(runs.T):
+            inputs = self.data.rows[places, len(low) :]
+            states = model.mean(np.hstack([states, inputs])) + noise[:, step]
             # A run that has diverged stays one range beyond the data, so that sums stay finite.
-            states = np.fmin(np.fmax(states, low), high)
-            squares[step] = np.square(states - data.successors[starts + step]).sum(axis=0)
-        return squares
+            paths[:, step] = states = np.fmin(np.fmax(states, low), high)
+        return paths
 
     @cached_property
     def _walls(self) -> tuple[Array, Array]:
         low, high = self.data.successors.min(axis=0), self.data.successors.max(axis=0)
         return 2 * low - high, 2 * high - low
+
+
+def _rms(values: Array) -> Array:
+    return np.sqrt(np.mean(np.square(values), axis=0))
