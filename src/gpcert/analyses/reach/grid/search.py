@@ -1,0 +1,148 @@
+"""Choosing grids. Any grid gives valid bounds, so nothing here needs to be trusted."""
+
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from gpcert.analyses.reach.events import question_of
+from gpcert.analyses.reach.grid.blur import MAX_BLUR, MAX_CELL
+from gpcert.analyses.reach.grid.bounds import GridBounds
+from gpcert.analyses.reach.grid.mesh import CELLS, MAX_TILES, MAX_TILES_ALONG, MIN_CELL, Mesh
+from gpcert.analyses.reach.grid.motion import Dynamics
+from gpcert.analyses.reach.grid.sweeps import Recursion
+from gpcert.analyses.reach.witness import worst_start
+from gpcert.problem.problem import Problem
+from gpcert.search.budget import Budget
+from gpcert.sets.box import Box
+from gpcert.system.simulation import Simulator
+from gpcert.values import Array
+
+# The accuracy at which the search stops: the part of the estimated region that may stay unproved,
+# and the average distance between the bounds.
+MISSING_SHARE, MEAN_GAP = 0.04, 0.017
+# The side of a cell, in standard deviations of a step: the first choice, and the most that works.
+_USUAL_CELL, _WIDEST_CELL = 0.62, 0.94 * MAX_BLUR * MAX_CELL
+_FEWEST_TILES = {1: 24, 2: 14}  # along an axis, by the number of axes
+_MAX_CUTS = 24
+_LEAST_REFINEMENT, _MOST_REFINEMENT = 1.2, 2.0
+_MAX_WORK, _PLANNING_WORK = 2e6, 30.0  # in steps of a tile
+_SAMPLE = 2**16
+
+Stop = Literal["accuracy", "work", "noise", "time"]
+
+
+class GridOutcome(NamedTuple):
+    bounds: GridBounds | None
+    stop: Stop
+
+
+class _OutOfTimeError(Exception):
+    pass
+
+
+def search_grid(problem: Problem, budget: Budget) -> GridOutcome:
+    """The bounds of the last grid that was finished, and why there was no finer one."""
+    bounds, spent = None, 0.0
+
+    def monitor(fraction: float) -> None:
+        budget.report(stage, fraction)
+        if budget.stops(satisfied=False):
+            raise _OutOfTimeError
+
+    try:
+        dynamics, mesh = Dynamics(problem), _first_mesh(problem, hurried=budget.seconds is not None)
+        if mesh is None:
+            return GridOutcome(None, "noise")
+        while True:
+            stage = f"Sweeping a grid of {mesh.describe()} cells"
+            recursion = Recursion(dynamics, mesh, monitor)
+            sides = recursion.lower(), recursion.upper(), recursion.estimate()
+            bounds = GridBounds.rounded(problem, mesh, *sides)
+            excess = _excess(problem, bounds)
+            if budget.stops(satisfied=excess <= 1):
+                return GridOutcome(bounds, "accuracy" if budget.seconds is None else "time")
+
+            work = recursion.work + _PLANNING_WORK * math.prod(mesh.tiles)
+            spent += work
+            affordable = max(_MAX_WORK - spent, 0) / work if budget.seconds is None else math.inf
+            # The error goes as the square of the cells' size.
+            wanted = np.clip(1.15 * math.sqrt(excess), 1.3, _MOST_REFINEMENT)
+            mesh = _refined(problem, mesh, min(wanted, affordable ** (1 / len(mesh.edges))))
+            if mesh is None:
+                return GridOutcome(bounds, "accuracy" if excess <= 1 else "work")
+    except KeyboardInterrupt:
+        budget.interrupted = True
+    except _OutOfTimeError:
+        pass
+    return GridOutcome(bounds, "time")
+
+
+def _excess(problem: Problem, bounds: GridBounds) -> float:
+    """How many times too large the error is."""
+    question = question_of(problem)
+    wanted, points = question.probability, problem.domain.sample(_SAMPLE, np.random.default_rng(0))
+    lower, estimate, upper = bounds.at(problem, points)
+    # On a coarse grid the estimate itself can miss a region that the upper bound allows.
+    likely = np.mean(estimate >= wanted) or np.mean(upper >= wanted)
+    missing = 1 - np.mean(lower >= wanted) / likely if likely else 0.0
+    excess = max(missing / MISSING_SHARE, np.mean(upper - lower) / MEAN_GAP)
+    start_lower = min((bounds.lower_over(problem, x) for x in question.start), default=1.0)
+    undecided = start_lower < wanted and worst_start(problem, bounds) is None
+    return float(max(excess, _MOST_REFINEMENT**2) if undecided else excess)
+
+
+def _first_mesh(problem: Problem, *, hurried: bool) -> Mesh | None:
+    """A grid that is usually fine enough, or a quick one. None if the noise is too small for any."""
+    domain = problem.domain
+    points = domain.sample(1024, np.random.default_rng(0))
+    with np.errstate(all="ignore"):
+        stds = np.fmax(Simulator(problem.loop, domain).moments(points)[1], problem.loop.noise_std)
+    widest = _WIDEST_CELL * stds.min(axis=0)
+    usual = np.minimum(_USUAL_CELL * np.median(stds, axis=0), widest)
+    usual = np.minimum(usual, domain.widths / (CELLS * _FEWEST_TILES[domain.dimension]))
+    for growth in np.geomspace(1.6 if hurried else 1.0, 2.5, 8):
+        if mesh := _mesh(problem, np.minimum(growth * usual, widest)):
+            return mesh
+    return None
+
+
+def _refined(problem: Problem, mesh: Mesh, factor: float) -> Mesh | None:
+    """Finer by that factor, or as near to it as fits. None if that would gain too little."""
+    cells = np.array([mesh.cell_widths(axis).max() for axis in range(len(mesh.edges))])
+    while factor >= _LEAST_REFINEMENT:
+        if finer := _mesh(problem, cells / factor):
+            return finer
+        factor /= 1.05
+    return None
+
+
+def _mesh(problem: Problem, cells: Array) -> Mesh | None:
+    """With cells up to that wide, and tiles that end at the boxes' sides. None if too large."""
+    cuts = [_cuts(problem, axis) for axis in range(len(cells))]
+    counts = [np.ceil(np.diff(at) / (CELLS * cell)) for at, cell in zip(cuts, cells, strict=True)]
+    totals = [count.sum() for count in counts]
+    if math.prod(totals) > MAX_TILES or max(totals) > MAX_TILES_ALONG:
+        return None
+    if (cells < 4 * MIN_CELL * _magnitudes(problem)).any():
+        return None
+    edges = []
+    for at, count in zip(cuts, counts, strict=True):
+        ends = np.concatenate([[0], np.cumsum(count)])
+        edges.append(np.interp(np.arange(ends[-1] + 1), ends, at))
+    return Mesh(tuple(edges))
+
+
+def _cuts(problem: Problem, axis: int) -> Array:
+    """The walls, and the sides of the target and of the first few boxes to avoid."""
+    question, low, high = question_of(problem), problem.domain.low[axis], problem.domain.high[axis]
+    boxes = [region for region in (question.target, *question.avoid) if isinstance(region, Box)]
+    cuts, apart = [low, high], 2 * CELLS * MIN_CELL * _magnitudes(problem)[axis]
+    for side in (side for box in boxes for side in (box.low[axis], box.high[axis])):
+        if len(cuts) < _MAX_CUTS and low < side < high and min(abs(side - cuts)) > apart:
+            cuts.append(side)
+    return np.sort(cuts)
+
+
+def _magnitudes(problem: Problem) -> Array:
+    return np.maximum(np.abs(problem.domain.low), np.abs(problem.domain.high))
