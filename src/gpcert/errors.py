@@ -41,7 +41,8 @@ def located(place: object) -> Iterator[None]:
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest known one, or all of them."""
     names = list(known)
-    nearest = difflib.get_close_matches(word, names, n=1)
+    nearest = [name for name in names if name.lower() == word.lower()]
+    nearest += difflib.get_close_matches(word, names, n=1)
     return f"did you mean {nearest[0]!r}?" if nearest else f"known: {', '.join(names) or 'none'}"
 
 

@@ -13,7 +13,7 @@ from gpcert.formula.syntax import Call, Chain, Expression, names_in, parse
 from gpcert.io.table import Table
 from gpcert.values import Array, BoolArray, require
 
-_MAX_LAG = 1000
+_MAX_LAG = 100
 _OF_ONE: dict[str, Any] = {
     name: getattr(np, name) for name in ("sin", "cos", "tan", "tanh", "exp", "log", "sqrt", "abs")
 }
@@ -78,25 +78,26 @@ class Columns:
         steps: Steps | None = None,
     ) -> None:
         self._table, self._formulas, self._inputs, self._steps = table, formulas, inputs, steps
-        self._known: dict[str, Signal | None] = {}
+        self._known: dict[str, Signal] = {}
+        self._pending: list[str] = []
 
     def __getitem__(self, name: str) -> Signal:
         """The named signal. An input is averaged over each step."""
         if name not in self._known:
-            self._known[name] = None
+            self._pending.append(name)
             signal = self._defined(name) if name in self._formulas else self._column(name)
             if name in self._inputs and self._steps is not None:
                 signal = Signal(self._steps.averaged(signal.values))
-            self._known[name] = signal
-        known = self._known[name]
-        if known is None:
-            raise InputError(f"no column {name!r}; {suggestion(name, self._table.headers)}")
-        return known
+            self._known[self._pending.pop()] = signal
+        return self._known[name]
 
     def _defined(self, name: str) -> Signal:
         text = self._formulas[name]
         with located(f"columns: {name} = {text[:80]!r}"), np.errstate(all="ignore"):
-            return self._evaluate(self._tree(text))
+            try:
+                return self._evaluate(self._tree(text))
+            except RecursionError:
+                raise InputError("formulas are nested too deeply") from None
 
     def _tree(self, text: str) -> Expression:
         if text in self._table:
@@ -133,13 +134,12 @@ class Columns:
             return self._call(tree.function, tree.arguments)
         if isinstance(tree, float):
             return Signal(np.float64(tree))
-        if tree not in self._table and tree in self._formulas:
-            return self[tree]
-        return (
-            Signal(np.float64(math.pi))
-            if tree == "pi" and tree not in self._table.headers
-            else self._column(tree)
-        )
+        if tree not in self._table.headers:
+            if tree in self._formulas and tree not in self._pending:
+                return self[tree]
+            if tree == "pi":
+                return Signal(np.float64(math.pi))
+        return self._column(tree)
 
     def _call(self, name: str, arguments: tuple[Expression, ...]) -> Signal:
         if name == "[]":
@@ -177,12 +177,8 @@ class Columns:
     def _as_modelled(self, tree: Expression) -> Signal:
         """The lag of an input is that of its average, so that it is exactly the last input."""
         for name in self._inputs:
-            pending = name in self._known and self._known[name] is None
-            if (
-                not pending and tree == self._tree(self._formulas[name])
-                if name in self._formulas
-                else tree == name
-            ):
+            definition = self._tree(self._formulas[name]) if name in self._formulas else name
+            if name not in self._pending and tree == definition:
                 return self[name]
         return self._evaluate(tree)
 

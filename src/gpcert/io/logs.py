@@ -70,7 +70,7 @@ def read_transitions(data: Any, keys: LogKeys, folder: Path = Path()) -> Transit
                 folder / source if named else source, names_used(names, keys.columns)
             )
             with np.errstate(all="ignore"):
-                parts.append(_transitions(table, keys))
+                parts.append(table_transitions(table, keys))
     lengths = [part.dt for part in parts if part.dt is not None]
     if lengths:
         require(
@@ -85,7 +85,7 @@ def read_transitions(data: Any, keys: LogKeys, folder: Path = Path()) -> Transit
     )
 
 
-def _transitions(table: Table, keys: LogKeys) -> Transitions:
+def table_transitions(table: Table, keys: LogKeys) -> Transitions:
     count = _row_count(table, keys)
     starts = _episode_starts(table, keys, count)
     times = _times(table, keys, starts)

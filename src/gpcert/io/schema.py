@@ -12,6 +12,8 @@ from gpcert.values import Array, as_array, require
 # A number or nested lists of them. The value that it goes into checks its shape.
 Numbers = Any
 
+_PLAIN_WORDS = {"integer": "whole number", "tuple": "list", "dictionary": "table"}
+
 
 class Keys(BaseModel):
     """A subclass declares the keys of one table. Only those that a file uses are ever built."""
@@ -92,4 +94,6 @@ def _explained(error: Mapping[str, Any]) -> str:
     if error["type"] == "missing":
         return f"the key {key!r} is missing"
     cause = error["msg"].replace("Input should", "must").replace("a valid ", "a ")
-    return f"{key}: {cause.replace('a integer', 'a whole number')}, not {error['input']!r:.60}"
+    for jargon, plain in _PLAIN_WORDS.items():
+        cause = cause.replace(jargon, plain)
+    return f"{key}: {cause}, not {error['input']!r:.60}"

@@ -45,7 +45,7 @@ def without_unit(header: str) -> str:
 
 
 def _loosely(name: str) -> str:
-    return re.sub(r"[\s_\-]+", "_", unicodedata.normalize("NFKC", name).casefold().strip())
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFKC", name).casefold().strip())
 
 
 class Table:

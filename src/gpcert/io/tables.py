@@ -1,6 +1,7 @@
 """A table from a file of any supported kind, or from arrays in memory."""
 
 import os
+import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ import numpy as np
 from gpcert.errors import InputError
 from gpcert.files import reading
 from gpcert.io.table import MAX_ROWS, Table
-from gpcert.io.text_tables import SAMPLED_ROWS, find_header, read_text_table
+from gpcert.io.text_tables import SAMPLED_ROWS, TOTAL, find_header, read_text_table
 from gpcert.values import require
 
 MAX_TABLE_BYTES = 2**30
@@ -96,7 +97,8 @@ def _xlsx(file: BinaryIO, wanted: Sequence[str]) -> Table:
             candidates.append((find_header(sample, wanted), sample, filled))
     require(candidates, "the workbook is empty")
     header, sample, filled = max(candidates, key=lambda candidate: candidate[0].wanted_found)
-    body = filled.iloc[header.first_data_row :].infer_objects()
+    body = filled.iloc[header.first_data_row :]
+    body = body.loc[[not re.fullmatch(TOTAL, str(cell)) for cell in body[0]]].infer_objects()
     columns = (body[column].to_numpy() for column in body)
     return Table(zip(sample[header.row], columns, strict=True), (body.index + 1).tolist())
 

@@ -2,10 +2,12 @@
 
 import csv
 import io
+import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +16,12 @@ from gpcert.io.table import MAX_COLUMNS, MAX_ROWS, Table, is_number, is_text, ma
 from gpcert.values import require
 
 SAMPLED_ROWS = 150
+TOTAL = "(?i:total|sum|average)"  # how a row that sums up the others begins
 
 _DELIMITERS = (";", "\t", ",", "|", " ")
 _MAX_LINE_LENGTH = 100_000
 _COMMENT = re.compile(r"\s*(#(?!N/A|DIV/0!|NUM!|VALUE!)|%|//)")
-_ASIDE = re.compile(rf'{_COMMENT.pattern}|"?(?i:total|sum|average)"?[,;\t|]')
+_ASIDE = re.compile(rf'{_COMMENT.pattern}|"?{TOTAL}"?[,;\t|]')
 _FILLER = "".join(_DELIMITERS) + '"'
 _DECIMAL_COMMA = re.compile(r"\s*[-+−]?[0-9]*,(?P<decimals>[0-9]+)([eE][-+]?[0-9]+)?\s*")
 
@@ -69,6 +72,8 @@ def read_text_table(text: str, wanted: Sequence[str]) -> Table:
     header_line = every_line[numbers[header.row] - 1]
     numbers = [n for n in numbers[header.first_data_row :] if not _ASIDE.match(every_line[n - 1])]
     body = [every_line[n - 1] for n in numbers]
+    if '"' in text:
+        body, numbers = _rejoined(body, numbers, delimiter)
     # A header that comes again begins another run, so it stays, as a blank row.
     blank = [at for at, line in enumerate(body) if line == header_line or not line.strip(_FILLER)]
     unfinished = numbers[-1:] == [len(every_line)] and len(_split(body[-1], delimiter)) < len(names)
@@ -91,6 +96,19 @@ def _layout(sample: list[str], wanted: Sequence[str]) -> tuple[str, Header]:
 
     delimiter = max(_DELIMITERS, key=merit)
     return delimiter, headers[delimiter]
+
+
+def _rejoined(body: list[str], numbers: list[int], delimiter: str) -> tuple[list[str], list[int]]:
+    """One line for each row, where a quoted cell runs over several."""
+    reader = csv.reader([*body, "end"], delimiter=delimiter, skipinitialspace=True)
+    edges = [0]
+    with suppress(csv.Error):
+        edges.extend(reader.line_num for _ in reader)
+    if len(body) not in edges:
+        opened = max(edge for edge in edges if edge < len(body))
+        raise InputError(f"line {numbers[opened]} opens a quote that is never closed")
+    rows = [" ".join(body[start:stop]) for start, stop in itertools.pairwise(edges[:-1])]
+    return rows, [numbers[start] for start in edges[:-2]]
 
 
 def _uncommented(line: str) -> str:
@@ -124,14 +142,23 @@ def _decimal_mark(lines: list[str], delimiter: str) -> str:
 def _parsed(
     body: list[str], numbers: list[int], width: int, delimiter: str, decimal: str
 ) -> list[np.ndarray]:
-    import pandas as pd
-
     if not body:
         return [np.zeros(0)] * width
+    # Most tables hold only numbers, and NumPy reads those before pandas could be imported.
+    with suppress(ValueError):
+        plain = np.loadtxt(body, delimiter=delimiter.strip(" ") or None, comments=None, ndmin=2)
+        if plain.shape == (len(body), width) and not decimal:
+            return list(plain.T)
+
+    import pandas as pd
+
     # This line sets the width, with one spare column for a delimiter that ends each line.
     ruler = delimiter.join(map(str, range(width + 1)))
     if len(_split(body[0], delimiter)) > width + 1:
         raise _too_wide(numbers[0], width)
+    # From version 3.1, pandas reads every digit unasked.
+    is_old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
+    exactly: dict[str, Any] = {"float_precision": "round_trip"} if is_old else {}
     try:
         frame = pd.read_csv(
             io.BytesIO("\n".join([ruler, *body]).encode()),
@@ -139,8 +166,8 @@ def _parsed(
             decimal=decimal or ".",
             skipinitialspace=True,
             skip_blank_lines=False,
-            float_precision="round_trip",
             low_memory=False,
+            **exactly,
         )
     except (ValueError, OverflowError) as error:
         if found := re.search(r"fields in line (\d+)", str(error)):

@@ -65,10 +65,16 @@ def _date_formats(example: str) -> list[str]:
 
 def episode_starts(labels: np.ndarray) -> BoolArray:
     """Whether each row's label is not that of the row before. Empty cells continue an episode."""
-    import pandas as pd
-
-    codes = pd.factorize(pd.Series(labels).ffill())[0]
-    return np.diff(codes, prepend=-2) != 0
+    labels = labels.astype(str) if labels.dtype.kind == "O" else labels
+    is_given = (
+        ~np.isin(labels, ["nan", "None", "<NA>", ""])
+        if labels.dtype.kind == "U"
+        else labels == labels
+    )
+    starts = np.arange(len(labels)) == 0
+    given = labels[is_given]
+    starts[np.flatnonzero(is_given)[1:]] = given[1:] != given[:-1]
+    return starts
 
 
 def row_spacing(times: Array, starts: BoolArray) -> float:

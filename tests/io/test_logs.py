@@ -1,0 +1,176 @@
+"""From tables of every kind to transitions."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.io
+
+from gpcert.errors import InputError
+from gpcert.io.logs import LogKeys, read_transitions
+
+X, U = np.array([0.5, -1.25, 2.0, 1250.5]), np.array([1.0, 2.0, 3.0, 4.0])
+STEPS = np.column_stack([X[:-1], U[:-1], X[1:]])
+CLEAN = "x,u\n0.5,1\n-1.25,2\n2,3\n1250.5,4\n"
+
+
+def log(data, **keys):
+    return read_transitions(data, LogKeys.parse({"states": ["x"], "inputs": ["u"]} | keys))
+
+
+def steps(data, **keys) -> np.ndarray:
+    found = log(data, **keys)
+    return np.hstack([found.rows, found.successors])
+
+
+def written(folder, text: str):
+    (folder / "log.csv").write_bytes(text.encode())
+    return folder / "log.csv"
+
+
+SPELLINGS = {
+    "clean": CLEAN,
+    "mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "tabs and decimal commas": CLEAN.replace(",", "\t").replace(".", ","),
+    "quoted decimal commas": 'x,u\n"0,5",1\n"-1,25",2\n2,3\n"1250,5",4\n',
+    "spaces": "# " + CLEAN.replace(",", "   "),
+    "title": "Rig 3, run of Monday, with x free\n\nRate:,10\n" + CLEAN,
+    "units": CLEAN.replace("x,u\n", "x,u\nm,[V]\n"),
+    "units in the header": CLEAN.replace("x,u", " X (m) , U [V]"),
+    "blank lines and comments": CLEAN.replace("2\n", "2\n\n# valve opened\n \n") + ",\n,\n",
+    "empty columns": CLEAN.replace(",", ",,").replace("\n", ",\n"),
+    "delimiter after the data": "x,u\n" + CLEAN[4:].replace("\n", ",\n"),
+    "typographic minus": CLEAN.replace("-", "−"),
+    "notes": 'note,x,u\n"a, b;\nc",0.5,1\n,-1.25,2\nok,2,3\n,1250.5,4\nTotal,1251.75,10\n',
+    "unfinished last line": CLEAN + "12",
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_text_reads_the_same_however_it_is_spelled(tmp_path, spelling):
+    np.testing.assert_array_equal(steps(written(tmp_path, SPELLINGS[spelling])), STEPS)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "log.csv: the file is empty"),
+        ("x,u\n", "no rows"),
+        ("x,u\n1,2\n", "at least 2 rows"),
+        ("1,2\n3,4\n", "no header"),
+        ("xx,u\n1,2\n3,4\n", "no column 'x'; did you mean 'xx'"),
+        ("x,u,x\n1,2,3\n1,2,3\n", "more than one column"),
+        ("title\n\n" + CLEAN.replace("2,3", "two,3"), "line 6, column 'x': 'two' is not a number"),
+        (CLEAN.replace(".", ","), "line 2 has more cells.*decimal commas"),
+        ("x\tu\n1,250\t1\n2,500\t1\n", "line 2.*thousands separator"),
+        ("x;u\n1.250;1,5\n2;1\n", "line 2.*thousands separator"),
+        ("x,u\n1,\n2,\n", "'u' has the fewest finite values"),
+        ('x,u,note\n1,2,ok\n1,2,"so\n1,2,ok\n', "line 3 opens a quote"),
+        ("x\0,\0u\0", "UTF-16"),
+    ],
+    ids=range(13),
+)
+def test_a_bad_table_is_named_with_its_cause(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        log(written(tmp_path, text))
+
+
+@pytest.mark.parametrize("turned", [False, True])
+@pytest.mark.parametrize("suffix", ["mat", "npz"])
+def test_arrays_may_be_stored_either_way_round(tmp_path, suffix, turned):
+    arrays = {"y": np.array([U, 2 * X]), "u": U[None]}
+    arrays = {name: array.T if turned else array for name, array in arrays.items()} | {"gain": 2}
+    scipy.io.savemat(tmp_path / "log.mat", {"run": arrays})
+    np.savez(tmp_path / "log.npz", **arrays)
+    path = tmp_path / f"log.{suffix}"
+    np.testing.assert_array_equal(steps(path, columns={"x": "y[1]/gain"}), STEPS)
+    with pytest.raises(InputError, match="2 channels"):
+        log(path, columns={"x": "y"})
+
+
+def test_pickled_arrays_are_refused(tmp_path):
+    np.savez(tmp_path / "log.npz", x=X.astype(object), u=U)
+    with pytest.raises(InputError, match="pickle"):
+        log(tmp_path / "log.npz")
+
+
+def test_frames_parquet_and_workbooks(tmp_path):
+    frame = pd.DataFrame({"X": X, "u": U})
+    frame.to_parquet(tmp_path / "log.parquet")
+    with pd.ExcelWriter(tmp_path / "log.xlsx") as book:
+        pd.DataFrame({"notes": ["none"]}).to_excel(book, sheet_name="about")
+        frame.to_excel(book, sheet_name="log", startrow=2, startcol=1)
+    for data in (frame, frame.set_index("u"), tmp_path / "log.parquet", tmp_path / "log.xlsx"):
+        np.testing.assert_array_equal(steps(data), STEPS)
+
+
+def test_rows_never_pair_across_files_episodes_or_headers(tmp_path):
+    both = np.vstack([STEPS, STEPS])
+    np.testing.assert_array_equal(steps([{"x": X, "u": U}] * 2), both)
+    np.testing.assert_array_equal(steps(written(tmp_path, CLEAN * 2)), both)
+    joined = {"x": np.tile(X, 2), "u": np.tile(U, 2)}
+    labels = np.array(["a", None, None, None, "b", "b", "b", "b"])
+    np.testing.assert_array_equal(steps(joined | {"run": labels}, episode="run"), both)
+    np.testing.assert_array_equal(steps(joined | {"t": np.tile(U, 2)}, time="t"), both)
+
+
+@pytest.mark.parametrize("named", [{"time": "time"}, {}])
+def test_jitter_is_kept_and_gaps_are_not(named):
+    ticks = np.delete(np.arange(40.0), [10, 11, 30])
+    jitter = np.random.default_rng(0).uniform(-0.15, 0.15, len(ticks))
+    found = log({"Time (ms)": 20 * (ticks + jitter), "x": ticks, "u": ticks}, **named)
+    assert (found.successors - found.rows[:, :1] == 1).all()
+    assert (len(found.rows), found.dropped) == (34, 2)
+    assert found.dt == (pytest.approx(0.02, rel=0.02) if named else None)
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%dT%H:%M:%S.%f", "%d.%m.%Y %H:%M:%S", "%m/%d/%Y %H:%M:%S"])
+def test_dates_give_the_step_across_midnight(form):
+    times = pd.date_range("2024-03-05 23:59:56", periods=4, freq="2s").strftime(form)
+    found = log({"t": times, "x": X, "u": U}, time="t")
+    assert (len(found.rows), found.dt) == (3, 2.0)
+
+
+def test_a_missing_value_loses_only_the_steps_that_touch_it():
+    found = steps({"x": [0, 1, np.nan, 3, 4, 5], "u": [0, 0, 0, np.inf, 0, np.nan]})
+    np.testing.assert_array_equal(found, [[0, 0, 1], [4, 0, 5]])
+
+
+def test_every_averages_inputs_and_keeps_lags_exact():
+    count = np.arange(13.0)
+    columns = {"u": "volts", "speed": "diff(x)/0.5", "last_u": "lag(volts)"}
+    keys = {"states": ["x", "speed", "last_u"], "columns": columns, "every": 3, "dt": 0.5}
+    found = log({"x": count**2, "volts": count}, **keys)
+    np.testing.assert_array_equal(found.rows, [[9, 18, 1, 4], [36, 54, 4, 7], [81, 90, 7, 10]])
+    np.testing.assert_array_equal(found.successors[:, 2], found.rows[:, 3])
+    assert found.dt == 1.5
+
+
+@pytest.mark.parametrize(
+    ("formula", "unit"), [("wrap(a, 0)", 1), ("wrap(a, 0)*180/pi", 180 / np.pi)]
+)
+def test_a_step_across_the_seam_is_not_a_jump(formula, unit):
+    turning = np.angle(np.exp(0.5j * np.arange(40)))
+    columns = {"x": formula, "u": "diff(x)"}
+    found = steps({"a": turning}, columns=columns) / unit
+    assert ((found[:, 0] >= 0) & (found[:, 0] < 2 * np.pi)).all()
+    np.testing.assert_allclose(found[:, 2] - found[:, 0], 0.5)
+    np.testing.assert_allclose(found[:, 1], 0.5)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"columns": {"x": "lagg(u)"}}, "did you mean 'lag'"),
+        ({"columns": {"x": "a", "a": "b", "b": "a"}}, "no column 'a'"),
+        ({"columns": {"x": "Level one"}}, "neither a formula.*nor a column"),
+        ({"columns": {"x": "short + u"}}, "has 2 rows"),
+        ({"next_states": ["x"], "every": 2}, "every cannot"),
+        ({"every": 0}, "every must be"),
+        ({"time": "x"}, "too irregular"),
+    ],
+    ids=range(7),
+)
+def test_bad_keys_are_named(keys, message):
+    with pytest.raises(InputError, match=message):
+        log({"x": [0, 1, 11, 111], "u": U, "short": [1, 2]}, **keys)
