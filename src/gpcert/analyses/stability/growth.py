@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpcert.analyses.stability.trial import FAILED, Trials, try_cells
+from gpcert.analyses.stability.trial import FAILED, HOPELESS, LOST, Trials, try_cells
 from gpcert.analyses.stability.tube import NEVER, new_goal, new_tube
+from gpcert.analyses.stability.witnesses import SAMPLES, find_witnesses
 from gpcert.cores.contraction import Core
 from gpcert.numerics.threads import for_chunks, thread_count
 from gpcert.search.budget import Budget
@@ -21,8 +22,8 @@ MAX_STEPS = 20_000
 MAX_NODES = 4_000_000
 _MAX_ROUND = 16_384
 # A cell whose probe does not converge inherits this share of its parent's promise.
-_FADING = 0.35
-_GOALS = {1: 1e-4, 2: 1e-3, 3: 4e-3}
+_FADING = 0.15
+_GOALS = {1: 1e-4, 2: 3e-3, 3: 4e-3}
 _GOAL = 1e-2
 _MAX_WORK = 3e10
 
@@ -42,13 +43,14 @@ class Growth:
         self.enclosure, self.core, self.packed = enclosure, core, enclosure.confined
         self.tree = GrowingTree(enclosure.domain)
         self.tree.nodes["rank"] = NEVER
-        self.max_steps = int(min(200 + 12 / (1 - spectral_radius), MAX_STEPS))
+        self.witnesses, self.max_steps = find_witnesses(enclosure, core, spectral_radius)
+        self.homes = np.zeros(len(self.witnesses), np.int64)
         self.rounds = self.work = 0
         self.settled = 0.0
         self.landings: list[tuple[IntArray, IntArray, int]] = []
         size = enclosure.loop.dimension
         self.scratch = [
-            (new_tube(self.packed), np.zeros((2, size + 1, size))) for _ in range(thread_count())
+            (new_tube(self.packed), np.zeros((size + 2, size))) for _ in range(thread_count())
         ]
         self.random = np.random.default_rng(0)
         self.open = self._try(np.zeros(1, np.int64), np.ones(1))
@@ -71,6 +73,9 @@ class Growth:
             chosen[np.argsort(-promise, kind="stable")[:size]] = True
             children = self.tree.split(self.open.cells[chosen], self.open.axes[chosen])
             self.tree.nodes["rank"][children] = NEVER
+            homes = self.tree.nodes[self.homes]
+            above = self.witnesses[np.arange(len(homes)), homes["axis"]] > homes["split"]
+            self.homes = np.where(homes["child"] > 0, homes["child"] + above, self.homes)
             opened = self._try(children, np.repeat(self.open.hope[chosen], 2))
             self.open = _Open(
                 *(np.concatenate([old[~chosen], new]) for old, new in zip(self.open, opened))
@@ -80,18 +85,7 @@ class Growth:
         tree, count, size = self.tree, len(cells), self.tree.domain.dimension
         low, high = tree.low[cells], tree.high[cells]
         integers = lambda: np.zeros(count, np.int64)
-        trials = Trials(
-            low,
-            high,
-            low + (high - low) * self.random.random(low.shape),
-            integers(),
-            np.zeros((count, 3 * size + 1, size + 1), np.float32),
-            integers(),
-            np.zeros(count),
-            np.zeros(count, bool),
-            integers(),
-            integers(),
-        )
+        trials = Trials(low, high, integers(), np.zeros((count, 3 * size + 1, size + 1), np.float32), integers(), np.zeros(count), integers(), integers())
         self.rounds += 1
         goal = new_goal(self.enclosure, self.core, tree.nodes)
 
@@ -116,24 +110,19 @@ class Growth:
         self.landings.append((cells[landed], trials.steps[landed], self.rounds))
         whole = cells[landed & ~is_cut]
         self.settled += tree.shares(whole).sum()
-        nodes = tree.nodes
-        while len(whole):
-            nodes["rank"][whole] = self.rounds
-            parents = tree.parents[whole[whole > 0]]
-            first = nodes["child"][parents]
-            whole = parents[(nodes["rank"][first] < NEVER) & (nodes["rank"][first + 1] < NEVER)]
+        self._rank(whole, self.rounds, 0)
+        self._rank(cells[trials.steps == LOST], HOPELESS, HOPELESS)
         shares = tree.shares(cells)
-        hope = np.where(is_cut, trials.loss, np.where(trials.missed, 0.7, hope * _FADING))
+        seen = np.bincount(self.homes[self.homes >= cells[0]] - cells[0], minlength=count) / SAMPLES
+        trials.missed[:] = np.where(is_cut | (trials.missed > 0), trials.missed, np.minimum(seen / shares, 0.5))
+        hope = np.where(is_cut | (trials.missed > 0), trials.missed, hope * _FADING)
         keep = ((trials.steps == FAILED) | is_cut) & tree.can_split(cells, trials.axes)
-        return _Open(
-            *(
-                part[keep]
-                for part in (
-                    cells,
-                    trials.axes,
-                    hope,
-                    shares * trials.missed,
-                    0.5 * shares * is_cut,
-                )
-            )
-        )
+        return _Open(*(part[keep] for part in (cells, trials.axes, hope, shares * trials.missed, 0.5 * shares * is_cut)))
+
+    def _rank(self, cells, rank, least):
+        nodes = self.tree.nodes
+        while len(cells):
+            nodes["rank"][cells] = rank
+            parents = self.tree.parents[cells[cells > 0]]
+            ranks = nodes["rank"][nodes["child"][parents][:, None] + [0, 1]]
+            cells = parents[((ranks >= least) & (ranks <= rank)).all(axis=1)]

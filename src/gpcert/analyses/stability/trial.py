@@ -8,18 +8,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpcert.analyses.stability.tube import Goal, Tube, advance, has_landed, needs_cut, start
-from gpcert.numerics.compiled import entry, row
-from gpcert.sets.cuts import Planes, add_cut, within_cuts
+from gpcert.analyses.stability.tube import (
+    NEVER,
+    Goal,
+    Tube,
+    advance,
+    has_landed,
+    in_nodes,
+    needs_cut,
+    start,
+)
+from gpcert.numerics.compiled import entry, inlined_row, row
+from gpcert.sets.cells import leaf_of
+from gpcert.sets.cuts import Planes, add_cut
 from gpcert.sets.zonotope import squared_length
 from gpcert.system.enclosure import PackedLoop, Workspace, enclose
-from gpcert.values import Array, BoolArray, IntArray
+from gpcert.values import Array, IntArray
 
 FAILED, LOST = -1, -2
-
-# A tube is given up once its errors are this share of the domain, or this many times its own size.
-_WIDEST = 0.2
-_NOISIEST = 1.0
+# The rank of a node from which no run seems to converge.
+HOPELESS = NEVER - 1
 
 
 class Trials(NamedTuple):
@@ -27,12 +35,10 @@ class Trials(NamedTuple):
 
     low: Array
     high: Array
-    probes: Array  # a point in each cell
-    steps: IntArray  # at which the tube landed, or FAILED, or LOST if it left the domain whole
+    steps: IntArray  # at which the tube landed, or FAILED, or LOST if all of it went elsewhere
     planes: Planes  # (cells, most planes + 1, states + 1)
     plane_counts: IntArray
-    loss: Array  # the share of a cut cell that its errors cost
-    missed: BoolArray  # whether the probe converges and is not covered
+    missed: Array  # a guess at the share of the cell that converges and is not covered
     axes: IntArray  # along which to halve the cell
     work: IntArray  # the number of enclosures taken
 
@@ -43,87 +49,83 @@ def try_cells(
     work: Workspace,
     goal: Goal,
     tube: Tube,
-    worst: Array,
+    widest: Array,
     rank: int,
     max_steps: int,
     trials: Trials,
     first: int,
     stop: int,
 ) -> None:
-    """`worst` is scratch space: (2, states + 1, states)."""
+    """`widest` is scratch space: (states + 2, states)."""
     for cell in range(first, stop):
-        low, high, planes = trials.low[cell], trials.high[cell], trials.planes[cell]
+        low, high = trials.low[cell], trials.high[cell]
         tolerance = start(packed, goal, tube, low, high)
         steps, count, loss, taken = _follow(
-            packed, work, goal, tube, worst[0], rank, max_steps, tolerance, planes
+            packed, work, goal, tube, widest, rank, max_steps, tolerance, trials.planes[cell]
         )
-        trials.steps[cell], trials.plane_counts[cell], trials.loss[cell] = steps, count, loss
+        trials.steps[cell], trials.plane_counts[cell], trials.missed[cell] = steps, count, loss
+        if steps == FAILED or count > 0:
+            trials.axes[cell] = _best_axis(packed, work, goal, widest, tolerance)
+            taken += len(low)
+        # The two corners that the flow pulls furthest apart are the likeliest to differ in fate.
+        for side in range(2 if steps == FAILED else 0):
+            corner = widest[-1]
+            _far_corner(packed, goal, widest, low, high, side)
+            converges, probed = _converges(packed, work, goal, tube, corner, rank, max_steps, tolerance)
+            trials.missed[cell] += 0.5 * converges
+            taken += probed // 2
         trials.work[cell] = taken
-        if steps == LOST or (steps >= 0 and count == 0):
-            continue
-        trials.axes[cell] = _best_axis(packed, work, goal, worst[0], tolerance)
-        probe = trials.probes[cell]
-        if steps == FAILED or not within_cuts(planes[:count], low, high, probe):
-            trials.missed[cell], taken = _converges(
-                packed, work, goal, tube, probe, rank, max_steps, tolerance
-            )
-            trials.work[cell] += taken // 2 + len(packed.states)
 
 
-@row
+@inlined_row
 def _follow(
     packed: PackedLoop,
     work: Workspace,
     goal: Goal,
     tube: Tube,
-    worst: Array,
+    widest: Array,
     rank: int,
     max_steps: int,
     tolerance: float,
     planes: Planes,
 ) -> tuple[int, int, float, int]:
-    """The outcome, the number of planes, their loss, and the steps taken.
+    """The outcome, the number of planes, the share of the cell that errors cost, and the steps taken.
 
-    `worst` is left holding the cell's own generators, and then the centre, as they were before the
-    step that added the largest error.
+    `widest` is left holding the cell's own generators, and then the centre, at their largest.
     """
     size, count, loss, largest = len(packed.states), 0, 0.0, -1.0
-    first_extent = _extents(packed, tube)[0]
+    extent = first_extent = _extents(packed, tube)[0]
     for step in range(max_steps):
         if has_landed(packed, goal, tube, rank):
             return step, count, loss, step
-        for axis in range(size):
-            tube.matrix[0, axis] = tube.center[axis]
-        extent = _extents(packed, tube)[0]
+        if step % 4 == 3 and in_nodes(goal.nodes, tube, HOPELESS, NEVER):
+            return LOST, 0, 0.0, step
         if extent > largest:
             largest = extent
             for axis in range(size):
-                worst[size, axis] = tube.center[axis]
+                widest[size, axis] = min(max(tube.center[axis], tube.low[axis]), tube.high[axis])
                 for k in range(size):
-                    worst[k, axis] = tube.generators[k, axis]
+                    widest[k, axis] = tube.generators[k, axis]
         if not advance(packed, work, goal, tube, step, tolerance):
             return FAILED, 0, 0.0, step + 1
         for axis in range(size):
             if tube.low[axis] > tube.high[axis]:
                 return LOST, 0, 0.0, step + 1
         extent, noise = _extents(packed, tube)
-        if noise > _WIDEST or noise > _NOISIEST * max(extent, first_extent):
+        if noise > goal.tune[0] or noise > goal.tune[1] * max(extent, first_extent):
             return FAILED, 0, 0.0, step + 1
         for face in range(2 * size):
             if needs_cut(packed, tube, face, planes[:count]):
-                count = add_cut(planes, count, tube.wall)
-                squares = 0.0
+                count, squares = add_cut(planes, count, tube.wall), 1e-300
                 for k in range(size):
                     squares += tube.wall[k] ** 2
-                loss = max(
-                    loss, min(1.0, 0.5 * tube.errors[face >> 1] / math.sqrt(squares + 1e-300))
-                )
+                loss = max(loss, min(0.5, 0.4 * tube.errors[face >> 1] / math.sqrt(squares)))
                 if count == len(planes) or planes[count - 1, size] <= -1:
                     return FAILED, 0, 0.0, step + 1
-    return FAILED, 0, 0.0, max_steps
+    return (LOST if extent < 0.1 * first_extent else FAILED), 0, 0.0, max_steps
 
 
-@row
+@inlined_row
 def _extents(packed: PackedLoop, tube: Tube) -> tuple[float, float]:
     """The reach of the cell's own generators and of the errors, as shares of the domain."""
     own = errors = 0.0
@@ -135,54 +137,73 @@ def _extents(packed: PackedLoop, tube: Tube) -> tuple[float, float]:
     return own, errors
 
 
-@row
-def _best_axis(
-    packed: PackedLoop, work: Workspace, goal: Goal, worst: Array, tolerance: float
-) -> int:
-    """The axis whose halving most lowers the error of the worst step, and then its size."""
+@inlined_row
+def _best_axis(packed: PackedLoop, work: Workspace, goal: Goal, widest: Array, tolerance: float) -> int:
+    """The axis whose halving most lowers the error of the widest step, and the tube's size."""
     axes = packed.states
     size, best, least = len(axes), 0, np.inf
     for axis in range(size):
         for other in range(size):
-            worst[axis, other] *= 0.5
-        extent = error = 0.0
+            widest[axis, other] *= 0.5
+        extent, error = 0.0, 1e100
         for k in range(size):
-            extent += math.sqrt(squared_length(axes, goal.metric, worst[k]))
-        if enclose(packed, work, worst[size], worst, size, size, tolerance):
+            extent += math.sqrt(squared_length(axes, goal.metric, widest[k]))
+        if enclose(packed, work, widest[size], widest, size, size, tolerance):
             for state in range(size):
                 for column in range(size, len(packed.graph.columns)):
                     work.error[state] += abs(work.slope[state, column])
             error = math.sqrt(squared_length(axes, goal.metric, work.error))
-        else:
-            error = 1e100
-        score = (error + 1e-4 * extent) * extent
+        score = (error + goal.tune[2] * extent) * extent ** goal.tune[3]
         if score < least:
             best, least = axis, score
         for other in range(size):
-            worst[axis, other] *= 2.0
+            widest[axis, other] *= 2.0
     return best
 
 
-@row
+@inlined_row
+def _far_corner(packed: PackedLoop, goal: Goal, widest: Array, low: Array, high: Array, side: int) -> None:
+    """Put in the last row of `widest` the corner that goes furthest along the longest generator."""
+    size, longest, most = len(packed.states), 0, 0.0
+    for k in range(size):
+        length = squared_length(packed.states, goal.metric, widest[k])
+        if length > most:
+            longest, most = k, length
+    for k in range(size):
+        agreement = 0.0
+        for axis in range(size):
+            width = packed.walls[1, axis] - packed.walls[0, axis]
+            agreement += widest[k, axis] * widest[longest, axis] / (width * width)
+        inset = 0.02 * (high[k] - low[k])
+        widest[-1, k] = high[k] - inset if (agreement > 0) == side else low[k] + inset
+
+
+@inlined_row
 def _converges(
     packed: PackedLoop,
     work: Workspace,
     goal: Goal,
     tube: Tube,
-    probe: Array,
+    point: Array,
     rank: int,
     max_steps: int,
     tolerance: float,
 ) -> tuple[bool, int]:
-    """Whether the run from `probe` seems to land, and the steps taken."""
-    start(packed, goal, tube, probe, probe)
+    """Whether the run from `point` seems to land, and the steps taken."""
+    axes = packed.states
     for step in range(max_steps):
-        if has_landed(packed, goal, tube, rank):
-            return True, step
-        if not enclose(packed, work, tube.center, tube.generators, 0, 0, tolerance):
+        if step % 2 == 1:
+            found = goal.nodes[leaf_of(goal.nodes, point)]["rank"]
+            for axis in range(len(axes)):
+                tube.spare[axis] = point[axis] - goal.center[axis]
+            if found < rank or squared_length(axes, goal.metric, tube.spare) < goal.radius**2:
+                return True, step
+            if found == HOPELESS:
+                return False, step
+        if not enclose(packed, work, point, tube.generators, 0, 0, tolerance):
             return False, step
-        for axis in range(len(packed.states)):
-            tube.center[axis] = tube.low[axis] = tube.high[axis] = work.value[axis]
-            if not packed.walls[0, axis] <= work.value[axis] <= packed.walls[1, axis]:
+        for axis in range(len(axes)):
+            point[axis] = work.value[axis]
+            if not packed.walls[0, axis] <= point[axis] <= packed.walls[1, axis]:
                 return False, step
     return False, max_steps

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpcert.cores.contraction import Core
-from gpcert.numerics.compiled import inlined_row, row
+from gpcert.numerics.compiled import inlined_row
 from gpcert.numerics.rounding import TINY, UP, gamma, midpoint_radius
 from gpcert.sets.cuts import Planes, implies
 from gpcert.sets.zonotope import (
@@ -28,6 +28,7 @@ NEVER = np.iinfo(np.int16).max
 # Errors stay apart for this many steps.
 _MEMORY = 2
 _MAX_VISITS = 64
+TUNE = np.array([0.2, 1.0, 0.02, 1.0, 2e-3])
 _LATTICE_SHARE = 2e-3
 
 
@@ -39,6 +40,7 @@ class Goal(NamedTuple):
     radius: float
     tolerance: float  # the coarsest lattice that the core can bear
     nodes: Any
+    tune: Array
 
 
 class Tube(NamedTuple):
@@ -53,12 +55,15 @@ class Tube(NamedTuple):
     stack: IntArray
 
 
+def lattice_tolerance(enclosure: Enclosure, core: Core) -> float:
+    """The coarsest lattice whose error still lets tubes shrink into the core."""
+    domain_level = core.frame.box_level_upper(enclosure.domain.widths)
+    return float(0.05 * (1 - core.rate) * core.radius / domain_level)
+
+
 def new_goal(enclosure: Enclosure, core: Core, nodes: Any) -> Goal:
-    frame = core.frame
-    tolerance = (
-        0.05 * (1 - core.rate) * core.radius / frame.box_level_upper(enclosure.domain.widths)
-    )
-    return Goal(frame.center, frame.metric, float(core.radius), float(tolerance), nodes)
+    frame, tolerance = core.frame, lattice_tolerance(enclosure, core)
+    return Goal(frame.center, frame.metric, float(core.radius), tolerance, nodes, TUNE)
 
 
 def new_tube(packed: PackedLoop) -> Tube:
@@ -76,7 +81,7 @@ def new_tube(packed: PackedLoop) -> Tube:
     )
 
 
-@row
+@inlined_row
 def start(packed: PackedLoop, goal: Goal, tube: Tube, low: Array, high: Array) -> float:
     """Make the tube that cell. Returns the lattice tolerance for it."""
     tolerance = goal.tolerance
@@ -86,11 +91,11 @@ def start(packed: PackedLoop, goal: Goal, tube: Tube, low: Array, high: Array) -
         tube.center[axis], tube.generators[axis, axis] = midpoint_radius(low[axis], high[axis])
         tube.low[axis], tube.high[axis], tube.errors[axis] = low[axis], high[axis], 0.0
         width = packed.walls[1, axis] - packed.walls[0, axis]
-        tolerance = min(tolerance, _LATTICE_SHARE * (high[axis] - low[axis]) / width)
+        tolerance = min(tolerance, goal.tune[4] * (high[axis] - low[axis]) / width)
     return tolerance
 
 
-@row
+@inlined_row
 def advance(
     packed: PackedLoop, work: Workspace, goal: Goal, tube: Tube, step: int, tolerance: float
 ) -> bool:
@@ -132,7 +137,7 @@ def _own_reach(axes: Axes, tube: Tube, axis: int) -> float:
     return total
 
 
-@row
+@inlined_row
 def needs_cut(packed: PackedLoop, tube: Tube, face: int, planes: Planes) -> bool:
     """Whether starts that keep to `planes` might now be past one of the domain's 2·D faces.
 
@@ -159,10 +164,10 @@ def needs_cut(packed: PackedLoop, tube: Tube, face: int, planes: Planes) -> bool
     return True
 
 
-@row
+@inlined_row
 def has_landed(packed: PackedLoop, goal: Goal, tube: Tube, rank: int) -> bool:
     """Whether the tube's part in the domain lies in the core, or in nodes of rank below `rank`."""
-    return _in_core(packed.states, goal, tube) or _in_cells(goal.nodes, tube, rank)
+    return _in_core(packed.states, goal, tube) or in_nodes(goal.nodes, tube, 0, rank)
 
 
 @inlined_row
@@ -187,12 +192,12 @@ def _in_core(axes: Axes, goal: Goal, tube: Tube) -> bool:
 
 
 @inlined_row
-def _in_cells(nodes: Any, tube: Tube, rank: int) -> bool:
-    """Whether the bounding box meets only nodes of lower rank. It gives up on a long walk."""
+def in_nodes(nodes: Any, tube: Tube, least: int, stop: int) -> bool:
+    """Whether the bounding box meets only nodes with least ≤ rank < stop. It may give up."""
     number = top = forks = 0
     while True:
         node = nodes[number]
-        if node["rank"] < rank:
+        if least <= node["rank"] < stop:
             if top == 0:
                 return True
             top -= 1
