@@ -154,6 +154,9 @@ def _image(
     balls: bool = False,
 ) -> _Image:
     points, generators, blur = _states(frame, centers, halves)
+    if not balls:
+        # An enclosure is tightest along its first generators.
+        generators = np.roll(generators, frame.dimension, axis=1)
     found = enclosure.over(points, generators, frame.dimension * (1 if balls else 2), tolerance)
     offsets, steepness = found.value - frame.center, np.abs(found.slope)
     extents = (np.abs(centers) + halves) @ np.abs(frame.basis).T

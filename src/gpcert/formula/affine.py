@@ -20,6 +20,7 @@ from gpcert.values import Array
 
 # A row of `forms` holds these, and then the slopes.
 CENTER, ERROR, SIZE, LOW, HIGH, SLOPES = range(6)
+FORM_HEAD = (0,) * SLOPES
 
 # `symbol` is the column of the node's own η, or 0. A `ranged` node's interval is made tight.
 _NODE = np.dtype(

@@ -1,11 +1,6 @@
 """Taylor polynomials of one term of a posterior mean, and the table that remembers them.
 
-The weights cancel heavily, so the whole sum is expanded at once. With d = (node − row)/ℓ and
-s = |d|²/2, each row adds its weight times φ, φ′d_i, φ″d_id_j + φ′δ_ij and
-φ‴d_id_jd_k + φ″(δ_ijd_k + δ_ikd_j + δ_jkd_i) to the derivatives.
-
-A polynomial is a flat array: the value; a bound on the third derivative's norm; the gradient; and
-then, for each pair j ≤ i, the second derivative followed by its own gradient.
+The weights cancel heavily, so the whole sum is expanded at once, as `monomials` sets out.
 """
 
 import math
@@ -14,68 +9,79 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpcert.gp.monomials import GRADIENT, MAX_ORDER, MOMENTS, NORMS, VALUE, pair_start
 from gpcert.gp.packing import BLOCK, PackedMeans
-from gpcert.gp.profiles import profile
+from gpcert.gp.profiles import derivative_ratio, profile
 from gpcert.numerics.compiled import inlined_row, row, summing_row
-from gpcert.numerics.rounding import UP
+from gpcert.numerics.rounding import TINY, UP
+from gpcert.numerics.scratch import scratch
 from gpcert.values import Array
 
-VALUE, THIRD_NORM, GRADIENT = 0, 1, 2
+# A line of the table is a term, a node and its polynomial. All lattices of a term have one order.
+TERM, NODE = range(2)
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Table(NamedTuple):
     """One thread's polynomials. It is only a cache: a miss computes what a hit would have found."""
 
     slots: NDArray[np.int32]  # open addressing: a line of `lines`, or 0; the last entry counts them
-    lines: Array  # the term, the node, its polynomial; line 0 is for nodes off the lattice
+    lines: Array  # line 0 is for nodes that are not kept
     node: Array
     offsets: Array  # (variables, BLOCK)
-    weights: Array  # (5, BLOCK)
+    weights: Array  # (orders, BLOCK)
+    powers: Array  # (orders, BLOCK)
+    moments: Array
+    coefficients: Array
 
 
 def new_table(means: PackedMeans, size_in_bytes: int) -> Table:
     size = len(means.variables)
-    width = 1 + size + GRADIENT + size + size * (size + 1) ** 2 // 2
+    width = NODE + size + pair_start(size, size, 0)
     lines = 2 ** max(1, int(math.log2(size_in_bytes / (8 * width)))) if len(means.terms) else 2
-    slots = np.zeros(2 * lines + 1, np.int32)
-    scratch = np.zeros(size), np.zeros((size, BLOCK)), np.zeros((5, BLOCK))
-    return Table(slots, np.zeros((lines, width)), *scratch)
+    monomials = (means.terms["monomial_stop"] - means.terms["monomial_first"]).max(initial=0)
+    return Table(
+        slots=np.zeros(2 * lines + 1, np.int32),
+        lines=np.zeros((lines, width)),
+        node=np.zeros(size),
+        offsets=np.zeros((size, BLOCK)),
+        weights=np.zeros((MAX_ORDER + 1, BLOCK)),
+        powers=np.zeros((MAX_ORDER + 1, BLOCK)),
+        moments=np.zeros(monomials * MOMENTS),
+        coefficients=np.zeros(monomials),
+    )
 
 
 @inlined_row
 def nearest_line(means: PackedMeans, table: Table, term: int, point: Array, level: int) -> int:
     """The line of the table that holds the term's polynomial at the node nearest to `point`."""
-    size, spacing = len(means.variables), means.spacings[term, level]
-    key = np.uint64(term + 1)
+    size, lattice = len(means.variables), means.levels[term, level]
+    spacing, order = lattice["spacing"], lattice["order"]
+    density = 1.0 / spacing if spacing > 0 else 0.0
+    node, key = scratch(means.variables), np.uint64(term + 1)
     for axis in range(size):
-        scale = means.term_scales[term, axis]
-        if spacing == 0:
-            table.node[axis] = point[axis]
-        elif scale == 0:
-            table.node[axis] = means.anchor[axis]
-        else:
-            place = np.rint((point[axis] - means.anchor[axis]) * scale / spacing) * spacing
-            table.node[axis] = means.anchor[axis] + place / scale
-            whole = np.uint64(np.int64(min(max(place, -1e12), 1e12) * 2.0**20))
-            key = (key ^ (key >> np.uint64(29)) ^ whole) * np.uint64(0x9E3779B97F4A7C15)
+        step = means.term_steps[term, axis] * spacing
+        place = np.rint(
+            (point[axis] - means.anchor[axis]) * means.term_scales[term, axis] * density
+        )
+        node[axis] = means.anchor[axis] + place * step if spacing > 0 else point[axis]
+        whole = np.int64(min(max(place, -1e15), 1e15))
+        key = key * _MIXER + np.uint64(whole)
     line, mask = 0, len(table.slots) - 2
     if spacing > 0:
-        slot = (
-            np.int64(
-                (key ^ (key >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93) >> np.uint64(36)
-            )
-            & mask
-        )
+        slot = np.int64((key + np.uint64(density)) * _MIXER >> np.uint64(36)) & mask
         while table.slots[slot] != 0:
             line = np.int64(table.slots[slot])
-            same = table.lines[line, 0] == term
+            same = table.lines[line, TERM] == term
             for axis in range(size):
-                same &= table.lines[line, 1 + axis] == table.node[axis]
+                same &= table.lines[line, NODE + axis] == node[axis]
             if same:
                 return line
             slot = (slot + 1) & mask
         line = _claim_line(table, slot)
-    _expand(means, table, term, table.lines[line])
+    for axis in range(size):
+        table.node[axis] = node[axis]
+    _expand(means, table, term, order, table.lines[line])
     return line
 
 
@@ -99,31 +105,37 @@ def _dot(left: Array, right: Array, count: int) -> float:
 
 
 @row
-def _expand(means: PackedMeans, table: Table, term: int, line: Array) -> None:
+def _expand(means: PackedMeans, table: Table, term: int, order: int, line: Array) -> None:
     size, record = len(means.variables), means.terms[term]
     for index in range(len(line)):
         line[index] = 0.0
-    line[0] = term
+    line[TERM] = term
     for axis in range(size):
-        line[1 + axis] = table.node[axis]
-    polynomial = line[1 + size :]
-    for start in range(record["first"], record["stop"], BLOCK):
-        count = min(BLOCK, record["stop"] - start)
-        if record["factor_stop"] - record["factor"] == 1:
-            polynomial[VALUE] += _weigh_rows(means, table, term, start, count)
-            _add_moments(size, record["degree"], table, count, polynomial)
+        line[NODE + axis] = table.node[axis]
+    polynomial, is_single = line[NODE + size :], record["factor_stop"] - record["factor_first"] == 1
+    for index in range(len(table.moments) if is_single else 0):
+        table.moments[index] = 0.0
+    for start in range(record["data_first"], record["data_stop"], BLOCK):
+        count = min(BLOCK, record["data_stop"] - start)
+        if is_single:
+            _weigh_rows(means, table, term, order, start, count)
+            _add_moments(means, table, term, order, count)
         else:
-            _add_product(means, table, term, start, count, polynomial)
-    _mirror_third(size, polynomial)
+            _add_product(means, table, term, order, start, count, polynomial)
+    if is_single:
+        _fill_polynomial(means, table, term, order, polynomial)
 
 
 @inlined_row
-def _weigh_rows(means: PackedMeans, table: Table, term: int, start: int, count: int) -> float:
-    """Fill in each row's d, and its weight times φ′, φ″ and φ‴. Returns the sum of weight·φ."""
-    size, weights = len(means.variables), table.weights
-    factor = means.factors[means.terms[term]["factor"]]
+def _weigh_rows(
+    means: PackedMeans, table: Table, term: int, order: int, start: int, count: int
+) -> None:
+    """Fill in each row's d, and its weight times each derivative of φ."""
+    size, weights, squares = len(means.variables), table.weights, table.powers[1]
+    factor = means.factors[means.terms[term]["factor_first"]]
+    code, shape = factor["code"], factor["shape"]
     for index in range(count):
-        weights[0, index] = 0.0
+        squares[index], table.powers[0, index] = 0.0, 1.0
     for axis in range(size):
         column, place, scale = (
             means.data[axis, start:],
@@ -133,66 +145,70 @@ def _weigh_rows(means: PackedMeans, table: Table, term: int, start: int, count: 
         for index in range(count):
             offset = (place - column[index]) * scale
             table.offsets[axis, index] = offset
-            weights[0, index] += offset * offset
-    total = 0.0
+            squares[index] += offset * offset
     for index in range(count):
-        value, first, second, third = profile(
-            factor["code"], factor["shape"], 0.5 * weights[0, index]
-        )
+        value, first, second, third = profile(code, shape, 0.5 * squares[index])
         weight = means.data[size, start + index]
-        total += weight * value
-        weights[0, index] = 1.0
-        weights[1, index], weights[2, index] = -weight * first, weight * second
-        weights[3, index] = -weight * third
-    return total
+        weights[0, index], weights[1, index] = weight * value, -weight * first
+        weights[2, index], weights[3, index] = weight * second, -weight * third
+    for known in range(3, order):
+        for index in range(count):
+            ratio = derivative_ratio(code, shape, 0.5 * squares[index], known)
+            weights[known + 1, index] = -ratio * weights[known, index]
 
 
 @inlined_row
-def pair_start(size: int, i: int, j: int) -> int:
-    """Where the second derivative for j ≤ i stands in a polynomial."""
-    return GRADIENT + size + (i * (i + 1) // 2 + j) * (size + 1)
-
-
-@row
-def _add_moments(size: int, degree: int, table: Table, count: int, polynomial: Array) -> None:
-    """Add one block's derivatives. Of the third, only those with k ≤ j ≤ i."""
-    offsets, weights = table.offsets, table.weights
-    product = weights[4]
-    for i in range(size if degree >= 1 else 0):
-        polynomial[GRADIENT + i] += _dot(weights[1], offsets[i], count)
-    for i in range(size if degree >= 2 else 0):
-        polynomial[pair_start(size, i, i)] += _dot(weights[1], weights[0], count)
-        for j in range(i + 1):
+def _add_moments(means: PackedMeans, table: Table, term: int, order: int, count: int) -> None:
+    record = means.terms[term]
+    for number, monomial in enumerate(
+        means.monomials[record["monomial_first"] : record["monomial_stop"]]
+    ):
+        length = monomial["order"]
+        if length > order:
+            continue
+        power = table.powers[length]
+        if length > 0:
+            shorter, offsets = table.powers[length - 1], table.offsets[monomial["axis"]]
             for index in range(count):
-                product[index] = offsets[i, index] * offsets[j, index]
-            polynomial[pair_start(size, i, j)] += _dot(weights[2], product, count)
-            for index in range(count if degree == 3 else 0):
-                product[index] *= weights[3, index]
-            for k in range(j + 1 if degree == 3 else 0):
-                polynomial[pair_start(size, i, j) + 1 + k] += _dot(product, offsets[k], count)
-    for single in range(size if degree == 3 else 0):
-        total = _dot(weights[2], offsets[single], count)
-        for twice in range(size):
-            place = pair_start(size, max(single, twice), twice) + 1 + min(single, twice)
-            polynomial[place] += 3.0 * total if single == twice else total
+                power[index] = shorter[index] * offsets[index]
+        for pairs in range((order - length) // 2 + 1):
+            table.moments[number * MOMENTS + pairs] += _dot(
+                table.weights[length + pairs], power, count
+            )
 
 
-@row
-def _mirror_third(size: int, polynomial: Array) -> None:
-    """Copy each third derivative to the other orders of its axes, and bound their norm."""
-    squares = 0.0
-    for i in range(size):
-        for j in range(i + 1):
-            for k in range(size):
-                value = polynomial[pair_start(size, max(i, k), max(j, min(i, k))) + 1 + min(j, k)]
-                polynomial[pair_start(size, i, j) + 1 + k] = value
-                squares += value * value * (1.0 if i == j else 2.0)
-    polynomial[THIRD_NORM] = math.sqrt(squares) * UP
+@inlined_row
+def _fill_polynomial(
+    means: PackedMeans, table: Table, term: int, order: int, polynomial: Array
+) -> None:
+    record, coefficients = means.terms[term], table.coefficients
+    monomials = means.monomials[record["monomial_first"] : record["monomial_stop"]]
+    for number in range(len(monomials)):
+        coefficients[number] = 0.0
+    for share in means.shares[record["share_first"] : record["share_stop"]]:
+        if share["order"] > order:
+            break
+        coefficients[share["target"]] += share["weight"] * table.moments[share["source"]]
+    for place in means.places[record["place_first"] : record["place_stop"]]:
+        polynomial[place["target"]] = place["weight"] * coefficients[place["source"]]
+    for number, monomial in enumerate(monomials):
+        if monomial["order"] >= 3:
+            polynomial[NORMS + monomial["order"]] += (
+                monomial["norm_weight"] * coefficients[number] ** 2
+            )
+    for length in range(3, order + 1):
+        polynomial[NORMS + length] = math.sqrt(polynomial[NORMS + length]) * UP + TINY
 
 
 @row
 def _add_product(
-    means: PackedMeans, table: Table, term: int, start: int, count: int, polynomial: Array
+    means: PackedMeans,
+    table: Table,
+    term: int,
+    order: int,
+    start: int,
+    count: int,
+    polynomial: Array,
 ) -> None:
     """Add one block's value and gradient, for a term of several factors, by the product rule."""
     size, record = len(means.variables), means.terms[term]
@@ -204,7 +220,7 @@ def _add_product(
         product = means.data[size, index]
         for axis in range(size):
             slopes[axis] = 0.0
-        for number in range(record["factor"], record["factor_stop"]):
+        for number in range(record["factor_first"], record["factor_stop"]):
             scales, factor = means.factor_scales[number], means.factors[number]
             squares = 0.0
             for axis in range(size):
@@ -218,6 +234,6 @@ def _add_product(
         for axis in range(size):
             sums[axis] += slopes[axis]
     polynomial[VALUE] += total
-    for axis in range(size if record["degree"] == 1 else 0):
+    for axis in range(size if order == 1 else 0):
         if means.term_scales[term, axis] > 0:
             polynomial[GRADIENT + axis] += sums[axis] / means.term_scales[term, axis]

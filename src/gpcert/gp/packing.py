@@ -1,10 +1,13 @@
 """The terms of a model's posterior means, as flat arrays for compiled code."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpcert.gp import profiles
 from gpcert.gp.kernels import Term
+from gpcert.gp.monomials import MAX_ORDER, monomial_tables
 from gpcert.gp.norms import correlation_error, rkhs_norm_upper
 from gpcert.gp.posterior import Posterior
 from gpcert.gp.remainders import highest_degree, rate_moment, remainder, shortest_scales
@@ -18,17 +21,34 @@ BLOCK = 256
 LEVELS = 48
 # A finer lattice would never be met twice.
 _FINEST_SPACING = 2.0**-20
+_MAX_MONOMIALS = 500
+# Orders past the third are for sets about this wide, in length scales.
+_WIDE = 0.25
+# A guess at how far below its bound by the RKHS norm a mean's fourth-order part is.
+_FOURTH_ORDER_GAIN = 16
 
-# Distances are in the term's shortest length scales, and sizes in the state's units.
+# Distances are in the term's shortest length scales, and sizes in the state's units. Each pair of
+# numbers is a range of rows in one of the arrays below.
 _TERM = np.dtype(
     [
-        *((name, "i8") for name in ("state", "degree", "first", "stop", "factor", "factor_stop")),
+        ("state", "i8"),
+        *(
+            (f"{name}_{end}", "i8")
+            for name in ("data", "factor", "monomial", "share", "place")
+            for end in ("first", "stop")
+        ),
+        ("roughness", "f8"),  # 2·(1 − correlation) ≤ roughness·r^(2·exponent), if the order is 0
+        ("curvature", "f8"),  # a bound on the Hessian everywhere
+    ]
+)
+_LEVEL = np.dtype(
+    [
+        ("spacing", "f8"),  # 0 for no lattice
+        ("order", "i8"),
         ("exponent", "f8"),
         ("remainder", "f8"),  # times r^exponent
         ("slope_remainder", "f8"),  # times r^(exponent − 1)
-        ("roughness", "f8"),  # 2·(1 − correlation) ≤ roughness·r^(2·exponent), if degree is 0
-        ("curvature", "f8"),  # a bound on the Hessian everywhere
-        ("rounding", "f8"),  # times (1 + rate·‖offset‖₁)^degree
+        ("rounding", "f8"),  # times (1 + rate·‖t‖₁)^order
         ("rate", "f8"),
     ]
 )
@@ -38,69 +58,112 @@ _FACTOR = np.dtype([("code", "i8"), ("shape", "f8")])
 class PackedMeans(NamedTuple):
     variables: Axes
     terms: Any  # in order of state
-    factors: Any
+    levels: Any  # (terms, LEVELS)
     term_scales: Array  # (terms, variables): 1/ℓ of the shortest length scales
-    factor_scales: Array  # (factors, variables): 1/ℓ
-    data: Array  # (variables + 1, rows of all terms): the last line is signal_std²·β
-    spacings: Array  # (terms, levels), in length scales; 0 for no lattice
+    term_steps: Array  # those length scales, with 0 for an infinite one
     anchor: Array  # a node of every lattice
+    data: Array  # (variables + 1, rows of all terms): the last line is signal_std²·β
+    factors: Any
+    factor_scales: Array  # (factors, variables): 1/ℓ
+    monomials: Any
+    shares: Any
+    places: Any
 
 
 def pack_means(learned: list[tuple[int, Posterior]], widths: Array, anchor: Array) -> PackedMeans:
     """`widths` gives the size of each state that tolerances are fractions of."""
+    size = len(anchor)
     parts = [
-        (state, posterior, term)
-        for state, posterior in learned
-        for term in posterior.kernel.terms
+        (state, gp, term)
+        for state, gp in learned
+        for term in gp.kernel.terms
         if term.signal_std > 0
     ]
-    terms, spacings = np.zeros(len(parts), _TERM), np.zeros((len(parts), LEVELS))
-    factors: list[Any] = []
-    data = [np.zeros((len(anchor) + 1, 0))]
+    terms, levels = np.zeros(len(parts), _TERM), np.zeros((len(parts), LEVELS), _LEVEL)
+    pieces = []
     for number, (state, posterior, term) in enumerate(parts):
-        record = terms[number]
-        record["state"], record["first"] = state, terms[number - 1]["stop"]
-        record["stop"] = record["first"] + len(posterior.rows)
-        record["factor"], record["factor_stop"] = len(factors), len(factors) + len(term.factors)
-        _fill_bounds(record, posterior, term)
-        spacings[number] = _spacings(record, term, widths[state])
-        factors += term.factors
-        data.append(np.vstack([posterior.rows.T, term.signal_std**2 * posterior.weights]))
+        active = tuple(np.flatnonzero(np.isfinite(shortest_scales(term))).tolist())
+        mass = term.signal_std**2 * np.abs(posterior.weights).sum() * UP + TINY
+        curvature = mass * sum(rate_moment(factor, 1) for factor in term.factors)
+        terms[["state", "roughness", "curvature"]][number] = (
+            state,
+            remainder(term, 0).constant ** 2 * UP,
+            curvature,
+        )
+        levels[number] = _levels(posterior, term, mass, len(active), widths[state])
+        pieces.append(
+            (
+                np.column_stack([posterior.rows, term.signal_std**2 * posterior.weights]),
+                np.array([factor.form for factor in term.factors], _FACTOR),
+                *monomial_tables(size, active, int(levels["order"][number].max())),
+            )
+        )
+    empty = (
+        np.zeros((0, size + 1)),
+        np.zeros(0, _FACTOR),
+        *(table[:0] for table in monomial_tables(size, (), 0)),
+    )
+    joined = []
+    for name, arrays in zip(
+        ("data", "factor", "monomial", "share", "place"),
+        zip(empty, *pieces, strict=True),
+        strict=True,
+    ):
+        ends = np.cumsum([len(array) for array in arrays])
+        terms[f"{name}_first"], terms[f"{name}_stop"] = ends[:-1], ends[1:]
+        joined.append(np.concatenate(arrays))
+    data, factors, *tables = joined
+    shortest = np.reshape([shortest_scales(term) for _, _, term in parts], (-1, size))
+    factor_scales = [factor.lengthscales for _, _, term in parts for factor in term.factors]
     return PackedMeans(
-        (0,) * len(anchor),
+        (0,) * size,
         terms,
-        np.array([factor.form for factor in factors], _FACTOR),
-        1 / np.array([shortest_scales(term) for _, _, term in parts]).reshape(-1, len(anchor)),
-        1 / np.array([factor.lengthscales for factor in factors]).reshape(-1, len(anchor)),
-        np.ascontiguousarray(np.hstack(data)),
-        spacings,
+        levels,
+        1 / shortest,
+        np.where(np.isfinite(shortest), shortest, 0.0),
         anchor,
+        data.T.copy(),
+        factors,
+        1 / np.reshape(factor_scales, (-1, size)),
+        *tables,
     )
 
 
-def _fill_bounds(record: Any, posterior: Posterior, term: Term) -> None:
-    bound = remainder(term, highest_degree(term))
-    size = rkhs_norm_upper(posterior, term) * term.signal_std * UP + TINY
-    mass = term.signal_std**2 * np.abs(posterior.weights).sum() * UP + TINY
+def _levels(posterior: Posterior, term: Term, mass: float, active: int, width: float) -> Any:
+    """For each tolerance, a lattice on which the remainder at a cell's corner is about that."""
+    norm = rkhs_norm_upper(posterior, term) * term.signal_std * UP + TINY
     rows, variables = posterior.rows.shape
-    operations = min(rows, BLOCK) + rows // BLOCK + variables**2 + 20
-    degree = max(bound.degree, 1)
-    rate = sum(rate_moment(factor, bound.degree) ** (1 / degree) for factor in term.factors)
-    record["degree"], record["exponent"] = bound.degree, bound.exponent
-    record["remainder"] = size * bound.constant
-    record["slope_remainder"] = size * bound.slope_constant
-    record["roughness"] = bound.constant**2 * UP
-    record["curvature"] = mass * sum(rate_moment(factor, 1) for factor in term.factors)
-    record["rounding"] = mass * (gamma(operations) + 4 * correlation_error(term))
-    record["rate"] = np.sqrt(max(rate, 1.0)) * UP
+    operations = min(rows, BLOCK) + rows // BLOCK + variables**2 + _MAX_MONOMIALS // 4
+    rounding = mass * (gamma(operations) + 4 * correlation_error(term))
+
+    def level(order: int) -> Any:
+        bound = remainder(term, order)
+        rates = sum(rate_moment(factor, order) ** (1 / max(order, 1)) for factor in term.factors)
+        sizes = norm * bound.constant, norm * bound.slope_constant, rounding
+        return np.array(
+            (0.0, order, bound.exponent, *sizes, math.sqrt(max(rates, 1.0)) * UP), _LEVEL
+        )
+
+    plain, best = level(highest_degree(term)), level(_best_order(term, active))
+    allowed = np.log2(width) - np.arange(LEVELS)
+    reach = (allowed - np.log2(best["remainder"])) / best["exponent"]
+    if best["order"] > plain["order"]:
+        reach = np.minimum(reach, (allowed - np.log2(plain["remainder"] / _FOURTH_ORDER_GAIN)) / 4)
+    spacings = np.exp2(np.minimum(np.round(reach + np.log2(2 / max(active, 1) ** 0.5)), 0))
+    levels = np.full(LEVELS, best)
+    levels["spacing"] = spacings
+    levels[(spacings < _FINEST_SPACING) | (plain["order"] == 0)] = levels[-1] = plain
+    return levels
 
 
-def _spacings(record: Any, term: Term, width: float) -> Array:
-    """Powers of two at which the remainder at a cell's corner is about the tolerance."""
-    active = max(np.isfinite(shortest_scales(term)).sum(), 1)
-    allowed = np.log2(width / record["remainder"]) - np.arange(LEVELS)
-    spacings = np.exp2(
-        np.minimum(np.round(allowed / record["exponent"] + np.log2(2 / active**0.5)), 0)
-    )
-    spacings[-1] = 0.0
-    return np.where((spacings >= _FINEST_SPACING) & (record["degree"] > 0), spacings, 0.0)
+def _best_order(term: Term, active: int) -> int:
+    """The order with the least remainder on wide sets, of those that are cheap enough.
+
+    Past the third, an order is kept only as a norm. That is still far tighter than the bound by the
+    RKHS norm, which is the same for the smoothest and the roughest mean of that norm.
+    """
+    lowest = highest_degree(term)
+    if lowest < 3 or term.factors[0].form[0] == profiles.MATERN:
+        return lowest
+    orders = [n for n in range(4, MAX_ORDER + 1) if math.comb(active + n, n) <= _MAX_MONOMIALS]
+    return min([3, *orders], key=lambda n: remainder(term, n).constant * _WIDE**n)

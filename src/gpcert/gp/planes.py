@@ -1,122 +1,226 @@
-"""The plane that encloses one term of a posterior mean over a box.
+"""The plane that encloses one term of a posterior mean over a set of its arguments.
 
-The box is `box[MIDDLE]` ± `box[RADIUS]`. On it, the term lies within the returned error of
-value + plane[SLOPE]·(z − middle), and each partial derivative within plane[SLOPE_ERROR] of
-plane[SLOPE]. Slopes are per length scale.
+On the set, the term lies within the returned error of value + plane[SLOPE]·(z − middle). On the
+set's box, each partial derivative lies within plane[SLOPE_ERROR] of plane[SLOPE]. Slopes are per
+length scale.
 """
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpcert.gp.expansion import GRADIENT, THIRD_NORM, VALUE, Table, nearest_line, pair_start
+from gpcert.gp.expansion import NODE, Table, nearest_line
+from gpcert.gp.monomials import GRADIENT, NORMS, VALUE, pair_start
 from gpcert.gp.packing import PackedMeans
 from gpcert.gp.profiles import profile
 from gpcert.numerics.compiled import inlined_row, row
 from gpcert.numerics.rounding import DOWN, UP, gamma
+from gpcert.numerics.scratch import scratch
+from gpcert.sets.zonotope import Axes
 from gpcert.values import Array
 
-# The last two lines of `box` are scratch space, in length scales.
-MIDDLE, RADIUS, _OFFSET, _REACH = range(4)
 SLOPE, SLOPE_ERROR = range(2)
+# On a set this small, in length scales, the cubic part is not worth a close look.
+_NEGLIGIBLE = 1e-4
+
+
+class Arguments(NamedTuple):
+    """A set within the box middle ± radius and, if `is_oblique`, within a zonotope as well:
+
+    middle + Σ ε_k·generators[k] ± rest, with a generator for each of `axes`.
+    """
+
+    middle: Array
+    radius: Array
+    is_oblique: bool
+    axes: Axes
+    generators: Array
+    rest: Array
 
 
 @inlined_row
 def enclose_term(
-    means: PackedMeans, table: Table, term: int, level: int, box: Array, plane: Array
+    means: PackedMeans, table: Table, term: int, level: int, arguments: Arguments, plane: Array
 ) -> tuple[float, float]:
     """Fill in `plane`, and return the value and the error."""
-    record, squares = means.terms[term], 0.0
-    for axis in range(len(means.variables)):
-        box[_REACH, axis] = box[RADIUS, axis] * means.term_scales[term, axis] * UP
-        squares += box[_REACH, axis] * box[_REACH, axis]
+    variables, record, lattice = means.variables, means.terms[term], means.levels[term, level]
+    size, scales, reaches, squares = len(variables), scratch(variables), scratch(variables), 0.0
+    for axis in range(size):
+        scales[axis] = means.term_scales[term, axis]
+        reaches[axis] = arguments.radius[axis] * scales[axis] * UP
+        squares += reaches[axis] * reaches[axis]
     radius = math.sqrt(squares) * UP
-    if record["degree"] == 0 and record["factor_stop"] - record["factor"] == 1:
-        return _row_by_row(means, term, box, radius, plane)
-    line = table.lines[nearest_line(means, table, term, box[MIDDLE], level)]
-    return _recentre(means, term, line, box, radius, plane)
+    if lattice["order"] == 0 and record["factor_stop"] - record["factor_first"] == 1:
+        middle = table.node
+        for axis in range(size):
+            middle[axis] = arguments.middle[axis]
+        return _row_by_row(means, term, lattice, middle, radius, plane)
+
+    line = table.lines[nearest_line(means, table, term, arguments.middle, level)]
+    polynomial, offsets, total, squares = line[NODE + size :], scratch(variables), 0.0, 1e-60
+    for axis in range(size):
+        offsets[axis] = (arguments.middle[axis] - line[NODE + axis]) * scales[axis]
+        farthest = abs(offsets[axis]) + reaches[axis]
+        total, squares = total + farthest, squares + farthest * farthest
+    distance = math.sqrt(squares) * UP
+    error, slope_error = _beyond_third(polynomial, lattice, distance, total)
+    if lattice["order"] == 1:
+        rounding = lattice["rounding"] * lattice["rate"]
+        slope_error = min(slope_error, record["curvature"] * distance + rounding)
+
+    slopes, hessian = scratch(variables), scratch(variables, variables)
+    value = _recentre(variables, polynomial, offsets, slopes, hessian)
+    if lattice["order"] >= 3 and radius > _NEGLIGIBLE:
+        error += _flatten_cubic(variables, polynomial, reaches, slopes)
+    else:
+        error += polynomial[NORMS + 3] * radius * radius * radius
+    least, most = _quadratic_on_box(variables, hessian, reaches)
+    if arguments.is_oblique:
+        low, high = _quadratic_on_zonotope(variables, hessian, scales, arguments)
+        least, most = max(least, low), min(most, high)
+    # The cubic part's own slope, and what flattening added.
+    slope_error += 4.5 * polynomial[NORMS + 3] * radius * radius
+    for i in range(size):
+        bending = 0.0
+        for j in range(size):
+            bending += abs(hessian[i, j]) * reaches[j]
+        plane[SLOPE, i], plane[SLOPE_ERROR, i] = slopes[i], slope_error + bending
+    return value + 0.5 * (least + most), (error + 0.5 * (most - least)) * UP
 
 
 @inlined_row
-def _power(base: float, exponent: float) -> float:
-    if exponent == 4.0:
-        return (base * base) * (base * base)
-    if exponent == 2.5:
-        return base * base * math.sqrt(base)
-    return np.power(base, exponent)
+def _beyond_third(
+    polynomial: Array, lattice: Any, distance: float, total: float
+) -> tuple[float, float]:
+    """Bounds on the value and slope of all that the polynomial leaves out, and on its rounding."""
+    order, growth = lattice["order"], 1.0 + lattice["rate"] * total
+    power, rounding = 1.0, lattice["rounding"]
+    error = slope_error = 0.0
+    for length in range(1, order + 1):
+        if length > 3:
+            error += polynomial[NORMS + length] * power * distance
+            slope_error += length * polynomial[NORMS + length] * power
+        power, rounding = power * distance, rounding * growth
+    excess = lattice["exponent"] - order
+    if excess == 1:
+        last = distance
+    else:
+        last = math.sqrt(distance) if excess == 0.5 else np.power(distance, excess)
+    error += lattice["remainder"] * power * last + rounding
+    slope_error += lattice["slope_remainder"] * power * last / distance
+    return error, slope_error + order * lattice["rate"] * rounding
 
 
 @inlined_row
 def _recentre(
-    means: PackedMeans, term: int, line: Array, box: Array, radius: float, plane: Array
-) -> tuple[float, float]:
-    """Move a node's polynomial to the box's middle. All beyond its linear part becomes error."""
-    size, record = len(means.variables), means.terms[term]
-    polynomial, offsets, reaches = line[1 + size :], box[_OFFSET], box[_REACH]
-    value, total, squares = polynomial[VALUE], 0.0, 1e-200
+    variables: Axes, polynomial: Array, offsets: Array, slopes: Array, hessian: Array
+) -> float:
+    """The value, gradient and Hessian of the polynomial's part up to third order, at `offsets`."""
+    size, value = len(variables), polynomial[VALUE]
     for i in range(size):
-        offsets[i] = (box[MIDDLE, i] - line[1 + i]) * means.term_scales[term, i]
-        farthest = abs(offsets[i]) + reaches[i]
-        total, squares = total + farthest, squares + farthest * farthest
-        value += polynomial[GRADIENT + i] * offsets[i]
-    distance = math.sqrt(squares) * UP
-    remainder = _power(distance, record["exponent"])
-    growth = 1.0 + record["rate"] * total
-    rounding = record["rounding"] * growth * growth
-    error = record["remainder"] * remainder + rounding * growth
-    slope_error = record["slope_remainder"] * remainder / distance
-    if record["degree"] == 1:
-        slope_error = min(slope_error, record["curvature"] * distance)
-    third = polynomial[THIRD_NORM] * radius * radius
-    slope_error += 0.5 * third + 3.0 * record["rate"] * rounding
-
+        slopes[i] = polynomial[GRADIENT + i]
+        value += slopes[i] * offsets[i]
     for i in range(size):
-        plane[SLOPE, i], plane[SLOPE_ERROR, i] = polynomial[GRADIENT + i], slope_error
-    for i in range(size):
-        for j in range(i + 1):
+        for j in range(size):
+            if j > i:
+                continue
             start, change = pair_start(size, i, j), 0.0
             for k in range(size):
                 change += polynomial[start + 1 + k] * offsets[k]
             second = polynomial[start]
-            bend, turn = second + change, second + 0.5 * change
+            hessian[i, j] = hessian[j, i] = second + change
             rise = (second + change * (1 / 3)) * offsets[i] * offsets[j]
-            plane[SLOPE, i] += turn * offsets[j]
-            plane[SLOPE_ERROR, i] += abs(bend) * reaches[j]
-            if i == j:
-                # A square has one sign, so half of its range is a shift and not an error.
-                bow = 0.25 * bend * reaches[i] * reaches[i]
-                value, error = value + 0.5 * rise + bow, error + abs(bow)
-            else:
-                plane[SLOPE, j] += turn * offsets[i]
-                plane[SLOPE_ERROR, j] += abs(bend) * reaches[i]
-                value, error = value + rise, error + abs(bend) * reaches[i] * reaches[j]
-    return value, (error + _straighten_cubic(size, polynomial, reaches, plane[SLOPE])) * UP
+            value += 0.5 * rise if i == j else rise
+            slopes[i] += (second + 0.5 * change) * offsets[j]
+            if i != j:
+                slopes[j] += (second + 0.5 * change) * offsets[i]
+    return value
 
 
 @inlined_row
-def _straighten_cubic(size: int, polynomial: Array, reaches: Array, slopes: Array) -> float:
-    """Add each cubic monomial's best line to the slopes, and return a bound on what is left.
+def _flatten_cubic(variables: Axes, polynomial: Array, reaches: Array, slopes: Array) -> float:
+    """Add the cubic part's best plane on the box to `slopes`, and return its error.
 
-    For |d| ≤ r, d_i²·d_k is r_i²·d_k/2 ± r_i²·r_k/2, and d³ is 3r²·d/4 ± r³/4. Taking those lines
-    out widens the range of no partial derivative.
+    For |t| ≤ ρ, t³ is ¾ρ²·t ± ¼ρ³, and t² is ½ρ² ± ½ρ².
     """
-    error = 0.0
+    size, error = len(variables), 0.0
     for i in range(size):
-        start, square = pair_start(size, i, i) + 1, reaches[i] * reaches[i]
-        for k in range(size):
-            shift = polynomial[start + k] * square * (0.125 if k == i else 0.25)
-            slopes[k] += shift
-            error += abs(shift) * reaches[k] * (1 / 3 if k == i else 1.0)
-        for j in range(i):
-            start = pair_start(size, i, j) + 1
-            for k in range(j):
-                error += abs(polynomial[start + k]) * reaches[i] * reaches[j] * reaches[k]
+        for j in range(size):
+            if j > i:
+                continue
+            start, area, part = pair_start(size, i, j) + 1, reaches[i] * reaches[j], 0.0
+            for k in range(size):
+                third = polynomial[start + k]
+                if i == j:
+                    slopes[k] += third * area * (1 / 8 if k == i else 1 / 4)
+                    part += abs(third) * reaches[k] * (1 / 24 if k == i else 1 / 4)
+                elif k < j:
+                    part += abs(third) * reaches[k]
+            error += part * area
     return error
+
+
+@inlined_row
+def _quadratic_on_box(variables: Axes, hessian: Array, reaches: Array) -> tuple[float, float]:
+    """The range of ½·tᵀ·hessian·t over |t| ≤ reaches. A square has only one sign."""
+    middle = radius = 0.0
+    for i in range(len(variables)):
+        bow = 0.25 * hessian[i, i] * reaches[i] * reaches[i]
+        middle, radius = middle + bow, radius + abs(bow)
+        for j in range(len(variables)):
+            if j < i:
+                radius += abs(hessian[i, j]) * reaches[i] * reaches[j]
+    return middle - radius, middle + radius
+
+
+@inlined_row
+def _quadratic_on_zonotope(
+    variables: Axes, hessian: Array, scales: Array, arguments: Arguments
+) -> tuple[float, float]:
+    """The same over the zonotope, by the form in its own ε. A thin, slanted set gains much."""
+    axes, size = arguments.axes, len(variables)
+    generators, images, rest = (
+        scratch(axes, variables),
+        scratch(axes, variables),
+        scratch(variables),
+    )
+    middle = radius = 0.0
+    for i in range(size):
+        rest[i] = arguments.rest[i] * scales[i] * UP
+        for k in range(len(axes)):
+            generators[k, i] = arguments.generators[k, i] * scales[i]
+    for k in range(len(axes)):
+        for i in range(size):
+            image = 0.0
+            for j in range(size):
+                image += hessian[i, j] * generators[k, j]
+            images[k, i] = image
+            radius += abs(image) * rest[i]
+    for k in range(len(axes)):
+        for other in range(len(axes)):
+            if other > k:
+                continue
+            entry = 0.0
+            for i in range(size):
+                entry += images[k, i] * generators[other, i]
+            middle += 0.25 * entry if other == k else 0.0
+            radius += 0.25 * abs(entry) if other == k else abs(entry)
+    # The zonotope may reach far past the box, so its rounding is covered here.
+    for i in range(size):
+        extent = 0.0
+        for k in range(len(axes)):
+            extent += abs(generators[k, i])
+        images[0, i] = extent
+    least, most = _quadratic_on_box(variables, hessian, rest)
+    lowest, highest = _quadratic_on_box(variables, hessian, images[0])
+    radius += 1e-12 * (highest - lowest + most - least)
+    return middle - radius + least, middle + radius + most
 
 
 @row
 def _row_by_row(
-    means: PackedMeans, term: int, box: Array, radius: float, plane: Array
+    means: PackedMeans, term: int, lattice: Any, middle: Array, radius: float, plane: Array
 ) -> tuple[float, float]:
     """For a kernel with no derivative at zero, whose mean is still smooth away from the data.
 
@@ -124,15 +228,16 @@ def _row_by_row(
     within w(r)/r and a Hessian within w(r)/r². A row that is too near gets no slope.
     """
     size, record = len(means.variables), means.terms[term]
-    factor, power = means.factors[record["factor"]], 2.0 * record["exponent"]
+    factor, power = means.factors[record["factor_first"]], 2.0 * lattice["exponent"]
+    offsets = scratch(means.variables)
     value = error = slope_error = mass = 0.0
     for axis in range(size):
         plane[SLOPE, axis] = 0.0
-    for index in range(record["first"], record["stop"]):
+    for index in range(record["data_first"], record["data_stop"]):
         weight, squares = means.data[size, index], 0.0
         for axis in range(size):
-            offset = (box[MIDDLE, axis] - means.data[axis, index]) * means.term_scales[term, axis]
-            box[_OFFSET, axis], squares = offset, squares + offset * offset
+            offset = (middle[axis] - means.data[axis, index]) * means.term_scales[term, axis]
+            offsets[axis], squares = offset, squares + offset * offset
         correlation, first, _, _ = profile(factor["code"], factor["shape"], 0.5 * squares)
         value, mass = value + weight * correlation, mass + abs(weight)
         distance, scale = math.sqrt(squares), abs(weight) * record["roughness"]
@@ -141,10 +246,10 @@ def _row_by_row(
             bend = scale / nearest if power == 1 else scale * np.power(nearest, power - 2.0)
             error += 0.5 * bend * radius * radius
             slope_error += bend * radius + abs(weight) * first * distance * (
-                gamma(record["stop"]) + 1e-11
+                gamma(record["data_stop"]) + 1e-11
             )
             for axis in range(size):
-                plane[SLOPE, axis] -= weight * first * box[_OFFSET, axis]
+                plane[SLOPE, axis] -= weight * first * offsets[axis]
         else:
             farthest = distance * UP + radius + 1e-50
             error += 0.5 * scale * np.power(farthest, power)
@@ -152,7 +257,8 @@ def _row_by_row(
     tilt = 0.0
     for axis in range(size):
         plane[SLOPE_ERROR, axis] = slope_error
-        tilt += abs(plane[SLOPE, axis]) * box[_REACH, axis]
-    by_norm = record["remainder"] * np.power(radius + 1e-150, record["exponent"]) + tilt
-    rounding = record["rounding"] + gamma(record["stop"] - record["first"]) * mass
+        tilt += plane[SLOPE, axis] ** 2
+    by_norm = lattice["remainder"] * np.power(radius + 1e-150, lattice["exponent"])
+    by_norm += math.sqrt(tilt) * radius
+    rounding = lattice["rounding"] + gamma(record["data_stop"] - record["data_first"]) * mass
     return value, (min(error, by_norm) + 2.0 * rounding) * UP

@@ -46,6 +46,14 @@ def closed_profile(code: int, shape: float, s: Any) -> tuple[Any, Any, Any, Any]
     return (1.0 + a + a * a / 3.0) * decay, 5 / 3 * (1.0 + a) * decay, 25 / 3 * decay, 0.0 * s
 
 
+@inlined_row
+def derivative_ratio(code: int, shape: float, s: float, order: int) -> float:
+    """|φ⁽ᵏ⁺¹⁾/φ⁽ᵏ⁾| for k = `order`, for the closed forms that have every derivative."""
+    if code == RATIONAL_QUADRATIC:
+        return (shape + order) / (shape + s)
+    return 2.0 if code == GAMMA_EXPONENTIAL else 1.0
+
+
 @row
 def matern_profile(nu: float, s: float) -> tuple[float, float, float, float]:
     """The same for any ν, where λ = exp(−t) and ν/λ is Gamma(ν), by the trapezoid rule in t.

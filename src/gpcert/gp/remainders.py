@@ -46,7 +46,7 @@ def highest_degree(term: Term) -> int:
 
 
 def remainder(term: Term, degree: int) -> Remainder:
-    """The remainder after `degree`, which is at most `highest_degree(term)`."""
+    """The remainder after `degree`: at most `highest_degree(term)`, or any for a smooth term."""
     smoothness = min(map(_smoothness, term.factors))
     if smoothness > degree + 1 + 0.2:
         return _by_moments(term, degree, degree + 1.0)

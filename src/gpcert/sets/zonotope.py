@@ -16,7 +16,7 @@ Axes = tuple[int, ...]
 _SMALLEST_SIZE = 1e-70
 
 
-@row
+@inlined_row
 def measure_spans(axes: Axes, generators: Array, boxes: int, count: int, spans: Array) -> None:
     """Upper bounds on how far the set reaches from its centre along each axis."""
     for axis in range(len(axes)):

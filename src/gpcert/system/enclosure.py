@@ -17,6 +17,7 @@ import numpy as np
 from gpcert.formula.affine import (
     CENTER,
     ERROR,
+    FORM_HEAD,
     HIGH,
     LOW,
     SIZE,
@@ -32,9 +33,10 @@ from gpcert.formula.affine import (
 from gpcert.gp.expansion import Table, new_table
 from gpcert.gp.norms import plane_slopes
 from gpcert.gp.packing import LEVELS, PackedMeans, pack_means
-from gpcert.gp.planes import MIDDLE, RADIUS, SLOPE, enclose_term
+from gpcert.gp.planes import SLOPE, Arguments, enclose_term
 from gpcert.numerics.compiled import entry, inlined_row, row
 from gpcert.numerics.rounding import gamma, midpoint_radius
+from gpcert.numerics.scratch import scratch
 from gpcert.numerics.threads import for_chunks, thread_count
 from gpcert.sets.box import Box
 from gpcert.sets.zonotope import Axes, measure_spans
@@ -61,8 +63,7 @@ class Workspace(NamedTuple):
     low: Array  # bounds on the GPs' arguments
     high: Array
     spans: Array  # how far the set reaches from its centre along each axis
-    forms: Array  # one for each node, and one to spare
-    box: Array
+    forms: Array  # one for each node
     planes: Array  # (terms, 2, variables)
     table: Table
 
@@ -99,18 +100,20 @@ def enclose(
         return False
     if not enclose_nodes(graph, forms, generators, boxes, count):
         return False
-    for axis in range(len(packed.rows)):
-        low, high = forms[packed.rows[axis], LOW], forms[packed.rows[axis], HIGH]
-        work.low[axis], work.high[axis] = low, high
-        work.box[MIDDLE, axis], work.box[RADIUS, axis] = midpoint_radius(low, high)
+    axes, rows = packed.states, packed.rows
+    is_oblique = boxes >= len(axes) and len(packed.means.terms) > 0
+    arguments = Arguments(
+        scratch(rows), scratch(rows), is_oblique, axes, scratch(axes, rows), scratch(rows)
+    )
+    _find_arguments(packed, work, generators, boxes, count, arguments)
 
     level = min(max(-math.frexp(tolerance)[1], 0), LEVELS - 1) if tolerance > 0 else LEVELS - 1
-    form, term, finite = forms[len(graph.nodes)], 0, True
+    form, term, finite = scratch(graph.columns + FORM_HEAD), 0, True
     for state in range(len(packed.states)):
         begin_form(graph.columns, form, 0.0, 0.0)
         add_form(graph.columns, form, forms[packed.states[state]], 1.0)
         while term < len(packed.means.terms) and packed.means.terms[term]["state"] == state:
-            _add_term(packed, work, term, level, form)
+            _add_term(packed, work, term, level, arguments, form)
             term += 1
         work.value[state], work.error[state] = form[CENTER], form[ERROR]
         for column in range(len(graph.columns)):
@@ -120,15 +123,49 @@ def enclose(
 
 
 @inlined_row
-def _add_term(packed: PackedLoop, work: Workspace, term: int, level: int, form: Array) -> None:
+def _find_arguments(
+    packed: PackedLoop,
+    work: Workspace,
+    generators: Array,
+    boxes: int,
+    count: int,
+    arguments: Arguments,
+) -> None:
+    """Where the GPs' arguments lie: their box, and their part along the set's first generators."""
+    axes, size = packed.states, len(packed.states)
+    later = scratch(axes)
+    if arguments.is_oblique:
+        measure_spans(axes, generators[size:], boxes - size, count - size, later)
+    for variable in range(len(packed.rows)):
+        form = work.forms[packed.rows[variable]]
+        work.low[variable], work.high[variable] = form[LOW], form[HIGH]
+        middle, arguments.radius[variable] = midpoint_radius(form[LOW], form[HIGH])
+        arguments.middle[variable] = middle
+        if not arguments.is_oblique:
+            continue
+        rest = abs(form[CENTER] - middle) + form[ERROR] + gamma(size + 2) * form[SIZE]
+        for column in range(len(packed.graph.columns)):
+            rest += abs(form[SLOPES + column]) * (later[column] if column < size else 1.0)
+        arguments.rest[variable] = rest
+        for k in range(size):
+            along = 0.0
+            for axis in range(size):
+                along += form[SLOPES + axis] * generators[k, axis]
+            arguments.generators[k, variable] = along
+
+
+@inlined_row
+def _add_term(
+    packed: PackedLoop, work: Workspace, term: int, level: int, arguments: Arguments, form: Array
+) -> None:
     plane = work.planes[term]
-    value, error = enclose_term(packed.means, work.table, term, level, work.box, plane)
+    value, error = enclose_term(packed.means, work.table, term, level, arguments, plane)
     size = abs(value)
     for axis in range(len(packed.rows)):
         slope = plane[SLOPE, axis] * packed.means.term_scales[term, axis]
         add_form(packed.graph.columns, form, work.forms[packed.rows[axis]], slope)
-        value -= slope * work.box[MIDDLE, axis]
-        size += abs(slope * work.box[MIDDLE, axis])
+        value -= slope * arguments.middle[axis]
+        size += abs(slope * arguments.middle[axis])
     error += gamma(len(packed.rows) + 4) * size
     form[CENTER] += value
     form[ERROR] += error
@@ -196,8 +233,7 @@ class Enclosure:
                 low=np.zeros(rows),
                 high=np.zeros(rows),
                 spans=np.zeros(states),
-                forms=np.zeros((len(packed.graph.nodes) + 1, SLOPES + columns)),
-                box=np.zeros((4, rows)),
+                forms=np.zeros((len(packed.graph.nodes), SLOPES + columns)),
                 planes=np.zeros((len(packed.means.terms), 2, rows)),
                 table=new_table(packed.means, _TABLE_BYTES // max(thread_count(), 2)),
             )
