@@ -13,12 +13,10 @@ from gpcert.analyses.reach.tubes.risks import (
 )
 from gpcert.analyses.reach.tubes.tube import (
     CENTER,
-    ERRORS,
     HIGH,
     LOW,
-    NEW_ERROR,
     NEW_STD,
-    NOISE,
+    STD,
     Tube,
     advance,
     confine,
@@ -28,6 +26,7 @@ from gpcert.analyses.reach.tubes.tube import (
 from gpcert.numerics.compiled import entry, inlined_row
 from gpcert.numerics.rounding import UP
 from gpcert.problem.reach import When
+from gpcert.sets.zonotope import squared_length
 from gpcert.system.enclosure import PackedLoop, Workspace, enclose
 from gpcert.system.noise_table import PackedDeviations, look_up
 from gpcert.values import Array, BoolArray, IntArray
@@ -79,6 +78,7 @@ class Starts(NamedTuple):
     generators: Array
     lows: Array
     highs: Array
+    in_target: bool  # whether the starts that matter are known to lie in the target
 
 
 class Outcomes(NamedTuple):
@@ -96,7 +96,6 @@ def follow_rows(
     hub: Hub,
     work: Workspace,
     tube: Tube,
-    scratch: Array,
     starts: Starts,
     out: Outcomes,
     rows: IntArray,
@@ -109,9 +108,10 @@ def follow_rows(
         spent, worst, best = 0.0, 0.0, 1.0
         while True:
             recorded = step < out.curves.shape[1]
-            spent, missed = _judge(
-                task, tube, count, scratch, spent, recorded or step == task.horizon
-            )
+            spent, missed = _judge(task, tube, count, spent, recorded or step == task.horizon)
+            if step == 0 and starts.in_target:
+                missed = spent
+            spent = missed if task.when == _ALWAYS else spent
             worst = max(worst, missed) if task.when == _EACH else spent
             if recorded:
                 out.curves[index, step] = missed
@@ -124,15 +124,14 @@ def follow_rows(
             if step == task.horizon or worst > task.limit or best <= max(task.enough, 1.02 * worst):
                 break
 
-            confine(tube, count, task.radius)
-            center, generators = tube.vectors[CENTER], tube.generators
+            center, total = tube.vectors[CENTER], confine(tube, count, task.radius)
             if not enclose(
-                plant.loop, work, center, generators, count, count + size, plant.tolerance
+                plant.loop, work, center, tube.generators, count, total, plant.tolerance
             ):
                 break
-            out.complete[index] &= _take_step_sizes(plant, work, tube)
+            out.complete[index] &= _add_uncertainty(plant, work, tube)
             slot = size + step % task.memory * columns
-            advance(tube, count, slot, plant.loop.graph.columns, work.slope, work.spans)
+            advance(tube, count, slot, plant.loop.graph.columns, work)
             count, step, spent = max(count, slot + columns), step + 1, spent + task.leak
             measure(tube, count)
         out.risks[index], out.steps[index] = best, step
@@ -145,25 +144,26 @@ def _begin(tube: Tube, starts: Starts, index: int, out: Outcomes) -> None:
         tube.vectors[CENTER, i], out.growth[index, i] = starts.centers[index, i], 0.0
         for j in range(len(tube.axes)):
             tube.generators[i, j] = starts.generators[index, i, j]
-            tube.shapes[ERRORS, i, j] = tube.shapes[NOISE, i, j] = 0.0
+            tube.errors[i, j] = tube.noise[i, j] = 0.0
     measure(tube, len(tube.axes))
     # Exact bounds let a start touch a wall.
     for i in range(len(tube.axes)):
         tube.vectors[LOW, i], tube.vectors[HIGH, i] = starts.lows[index, i], starts.highs[index, i]
+        tube.vectors[STD, i] = 0.0
 
 
 @inlined_row
 def _judge(
-    task: Task, tube: Tube, count: int, scratch: Array, spent: float, needs_target: bool
+    task: Task, tube: Tube, count: int, spent: float, needs_target: bool
 ) -> tuple[float, float]:
     """The risk of having failed by this step, and of that or of being outside the target now."""
     spent += leaving_risk(tube, count, task.sets, DOMAIN, task.radius)
     for number in range(FIRST_AVOIDED, len(task.sets.lows)):
-        spent += entering_risk(tube, count, task.sets, number, task.radius, scratch)
+        spent += entering_risk(tube, count, task.sets, number, task.radius)
     missed = 1.0
     if needs_target or task.when != _END:
         missed = (spent + leaving_risk(tube, count, task.sets, TARGET, task.radius)) * UP
-    spent = missed if task.when == _ALWAYS else spent * UP
+    spent *= UP
     # A NaN becomes 1.
     return spent if spent < 1 else 1.0, missed if missed < 1 else 1.0
 
@@ -183,21 +183,17 @@ def _lowest_level(hub: Hub, tube: Tube, count: int, radius: float) -> int:
 @inlined_row
 def _note_growth(tube: Tube, growth: Array) -> None:
     for k in range(len(tube.axes)):
-        squares = 0.0
-        for i in range(len(tube.axes)):
-            squares += (tube.generators[k, i] * tube.weights[i]) ** 2
-        growth[k] = max(growth[k], squares)
+        growth[k] = max(growth[k], squared_length(tube.axes, tube.metric, tube.generators[k]))
 
 
 @inlined_row
-def _take_step_sizes(plant: Plant, work: Workspace, tube: Tube) -> bool:
-    """Set the next centre, error and noise from an enclosure. False if the table had a gap."""
+def _add_uncertainty(plant: Plant, work: Workspace, tube: Tube) -> bool:
+    """Widen the step's error by the band, and set its noise. False if the table had a gap."""
     latent = tube.vectors[NEW_STD]
     for i in range(len(tube.axes)):
         latent[i] = 0.0
     complete = look_up(plant.deviations, work.low, work.high, tube.cells, latent)
     for i in range(len(tube.axes)):
-        band = plant.band_factor[i] * latent[i] + plant.band_extra[i]
-        tube.vectors[CENTER, i], tube.vectors[NEW_ERROR, i] = work.value[i], work.error[i] + band
+        work.error[i] += plant.band_factor[i] * latent[i] + plant.band_extra[i]
         latent[i] = math.sqrt(plant.noise_std[i] ** 2 + plant.drawn * latent[i] ** 2)
     return complete

@@ -33,13 +33,15 @@ class Prover(Tracer):
             risks[batch] = self._least_risks(points[batch])
         return success_lower(risks)
 
+    def styles(self, memory: int) -> list[Style]:
+        """The styles worth trying, from the widest ellipsoid of noise to the tightest."""
+        return [Style(self.radius_for(share * self.allowed_risk), memory) for share in _LEAK_SHARES]
+
     def _least_risks(self, points: Array) -> Array:
         risks, goal = np.ones(len(points)), Goal(1e-6 * self.allowed_risk)
-        for share in _LEAK_SHARES:
-            leak = share * self.allowed_risk
+        for share, style in zip(_LEAK_SHARES, self.styles(self.long_memory), strict=True):
             # A tighter ellipsoid can help only where its own price is below the bound so far.
-            open_ = np.flatnonzero(risks > leak * min(self.horizon, 10))
-            style = Style(self.radius_for(leak), self.long_memory)
+            open_ = np.flatnonzero(risks > share * self.allowed_risk * min(self.horizon, 10))
             found = self.follow(box_starts(points[open_], points[open_]), style, goal)
             risks[open_] = np.minimum(risks[open_], found.risks)
         return risks

@@ -14,10 +14,10 @@ from gpcert.analyses.reach.tubes.tube import (
     CENTER,
     HIGH,
     LOW,
-    NOISE,
+    OTHER_SPARE,
+    SPARE,
     STD,
     Tube,
-    product_upper,
     project,
 )
 from gpcert.cores.stochastic import chi_square_tail
@@ -104,31 +104,45 @@ def leaving_risk(tube: Tube, count: int, sets: Sets, number: int, radius: float)
 def _leaving_ellipsoid(
     tube: Tube, count: int, metric: Array, origin: Array, radius: float
 ) -> float:
-    squares = total = largest = 0.0
+    squares = total = 0.0
     for i in range(len(tube.axes)):
         middle, reach, std = project(tube, count, metric[i], origin)
         squares, total = squares + (abs(middle) + reach) ** 2, total + std * std
     room = (1 - math.sqrt(squares) * UP) * DOWN
     if not (room > 0 and total < math.inf):
         return 1.0
-    for i in range(len(tube.axes)):
-        line = 0.0
-        for j in range(len(tube.axes)):
-            line += product_upper(tube.axes, tube.shapes[NOISE], metric[i], metric[j])
-        largest = max(largest, line)
-    largest = min(largest, total) * UP
+    largest = min(_largest_variance(tube, metric), total) * UP
     if room >= radius * math.sqrt(largest) * UP:
         return 0.0
     return float(chi_square_tail(room * room / largest * DOWN, total / largest * UP, 0.0))
 
 
 @inlined_row
-def entering_risk(
-    tube: Tube, count: int, sets: Sets, number: int, radius: float, scratch: Array
-) -> float:
+def _largest_variance(tube: Tube, metric: Array) -> float:
+    """A bound on the top eigenvalue of the noise's covariance in `metric`, by Gershgorin's discs."""
+    size, images, rounding, largest = len(tube.axes), tube.matrix, 0.0, 0.0
+    for i in range(size):
+        for k in range(size):
+            images[i, k] = 0.0
+            for j in range(size):
+                images[i, k] += metric[i, j] * tube.noise[k, j]
+            rounding += abs(metric[i, k]) * tube.vectors[STD, k]
+    for i in range(size):
+        line = 0.0
+        for j in range(size):
+            entry = 0.0
+            for k in range(size):
+                entry += images[i, k] * images[j, k]
+            line += abs(entry)
+        largest = max(largest, line)
+    return (math.sqrt(largest) * UP + gamma(size) * rounding + TINY) ** 2
+
+
+@inlined_row
+def entering_risk(tube: Tube, count: int, sets: Sets, number: int, radius: float) -> float:
     """Of crossing the best of the planes that part the tube from the set. The set is closed."""
     if not sets.is_box[number]:
-        margin, std = _parting_plane(tube, count, sets.metrics[number], sets.lows[number], scratch)
+        margin, std = _parting_plane(tube, count, sets.metrics[number], sets.lows[number])
         return _crossing_risk(margin * DOWN - TINY, std, radius)
     vectors, risk = tube.vectors, 1.0
     for i in range(len(tube.axes)):
@@ -140,11 +154,9 @@ def entering_risk(
 
 
 @inlined_row
-def _parting_plane(
-    tube: Tube, count: int, metric: Array, origin: Array, scratch: Array
-) -> tuple[float, float]:
+def _parting_plane(tube: Tube, count: int, metric: Array, origin: Array) -> tuple[float, float]:
     """The margin to the ellipsoid's tangent plane that faces the centre, and the noise's std."""
-    size, normal, errors = len(tube.axes), scratch[0], scratch[1]
+    size, normal, errors = len(tube.axes), tube.vectors[SPARE], tube.vectors[OTHER_SPARE]
     for j in range(size):
         normal[j] = errors[j] = 0.0
     squares = 0.0

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpcert.analyses.reach.events import question_of
 from gpcert.analyses.reach.tubes.following import (
     WHEN,
     Hub,
@@ -17,7 +18,6 @@ from gpcert.analyses.reach.tubes.following import (
 )
 from gpcert.analyses.reach.tubes.risks import confinement_risk, pack_sets
 from gpcert.analyses.reach.tubes.tube import new_tube
-from gpcert.errors import InputError
 from gpcert.numerics.rounding import DOWN, TINY, UP, gamma, product_bounds
 from gpcert.numerics.threads import for_chunks
 from gpcert.problem.problem import Problem
@@ -59,11 +59,11 @@ class Goal(NamedTuple):
     limit: float = 1.0
 
 
-def box_starts(low: Array, high: Array) -> Starts:
+def box_starts(low: Array, high: Array, *, in_target: bool = False) -> Starts:
     low, high = np.array(low, float, order="C"), np.array(high, float, order="C")
     centers = 0.5 * (low + high)
     radii = np.maximum(high - centers, centers - low) * UP
-    return Starts(centers, radii[:, :, None] * np.eye(low.shape[1]), low, high)
+    return Starts(centers, radii[:, :, None] * np.eye(low.shape[1]), low, high, in_target)
 
 
 def success_lower(risks: Array) -> Array:
@@ -75,18 +75,16 @@ class Tracer:
     """Tubes may end early in a hub: nested parallelotopes in `frame`, whose own tubes are known."""
 
     def __init__(self, problem: Problem, frame: Frame | None) -> None:
-        if problem.reach is None:
-            raise InputError("the problem has no [reach] section")
         size = problem.domain.dimension
         require(frame is None or frame.dimension == size, "the hub must span the states")
-        self.problem, self.question, self.frame = problem, problem.reach, frame
+        self.problem, self.question, self.frame = problem, question_of(problem), frame
         endless = self.question.horizon == math.inf
         self.horizon = ENDLESS_STEPS if endless else int(self.question.horizon)
         self.allowed_risk = 1 - self.question.probability
         self._enclosure = Enclosure(problem.loop, problem.domain)
         self._sets = pack_sets(problem.domain, self.question)
         self._table = NoiseTable(self._enclosure, 0.1)
-        self._weights = 1 / (problem.domain.widths if frame is None else frame.half_widths_upper)
+        self._metric = np.diag(1 / problem.domain.widths) if frame is None else frame.metric
         # The ring need not be long where it would be slow.
         self.long_memory = min(max(20_000 // (self.horizon + 1), 4), MAX_MEMORY)
 
@@ -99,7 +97,7 @@ class Tracer:
 
     @cached_property
     def _leaks(self) -> Array:
-        return np.array([confinement_risk(radius, len(self._weights)) for radius in _RADII])
+        return np.array([confinement_risk(radius, len(self._metric)) for radius in _RADII])
 
     @cached_property
     def _plant(self) -> Plant:
@@ -136,9 +134,9 @@ class Tracer:
         )
 
         def follow_chunk(thread: int, start: int, stop: int) -> None:
-            tube = new_tube(self._weights, len(model.inputs), len(model.variables), memory)
-            work, scratch = self._enclosure.workspace(thread), np.zeros((2, size))
-            follow_rows(self._plant, task, hub, work, tube, scratch, starts, out, rows[start:stop])
+            tube = new_tube(self._plant.loop, self._metric, memory)
+            work = self._enclosure.workspace(thread)
+            follow_rows(self._plant, task, hub, work, tube, starts, out, rows[start:stop])
 
         while len(rows := np.flatnonzero(~out.complete)):
             out.curves[rows] = 1.0
@@ -149,7 +147,7 @@ class Tracer:
 
     @cached_property
     def _hub(self) -> Hub:
-        size = len(self._weights)
+        size = len(self._metric)
         none = Hub(np.zeros(size), np.eye(size), np.zeros(0), np.zeros((0, 0)))
         if self.frame is None:
             return none
@@ -183,4 +181,4 @@ def _parallelotopes(frame: Frame, problem: Problem) -> tuple[Starts, Array]:
     reach = np.abs(columns).sum(axis=2) * UP + gamma(2) * np.abs(frame.center) + TINY
     centers = np.tile(frame.center, (len(levels), 1))
     generators = np.ascontiguousarray(columns.swapaxes(1, 2))
-    return Starts(centers, generators, centers - reach, centers + reach), levels
+    return Starts(centers, generators, centers - reach, centers + reach, False), levels

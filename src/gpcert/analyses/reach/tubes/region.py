@@ -1,0 +1,106 @@
+"""What tubes prove about sets of starts, in the form in which it is stored and proved again."""
+
+import numpy as np
+
+from gpcert.analyses.reach.events import bounding_box, placement, question_of
+from gpcert.analyses.reach.tubes.tracer import Goal, Style, Tracer, box_starts, success_lower
+from gpcert.errors import ProofError
+from gpcert.problem.problem import Problem
+from gpcert.problem.reach import Region
+from gpcert.search.budget import Budget, Progress
+from gpcert.sets.cells import CellRegion
+from gpcert.sets.ellipsoid import Ellipsoid
+from gpcert.sets.frame import Frame
+from gpcert.values import Array, BoolArray, frozen, require
+
+# A search stays this far below a risk, so that another machine's rounding cannot pass it.
+SPARE = 0.999
+_CELLS_PER_BATCH = 2**14
+
+
+@frozen
+class TubeRegion:
+    """Cells from which the probability of success is at least the question's."""
+
+    hub: Frame | None
+    style: Style
+    cells: CellRegion
+
+    @property
+    def volume(self) -> float:
+        return self.cells.volume_lower
+
+    def contains(self, points: Array) -> BoolArray:
+        return self.cells.contains(points)
+
+    def verify(self, problem: Problem, progress: Progress | None = None) -> None:
+        tracer, wanted = Tracer(problem, self.hub), question_of(problem).probability
+        _prove(tracer, self.style, self.cells, self.cells.accepted, wanted, Budget(None, progress))
+
+
+@frozen
+class StartCover:
+    """From every start of the question, the probability of success is at least `lower`.
+
+    Each set of starts has a tree, whose leaves are proved wherever they may meet the set.
+    """
+
+    hub: Frame | None
+    style: Style
+    trees: tuple[CellRegion, ...]
+    lower: float
+
+    def __post_init__(self) -> None:
+        require(0 <= self.lower <= 1, "lower must be a probability")
+
+    def verify(self, problem: Problem, progress: Progress | None = None) -> None:
+        if self.lower == 0:
+            return
+        tracer, budget = Tracer(problem, self.hub), Budget(None, progress)
+        if len(self.trees) != len(tracer.question.start):
+            raise ProofError("the tubes do not cover every set of starts")
+        for start, tree in zip(tracer.question.start, self.trees, strict=True):
+            _require_dimension(tree, problem)
+            outer = bounding_box(start)
+            if not placement(tree.domain, outer.low, outer.high)[0]:
+                raise ProofError("the tubes do not cover a set of starts")
+            leaves = (tree.children == 0) & placement(start, tree.layout.low, tree.layout.high)[1]
+            settled = is_target(start, problem)
+            _prove(tracer, self.style, tree, leaves, self.lower, budget, in_target=settled)
+
+
+def is_target(start: Region, problem: Problem) -> bool:
+    """Whether the starts are the target's own ellipsoid. Cells that cover it stick out of it."""
+    target = question_of(problem).target
+    return (
+        isinstance(start, Ellipsoid)
+        and isinstance(target, Ellipsoid)
+        and np.array_equal(start.center, target.center)
+        and np.array_equal(start.shape, target.shape)
+    )
+
+
+def _require_dimension(tree: CellRegion, problem: Problem) -> None:
+    require(tree.domain.dimension == len(problem.states), "the cells must span the states")
+
+
+def _prove(
+    tracer: Tracer,
+    style: Style,
+    tree: CellRegion,
+    chosen: BoolArray,
+    probability: float,
+    budget: Budget,
+    *,
+    in_target: bool = False,
+) -> None:
+    _require_dimension(tree, tracer.problem)
+    cells, goal = np.flatnonzero(chosen), Goal(SPARE * (1 - probability), 1 - probability)
+    for first in range(0, len(cells), _CELLS_PER_BATCH):
+        budget.report("Checking tubes", first / len(cells))
+        batch = cells[first : first + _CELLS_PER_BATCH]
+        starts = box_starts(tree.layout.low[batch], tree.layout.high[batch], in_target=in_target)
+        proved = success_lower(tracer.follow(starts, style, goal).risks) >= probability
+        if not proved.all():
+            center = ", ".join(f"{value:.5g}" for value in starts.centers[proved.argmin()])
+            raise ProofError(f"the tube from the cell at ({center}) does not prove its probability")
