@@ -22,13 +22,14 @@ if TYPE_CHECKING:
     from gpcert.io.importers.gpytorch import from_gpytorch as from_gpytorch
     from gpcert.io.importers.sklearn import from_sklearn as from_sklearn
     from gpcert.io.problem_file import load_problem as load_problem
+    from gpcert.io.problem_file import make_problem as make_problem
     from gpcert.io.saved import load as load
-    from gpcert.learning.fitting import fit_model as fit_model
     from gpcert.problem.problem import Problem as Problem
     from gpcert.sections import reach as reach
     from gpcert.sets.box import Box as Box
     from gpcert.sets.ellipsoid import Ellipsoid as Ellipsoid
     from gpcert.system.model import Model as Model
+    from gpcert.workflow import fit as fit
     from gpcert.workflow import run as run
 
 __version__ = "0.1.0"
@@ -44,7 +45,7 @@ _HOMES = {
     "ProofError": "errors",
     "check": "checking",
     "demo": "demos.running",
-    "fit_model": "learning.fitting",
+    "fit": "workflow",
     "from_gpflow": "io.importers.gpflow",
     "from_gpy": "io.importers.gpy",
     "from_gpytorch": "io.importers.gpytorch",
@@ -52,6 +53,7 @@ _HOMES = {
     "invariant": "analyses.invariance.analysis",
     "load": "io.saved",
     "load_problem": "io.problem_file",
+    "make_problem": "io.problem_file",
     "propagate": "analyses.propagation.analysis",
     "reach": "sections",
     "run": "workflow",

@@ -21,9 +21,8 @@ _FITTED_FIELDS = {
     "signal_std": {"signal_std"},
     "noise_std": {"noise_std", "noise_variance"},
 }
-FITTED_KEYS = tuple(_FITTED_FIELDS)
-# The weights are checked against the data, and no claim rests on the findings.
-_DERIVED_FIELDS = {"weights", "findings"}
+# The weights are checked against the data, and no claim rests on the model checks.
+_DERIVED_FIELDS = {"weights", "findings", "scores"}
 
 
 def check(

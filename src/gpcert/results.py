@@ -1,8 +1,10 @@
 """What analyses return. A certificate is proved; an estimate is not, and is another type."""
 
 import decimal
+import textwrap
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Literal
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +13,10 @@ from gpcert import archive
 from gpcert.files import PathLike
 from gpcert.problem.problem import Problem
 from gpcert.values import Array, BoolArray, frozen
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
 
 Verdict = Literal["proved", "refuted", "unknown"]
 
@@ -67,8 +73,35 @@ class Result(ABC):
     def save(self, path: PathLike) -> None:
         archive.write(path, self)
 
+    def plot(
+        self,
+        ax: "Axes | None" = None,
+        *,
+        states: Sequence[str] | str | None = None,
+        at: Mapping[str, float] | None = None,
+    ) -> "Axes":
+        """Draw the result on `ax`, or on a new figure.
+
+        `states` names the pair of states to draw, or the one for a density. `at` gives values of
+        the others, which by default are at the equilibrium or the target.
+        """
+        from gpcert.report.plotting import plot
+
+        return plot(self, ax, states, at)
+
+    def to_frame(self) -> "DataFrame":
+        """The result as a pandas table."""
+        from gpcert.report.frames import frame
+
+        return frame(self)
+
+    def _repr_html_(self) -> str:
+        from gpcert.report.page import notebook_html
+
+        return notebook_html(self)
+
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {self.headline()}>"
+        return f"<{type(self).__name__}: {textwrap.shorten(self.headline(), 160)}>"
 
 
 @frozen

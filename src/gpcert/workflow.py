@@ -1,14 +1,18 @@
-"""Answering every section of a problem, and writing the answers to a folder."""
+"""Whole jobs: fitting a model, and answering every section of a problem."""
 
 import json
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from gpcert.errors import INTERRUPTED, InputError, explained
 from gpcert.files import PathLike, write_text
+from gpcert.io.problem_file import load_model, load_problem, make_model
+from gpcert.learning.result import FitResult
 from gpcert.problem.problem import Problem
-from gpcert.results import Failure, Outcome
+from gpcert.report.page import report_html
+from gpcert.results import Certificate, Failure, Outcome
 from gpcert.search.budget import Progress
 from gpcert.sections import SECTIONS, analysis
 from gpcert.values import frozen
@@ -39,8 +43,15 @@ class Run:
         return f"<Run{''.join(lines)}>"
 
 
+def fit(model: PathLike | Mapping[str, Any], progress: Progress | None = None) -> FitResult:
+    """Fit and check the `[model]` of a problem file, or one given by the same keys."""
+    if isinstance(model, Mapping):
+        return FitResult(make_model(model, progress))
+    return FitResult(load_model(model, progress))
+
+
 def run(
-    problem: Problem,
+    problem: Problem | PathLike,
     out: PathLike | None = None,
     *,
     seconds: float | None = None,
@@ -53,29 +64,59 @@ def run(
     is called as each section ends. One that fails does not stop the rest; Ctrl-C outside a search
     does.
     """
-    if not problem.sections:
-        raise InputError(f"nothing to run: add one of the sections {', '.join(SECTIONS)}")
-    answers = Run(problem, {})
-    for section in problem.sections:
-        outcome: Outcome
+    source = None if isinstance(problem, Problem) else Path(problem)
+    answers = Run(problem if isinstance(problem, Problem) else load_problem(problem, progress), {})
+    if not answers.problem.sections:
+        place = source or "the problem"
+        raise InputError(f"{place} asks nothing: add one of the sections {', '.join(SECTIONS)}")
+    for section in answers.problem.sections:
+        outcome = answers.outcomes[section] = _answer(section, answers.problem, seconds, progress)
         try:
-            outcome = analysis(section, problem)(problem, seconds=seconds, progress=progress)
-        except ModuleNotFoundError as error:
-            if not str(error.name).startswith("gpcert.analyses"):
-                raise
-            outcome = Failure(section, "not built yet, so it is skipped", 0)
-        except (Exception, KeyboardInterrupt) as error:
-            outcome = Failure(section, *explained(error))
-        answers.outcomes[section] = outcome
-        finished(outcome)
-        if out is not None:
-            _record(answers, outcome, Path(out))
+            if out is not None:
+                _record(answers, outcome, Path(out))
+        finally:
+            finished(outcome)
         if outcome.exit_status == INTERRUPTED:
             break
+    if out is not None:
+        if progress is not None:
+            progress("drawing the report", 0)
+        _write_report(answers, source, Path(out), seconds)
     return answers
 
 
-def _record(answers: Run, outcome: Outcome, out: Path) -> None:
-    if not isinstance(outcome, Failure):
-        outcome.save(out / f"{outcome.section}.gpcert")
+def _answer(
+    section: str, problem: Problem, seconds: float | None, progress: Progress | None
+) -> Outcome:
+    def named_progress(stage: str, fraction: float) -> None:
+        if progress is not None:
+            progress(f"{section}: {stage}", fraction)
+
+    try:
+        named_progress("starting", 0)
+        return analysis(section, problem)(problem, seconds=seconds, progress=named_progress)
+    except (Exception, KeyboardInterrupt) as error:
+        if isinstance(error, ModuleNotFoundError) and "gpcert.analyses" in str(error.name):
+            return Failure(section, "not built yet, so it is skipped", 0)
+        return Failure(section, *explained(error))
+
+
+def _record(answers: Run, latest: Outcome, out: Path) -> None:
+    if not isinstance(latest, Failure):
+        latest.save(out / f"{latest.section}.gpcert")
     write_text(out / "summary.json", json.dumps(answers.summary(), indent=1) + "\n")
+
+
+def _write_report(answers: Run, source: Path | None, out: Path, seconds: float | None) -> None:
+    outcomes = list(answers.outcomes.values())
+    certified = [outcome.section for outcome in outcomes if isinstance(outcome, Certificate)]
+    commands = [["check", out / f"{section}.gpcert"] for section in certified]
+    if source is not None:
+        timed = [] if seconds is None else ["--seconds", seconds]
+        checks = [[*command, "--problem", source] for command in commands]
+        commands = [["run", source, "--out", out, *timed], *checks]
+    lines = [shlex.join(map(str, ["gpcert", *command])) for command in commands]
+    if source is None:
+        lines.insert(0, f"# In Python: gpcert.run(problem, {str(out)!r}, seconds={seconds})")
+    title = f"gpcert report: {source.stem}" if source else "gpcert report"
+    write_text(out / "report.html", report_html(answers.problem, outcomes, title, lines))

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,6 +11,10 @@ import gpcert
 from gpcert.cli.output import print_answer, print_csv
 from gpcert.cli.progress import showing_progress
 from gpcert.errors import GpcertError, InputError, ModelError, ProofError, located
+
+if TYPE_CHECKING:
+    from gpcert.results import Outcome
+    from gpcert.search.budget import Progress
 
 app = typer.Typer(
     help="Learn a Gaussian-process model of a plant from its log, and prove what a controller "
@@ -92,23 +96,50 @@ def demo(
 
 
 @app.command()
+def init(
+    log: Annotated[Path, typer.Argument(metavar="LOG", help="A log of the plant.")],
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", metavar="FILE", help="Write it here.")
+    ] = None,
+) -> None:
+    """Look at a log, and draft a commented problem file for it."""
+    from gpcert.files import write_text
+    from gpcert.io.drafting import draft_problem
+
+    if out is None:
+        print(draft_problem(log), end="")
+    elif out.exists():
+        raise InputError(f"{out}: already exists, and init does not overwrite")
+    else:
+        write_text(out, draft_problem(log, out.parent))
+        print(f"Wrote {out}. Read it, then run: gpcert fit {out}", file=sys.stderr)
+
+
+@app.command()
 def run(
     problem: ProblemFile, out: OutFolder, seconds: Seconds = None, as_json: AsJson = False
 ) -> None:
     """Run every analysis that has a section, and write a report."""
+    said = set()
+
+    def say(outcome: "Outcome") -> None:
+        # An unfit model stops every section for the same long reason.
+        if not as_json and outcome.headline() not in said:
+            said.add(outcome.headline())
+            print_answer(outcome)
+
     with showing_progress() as progress:
-        loaded = gpcert.load_problem(problem, progress)
-        answers = gpcert.run(
-            loaded,
-            out,
-            seconds=seconds,
-            progress=progress,
-            finished=(lambda outcome: None) if as_json else print_answer,
-        )
+        answers = gpcert.run(problem, out, seconds=seconds, progress=progress, finished=say)
     if as_json:
         print_answer(answers, as_json)
-    print(f"The results are in {out}", file=sys.stderr)
+    print(f"The report is {out / 'report.html'}", file=sys.stderr)
     raise typer.Exit(answers.exit_status)
+
+
+@app.command()
+def fit(problem: ProblemFile, out: OutFile = None, as_json: AsJson = False) -> None:
+    """Fit the model and check it."""
+    _deliver(lambda progress: gpcert.fit(problem, progress), problem, out, as_json)
 
 
 def _add_analysis(section: str, purpose: str) -> None:
@@ -116,20 +147,12 @@ def _add_analysis(section: str, purpose: str) -> None:
     def command(
         problem: ProblemFile, out: OutFile = None, seconds: Seconds = None, as_json: AsJson = False
     ) -> None:
-        from gpcert.results import Failure
         from gpcert.sections import analysis
 
-        def compute() -> Any:
-            with showing_progress() as progress:
-                try:
-                    loaded = gpcert.load_problem(problem, progress)
-                    with located(problem):
-                        answer = analysis(section, loaded)
-                        return answer(loaded, seconds=seconds, progress=progress)
-                except ModelError as error:
-                    if as_json:
-                        print_answer(Failure(section, str(error), error.exit_status), as_json)
-                    raise
+        def compute(progress: "Progress") -> Any:
+            loaded = gpcert.load_problem(problem, progress)
+            with located(problem):
+                return analysis(section, loaded)(loaded, seconds=seconds, progress=progress)
 
         _deliver(compute, problem, out, as_json)
 
@@ -182,10 +205,14 @@ def check(
     """Prove a saved certificate again, without searching."""
     result = gpcert.load(file)
     with showing_progress() as progress:
-        given = None if problem is None else gpcert.load_problem(problem, progress)
+        given, fitted = None, set()
+        if problem is not None:
+            from gpcert.io.problem_file import fitted_keys
+
+            given, fitted = gpcert.load_problem(problem, progress), fitted_keys(problem)
         try:
             with located(file):
-                gpcert.check(result, given, progress=progress)
+                gpcert.check(result, given, fitted=fitted, progress=progress)
         except ProofError as error:
             raise GpcertError(f"{file}: the certificate is rejected: {error}") from None
     about = "" if problem is None else f", and it is about {problem}"
@@ -193,10 +220,20 @@ def check(
     raise typer.Exit(result.exit_status)
 
 
-def _deliver(compute: Callable[[], Any], source: Path, out: Path | None, as_json: bool) -> None:
+def _deliver(
+    compute: Callable[["Progress"], Any], source: Path, out: Path | None, as_json: bool
+) -> None:
     if out is not None and out.resolve() == source.resolve():
         raise InputError(f"{out}: saving there would overwrite the problem file")
-    result = compute()
+    try:
+        with showing_progress() as progress:
+            result = compute(progress)
+    except ModelError as error:
+        from gpcert.results import Failure
+
+        if as_json:
+            print_answer(Failure("model", str(error), error.exit_status), as_json)
+        raise
     try:
         if out is not None:
             result.save(out)

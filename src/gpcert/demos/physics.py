@@ -52,7 +52,7 @@ def cart_pole(states: Array, inputs: Array) -> Array:
 
 def bistable(states: Array, inputs: Array) -> Array:
     """A map with stable fixed points near −0.1 and 0.1."""
-    return 0.11 * np.tanh(16 * states)
+    return 0.1 * np.tanh(25 * states)
 
 
 def water_tanks(states: Array, inputs: Array) -> Array:

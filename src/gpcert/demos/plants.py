@@ -20,7 +20,7 @@ from gpcert.values import Array, frozen
 class Plant:
     """Its log is made of short runs in the domain, from random starts and with random gains.
 
-    Every other run starts within the fraction `near` of the domain around the origin.
+    The runs take turns to start within each fraction in `spreads` of the domain.
     """
 
     name: str
@@ -28,7 +28,7 @@ class Plant:
     noise_std: tuple[float, ...]
     rows: int
     steps_per_run: int = 4
-    near: float = 0.3
+    spreads: tuple[float, ...] = (1.0, 0.3)
     input_scale: float = 0.0
 
     @cached_property
@@ -63,7 +63,7 @@ class Plant:
         domain = Box(*np.transpose(self._settings["domain"]["box"]))
         no_gain = np.zeros((0, domain.dimension))
         usual_gain = np.array(self._settings.get("controller", {}).get("gain", no_gain))
-        for spread in itertools.cycle([1.0, self.near]):
+        for spread in itertools.cycle(self.spreads):
             state = spread * domain.sample(1, random)
             gain = usual_gain * random.uniform(0, 1.2, usual_gain.shape)
             for _ in range(self.steps_per_run):
@@ -83,7 +83,7 @@ PLANTS = {
         Plant("pendulum", physics.pendulum, (0.005, 0.02), 200, input_scale=1.2),
         Plant("mountain-car", physics.mountain_car, (0.004, 0.014), 250, input_scale=4),
         Plant("cart-pole", physics.cart_pole, (0.001, 0.005, 0.001, 0.01), 250, input_scale=10),
-        Plant("bistable", physics.bistable, (0.03,), 120, steps_per_run=1, near=0.2),
+        Plant("bistable", physics.bistable, (0.03,), 120, steps_per_run=1, spreads=(0.35, 0.15)),
         Plant("water-tanks", physics.water_tanks, (0.01, 0.01, 0.01), 150, input_scale=25),
     )
 }

@@ -2,7 +2,6 @@
 
 from gpcert.demos.plants import plant_named
 from gpcert.files import PathLike
-from gpcert.io.problem_file import load_problem
 from gpcert.search.budget import Progress
 from gpcert.workflow import Run, run
 
@@ -16,4 +15,4 @@ def demo(
 ) -> Run:
     """Simulate a built-in plant, write its log and problem file in `out`, and run it there."""
     path = plant_named(name).write(out, seed)
-    return run(load_problem(path, progress), path.parent, progress=progress)
+    return run(path, path.parent, progress=progress)

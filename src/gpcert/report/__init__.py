@@ -1,0 +1,1 @@
+"""Pictures and tables of results: the HTML report, Matplotlib plots and notebook views."""

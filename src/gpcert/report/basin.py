@@ -1,0 +1,78 @@
+"""The picture of a region of attraction."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpcert.report.chart import (
+    BLACK,
+    GUIDE,
+    POINT,
+    PROVED,
+    Chart,
+    Cut,
+    Exhibit,
+    Layer,
+    Mark,
+    States,
+    Style,
+    curve,
+    padded,
+)
+from gpcert.report.outlines import grid, limits_of, outline
+from gpcert.report.regions import (
+    PROJECTED,
+    data_marks,
+    intervals,
+    resting_point,
+    run_marks,
+    sample_runs,
+    window_around,
+)
+from gpcert.values import Array
+
+if TYPE_CHECKING:
+    from gpcert.analyses.stability.result import StabilityResult
+
+_STEPS = 60
+_LINE_POINTS = 1000
+_SAMPLES = 2_000_000
+
+
+def stability_exhibits(result: "StabilityResult") -> list[Exhibit]:
+    problem, names = result.problem, result.problem.states
+    center = resting_point(problem) if result.equilibrium is None else result.equilibrium
+    window = window_around(result, center)
+    name = "target" if result.equilibrium is None else "equilibrium"
+
+    def line(states: States) -> Chart:
+        points = grid(window, states, center, _LINE_POINTS)
+        x, after = points[:, 0], problem.loop.mean(points)[:, 0]
+        limits = np.vstack([limits_of(window, states), padded(after, 0.2)])
+        layers: list[Layer] = [
+            intervals("proved to converge", PROVED, result.contains(points), limits),
+            Mark("no change", GUIDE, [curve(x, x)]),
+            Mark("the model's mean", Style(BLACK, 1.5), [curve(x, after)]),
+            Mark(name, POINT, [curve(center, center)]),
+        ]
+        return Chart((names[0], f"next {names[0]}"), limits, layers)
+
+    if len(names) == 1:
+        return [Exhibit("The proved starts, and one step of the mean dynamics.", False, [0], line)]
+    runs = sample_runs(problem, window, result.contains, _STEPS, "mean")
+
+    def plane(states: States) -> Chart:
+        layers: list[Layer] = [
+            *data_marks(problem, states),
+            *run_marks(runs, states, "simulated runs"),
+            Mark(name, POINT, [center[None, states]]),
+        ]
+        return Chart((names[states[0]], names[states[1]]), limits_of(window, states), layers)
+
+    def cut(states: States, through: Array, side: int) -> list[Layer]:
+        inside = result.contains(grid(window, states, through, side)).reshape(side, side)
+        return [Mark("proved to converge", PROVED, outline(inside, limits_of(window, states)))]
+
+    caption = "The proved starts, over the data and some runs of the mean dynamics."
+    caption += PROJECTED * (len(names) > 2)
+    return [Exhibit(caption, True, range(len(names)), plane, Cut(cut, center, window, _SAMPLES))]

@@ -1,0 +1,88 @@
+"""Pictures of estimated distributions."""
+
+import functools
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpcert.report.chart import (
+    ESTIMATED,
+    ESTIMATED_BAND,
+    ORANGE,
+    Chart,
+    Exhibit,
+    Layer,
+    Mark,
+    Shading,
+    States,
+    band,
+    curve,
+    padded,
+)
+from gpcert.report.outlines import centres, limits_of
+from gpcert.values import Array
+
+if TYPE_CHECKING:
+    from gpcert.analyses.propagation.result import Propagation, Stationary
+
+_MAX_COLUMNS, _ROWS = 60, 200
+
+
+def propagation_exhibits(result: "Propagation") -> list[Exhibit]:
+    problem, dt = result.problem, result.problem.model.dt
+    count = len(result.mean)
+    times, label = np.arange(count) * (dt or 1), "time (s)" if dt else "step"
+    span = np.array([-0.5, count - 0.5]) * (dt or 1)
+    steps = np.round(centres(span / (dt or 1), min(count, _MAX_COLUMNS))).astype(int).tolist()
+    distribution = functools.cache(result.distribution)
+
+    def density_chart(states: States) -> Chart:
+        mean, std = result.mean[:, states[0]], result.std[:, states[0]]
+        walls = limits_of(problem.domain, states)[0]
+        limits = np.array(padded(np.clip(np.append(mean - 4 * std, mean + 4 * std), *walls)))
+        values = centres(limits, _ROWS)
+        columns = [
+            distribution(step).marginal(states[0], values)
+            if np.isfinite(mean[step])
+            else 0 * values
+            for step in steps
+        ]
+        layers: list[Layer] = [
+            Shading("estimated density, over its peak", ORANGE, _over_peak(np.transpose(columns))),
+            Mark("estimated mean", ESTIMATED._replace(colour="#111111"), [curve(times, mean)]),
+        ]
+        return Chart((label, problem.states[states[0]]), np.array([span, limits]), layers)
+
+    def escape_chart(_: States) -> Chart:
+        limits = np.array([span, padded(np.append(result.escaped, [0, 0.01]))])
+        line = Mark("estimate", ESTIMATED, [curve(times, result.escaped)])
+        return Chart((label, "probability of having left"), limits, [line])
+
+    caption = "The density of each state at each step, among the runs that are still in the domain."
+    return [
+        Exhibit(caption, False, range(len(problem.states)), density_chart),
+        Exhibit("The runs that have left the domain.", False, [0], escape_chart),
+    ]
+
+
+def stationary_exhibits(result: "Stationary") -> list[Exhibit]:
+    problem = result.problem
+
+    def chart(states: States) -> Chart:
+        labels, walls = (problem.states[states[0]], "density"), limits_of(problem.domain, states)[0]
+        if result.limit is None:
+            return Chart(labels, np.array([walls, [0, 1]]), [])
+        ends = result.mean[states[0]] + 5 * result.std[states[0]] * np.array([-1, 1])
+        limits = np.array(padded(np.clip(ends, *walls), 0))
+        values = centres(limits, _ROWS)
+        density = result.limit.marginal(states[0], values)
+        area = Mark("estimated density", ESTIMATED_BAND, [band(values, 0 * values, density)])
+        return Chart(labels, np.array([limits, [0, padded(density, 0.1)[1]]]), [area])
+
+    caption = "The distribution that each state tends to, among the runs that stay in the domain."
+    return [Exhibit(caption, False, range(len(problem.states)), chart)]
+
+
+def _over_peak(columns: Array) -> Array:
+    peaks = columns.max(axis=0)
+    return columns / np.where(peaks > 0, peaks, 1)

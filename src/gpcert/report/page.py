@@ -1,0 +1,114 @@
+"""The HTML report, and a result's view in a notebook. Users' text is always escaped."""
+
+import base64
+import functools
+import hashlib
+import platform
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+
+import gpcert
+from gpcert.problem.problem import Problem
+from gpcert.report import svg
+from gpcert.report.chart import Exhibit, Shading
+from gpcert.report.exhibits import exhibits
+from gpcert.report.quality import error_exhibit, state_table
+from gpcert.report.views import all_views, one_chart
+from gpcert.results import Certificate, Failure, Outcome, Result
+
+_TEMPLATES = Path(__file__).parent / "templates"
+_QUESTIONS = {
+    "stability": "From which starts does the mean converge?",
+    "reach": "From which starts is success likely?",
+    "invariant": "How tightly is the state held?",
+    "propagate": "Where does an uncertain start go?",
+    "stationary": "Where does the loop end up?",
+}
+
+
+class _Part(NamedTuple):
+    section: str
+    question: str
+    standing: str
+    answer: str
+    details: list[str]
+    exhibits: list[Exhibit]
+
+
+def report_html(
+    problem: Problem, outcomes: Sequence[Outcome], title: str, commands: Sequence[str]
+) -> str:
+    """One page that needs no other file and no network."""
+    script = (_TEMPLATES / "picker.js").read_text(encoding="utf-8")
+    libraries = [f"{name} {metadata.version(name)}" for name in ("numpy", "scipy", "numba")]
+    return _template("report.html").render(
+        title=title,
+        problem=problem,
+        model=problem.model,
+        parts=[_part(outcome) for outcome in outcomes],
+        assumptions=_assumptions(problem, outcomes),
+        state_table=state_table(problem.model),
+        errors=error_exhibit(problem.model),
+        commands=commands,
+        versions=[
+            f"gpcert {gpcert.__version__}",
+            f"Python {platform.python_version()}",
+            *libraries,
+        ],
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def notebook_html(result: Result) -> str:
+    chart = one_chart(exhibits(result)[0], result.problem.states)
+    return _template("notebook.html").render(result=result, chart=chart)
+
+
+def _part(outcome: Outcome) -> _Part:
+    heading = outcome.section, _QUESTIONS[outcome.section]
+    if isinstance(outcome, Failure):
+        return _Part(*heading, "failed", outcome.headline(), [], [])
+    if isinstance(outcome, Certificate):
+        standing, answer = str(outcome.verdict), outcome.reason
+    else:
+        standing, answer = "estimate", outcome.headline()
+    answer = answer[:1].upper() + answer[1:]
+    return _Part(*heading, standing, answer, outcome.details(), exhibits(outcome))
+
+
+def _assumptions(problem: Problem, outcomes: Sequence[Outcome]) -> list[str]:
+    results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
+    lines = [line for result in results for line in (result.reading(), *result.findings())]
+    ranges = zip(problem.states, problem.domain.low, problem.domain.high, strict=True)
+    domain = "; ".join(f"{name} from {low:g} to {high:g}" for name, low, high in ranges)
+    return [
+        "Each claim is about the model below. It holds for the real plant only as far as the "
+        "model does.",
+        *dict.fromkeys(lines),
+        f"The domain is {domain}. A run that leaves it has failed, unless the claim is about an "
+        "invariant set.",
+    ]
+
+
+@functools.cache
+def _template(name: str) -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        trim_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.tests["shading"] = lambda layer: isinstance(layer, Shading)
+    environment.globals.update(
+        SIZE=svg.SIZE.tolist(),
+        all_views=all_views,
+        image_address=svg.image_address,
+        path_data=svg.path_data,
+        ticks=svg.ticks,
+    )
+    return environment.get_template(name)

@@ -1,0 +1,77 @@
+"""How good the model is."""
+
+import numpy as np
+import scipy.linalg
+
+from gpcert.gp.posterior import Posterior
+from gpcert.report.chart import DATA, GUIDE, Chart, Exhibit, Mark, States, curve, padded
+from gpcert.system.model import Model
+from gpcert.values import Array, IntArray
+
+_MAX_DOTS = 400
+
+
+def spread_out(count: int) -> IntArray:
+    """As many of so many rows as are worth drawing, evenly spaced."""
+    return np.linspace(0, count - 1, min(count, _MAX_DOTS)).astype(np.int64)
+
+
+def error_exhibit(model: Model) -> Exhibit:
+    def chart(states: States) -> Chart:
+        posterior, name = dict(model.learned)[states[0]], model.states[states[0]]
+        rows = spread_out(len(posterior.rows))
+        x, errors = posterior.rows[rows, states[0]], _left_out_errors(posterior, rows)
+        limits = np.array([padded(x), padded(np.concatenate([errors, [-3.5, 3.5]]))])
+        guides = [curve(limits[0], np.array(side)) for side in (-1.96, 1.96)]
+        layers = [Mark("95% band", GUIDE, guides), Mark("logged step", DATA, [curve(x, errors)])]
+        return Chart((name, "error, in standard deviations"), limits, list(layers))
+
+    caption = (
+        "The error in each state's next value, when that step is left out of the data. "
+        "In a healthy model the dots show no pattern, and 19 in 20 lie within the band."
+    )
+    return Exhibit(caption, False, [state for state, _ in model.learned], chart)
+
+
+def _left_out_errors(posterior: Posterior, rows: IntArray) -> Array:
+    """weights_i/√(G⁻¹)_ii, by Rasmussen and Williams's equation 5.12."""
+    columns = np.equal.outer(np.arange(len(posterior.rows)), rows).astype(float)
+    whitened = scipy.linalg.solve_triangular(posterior.cholesky, columns, lower=True)
+    return posterior.weights[rows] / np.linalg.norm(whitened, axis=0)
+
+
+def state_table(model: Model) -> list[dict[str, str]]:
+    """A row of text for each state: its GP, its noise and its errors on held-out data."""
+    table = []
+    for state, (name, posterior) in enumerate(zip(model.states, model.posteriors, strict=True)):
+        row = {
+            "State": name,
+            "Learned part": "none" if posterior is None else _kernel_text(posterior, model),
+            "Noise std": f"{model.noise_std[state]:.3g}",
+        }
+        if scores := model.scores:
+            errors = {
+                "One-step error": (scores.one_step, scores.linear_one_step),
+                f"Free-run error, {scores.free_run_steps} ahead": (
+                    scores.free_run,
+                    scores.linear_free_run,
+                ),
+            }
+            for title, (own, linear) in errors.items():
+                row[title] = f"{own[state]:.3g} (a linear model: {linear[state]:.3g})"
+        table.append(row)
+    return table
+
+
+def _kernel_text(posterior: Posterior, model: Model) -> str:
+    terms = []
+    for term in posterior.kernel.terms:
+        factors = []
+        for factor in term.factors:
+            scales = zip(model.variables, factor.lengthscales, strict=True)
+            listed = ", ".join(f"{name} {scale:.3g}" for name, scale in scales if scale < np.inf)
+            family = factor.family.replace("_", " ") + (f" {factor.shape:g}" * bool(factor.shape))
+            factors.append(f"{family} (length scales: {listed})" if listed else "constant")
+        terms.append(f"{' × '.join(factors)} with signal std {term.signal_std:.3g}")
+    terms += ["linear"] * (posterior.kernel.linear is not None)
+    return f"{' + '.join(terms)}, on {len(posterior.rows)} steps"

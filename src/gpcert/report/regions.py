@@ -1,0 +1,73 @@
+"""What the pictures of regions share: the window, the data, sample runs and slices."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpcert.problem.problem import Problem
+from gpcert.report.chart import DATA, SIMULATED, SIMULATED_DOTS, Mark, States, Style
+from gpcert.report.quality import spread_out
+from gpcert.sets.box import Box
+from gpcert.system.simulation import Reading, Simulator
+from gpcert.values import Array, BoolArray
+
+Contains = Callable[[Array], BoolArray]
+Probability = Callable[[Array], Array]
+
+PROJECTED = " The region is a slice; all else is projected onto these axes."
+_RUNS, _CANDIDATES = 10, 2000
+
+
+def resting_point(problem: Problem) -> Array:
+    """Where the loop is meant to rest."""
+    if problem.stability is not None:
+        return problem.stability.target
+    if problem.controller is not None:
+        setpoint = problem.as_points(problem.controller.setpoint[None])[0]
+        return np.clip(setpoint, problem.domain.low, problem.domain.high)
+    return problem.domain.center
+
+
+def window_around(result: Any, center: Array) -> Box:
+    """The domain or, for a region too small to see in it, the part of it around the region."""
+    domain = result.problem.domain
+    share = 3 * (result.volume / domain.volume) ** (1 / domain.dimension)
+    if not (0 < share < 0.1 and result.contains(center[None])[0]):
+        return domain
+    reach = share * domain.widths
+    return Box(np.maximum(center - reach, domain.low), np.minimum(center + reach, domain.high))
+
+
+def data_marks(problem: Problem, states: States) -> list[Mark]:
+    """Nothing, unless the states were logged."""
+    model = problem.model
+    if not model.learned or max(states) >= len(model.states):
+        return []
+    rows = model.learned[0][1].rows
+    return [Mark("data", DATA, [rows[spread_out(len(rows))][:, states]])]
+
+
+def sample_runs(
+    problem: Problem, window: Box, contains: Contains, steps: int, reading: Reading
+) -> Array:
+    """(runs, steps + 1, states), from starts in the region if any are found."""
+    candidates = window.sample(_CANDIDATES, np.random.default_rng(0))
+    inside = candidates[contains(candidates)]
+    starts = (inside if len(inside) else candidates)[:_RUNS]
+    return (
+        Simulator(problem.loop, problem.domain, reading).trajectories(starts, steps).swapaxes(0, 1)
+    )
+
+
+def run_marks(runs: Array, states: States, label: str) -> list[Mark]:
+    starts = Mark("", SIMULATED_DOTS._replace(width=5), [runs[:, 0, states]])
+    return [Mark(label, SIMULATED, list(runs[:, :, states])), starts]
+
+
+def intervals(label: str, style: Style, inside: BoolArray, limits: Array) -> Mark:
+    """A region of one state, as bands of the chart's full height. `inside` is on a `grid`."""
+    changes = np.flatnonzero(np.diff(np.pad(inside, 1))).reshape(-1, 2)
+    ends = limits[0, 0] + changes / len(inside) * np.ptp(limits[0])
+    heights = limits[1, [0, 0, 1, 1, 0]]
+    return Mark(label, style, [np.column_stack([x[[0, 1, 1, 0, 0]], heights]) for x in ends])

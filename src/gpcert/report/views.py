@@ -1,0 +1,76 @@
+"""The charts of an exhibit that a reader can choose among."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpcert.errors import suggestion
+from gpcert.report.chart import Chart, Cut, Exhibit, Layer, States
+from gpcert.report.outlines import centres, limits_of
+from gpcert.values import Array, require
+
+# These keep a report small and quick, however many states there are.
+_MAX_SLICES = 400
+_MAX_LEVELS = 6
+
+
+class View(NamedTuple):
+    """One choice of axes. The layers of the chosen slice go under the chart's own."""
+
+    name: str
+    chart: Chart
+    slices: dict[str, list[Layer]]
+
+
+def all_views(exhibit: Exhibit, names: Sequence[str]) -> list[View]:
+    choices = list(itertools.combinations(exhibit.choices, 2 if exhibit.paired else 1))
+    return [
+        View(
+            " and ".join(names[state] for state in states),
+            exhibit.chart(states),
+            _slices(exhibit.cut, states, names, len(choices)) if exhibit.cut else {},
+        )
+        for states in choices
+    ]
+
+
+def one_chart(
+    exhibit: Exhibit,
+    names: Sequence[str],
+    shown: Sequence[str] | str | None = None,
+    at: Mapping[str, float] | None = None,
+) -> Chart:
+    """The chart of the states named in `shown`, on the slice where others have the values `at`."""
+    count, at = 2 if exhibit.paired else 1, at or {}
+    if shown is None:
+        shown = [names[state] for state in exhibit.choices[:count]]
+    shown = [shown] if isinstance(shown, str) else shown
+    for name in [*shown, *at]:
+        require(name in names, f"unknown state {name!r}; {suggestion(name, names)}")
+    require(len(set(shown)) == len(shown) == count, f"states must name {count} of {list(names)}")
+    states = tuple(map(names.index, shown))
+    chart, cut = exhibit.chart(states), exhibit.cut
+    if cut is None:
+        return chart
+    through = np.array([at.get(name, usual) for name, usual in zip(names, cut.center, strict=True)])
+    return chart._replace(layers=cut.layers(states, through, cut.side(1)) + chart.layers)
+
+
+def _slices(cut: Cut, states: States, names: Sequence[str], views: int) -> dict[str, list[Layer]]:
+    """The usual slice, and those in which one other state at a time is moved across its range."""
+    others = [state for state in range(len(names)) if state not in states]
+    levels = min(_MAX_LEVELS, math.floor((_MAX_SLICES / views - 1) / max(len(others), 1)))
+    points: list[Array] = [cut.center]
+    for state in others:
+        for value in centres(limits_of(cut.window, (state,))[0], levels // 2 * 2):
+            points.append(np.where(np.arange(len(names)) == state, value, cut.center))
+    side = cut.side(views * len(points))
+    return {
+        ", ".join(f"{names[state]} = {point[state]:.4g}" for state in others): cut.layers(
+            states, point, side
+        )
+        for point in points
+    }
