@@ -14,6 +14,8 @@ markdown_extensions:
       permalink: true
 nav:
   - Home: index.md
+  - Which analysis: analyses.md
+  - What a certificate means: certificates.md
   # Pages for users, a line each.
 
   # Derivations, a line each.
