@@ -90,6 +90,19 @@ def test_a_model_that_drifts_stops():
     assert "free_run" in stopped_by(model)
 
 
+def test_a_log_within_a_few_steps_of_its_sensor_stops():
+    rows, successors = simulate(lambda x, u: 0.5 * (x + u), steps(1, -1, 1), [0], 0.6)
+    model = fit(np.column_stack([rows[:, 0].round(), rows[:, 1]]), successors.round())
+    assert "shows its sensor's noise" in findings(model)["excitation"].message
+
+
+def test_brief_excitation_before_a_long_rest_passes():
+    def policy(time, x):
+        return steps(5, -1, 1)(time, x) * (time < 70)
+
+    assert not stopped_by(fit(*simulate(lambda x, u: 0.9 * x + 0.2 * u, policy, [0], 0.01, 800)))
+
+
 def test_too_few_rows_stop():
     assert stopped_by(fit(*tank_log(count=9))) == {"data_size"}
 

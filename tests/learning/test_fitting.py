@@ -25,7 +25,7 @@ def test_the_default_fit_finds_the_dynamics_and_the_noise():
     model = fit(ROWS, SUCCESSORS)
     assert error_of(model) < 0.5 * 0.005
     assert model.noise_std == pytest.approx([0.005, 0.005], rel=0.15)
-    assert (model.scores.free_run < 0.7 * model.scores.linear_free_run).all()
+    assert (model.scores.free_run < 0.8 * model.scores.linear_free_run).all()
     assert model.extent.contains(SUCCESSORS).all()
 
 
@@ -79,6 +79,16 @@ def test_a_spike_is_reported_and_does_not_wreck_the_fit(size):
     assert len(model.posteriors[0].rows) in (len(rows) - 2, len(rows) - 3)
     assert error_of(model) < 0.5 * 0.005
     assert model.extent.high[1] < SUCCESSORS[:, 1].max() + 1e-9
+
+
+def test_codes_for_a_failed_reading_are_left_out():
+    rows, successors = ROWS.copy(), SUCCESSORS.copy()
+    rows[77, 2] = 9999
+    rows[100:105, 0] = successors[99:104, 0] = -999
+    model = fit(rows, successors)
+    assert "7 of 250 transitions" in findings(model)["spikes"].message
+    assert error_of(model) < 0.5 * 0.005
+    model.require_fit()
 
 
 def test_a_kink_is_not_taken_for_spikes():

@@ -43,7 +43,8 @@ def spike_finding(data: Transitions, spikes: IntArray) -> Finding:
     listed = ", ".join(map(str, spikes[:_LISTED_SPIKES] + 1))
     fault = Fault(
         f"Left out of the fit as spikes: {len(spikes)} of {len(data)} transitions, numbers {listed}"
-        f"{', …' if len(spikes) > _LISTED_SPIKES else ''}. The first ends at "
+        f"{', …' if len(spikes) > _LISTED_SPIKES else ''}. The first goes from "
+        f"{named(data.variables, data.rows[spikes[0]])} to "
         f"{named(data.states, data.successors[spikes[0]])}. If these are real events and not "
         "faults of a sensor, no result covers them."
     )
@@ -54,7 +55,8 @@ def noise_floor_finding(model: Model, floors: Array) -> Finding:
     """`floors` holds the least noise_std that the fit allowed each state, or 0."""
     faults = [
         Fault(
-            f"{model.states[state]} looks free of noise, so its noise_std rests on the noise floor "
+            f"{model.states[state]} has little noise beside what its GP must explain, so its "
+            "noise_std rests on the noise floor "
             f"of {floors[state]:.3g}, which keeps the arithmetic sound."
         )
         for state in np.flatnonzero((floors > 0) & (model.noise_std < 1.5 * floors))

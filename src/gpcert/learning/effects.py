@@ -100,13 +100,13 @@ def _own_share(validation: Validation, variable: int, moved: BoolArray) -> float
     distances = Factor("squared_exponential", np.ones(others.shape[1]))
     halved = distances.half_squared_distances(others, others)
     plane = 10 * (1 + others @ others.T) + 0.01 * np.eye(len(chosen))
-    share = 1.0
+    misses = [np.linalg.norm(values)]
     for curved in (0.0, np.exp(-halved / 4), np.exp(-2 * halved)):
         inverse = np.linalg.inv(plane + curved)
         weights, parts = inverse @ values, [fold.held[chosen] for fold in validation.folds]
         errors = [np.linalg.solve(inverse[held][:, held], weights[held]) for held in parts]
-        share = min(share, np.linalg.norm(np.concatenate(errors)) / (np.linalg.norm(values) or 1))
-    return float(share)
+        misses.append(np.linalg.norm(np.concatenate(errors)))
+    return float(np.min(misses) / (misses[0] or 1))
 
 
 def _moves(values: Array) -> float:

@@ -8,6 +8,7 @@ from gpcert.learning.validation import Validation
 from gpcert.learning.verdicts import Fault, finding
 from gpcert.results import named
 from gpcert.system.model import Finding, Scores
+from gpcert.values import Array
 
 # Errors below this share of a state's usual change in a step never make a model unfit.
 _MATERIAL = 0.1
@@ -117,20 +118,27 @@ class _Errors:
                 )
 
     def serial_faults(self) -> Iterator[Fault]:
-        tested = self.validation.tested
+        """Held-out errors share the misfit of their stretch, and the whole model can absorb a
+        true correlation, so only what shows in both counts."""
+        model, tested = self.validation.model, self.validation.tested
         pairs = np.flatnonzero((np.diff(tested) == 1) & self.data.continued[tested[:-1]])
+        residuals = self.data.successors[tested] - model.mean(self.data.rows[tested])
         for state, name in self.noisy_states:
-            value = _correlation(self.sigmas[pairs, state], self.sigmas[pairs + 1, state])
-            if abs(value) > _CORRELATED:
+            held_out, fitted = (
+                _correlation(sigmas[pairs], sigmas[pairs + 1])
+                for sigmas in (self.sigmas[:, state], residuals[:, state] / model.noise_std[state])
+            )
+            if held_out * fitted > 0 and min(abs(held_out), abs(fitted)) > _CORRELATED:
                 cause = (
                     "a state is missing: log it, or add a rate (diff) or an earlier value (lag)"
-                    if value > 0
+                    if held_out > 0
                     else "sensor noise is being taken for process noise: raise `every`"
                 )
-                is_large = self.scores.one_step[state] > 0.3 * self.data.change_scales[state]
+                is_large = self.scores.one_step[state] > 0.5 * self.data.change_scales[state]
                 yield Fault(
-                    f"Consecutive errors of {name} have correlation {value:.2f}. Probably {cause}.",
-                    value > _STATE_MISSING and is_large,
+                    f"Consecutive errors of {name} have correlation {held_out:.2f}. "
+                    f"Probably {cause}.",
+                    held_out > _STATE_MISSING and is_large,
                 )
 
     def cross_faults(self) -> Iterator[Fault]:
@@ -144,7 +152,8 @@ class _Errors:
                     )
 
 
-def _correlation(left: np.ndarray, right: np.ndarray) -> float:
-    """About zero, not the mean. Zero unless it is beyond three standard errors."""
+def _correlation(left: Array, right: Array) -> float:
+    """Of errors in standard deviations, about zero. Zero unless beyond three standard errors."""
+    left, right = np.clip([left, right], -_TAIL_SIGMAS, _TAIL_SIGMAS)
     value = float(left @ right / (np.linalg.norm(left) * np.linalg.norm(right) or 1.0))
     return value if value**2 * len(left) > 9 else 0.0

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from gpcert.learning.checks import checked, noise_floor_finding, spike_finding
 from gpcert.learning.prior_fit import PriorChoice
 from gpcert.learning.settings import GpSettings, KernelChoice, read_settings
+from gpcert.learning.spikes import wild_rows
 from gpcert.learning.training import Training
 from gpcert.learning.transitions import Transitions
 from gpcert.numerics.blas import one_blas_thread
@@ -65,7 +66,10 @@ def _draft_without_spikes(
     data: Transitions, prior_mean: PriorChoice, given: list[GpSettings]
 ) -> tuple[Training, IntArray]:
     """A large spike hides smaller ones, so look again after each is left out."""
-    is_spike, kept = np.zeros(len(data), dtype=bool), np.arange(len(data))
+    is_spike = wild_rows(data)
+    if is_spike.mean() > _MAX_SPIKE_SHARE:
+        is_spike[:] = False
+    kept = np.flatnonzero(~is_spike)
     for rounds_left in reversed(range(_SPIKE_ROUNDS)):
         training = Training(data[kept], prior_mean, given)
         suspected = is_spike.copy()

@@ -87,7 +87,8 @@ class HyperparameterSearch:
             start = np.append(np.zeros(self._lengths), [best.parameters[-2] - 1, 0.0])
             return ascend(likelihood, start, low, self._high, tolerance)
 
-        if gain < _CHANCE_GAIN + self._lengths / 2 and (best.parameters[:-2] < _SMOOTH).any():
+        is_chance = self._settings.free[-2:].all() and gain < _CHANCE_GAIN + self._lengths / 2
+        if is_chance and (best.parameters[:-2] < _SMOOTH).any():
             summits = [no_shorter_than(_SMOOTH)]
         elif _is_rough(best) and not self._is_clear:
             summits.append(no_shorter_than(_SHORT))

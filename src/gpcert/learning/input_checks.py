@@ -1,4 +1,8 @@
-"""Checks that the log shows what each input does."""
+"""Checks that the log moves the plant enough to show what each input does."""
+
+from collections.abc import Iterator
+
+import numpy as np
 
 from gpcert.learning.effects import Effect, learned_inputs, measure_effect
 from gpcert.learning.validation import Validation
@@ -7,6 +11,7 @@ from gpcert.system.model import Finding
 
 _OWN_SHARE_UNFIT, _OWN_SHARE_LOW = 0.15, 0.3
 _FIRM_SHARE = 0.6
+_SENSOR_LEVELS = 16
 # With fewer independent moves than this for each coefficient of a linear model, the folds are too
 # much alike for their spread to be trusted, and an effect must be much clearer.
 _MOVES_PER_COEFFICIENT, _CLEAR_ERRORS = 5, 10.0
@@ -16,8 +21,6 @@ _EXCITE = "Log again with random steps added to {}, independent of the state and
 
 def input_findings(validation: Validation) -> list[Finding]:
     data = validation.data
-    if not data.inputs:
-        return []
     learned = learned_inputs(validation)
     effects = [
         measure_effect(validation, variable) for variable in learned if data.varies[variable]
@@ -28,12 +31,16 @@ def input_findings(validation: Validation) -> list[Finding]:
     ]
     needed = _MOVES_PER_COEFFICIENT * (len(data.variables) + 1)
     sizes = "; ".join(f"{e.input} on {e.state}, {e.size:.3g} ± {e.error:.2g}" for e in effects)
+    weak = [_dependence(effect) or _too_few_moves(effect, needed) for effect in effects]
+    excitation = finding(
+        "excitation",
+        [*_unmoved_states(validation), *constant, *weak],
+        "The states move, and so does each input whose effect is learned, independently.",
+    )
+    if not data.inputs:
+        return [excitation]
     return [
-        finding(
-            "excitation",
-            constant + [_dependence(e) or _too_few_moves(e, needed) for e in effects],
-            "Each input whose effect is learned varies independently of the other variables.",
-        ),
+        excitation,
         finding("ignored_inputs", map(_ignored, effects), "No input is ignored."),
         finding(
             "input_signs",
@@ -41,6 +48,19 @@ def input_findings(validation: Validation) -> list[Finding]:
             f"Each effect keeps its sign across subsets of the log: {sizes or 'none is learned'}.",
         ),
     ]
+
+
+def _unmoved_states(validation: Validation) -> Iterator[Fault]:
+    data, noise_std = validation.data, validation.model.noise_std
+    for state, name in enumerate(data.states):
+        readings = data.successors[:, state]
+        levels = len(np.unique(readings))
+        if levels <= min(_SENSOR_LEVELS, len(data) / 4) and noise_std[state] > 0.3 * readings.std():
+            yield Fault(
+                f"{name} takes only {levels} values, so the log shows its sensor's noise and not "
+                f"the plant. Log runs in which {name} moves much further.",
+                True,
+            )
 
 
 def _dependence(effect: Effect) -> Fault | None:

@@ -71,9 +71,9 @@ class FitResult:
 
     def _scores(self) -> dict[str, Any]:
         scores = self.model.scores
-        figures = {"free_run_steps": scores and scores.free_run_steps}
+        figures: dict[str, Any] = {"free_run_steps": scores and scores.free_run_steps}
         for name in ("one_step", "linear_one_step", "free_run", "linear_free_run"):
-            errors = scores and getattr(scores, name)
+            errors: Any = getattr(scores, name, None)
             figures[f"{name}_rmse"] = scores and np.sqrt(np.mean(np.square(errors)))
             figures[f"{name}_rmse_by_state"] = errors
         return figures

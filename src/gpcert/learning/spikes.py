@@ -6,7 +6,7 @@ import scipy.linalg
 from gpcert.gp.posterior import Posterior
 from gpcert.learning.subset import evenly
 from gpcert.learning.transitions import Transitions
-from gpcert.values import Array, IntArray
+from gpcert.values import Array, BoolArray, IntArray
 
 _TYPICAL_ROWS, _SUSPECT_ROWS = 3000, 2000
 _NEIGHBOURS = 8
@@ -15,6 +15,25 @@ _NEIGHBOURS = 8
 _MODEL_SIGMAS, _ROBUST_SIGMAS, _NEIGHBOUR_RATIO = 3.5, 8.0, 5.0
 # Milder ones count as the tail of the noise, unless together they add half to its variance.
 _GROSS_SIGMAS, _HARMFUL_VARIANCE = 15.0, 0.5
+_WILD_SHARE, _WILD_VALUES, _WILD_GAP = 0.03, 3, 20.0  # the gap is in ranges of the other values
+
+
+def wild_rows(data: Transitions) -> BoolArray:
+    """The transitions with a value, such as a logger's −999, that a wide gap parts from the rest.
+
+    Such a value decides a least-squares fit, and so would hide from `find_spikes`.
+    """
+    few, is_wild = int(_WILD_SHARE * len(data)), np.zeros(len(data), dtype=bool)
+    for column in (*data.rows.T, *data.successors.T):
+        for values in (column, -column):
+            ordered = np.sort(values)
+            spans, gaps = ordered[:-1] - ordered[few], np.diff(ordered)
+            edges = (spans > 0) & (gaps > _WILD_GAP * spans)
+            edges[: len(edges) - few] = False
+            beyond = values > ordered[:-1][edges].min(initial=np.inf)
+            # Many different values out there are a brief excursion from a long rest.
+            is_wild |= beyond & (len(np.unique(values[beyond])) <= _WILD_VALUES)
+    return is_wild
 
 
 def find_spikes(data: Transitions, targets: Array, draft: Posterior, used: IntArray) -> IntArray:

@@ -40,7 +40,7 @@ class Transitions:
     @cached_property
     def varies(self) -> BoolArray:
         """Whether each variable changes by more than rounding."""
-        return np.ptp(self.rows, axis=0) > 1e-13 * np.abs(self.rows).max(axis=0)
+        return np.ptp(self.rows, axis=0) > 1e-13 * np.abs(self.rows).max(axis=0) + 1e-100
 
     @cached_property
     def scales(self) -> Array:

@@ -45,8 +45,7 @@ class Validation:
         self.model, self.data, self.fits_prior = model, data, fits_prior
         self.has_runs = bool(data.continued.mean() > 0.5)
         # Neighbours in a run resemble each other, so whole stretches are held out.
-        places = np.arange(len(data))
-        self._stretches = places * _STRETCHES // len(data) if self.has_runs else places
+        self._stretches = _stretches(data) if self.has_runs else np.arange(len(data))
         used = representative(data.standardised, _TRAINING_ROWS)
         self.folds = [self._fold(self._stretches % FOLDS == k, used) for k in range(FOLDS)]
         firsts = evenly(len(data) - 1, _TESTED_PAIRS)
@@ -70,7 +69,8 @@ class Validation:
 
     def scores(self) -> Scores:
         own, linear, _ = self.free_runs
-        return Scores(*map(_rms, (self.errors, self.linear_errors, own, linear)), len(own))
+        one_step, linear_one_step = _rms(self.errors), _rms(self.linear_errors)
+        return Scores(one_step, linear_one_step, _rms(own), _rms(linear), len(own))
 
     def _fold(self, held: BoolArray, used: IntArray) -> Fold:
         model, linear = self.model, least_squares(self.data[~held])
@@ -118,6 +118,16 @@ class Validation:
     def _walls(self) -> tuple[Array, Array]:
         low, high = self.data.successors.min(axis=0), self.data.successors.max(axis=0)
         return 2 * low - high, 2 * high - low
+
+
+def _stretches(data: Transitions) -> IntArray:
+    """Each row's stretch. They are shorter where the inputs move, so that no fold has it all."""
+    inputs = data.standardised[:, len(data.states) :]
+    moves = np.abs(np.diff(inputs, axis=0, prepend=inputs[:1])).sum(axis=1)
+    # One large move must not use up a whole stretch.
+    shares = 1 / len(data) + np.minimum(moves / (moves.sum() or 1.0), 0.25 / _STRETCHES)
+    middles = (np.cumsum(shares) - 0.499 * shares) / shares.sum()
+    return (middles * _STRETCHES).astype(np.int64)
 
 
 def _rms(values: Array) -> Array:

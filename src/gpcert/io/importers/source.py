@@ -65,7 +65,7 @@ class Source:
         kernel = self.kernel.in_user_units(self.inputs, self.gain)
         targets = self.gain * (self.targets - self.rows @ self.slopes - self.offset)
         noise = self.gain**2 * (self.noise + self.kernel.white + self.jitter)
-        return kernel and condition(kernel, self.user_rows, targets, noise)
+        return None if kernel is None else condition(kernel, self.user_rows, targets, noise)
 
 
 def name_of(value: object) -> str:
