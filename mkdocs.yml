@@ -17,6 +17,8 @@ nav:
   - Which analysis: analyses.md
   - What a certificate means: certificates.md
   # Pages for users, a line each.
+  - Fitting and checking a model: fitting.md
+  - Importing a model: importing.md
 
   # Derivations, a line each.
   - The stochastic core: proofs/stochastic-core.md
