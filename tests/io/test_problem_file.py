@@ -65,6 +65,7 @@ def test_defaults_and_both_forms_of_disturbance():
         (changed("model", prior_mean={"A": [[1, 2]]}), "prior_mean: A must have shape 1 × 1"),
         (changed("model", noise_std=[-1]), "must not be negative"),
         (changed("model", uncertainty="fix"), "did you mean 'fixed'"),
+        (changed("controller", setpoint=[7]), r"\[stability\]: needs a target"),
         (changed("model", states="x"), "states: must be a list"),
         (changed("controller", type="LINEAR"), "did you mean 'linear'"),
         (changed("controller", gain=None), r"\[controller\]: the key 'gain' is missing"),
@@ -93,6 +94,15 @@ def test_messages_name_the_file(tmp_path):
         load_problem(tmp_path / "p.toml")
     (tmp_path / "p.toml").write_text("[model]\nstates = [")
     with pytest.raises(InputError, match=r"p\.toml: not valid TOML"):
+        load_problem(tmp_path / "p.toml")
+
+
+@pytest.mark.parametrize(
+    "text", ["a = " + "[" * 30 + "]" * 30, "a = " + "[" * 9999, "a." * 99999], ids=len
+)
+def test_deep_nesting_is_refused(tmp_path, text):
+    (tmp_path / "p.toml").write_text(text)
+    with pytest.raises(InputError, match="nested more than 20 deep"):
         load_problem(tmp_path / "p.toml")
 
 

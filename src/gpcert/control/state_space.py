@@ -88,8 +88,8 @@ def pid_law(
     require(0 <= smoothing < 1, "filter must be at least 0 and below 1")
     kp, ki, kd = gains
     integrated, differenced = np.flatnonzero(ki.any(axis=1)), np.flatnonzero(kd.any(axis=0))
-    names = [f"{inputs[at]}_integral" for at in integrated]
-    names += [f"{states[at]}_last_error" for at in differenced]
+    names = [f"{inputs[at]}_integral" for at in integrated.tolist()]
+    names += [f"{states[at]}_last_error" for at in differenced.tolist()]
     integrals, fresh = np.eye(len(inputs))[integrated], 1 - smoothing
     return StateSpaceLaw(
         tuple(names),

@@ -93,7 +93,7 @@ class RbfKeys(ControllerKeys):
         centers = as_array("centers (a row each)", self.centers, (None, len(model.states)))
         shape = centers.shape[2 - min(depth(self.lengthscales), 2) :]
         scales = as_array("lengthscales", self.lengthscales, shape, infinite=True)
-        weights = [self.weights] if depth(self.weights) == 1 else self.weights
+        weights: Numbers = [self.weights] if depth(self.weights) == 1 else self.weights
         return RbfLaw(centers, np.broadcast_to(scales, centers.shape), weights)
 
 

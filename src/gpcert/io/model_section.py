@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -94,7 +94,7 @@ class ModelKeys(LogKeys):
             return model
         return dataclasses.replace(model, findings=(*model.findings, _losses(log)))
 
-    def _prior(self) -> Prior | str:
+    def _prior(self) -> Prior | Literal["linear"]:
         """The prior mean, or "linear" for one that is to be fitted."""
         given, states, inputs = self.prior_mean, len(self.states), len(self.inputs)
         with located("prior_mean"):
@@ -104,7 +104,7 @@ class ModelKeys(LogKeys):
                 return self._linear_prior(LinearPriorKeys.parse(given))
             if isinstance(given, str):
                 require_known([given], ["linear", *_NAMED_PRIORS], "name (formulas go in a list)")
-                return given if given == "linear" else _NAMED_PRIORS[given](states, inputs)
+                return "linear" if given == "linear" else _NAMED_PRIORS[given](states, inputs)
             require(
                 isinstance(given, list | tuple) and all(isinstance(text, str) for text in given),
                 "must be a name, { A, B, offset }, or a list of formulas in quotes",
@@ -127,5 +127,5 @@ def _model_class(name: str) -> type:
 
 def _losses(log: Transitions) -> Finding:
     total = log.dropped + len(log.rows)
-    message = f"{log.dropped} of the log's {total} steps were left out, for gaps or missing values."
+    message = f"{log.dropped} of {total} steps were left out for gaps, missing values or lags."
     return Finding("gaps", log.dropped <= _NOTABLE_LOSS * total, False, message)

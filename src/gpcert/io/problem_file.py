@@ -1,12 +1,14 @@
 """Problems, from a TOML file or from the same sections as Python values."""
 
+import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gpcert.control.controller import Controller
 from gpcert.errors import InputError, located
 from gpcert.files import PathLike, read_text
 from gpcert.io.controller_section import controller_keys
@@ -14,6 +16,7 @@ from gpcert.io.domain_section import DomainKeys
 from gpcert.io.model_section import ModelKeys
 from gpcert.io.questions import QUESTIONS
 from gpcert.io.schema import as_table, require_known
+from gpcert.io.space import Space
 from gpcert.problem.problem import Problem
 from gpcert.search.budget import Progress
 from gpcert.system.loop import Loop
@@ -21,7 +24,15 @@ from gpcert.system.model import Model
 from gpcert.values import require
 
 MAX_FILE_BYTES = 2**22
-_SECTIONS = ["model", "controller", "domain", *QUESTIONS]
+MAX_NESTING = 20
+
+_LONG_KEY = re.compile(rf"""(\.[ \t]*([\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*){{{MAX_NESTING}}}""")
+_PARSERS: dict[str, Callable[[object], Any]] = {
+    "model": ModelKeys.parse,
+    "controller": controller_keys,
+    "domain": DomainKeys.parse,
+    **{name: keys.parse for name, keys in QUESTIONS.items()},
+}
 
 
 def load_problem(path: PathLike, progress: Progress | None = None) -> Problem:
@@ -45,16 +56,24 @@ def fitted_keys(path: PathLike) -> set[str]:
 
 def read_sections(path: PathLike) -> dict[str, Any]:
     """A problem file's sections, as `make_problem` takes them."""
+    text, too_deep = read_text(path, MAX_FILE_BYTES), f"nested more than {MAX_NESTING} deep"
+    # The parser takes quadratic time over a long dotted key.
+    require(not _LONG_KEY.search(text), too_deep)
     try:
-        return tomllib.loads(read_text(path, MAX_FILE_BYTES))
-    except InputError:
-        raise
+        sections = tomllib.loads(text)
     except ValueError as error:
         raise InputError(f"not valid TOML: {error}") from None
     except RecursionError:
-        raise InputError("lists or tables are nested too deeply") from None
+        raise InputError(too_deep) from None
+    level: list[Any] = [sections]
+    for _ in range(MAX_NESTING):
+        inner = (item.values() if isinstance(item, dict) else item for item in level)
+        level = [item for items in inner for item in items if isinstance(item, dict | list)]
+    require(not level, too_deep)
+    return sections
 
 
+@np.errstate(all="ignore")
 def make_model(
     keys: Mapping[str, Any], progress: Progress | None = None, folder: PathLike = "."
 ) -> Model:
@@ -72,58 +91,53 @@ def make_problem(
 
     `model`, or its key `file`, may also be a Model.
     """
-    sections = _checked(sections)
     # Every section's keys are checked before the fit, which may take a while.
-    with located("[model]"):
-        model_keys = ModelKeys.parse(sections["model"])
-    with located("[controller]"):
-        control = controller_keys(sections["controller"]) if "controller" in sections else None
-    with located("[domain]"):
-        domain_keys = DomainKeys.parse(sections.get("domain", {}))
-    asked = {}
-    for name in filter(sections.__contains__, QUESTIONS):
+    keys = {}
+    for name, table in ({"domain": {}} | _checked(sections)).items():
         with located(f"[{name}]"):
-            asked[name] = QUESTIONS[name].parse(sections[name])
-
+            keys[name] = _PARSERS[name](table)
     with located("[model]"):
-        model = model_keys.model(Path(folder), progress)
-    with located("[domain]"):
-        plant_domain = domain_keys.plant_box(model)
-    with located("[controller]"):
-        controller = control and control.controller(model, plant_domain, Path(folder))
-        if (
-            control is None
-            and list(asked) == ["propagate"]
-            and asked["propagate"].inputs is not None
-        ):
-            # The given inputs drive the model, so any controller will do.
-            controller = controller_keys({"type": "constant"}).controller(
-                model, plant_domain, Path()
-            )
-        loop = Loop(model, controller)
-    with located("[domain]"):
-        named = control.named_states(model) if control else np.ones(len(model.states), dtype=bool)
-        space = domain_keys.space(loop, plant_domain, named)
-    if control and controller:
-        controller = control.at_rest(controller, space.rest[: space.plant])
+        model = keys["model"].model(Path(folder), progress)
+    controller, space = _controller_and_space(model, keys, Path(folder))
     questions = {}
-    for name, keys in asked.items():
+    for name in filter(keys.__contains__, QUESTIONS):
         with located(f"[{name}]"):
-            questions[name] = keys.question(space)
+            questions[name] = keys[name].question(space)
     return Problem(
         model,
         controller,
         space.domain,
-        uncertainty=model_keys.uncertainty,
-        confidence=model_keys.confidence,
+        uncertainty=keys["model"].uncertainty,
+        confidence=keys["model"].confidence,
         trim=space.rest[space.plant :],
         **questions,
     )
 
 
+def _controller_and_space(
+    model: Model, keys: dict[str, Any], folder: Path
+) -> tuple[Controller | None, Space]:
+    control = keys.get("controller")
+    only_propagates = keys.keys() & QUESTIONS.keys() == {"propagate"}
+    if control is None and only_propagates and keys["propagate"].inputs is not None:
+        # The given inputs drive the model, so any controller will do.
+        control = controller_keys({"type": "constant"})
+    with located("[domain]"):
+        plant = keys["domain"].plant_box(model)
+    with located("[controller]"):
+        controller = None if control is None else control.controller(model, plant, folder)
+        loop = Loop(model, controller)
+    named = np.ones(plant.dimension, bool) if control is None else control.named_states(model)
+    with located("[domain]"):
+        space = keys["domain"].space(loop, plant, named)
+    if control is not None:
+        controller = control.at_rest(controller, space.rest[: space.plant])
+    return controller, space
+
+
 def _checked(sections: Mapping[str, Any]) -> dict[str, Any]:
     given = as_table(sections)
-    require_known(given, _SECTIONS, "section")
+    require_known(given, list(_PARSERS), "section")
     require("model" in given, "the section [model] is missing")
     if isinstance(given["model"], Model):
         given["model"] = {"file": given["model"]}

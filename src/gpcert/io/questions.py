@@ -42,6 +42,10 @@ class StabilityKeys(QuestionKeys):
     disturbance: Numbers = None
 
     def question(self, space: Space) -> StabilityQuestion:
+        require(
+            self.target is not None or space.domain.contains(space.rest),
+            "needs a target: the default is the set point (or zero), which lies outside the domain",
+        )
         arguments = self.arguments(
             target=space.point("target", self.target),
             tolerance=self._tolerance(space),

@@ -45,12 +45,12 @@ def _seconds_of_dates(table: Table, name: str) -> Array:
         readings = [date - date.min() for date in dates]
     # Day and month matter only where the date changes, and there the shorter reading is right.
     spans = min(readings, key=lambda reading: (-reading.count(), reading.max()))
-    for row in np.flatnonzero(spans.isna().to_numpy() & is_given):
+    for row in np.flatnonzero(spans.isna().to_numpy() & is_given).tolist():
         raise InputError(
             f"{table.place(row)}, column {name!r}: {words[row][:40]!r} is not a time; use "
             "seconds, 13:05:00.5 or 2024-01-31 13:05:00.5, or leave time out and give dt"
         )
-    return spans.dt.total_seconds().to_numpy(dtype=np.float64)
+    return np.asarray(spans.dt.total_seconds(), dtype=np.float64)
 
 
 def _date_formats(example: str) -> list[str]:

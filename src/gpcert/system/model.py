@@ -30,6 +30,7 @@ CHECKS = (
     "residual_correlation",
     "spikes",
     "noise_floor",
+    "gaps",
 )
 
 
