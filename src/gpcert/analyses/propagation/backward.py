@@ -7,19 +7,27 @@ import numpy as np
 
 from gpcert.analyses.propagation.refinement import Tick, simulator_of
 from gpcert.analyses.propagation.result import ReachEstimate
-from gpcert.analyses.propagation.rules import Resolution, Unsuited, require_densities
+from gpcert.analyses.propagation.rules import (
+    FIRST_SPACING,
+    Resolution,
+    Unsuited,
+    narrowest_stds,
+    require_densities,
+)
 from gpcert.analyses.propagation.success import success_map
 from gpcert.problem.problem import Problem
 from gpcert.problem.reach import ReachQuestion, Region
 from gpcert.sets.box import Box
 from gpcert.sets.ellipsoid import sample_ball
+from gpcert.system.simulation import Simulator
 from gpcert.values import Array
 
 # On the mean error, over the starts that have some chance. Past the second, a rule is refused.
 _TARGET, _TOLERATED = 0.02, 0.05
 _SOME_CHANCE = 0.01
-_SPACING = {"gauss": 1.1, "stroud": 1.3}
-_REACH = {"gauss": 4.6, "stroud": 4.0}
+# The first rule has about this many nodes, within these spacings.
+_CHEAP_NODES = 2**14
+_COARSEST = {"gauss": 1.3, "stroud": 1.6}
 _MAX_ATTEMPTS = 6
 _DOMAIN_SAMPLES, _START_SAMPLES = 2**16, 2**11
 
@@ -30,8 +38,7 @@ def by_quadrature(
     """Finer and finer rules. The error is the difference from the one before."""
     simulator, domain, random = simulator_of(problem), problem.domain, np.random.default_rng(0)
     require_densities(simulator)
-    kind = question.rule or ("stroud" if domain.dimension == 4 else "gauss")
-    resolution = Resolution(kind, _SPACING[kind], _REACH[kind])
+    resolution = _first_resolution(simulator, question)
     points = domain.sample(_DOMAIN_SAMPLES, random)
     starts = [_points_of(region, domain, random) for region in question.start]
     # Small sets matter most, and points spread over the domain may all miss them.
@@ -54,6 +61,17 @@ def by_quadrature(
         before, resolution = now, resolution.finer()
         fine = success_map(simulator, question, resolution, tick)
     raise Unsuited(f"its answers still differ after {_MAX_ATTEMPTS} refinements")
+
+
+def _first_resolution(simulator: Simulator, question: ReachQuestion) -> Resolution:
+    domain = simulator.domain
+    kind = question.rule or ("stroud" if domain.dimension == 4 else "gauss")
+    sides = domain.widths / narrowest_stds(simulator, domain)
+    spacing = (sides.prod() / _CHEAP_NODES) ** (1 / domain.dimension)
+    # A Gaussian's box of nodes grows as its reach to the power of the dimension.
+    reach = {1: 6.0, 2: 5.0, 3: 4.2, 4: 3.6}[domain.dimension]
+    finest = FIRST_SPACING.get(domain.dimension, 1.0)
+    return Resolution(kind, float(min(max(spacing, finest), _COARSEST[kind])), reach)
 
 
 def _points_of(region: Region, domain: Box, random: np.random.Generator) -> Array:

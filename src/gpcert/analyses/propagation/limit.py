@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gpcert.analyses.propagation.distributions import Samples, gaussians_in
+from gpcert.analyses.propagation.distributions import Mixture, Samples, gaussians_in
 from gpcert.analyses.propagation.moments import Moments
 from gpcert.analyses.propagation.monte_carlo import population_steps
 from gpcert.analyses.propagation.refinement import Tick
@@ -19,13 +19,13 @@ from gpcert.analyses.propagation.rules import (
     Resolution,
     Unsuited,
     even_rule,
+    narrowest_stds,
     probe_mixture,
     require_affordable,
     require_densities,
     widest_stds,
 )
 from gpcert.analyses.propagation.transition import Transition
-from gpcert.numerics.quadrature import Rule
 from gpcert.problem.propagate import StationaryQuestion
 from gpcert.sets.box import Box
 from gpcert.system.simulation import Simulator
@@ -43,7 +43,8 @@ _FEW_NODES = 5000
 _MAX_LEAK = 1e-8
 _PILOT_RUNS, _PILOT_STEPS = 2048, 256
 _RUNS, _FIRST_STEPS, _MAX_STEPS = 2**13, 2**7, 2**12
-_LAG = 8
+_MAX_LAG, _CLEAR_TRACE = 32, 0.3
+_TOO_QUICK = "runs leave the domain too quickly for a limit to be found"
 
 
 def by_quadrature(
@@ -52,13 +53,13 @@ def by_quadrature(
     require_densities(simulator)
     work = _PRODUCT_WORK_BY_DEFAULT if question.method == "auto" else _PRODUCT_WORK
     resolution = Resolution(question.rule, FIRST_SPACING.get(simulator.loop.dimension, 1.0), _REACH)
-    box = _likely_box(simulator, resolution)
+    box, crowd = _likely_part(simulator)
     for _ in range(_MAX_ATTEMPTS):
-        fine = _Eigenproblem(simulator, box, resolution, work, tick)
+        fine = _Eigenproblem(simulator, box, crowd, resolution, work, tick)
         if fine.leak > _MAX_LEAK:
             box = _padded(box, 0.3 * box.widths, simulator.domain)
             continue
-        coarse = _Eigenproblem(simulator, box, resolution.coarser(), work, tick)
+        coarse = _Eigenproblem(simulator, box, crowd, resolution.coarser(), work, tick)
         error, rate = fine.moments.distance_to(coarse.moments), fine.convergence_rate()
         close = (fine.moments.largest(error, simulator.domain) <= _QUADRATURE_TARGETS).all()
         if close or rate > UNRESOLVED_RATE:
@@ -68,22 +69,34 @@ def by_quadrature(
 
 
 class _Eigenproblem:
-    """The limit on one rule over a box. `leak` is what leaves the box, but not the domain."""
+    """The limit on one rule over a box. `leak` is what leaves the box, but not the domain.
+
+    The eigensolver starts from `crowd`, which decides the shares of wells that exchange no mass.
+    """
 
     def __init__(
-        self, simulator: Simulator, box: Box, resolution: Resolution, work: float, tick: Tick
+        self,
+        simulator: Simulator,
+        box: Box,
+        crowd: Mixture,
+        resolution: Resolution,
+        work: float,
+        tick: Tick,
     ) -> None:
-        rule = _rule(simulator, box, resolution)
+        stds = np.minimum(narrowest_stds(simulator, box), widest_stds(simulator, crowd, 0))
+        rule = even_rule(list(np.column_stack([box.low, box.high])), stds, resolution)
         require_affordable(100 * rule.size, work, "operations a step")
         gaussians = simulator.moments(rule.nodes())
         in_box = gaussians_in(box, np.ones(rule.size), *gaussians)
         self._transition = Transition(rule, in_box.means, in_box.stds, resolution.reach)
         require_affordable(self._transition.work, work, "operations a step")
         self._staying, self._tick, self._products = in_box.inside, tick, itertools.count()
-        self._eigenvalue, vector = _dominant(self._step, rule.weights(), "LR")
+        guess = Transition(rule, crowd.means, crowd.stds, resolution.reach).spread(crowd.shares)
+        guess += 1e-6 / rule.size
+        self._eigenvalue, vector = _dominant(self._step, guess, "LR")
         self._vector = np.abs(vector) / np.abs(vector).sum()
         if not np.abs(self._step(self._vector) / self._eigenvalue - self._vector).sum() < 1e-4:
-            raise Unsuited("runs leave the domain too quickly for a limit to be found")
+            raise Unsuited(_TOO_QUICK)
         self.mixture = gaussians_in(simulator.domain, self._vector, *gaussians, rule)
         self.leak = self.mixture.mass - self._vector @ self._staying
         self.moments = _one_row(*self.mixture.moments, self._vector @ (1 - self.mixture.inside))
@@ -121,27 +134,24 @@ def _dominant(product: Callable[[Array], Array], guess: Array, which: str) -> tu
     return float(np.abs(values[0])), vectors[:, 0]
 
 
-def _rule(simulator: Simulator, box: Box, resolution: Resolution) -> Rule:
-    probes = probe_mixture(simulator, box)
-    if not probes.mass:
-        raise Unsuited("runs leave the domain too quickly for a limit to be found")
-    stds = np.min([probes.stds.min(axis=0), widest_stds(simulator, probes, 0), box.widths / 8], 0)
-    return even_rule(list(np.column_stack([box.low, box.high])), stds, resolution)
+def _likely_part(simulator: Simulator) -> tuple[Box, Mixture]:
+    """A box around where runs from all over the domain go, and their distribution.
 
-
-def _likely_box(simulator: Simulator, resolution: Resolution) -> Box:
-    """The domain if that takes few nodes, and otherwise around where runs from all over it go."""
+    A domain that takes few nodes is used whole.
+    """
     domain = simulator.domain
-    noise = probe_mixture(simulator, domain).stds.min(axis=0)
-    if np.prod(domain.widths / noise / resolution.spacing) <= _FEW_NODES:
-        return domain
-    steps = population_steps(simulator, _spread_starts(domain, _PILOT_RUNS, 0), _PILOT_STEPS, 0)
-    late = [step.distribution for step in itertools.islice(steps, _PILOT_STEPS // 2, None, 4)]
-    if not late:
-        return domain
-    points = np.vstack([samples.points for samples in late if isinstance(samples, Samples)])
-    hull = Box(points.min(axis=0), points.max(axis=0))
-    return _padded(hull, 3 * points.std(axis=0) + 3 * noise, domain)
+    box, crowd, noise = domain, probe_mixture(simulator, domain), narrowest_stds(simulator, domain)
+    if np.prod(domain.widths / noise) > _FEW_NODES:
+        steps = population_steps(simulator, _spread_starts(domain, _PILOT_RUNS, 0), _PILOT_STEPS, 0)
+        late = (step.distribution for step in itertools.islice(steps, _PILOT_STEPS // 2, None, 4))
+        if visited := [samples.points for samples in late if isinstance(samples, Samples)]:
+            points, last = np.vstack(visited), visited[-1]
+            hull = Box(points.min(axis=0), points.max(axis=0))
+            box = _padded(hull, 3 * np.minimum(points.std(axis=0), 5 * noise) + 3 * noise, domain)
+            crowd = gaussians_in(domain, np.ones(len(last)), *simulator.moments(last))
+    if not crowd.mass:
+        raise Unsuited(_TOO_QUICK)
+    return box, crowd
 
 
 def _padded(box: Box, margins: Array, domain: Box) -> Box:
@@ -193,13 +203,22 @@ def _one_row(mean: Array, std: Array, escape_rate: float) -> Moments:
 
 
 def _forgetting(simulator: Simulator, samples: Samples) -> float:
-    """How fast the state forgets itself: a linear fit over a few steps, as a rate for one step."""
-    paths = simulator.trajectories(samples.points, _LAG) / simulator.domain.widths
-    ends = paths[[0, -1]][:, np.isfinite(paths[-1]).all(axis=1)]
-    if simulator.reading == "fixed" or ends.shape[1] < 100:
-        return np.nan
-    ends = ends - ends.mean(axis=1, keepdims=True)
-    if not ends[0].std() > 1e-12:
-        return np.nan
-    fitted = np.linalg.lstsq(ends[0], ends[1], rcond=1e-6)[0]
-    return min(float(np.abs(np.linalg.eigvals(fitted)).max()) ** (1 / _LAG), 1.0)
+    """Roughly how fast the state forgets itself, or NaN where this way cannot tell.
+
+    Later states are fitted linearly to earlier ones, at the longest lag that leaves a clear trace.
+    """
+    rate = np.nan
+    if simulator.reading == "fixed":
+        return rate
+    paths = simulator.trajectories(samples.points[:_RUNS], _MAX_LAG) / simulator.domain.widths
+    for lag in range(1, _MAX_LAG + 1):
+        ends = paths[[0, lag]][:, np.isfinite(paths[lag]).all(axis=1)]
+        # Survivors are no fair sample once many have left.
+        if ends.shape[1] < 0.95 * paths.shape[1] or not ends[0].std(axis=0).max() > 1e-12:
+            break
+        before, after = ends - ends.mean(axis=1, keepdims=True)
+        trace = np.abs(np.linalg.eigvals(np.linalg.lstsq(before, after, rcond=1e-6)[0])).max()
+        rate = min(float(trace) ** (1 / lag), 1.0)
+        if trace < _CLEAR_TRACE:
+            break
+    return rate

@@ -280,9 +280,8 @@ class Stationary(_DistributionEstimate):
                 "depends on its start, and these figures are for starts all over the domain."
             ]
         halving = math.log(0.5) / math.log(max(rate, 1e-300))
-        return [
-            f"The distance to it shrinks by {rate:.6g} a step, so halves in {halving:.3g} steps."
-        ]
+        factor = f"{rate:.6g}" if self.method == "quadrature" else f"roughly {rate:.3g}"
+        return [f"The distance to it shrinks by {factor} a step, so halves in {halving:.3g} steps."]
 
     def _error(self) -> str:
         mean, std, _ = self.estimate.moments.largest(self.estimate.error, self.problem.domain)

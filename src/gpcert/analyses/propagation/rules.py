@@ -155,6 +155,11 @@ def widest_stds(simulator: Simulator, mixture: Mixture, step: int) -> Array:
         return _STRETCH / stretch
 
 
+def narrowest_stds(simulator: Simulator, box: Box) -> Array:
+    """The least noise on each axis, from anywhere in a box, but a fraction of the box at most."""
+    return np.minimum(probe_mixture(simulator, box).stds.min(axis=0), box.widths / 8)
+
+
 def probe_mixture(simulator: Simulator, box: Box) -> Mixture:
     """The Gaussians that follow from points all over a box."""
     points = box.sample(_BOX_PROBES, np.random.default_rng(0))

@@ -15,7 +15,7 @@ from gpcert.analyses.propagation.rules import (
     Resolution,
     Unsuited,
     even_rule,
-    probe_mixture,
+    narrowest_stds,
     require_affordable,
 )
 from gpcert.analyses.propagation.transition import Transition
@@ -26,7 +26,7 @@ from gpcert.system.simulation import Simulator
 from gpcert.values import Array, BoolArray, frozen, require, set_array
 
 MAX_NODES = 2**22
-MAX_WORK = 4e11
+MAX_WORK = 1e11
 _TOLERANCE = 1e-4
 _MAX_SNAPSHOTS = 32
 # A curved face is not an edge of cells, so an ellipsoid gets this many cells across, by dimension.
@@ -82,8 +82,7 @@ def domain_rule(simulator: Simulator, question: ReachQuestion, resolution: Resol
     regions = [region for region in (question.target, *question.avoid) if region is not None]
     faces = np.vstack([domain.low, domain.high, *(_faces(region) for region in regions)])
     breaks = [np.unique(column) for column in np.clip(faces, domain.low, domain.high).T]
-    stds = np.minimum(probe_mixture(simulator, domain).stds.min(axis=0), domain.widths / 8)
-    rule = even_rule(breaks, stds, resolution)
+    rule = even_rule(breaks, narrowest_stds(simulator, domain), resolution)
     require_affordable(rule.size, MAX_NODES, "nodes")
     return rule
 
