@@ -36,14 +36,30 @@ class Images(NamedTuple):
         with np.errstate(all="ignore"):
             outward = self.before / length_upper(self.before)[:, None]
             level, tilt = np.sum(outward * self.before, axis=1), _along(outward, self.before_sides)
-            # V lies above its tangent plane, and the next level below a paraboloid.
-            top = np.hypot(length_upper(self.after), _box_length(self.after_sides)) * UP
-            rise = _along(self.after / top[:, None], self.after_sides)
-            by_tangents = top - rate * level + np.abs(rise - rate * tilt).sum(axis=1)
             lowest = np.maximum(level - np.abs(tilt).sum(axis=1), 0.0)
             worst = np.where(self.gain > rate, self.highest, lowest)
-            excess = np.fmin(by_tangents, (self.gain - rate) * worst + self.intercept) + self.slack
+            by_gain = (self.gain - rate) * worst + self.intercept
+            bounds = [by_gain, self._by_tangents(rate, level, tilt), self._by_squares(rate, lowest)]
+            excess = np.fmin.reduce(bounds) + self.slack
         return np.where(np.isnan(excess), np.inf, excess)
+
+    def _by_tangents(self, rate: float, level: Array, tilt: Array) -> Array:
+        """V lies above its tangent plane, and the next level below a paraboloid."""
+        top = np.hypot(length_upper(self.after), _box_length(self.after_sides)) * UP
+        rise = _along(self.after / top[:, None], self.after_sides)
+        return top - rate * level + np.abs(rise - rate * tilt).sum(axis=1)
+
+    def _by_squares(self, rate: float, lowest: Array) -> Array:
+        """In the difference of the squares, a slow loop's curvatures cancel."""
+        before, sides, size = rate * self.before, rate * self.before_sides, self.before.shape[1]
+        bends = _gram(self.after_sides) - _gram(sides)
+        bends = np.where(np.eye(size, dtype=bool), np.maximum(bends, 0.0), np.abs(bends))
+        slopes = _along(self.after, self.after_sides) - _along(before, sides)
+        gap = np.sum(self.after**2 - before**2 + 2 * np.abs(slopes) + bends.sum(axis=2), axis=1)
+        farthest, top = _farthest(before, sides), _farthest(self.after, self.after_sides)
+        gap += gamma(size * (8 * size + 32)) * (farthest**2 + top**2)
+        nearest = rate * lowest
+        return np.where(gap < 0, gap / (2 * farthest), np.sqrt(nearest**2 + gap) - nearest)
 
 
 class LocalBounds:
@@ -76,7 +92,6 @@ class LocalBounds:
             gain = norm_upper(turn)
             intercept = length_upper(after - _apply(turn, before))
             intercept += _box_length(after_sides - turn @ before_sides)
-            highest = length_upper(before) + _box_length(before_sides)
 
             sizes = np.abs(found.value - frame.center) + _apply(np.abs(found.slope), spans)
             sizes += np.abs(found.spread).sum(axis=2)
@@ -84,7 +99,7 @@ class LocalBounds:
             slack = gamma(size * (16 * size + 64)) * length_upper(sizes @ np.abs(metric).T)
             slack += length_upper(np.swapaxes(metric @ found.spread, 1, 2)).sum(axis=1)
             slack = (slack + frame.box_level_upper(found.error)) * UP
-        highest = np.minimum(highest, gauge.reach_upper(region))
+        highest = np.minimum(_farthest(before, before_sides), gauge.reach_upper(region))
         return Images(before, before_sides, after, after_sides, slack, gain, intercept, highest)
 
     def noise_upper(self, region: Gauge, cells: Cells, gauge: Gauge) -> tuple[Array, Array]:
@@ -122,6 +137,14 @@ def _along(directions: Array, sides: Array) -> Array:
     return np.einsum("ni,nij->nj", directions, sides)
 
 
+def _gram(sides: Array) -> Array:
+    return np.swapaxes(sides, 1, 2) @ sides
+
+
+def _farthest(centers: Array, sides: Array) -> Array:
+    return length_upper(centers) + _box_length(sides)
+
+
 def _box_length(sides: Array) -> Array:
     """An upper bound on ‖sides·ε‖ over |ε| ≤ 1, for each matrix in a stack."""
-    return np.sqrt(np.abs(np.swapaxes(sides, 1, 2) @ sides).sum(axis=(1, 2))) * UP + TINY
+    return np.sqrt(np.abs(_gram(sides)).sum(axis=(1, 2))) * UP + TINY

@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpcert.analyses.invariance.gauge import Gauge, enlarged, log_volume
+import numpy as np
+
+from gpcert.analyses.invariance.gauge import Gauge, ellipsoid_of, enlarged, log_volume
 from gpcert.analyses.invariance.global_proof import RISK_MARGIN, GlobalSet, needed_radius
 from gpcert.analyses.invariance.global_search import tightest
 from gpcert.analyses.invariance.levels import Level, nested_risks
@@ -28,6 +30,7 @@ _BOLDNESS = (0.0, 0.5, 0.8, 1.0)
 _HEADWAY = 0.9
 _OUTER_SLACK, _LAST_SLACK = 0.05, 0.01
 _PASSES = 3
+_GUESS_MARGIN = 1.25
 
 
 class _Chain(NamedTuple):
@@ -54,15 +57,17 @@ class Nesting:
         """Nests for the proof step. Ask for the next only if the last one failed it."""
         ball = noise_ball(self._local, self._center)
         plan = settle(self._local, ball, Goal(self._risk, own_region=True)) or Plan(ball, 0.0)
+        guess = Plan(enlarged(plan.ellipsoid, _GUESS_MARGIN), plan.rate)
         for _ in range(_PASSES):
-            chain = self._outer_levels(Plan(enlarged(plan.ellipsoid, 1.25), plan.rate), effort)
+            chain = self._outer_levels(guess, effort)
             goal = Goal(self._risk * (1 - _OUTER_SHARE))
             last = Sketch(self._local, chain.region, self._center).best(goal)
             found = last and self._extended(chain, last, Goal(self._risk), effort)
             if not found:
                 return
             yield found.nest
-            plan = Plan(found.nest.ellipsoid, found.nest.levels[-1].rate)
+            wider = _covering(guess.ellipsoid, enlarged(found.nest.ellipsoid, _GUESS_MARGIN))
+            guess = Plan(wider, max(guess.rate, found.nest.levels[-1].rate))
 
     def around(self, ellipsoid: Ellipsoid, effort: float) -> Nest:
         """The best evidence for a given ellipsoid."""
@@ -151,6 +156,13 @@ def _steps(rate: float, reach: float) -> int:
     """Enough steps at this rate to forget a start with V ≤ reach."""
     steps = math.log(300 * max(reach, 1.0)) / -math.log(max(rate, 1e-300))
     return min(math.ceil(steps), MAX_HORIZON)
+
+
+def _covering(one: Ellipsoid, other: Ellipsoid) -> Ellipsoid:
+    """The least ellipsoid that holds two with the same centre."""
+    hull = Gauge(one).hull
+    values, vectors = np.linalg.eigh(hull.T @ other.shape @ hull)
+    return ellipsoid_of(one.center, hull @ vectors / np.sqrt(np.clip(values, 1e-12, 1.0)))
 
 
 def _shrinkage(chain: _Chain, ellipsoid: Ellipsoid) -> float:

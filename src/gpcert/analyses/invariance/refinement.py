@@ -20,6 +20,8 @@ from gpcert.analyses.invariance.local_bounds import LocalBounds
 from gpcert.analyses.invariance.sketch import Plan, ball_samples
 from gpcert.analyses.invariance.tails import least_passing
 from gpcert.cores.stochastic import Drift
+from gpcert.gp.profiles import MATERN
+from gpcert.gp.remainders import shortest_scales
 from gpcert.problem.problem import Problem
 from gpcert.values import Array, IntArray
 
@@ -104,12 +106,16 @@ def _refine(
 
 def _costs(problem: Problem) -> tuple[float, float]:
     """The operations for one cell's mean, and for its noise."""
-    size, variables = len(problem.states), len(problem.model.variables)
+    size = len(problem.states)
     mean = noise = 2000.0 * size + 20 * size**3 + 5 * size * len(problem.loop.graph.graph.edges)
     for _, posterior in problem.model.learned:
         rows = len(posterior.rows)
-        mean += rows * (math.comb(variables + 3, 3) + 20) / 2
-        noise += rows * math.comb(variables + 2, 2) * (rows / 10 + 5)
+        for term in posterior.kernel.terms:
+            variables = int(np.isfinite(shortest_scales(term)).sum())
+            # A Matérn factor with no closed form is an integral.
+            kernel = sum(500 if factor.form[0] == MATERN else 10 for factor in term.factors)
+            mean += rows * (kernel + math.comb(variables + 3, 3) / 2)
+            noise += rows * (kernel + math.comb(variables + 2, 2) * (rows / 10 + 5))
     return mean, mean + noise
 
 

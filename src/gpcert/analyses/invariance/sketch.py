@@ -42,9 +42,10 @@ class Plan(NamedTuple):
 
 
 def ball_samples(dimension: int) -> Array:
-    """Fixed points of the unit ball. The first half lie on its rim."""
-    points = sample_ball(2 * _RIM, dimension, np.random.default_rng(0))
-    points[:_RIM] /= np.linalg.norm(points[:_RIM], axis=1, keepdims=True)
+    """Fixed points of the unit ball: on its rim, then at all scales, then spread evenly."""
+    points = sample_ball(3 * _RIM, dimension, np.random.default_rng(0))
+    points[: 2 * _RIM] /= np.linalg.norm(points[: 2 * _RIM], axis=1, keepdims=True)
+    points[_RIM : 2 * _RIM] *= np.geomspace(0.02, 0.7, _RIM)[:, None]
     return points
 
 
@@ -75,17 +76,18 @@ class Sketch:
         for _ in range(_GENERATIONS):
             metrics = metrics / np.abs(np.linalg.det(metrics))[:, None, None] ** (1 / size)
             radii, rates = self._radii(metrics, goal)
-            best = int(radii.argmin())
-            step *= 1.2 if radii[best] < 0.999 * least else 0.6
-            metric, least, rate = metrics[best], radii[best], rates[best]
+            costs = radii * self._overreach(metrics, radii, goal) ** 3
+            best = int(costs.argmin())
+            step *= 1.2 if costs[best] < 0.999 * least else 0.6
+            metric, least, radius, rate = metrics[best], costs[best], radii[best], rates[best]
             if step < 0.004 or size == 1:
                 break
             moves = random.standard_normal((_POPULATION, size, size)) * min(step, 0.5) / size
             moves[0] = 0.0
             metrics = (np.eye(size) + np.triu(moves)) @ metric
-        if not least < _HOPELESS:
+        if not radius < _HOPELESS:
             return None
-        basis = self._region.hull @ np.linalg.inv(metric) * least
+        basis = self._region.hull @ np.linalg.inv(metric) * radius
         return Plan(ellipsoid_of(self._center, basis), float(rate))
 
     def resized(self, ellipsoid: Ellipsoid, goal: Goal) -> tuple[float, float]:
@@ -94,6 +96,12 @@ class Sketch:
             return _HOPELESS, 0.0
         radii, rates = self._radii((Gauge(ellipsoid).frame.metric @ self._region.hull)[None], goal)
         return float(radii[0]), float(rates[0])
+
+    def _overreach(self, metrics: Array, radii: Array, goal: Goal) -> Array | float:
+        """By what factor each set is too long, if its own starts must lie well inside the region."""
+        if goal.own_region or goal.start is not None:
+            return 1.0
+        return np.maximum(1.1 * radii * _norms(np.linalg.inv(metrics)), 1.0)
 
     def _first_metrics(self) -> Array:
         """The region's own shape, and those in which the best linear fit contracts."""
