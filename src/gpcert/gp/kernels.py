@@ -10,6 +10,7 @@ from gpcert.values import Array, BoolArray, frozen, require, set_array
 
 Family = Literal["squared_exponential", "matern", "rational_quadratic", "gamma_exponential"]
 
+_ENTRIES_PER_BLOCK = 15_000
 _SHAPE_RANGES = {
     "matern": ("nu", 0.1, 100.0),
     "rational_quadratic": ("alpha", 1e-6, 1e12),
@@ -119,6 +120,14 @@ class Kernel:
 
     def __call__(self, left: Array, right: Array) -> Array:
         """The covariance of each row of `left` with each of `right`."""
+        # Blocks keep the temporaries in the cache, and a large matrix in memory only once.
+        result = np.empty((len(left), len(right)))
+        size = 1 + _ENTRIES_PER_BLOCK // (1 + len(right))
+        for start in range(0, len(left), size):
+            result[start : start + size] = self._block(left[start : start + size], right)
+        return result
+
+    def _block(self, left: Array, right: Array) -> Array:
         parts = [term(left, right) for term in self.terms]
         if self.linear is not None:
             parts.append(self.linear.features(left) @ self.linear.features(right).T)
