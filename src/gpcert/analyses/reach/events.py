@@ -8,6 +8,7 @@ from gpcert.numerics.rounding import TINY, UNIT, UP, gamma, inverse_bounds
 from gpcert.problem.problem import Problem
 from gpcert.problem.reach import ReachQuestion, Region
 from gpcert.sets.box import Box
+from gpcert.sets.ellipsoid import Ellipsoid
 from gpcert.values import Array, BoolArray, require
 
 
@@ -67,6 +68,17 @@ def is_start(problem: Problem, points: Array) -> BoolArray:
     for region in question_of(problem).start:
         found |= placement(region, points, points)[0]
     return found
+
+
+def is_target(start: Region, problem: Problem) -> bool:
+    """Whether the starts are the target's own ellipsoid. Cells that cover it stick out of it."""
+    target = question_of(problem).target
+    return (
+        isinstance(start, Ellipsoid)
+        and isinstance(target, Ellipsoid)
+        and np.array_equal(start.center, target.center)
+        and np.array_equal(start.shape, target.shape)
+    )
 
 
 def is_hopeless(problem: Problem) -> bool:

@@ -1,9 +1,17 @@
 """What the grid method stores, and what follows from it for points, sets and the whole domain."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
-from gpcert.analyses.reach.events import bounding_box, placement, question_of, start_events
+from gpcert.analyses.reach.events import (
+    bounding_box,
+    is_target,
+    placement,
+    question_of,
+    start_events,
+)
 from gpcert.analyses.reach.grid.mesh import Mesh
 from gpcert.analyses.reach.grid.motion import Dynamics
 from gpcert.analyses.reach.grid.sweeps import Recursion, Side, error_scale, sweep_limit
@@ -79,6 +87,9 @@ class GridBounds:
         pieces = self.mesh.pieces(self.lower)
         pieces = pieces.select(placement(outer, pieces.low, pieces.high)[1])
         low, high = np.maximum(pieces.low, outer.low), np.minimum(pieces.high, outer.high)
+        if is_target(region, problem):
+            # Every start is in the target, so step 0 goes as if that were the whole domain.
+            problem = replace(problem, reach=replace(question_of(problem), target=problem.domain))
         bounds = start_events(problem, low, high).lower(pieces.least(low, high) - _ROUNDING)
         return float(bounds[placement(region, low, high)[1]].min(initial=1.0))
 

@@ -15,7 +15,7 @@ from gpcert.problem.problem import Problem
 from gpcert.system.enclosure import Enclosure
 from gpcert.values import Array
 
-IDLE_EDGES = np.array([-12.0, 12.0])
+IDLE_EDGES = np.array([-11.0, 11.0])
 _CORNERS = [(slice(i, i + CELLS), slice(j, j + CELLS)) for i in (0, 1) for j in (0, 1)]
 _CELLS_AROUND = np.outer(*[np.pad(np.full(NODES - 2, 2), 1, constant_values=1)] * 2)
 # What tabulating a GP may cost its mean and its standard deviation, in units of the noise.

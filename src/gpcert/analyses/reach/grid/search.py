@@ -93,7 +93,7 @@ def _excess(problem: Problem, bounds: GridBounds) -> float:
 
 
 def _first_mesh(problem: Problem, *, hurried: bool) -> Mesh | None:
-    """A grid that is usually fine enough, or a quick one. None if the noise is too small for any."""
+    """A grid that is usually fine enough, or a quick one. None if the noise is too small."""
     domain = problem.domain
     points = domain.sample(1024, np.random.default_rng(0))
     with np.errstate(all="ignore"):

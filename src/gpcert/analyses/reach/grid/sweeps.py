@@ -24,6 +24,7 @@ from gpcert.analyses.reach.grid.tiles import (
     new_scratch,
     step_tiles,
 )
+from gpcert.errors import ProofError
 from gpcert.numerics.lanes import LANES
 from gpcert.numerics.rounding import UP
 from gpcert.numerics.threads import for_chunks, thread_count
@@ -131,7 +132,7 @@ class Recursion:
         onward: Array,
         count: int | None,
     ) -> Iterator[tuple[int, float]]:
-        """Step `onward` back. After each sweep, yield their number and the most that a node fell."""
+        """Step `onward` back. After each sweep, yield its number and the most that a node fell."""
         old, new = (self._function(rules.floor + (last == RAISED)) for _ in range(2))
         limit, work = sweep_limit(self._question), 0.0
 
@@ -150,6 +151,8 @@ class Recursion:
             settled = max(fall, rise) * left <= 0.03 * self._scale
             if count is None and done > 1 and (settled or work > MAX_WORK):
                 break
+            if work > 2 * MAX_WORK:
+                raise ProofError("the grid's sweeps take more work than any search would give them")
         self.work += work
         self._finished += 1
 

@@ -2,14 +2,12 @@
 
 import numpy as np
 
-from gpcert.analyses.reach.events import bounding_box, placement, question_of
+from gpcert.analyses.reach.events import bounding_box, is_target, placement, question_of
 from gpcert.analyses.reach.tubes.tracer import Goal, Style, Tracer, box_starts, success_lower
 from gpcert.errors import ProofError
 from gpcert.problem.problem import Problem
-from gpcert.problem.reach import Region
 from gpcert.search.budget import Budget, Progress
 from gpcert.sets.cells import CellRegion
-from gpcert.sets.ellipsoid import Ellipsoid
 from gpcert.sets.frame import Frame
 from gpcert.values import Array, BoolArray, frozen, require
 
@@ -67,17 +65,6 @@ class StartCover:
             leaves = (tree.children == 0) & placement(start, tree.layout.low, tree.layout.high)[1]
             settled = is_target(start, problem)
             _prove(tracer, self.style, tree, leaves, self.lower, budget, in_target=settled)
-
-
-def is_target(start: Region, problem: Problem) -> bool:
-    """Whether the starts are the target's own ellipsoid. Cells that cover it stick out of it."""
-    target = question_of(problem).target
-    return (
-        isinstance(start, Ellipsoid)
-        and isinstance(target, Ellipsoid)
-        and np.array_equal(start.center, target.center)
-        and np.array_equal(start.shape, target.shape)
-    )
 
 
 def _require_dimension(tree: CellRegion, problem: Problem) -> None:

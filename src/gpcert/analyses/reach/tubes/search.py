@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpcert.analyses.reach.events import bounding_box, placement
+from gpcert.analyses.reach.events import bounding_box, is_target, placement
 from gpcert.analyses.reach.tubes.following import Outcomes
 from gpcert.analyses.reach.tubes.prover import Prover
-from gpcert.analyses.reach.tubes.region import SPARE, StartCover, TubeRegion, is_target
+from gpcert.analyses.reach.tubes.region import SPARE, StartCover, TubeRegion
 from gpcert.analyses.reach.tubes.tracer import Goal, Style, box_starts, success_lower
 from gpcert.problem.reach import Region
 from gpcert.search.budget import Budget

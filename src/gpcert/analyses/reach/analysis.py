@@ -1,0 +1,77 @@
+"""`[reach]`: the grid where it can resolve the noise, and tubes for what it leaves."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpcert.analyses.reach.events import is_hopeless, question_of
+from gpcert.analyses.reach.grid.bounds import obstacle
+from gpcert.analyses.reach.grid.search import search_grid
+from gpcert.analyses.reach.result import ReachResult
+from gpcert.analyses.reach.tubes.prover import Prover
+from gpcert.analyses.reach.tubes.search import cover_starts, grow_region, trial
+from gpcert.analyses.reach.witness import worst_start
+from gpcert.errors import InputError
+from gpcert.problem.problem import Problem
+from gpcert.search.budget import Budget, Progress
+
+# Tubes join a grid if their trial proves this many more starts, for each one that the grid proves.
+_WORTHWHILE_GAIN = 0.02
+
+
+def reach(
+    problem: Problem, *, seconds: float | None = None, progress: Progress | None = None
+) -> ReachResult:
+    """The starts whose probability of success is provably high enough."""
+    question, budget = question_of(problem), Budget(seconds, progress)
+    problem.model.require_fit()
+    reason = obstacle(problem)
+    if reason and question.method == "grid":
+        raise InputError(f'[reach]: method = "grid": {reason}')
+
+    result = ReachResult(problem, "unknown", "", "accuracy")
+    if is_hopeless(problem):
+        return _concluded(result)
+    if reason or question.method == "tubes":
+        result = replace(result, limit="tubes")
+    else:
+        grid, stop = search_grid(problem, budget)
+        result = replace(result, grid=grid, limit=stop)
+    result = _concluded(result)
+    if question.method != "grid" and result.limit != "time":
+        result = _with_tubes(result, budget)
+    return _concluded(replace(result, limit="time")) if budget.interrupted else result
+
+
+def _with_tubes(result: ReachResult, budget: Budget) -> ReachResult:
+    """Add what tubes can prove about the given starts, and about the region, where that helps."""
+    cover_wanted = bool(result.question.start) and result.verdict == "unknown"
+    region_wanted = result.limit != "accuracy"
+    if not (cover_wanted or region_wanted):
+        return result
+    try:
+        prover = Prover(result.problem)
+        if cover_wanted:
+            result = replace(result, cover=cover_starts(prover, budget))
+        if region_wanted and not budget.interrupted and _tubes_gain(result, prover):
+            result = replace(result, tubes=grow_region(prover, budget))
+    except KeyboardInterrupt:
+        budget.interrupted = True
+    return _concluded(result)
+
+
+def _tubes_gain(result: ReachResult, prover: Prover) -> bool:
+    if result.grid is None:
+        return True
+    tried = trial(prover)
+    known = result.contains(tried.points)
+    gained = (tried.lower >= result.question.probability) & ~known
+    return not known.any() or np.sum(gained) > _WORTHWHILE_GAIN * np.sum(known)
+
+
+def _concluded(result: ReachResult) -> ReachResult:
+    """With the verdict that its evidence supports."""
+    if result.question.start and result.witness is None:
+        result = replace(result, witness=worst_start(result.problem, result.grid))
+    verdict, reason = result.conclusion()
+    return replace(result, verdict=verdict, reason=reason)

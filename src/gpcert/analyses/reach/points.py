@@ -1,0 +1,42 @@
+"""What is worked out for single starts when they are asked about."""
+
+import numpy as np
+
+from gpcert.analyses.reach.events import question_of
+from gpcert.analyses.reach.tubes.prover import Prover
+from gpcert.problem.problem import Problem
+from gpcert.system.simulation import Simulator
+from gpcert.values import Array
+
+_CLOSE = 0.03  # between bounds this near, their middle is as good as a simulation
+_FIRST_RUNS, _MORE_RUNS = 64, 960
+_MAX_STEPS = 2000
+_POINTS_PER_BATCH = 1024
+
+
+class PointBounds:
+    def __init__(self, problem: Problem) -> None:
+        self._question, self._prover = question_of(problem), Prover(problem)
+        self._simulator = Simulator(problem.loop, problem.domain, problem.uncertainty)
+
+    def lower(self, points: Array) -> Array:
+        """Proved, by a tube from each point."""
+        return self._prover.lower_bounds(points)
+
+    def estimate(self, points: Array, lower: Array, upper: Array) -> Array:
+        """By simulation where the bounds are far apart, with more runs where their fates differ."""
+        estimate = 0.5 * (lower + upper)
+        apart = np.flatnonzero(upper - lower > _CLOSE)
+        for first in range(0, len(apart), _POINTS_PER_BATCH):
+            batch = apart[first : first + _POINTS_PER_BATCH]
+            estimate[batch] = self._share(points[batch], _FIRST_RUNS, seed=0)
+            mixed = batch[(estimate[batch] > 0) & (estimate[batch] < 1)]
+            estimate[mixed] = self._share(points[mixed], _MORE_RUNS, seed=1)
+        return estimate
+
+    def _share(self, points: Array, runs: int, seed: int) -> Array:
+        question = self._question
+        steps = int(min(question.horizon, _MAX_STEPS))
+        return self._simulator.success(
+            points, steps, question.when, question.target, question.avoid, runs, seed
+        )

@@ -1,0 +1,17 @@
+"""Proving a stored result again, with no search."""
+
+from gpcert.analyses.reach.result import ReachResult
+from gpcert.errors import ProofError
+from gpcert.search.budget import Progress
+
+
+def verify(result: ReachResult, progress: Progress | None = None) -> None:
+    """Raise ProofError unless every bound of the result, and its verdict, can be proved."""
+    for evidence in (result.grid, result.tubes, result.cover):
+        if evidence is not None:
+            evidence.verify(result.problem, progress)
+    verdict, reason = result.conclusion()
+    if (result.verdict, result.reason) != (verdict, reason):
+        raise ProofError(f"the stored bounds support another conclusion: {verdict}. {reason}")
+    if result.witness is not None and not result.is_refuted_at(result.witness):
+        raise ProofError("the stored start refutes nothing")

@@ -1,0 +1,226 @@
+"""The answer to `[reach]`: proved bounds on the probability of success, and an estimate."""
+
+import math
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpcert.analyses.reach.events import (
+    bounding_box,
+    is_hopeless,
+    is_start,
+    question_of,
+    start_events,
+)
+from gpcert.analyses.reach.grid.bounds import GridBounds, obstacle
+from gpcert.analyses.reach.tubes.region import StartCover, TubeRegion
+from gpcert.problem.reach import ReachQuestion
+from gpcert.results import Certificate, Verdict, named, rounded_down, rounded_up
+from gpcert.values import Array, BoolArray, frozen, require, set_array
+
+if TYPE_CHECKING:
+    from gpcert.analyses.reach.points import PointBounds
+
+Limit = Literal["accuracy", "work", "noise", "time", "tubes"]
+
+_SAMPLE = 2**16
+_LIMITS: dict[Limit, str] = {
+    "accuracy": "The search met its own accuracy target. More seconds would tighten the bounds.",
+    "work": "The grid stopped at its limit of work or size, before the bounds were close.",
+    "noise": "The noise is too small for a grid on this domain, so there is no upper bound. A "
+    "smaller domain may allow one.",
+    "time": "The search was stopped before it had finished.",
+    "tubes": "Tubes give no upper bound. Starts outside the stored region may still be proved one "
+    "at a time, by a query.",
+}
+
+
+@frozen
+class ReachResult(Certificate):
+    """The stored region is the starts whose probability of success is provably high enough.
+
+    It is the union of what `grid` and `tubes` prove. `cover` bounds the question's own sets of
+    starts by tubes, and `witness` is one of those starts that refutes the claim. Every figure is
+    computed from these four.
+    """
+
+    section: ClassVar[str] = "reach"
+    limit: Limit
+    grid: GridBounds | None = None
+    tubes: TubeRegion | None = None
+    cover: StartCover | None = None
+    witness: Array | None = None
+
+    def __post_init__(self) -> None:
+        question_of(self.problem)
+        count = len(self.problem.states)
+        require(not self.grid or len(self.grid.mesh.edges) == count, "grid must span the states")
+        require(
+            not self.tubes or self.tubes.cells.domain.dimension == count,
+            "tubes must span the states",
+        )
+        if self.witness is not None:
+            set_array(self, "witness", (count,))
+
+    @property
+    def question(self) -> ReachQuestion:
+        return question_of(self.problem)
+
+    @property
+    def methods(self) -> list[str]:
+        used = {"grid": self.grid, "tubes": self.tubes or self.cover}
+        return [name for name, evidence in used.items() if evidence]
+
+    @cached_property
+    def volume(self) -> float:
+        """A lower bound on the stored region's volume."""
+        by_grid = self.grid.volume(self.problem) if self.grid else 0.0
+        return max(by_grid, self.tubes.volume if self.tubes else 0.0)
+
+    @cached_property
+    def start_lower(self) -> float | None:
+        """A lower bound on the probability from all of the question's starts, if it has any."""
+        bounds = []
+        for region in self.question.start:
+            box = bounding_box(region)
+            at_once = float(start_events(self.problem, box.low, box.high).lower(0.0))
+            bounds.append(
+                max(at_once, self.grid.lower_over(self.problem, region) if self.grid else 0)
+            )
+        return max(min(bounds), self.cover.lower if self.cover else 0.0) if bounds else None
+
+    def contains(self, points: ArrayLike) -> BoolArray:
+        return self.stored_bounds(points)[0] >= self.question.probability
+
+    def stored_bounds(self, points: ArrayLike) -> tuple[Array, Array, Array]:
+        """The lower bound, the estimate and the upper bound at each point, with no new proof.
+
+        Without a grid, the estimate is NaN wherever the bounds differ.
+        """
+        problem, points = self.problem, self.problem.as_points(points)
+        if self.grid:
+            lower, estimate, upper = self.grid.at(problem, points)
+        else:
+            settled = start_events(problem, points, points)
+            lower, upper = settled.lower(0.0), settled.upper(0.0 if is_hopeless(problem) else 1.0)
+            estimate = np.where(lower == upper, lower, np.nan)
+        if self.tubes:
+            lower = np.maximum(lower, self.question.probability * self.tubes.contains(points))
+        return lower, np.clip(estimate, lower, upper), upper
+
+    def bounds(self, points: ArrayLike) -> tuple[Array, Array, Array]:
+        """`stored_bounds`, with a new proof for each point that the grid does not settle."""
+        points = self.problem.as_points(points)
+        lower, estimate, upper = self.stored_bounds(points)
+        if self.question.method == "grid" and self.grid:
+            return lower, estimate, upper
+        wanted = self.question.probability
+        unsettled = (lower < wanted) & (wanted <= upper) if self.grid else lower < upper
+        if unsettled.any():
+            proved = self._point_bounds.lower(points[unsettled])
+            lower[unsettled] = np.maximum(lower[unsettled], proved)
+        # Tubes were needed only if there is no grid, or one too coarse to estimate by.
+        rough = (lower < upper) & (self.tubes is not None or self.grid is None)
+        if rough.any():
+            estimate[rough] = self._point_bounds.estimate(points[rough], lower[rough], upper[rough])
+        return lower, np.clip(estimate, lower, upper), upper
+
+    def query(self, points: ArrayLike) -> dict[str, np.ndarray]:
+        lower, estimate, upper = self.bounds(points)
+        inside = (lower >= self.question.probability).astype(np.int64)
+        return {"inside": inside, "lower": lower, "estimate": estimate, "upper": upper}
+
+    def conclusion(self) -> tuple[Verdict, str]:
+        """The verdict and reason that the evidence supports, if the evidence itself is right."""
+        wanted = self.question.probability
+        enough = f"{_success(self.question)} with probability at least {wanted:.15g}"
+        if self.start_lower is None and self.volume > 0:
+            return "proved", f"From every start in the region, a run {enough}."
+        if self.start_lower is not None and self.start_lower >= wanted:
+            return "proved", f"From every given start, a run {enough}."
+        if self.witness is not None and self.is_refuted_at(self.witness):
+            place = named(self.problem.states, self.witness)
+            return "refuted", f"From {place}, the probability of success is below {wanted:.15g}."
+        if is_hopeless(self.problem):
+            return "refuted", "The target lies outside the domain, or in a set to avoid."
+        if self.grid and self.grid.highest(self.problem) < wanted:
+            return (
+                "refuted",
+                f"From every start, the probability of success is below {wanted:.15g}.",
+            )
+        starts = "every given start" if self.question.start else "any start"
+        return "unknown", f"It is neither proved nor refuted that from {starts} a run {enough}."
+
+    def figures(self) -> dict[str, Any]:
+        question, domain = self.question, self.problem.domain
+        figures = {
+            "volume": self.volume,
+            "domain_share": self.volume / domain.volume,
+            "probability": question.probability,
+            "when": question.when,
+            "horizon": question.horizon,
+            "methods": self.methods,
+            "limit": self.limit,
+        }
+        if question.start:
+            figures |= {"start_lower": self.start_lower, "witness": self.witness}
+        if self.grid:
+            lower, estimate, upper = self.stored_bounds(self._sample)
+            figures |= {
+                "estimated_volume": np.mean(estimate >= question.probability) * domain.volume,
+                "mean_gap": np.mean(upper - lower),
+                "highest_upper": self.grid.highest(self.problem),
+            }
+        return figures
+
+    def details(self) -> list[str]:
+        figures, lines = self.figures(), []
+        if self.start_lower is not None:
+            bound = rounded_down(self.start_lower, 7)
+            lines.append(f"From the given starts the probability is at least {bound}.")
+        lines.append(
+            f"The region of proved starts has volume at least {rounded_down(self.volume)}, "
+            f"which is {rounded_down(100 * figures['domain_share'], 3)}% of the domain."
+        )
+        if self.grid:
+            lines.append(
+                f"The true region's volume is estimated at {figures['estimated_volume']:.3g}. On a "
+                f"grid of {self.grid.mesh.describe()} cells, the bounds are "
+                f"{figures['mean_gap']:.2g} apart on average."
+            )
+        if self.grid and self.volume == 0:
+            lines.append(
+                f"No start has a probability above {rounded_up(figures['highest_upper'])}."
+            )
+        if self.limit == "tubes" and (reason := obstacle(self.problem)):
+            lines.append(f"Tubes were used because {reason}.")
+        return [*lines, _LIMITS[self.limit]]
+
+    def is_refuted_at(self, point: Array) -> bool:
+        upper = self.stored_bounds(point[None])[2][0]
+        return bool(is_start(self.problem, point) and upper < self.question.probability)
+
+    @cached_property
+    def _sample(self) -> Array:
+        return self.problem.domain.sample(_SAMPLE, np.random.default_rng(0))
+
+    @cached_property
+    def _point_bounds(self) -> "PointBounds":
+        from gpcert.analyses.reach.points import PointBounds
+
+        return PointBounds(self.problem)
+
+
+def _success(question: ReachQuestion) -> str:
+    """What a successful run does, in words."""
+    steps, place = f"{question.horizon:g}", "target" if question.target else "domain"
+    if question.horizon == math.inf:
+        return "reaches the target at some step, without failing first,"
+    return {
+        "end": f"is in the {place} at step {steps}, without failing first,",
+        "within": f"reaches the target by step {steps}, without failing first,",
+        "always": f"stays in the {place} up to step {steps}, without failing,",
+        "each": f"is in the {place} at any one step up to {steps}, without failing first,",
+    }[question.when]
