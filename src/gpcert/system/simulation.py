@@ -6,13 +6,15 @@ result on any number of threads.
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from gpcert.control.controller import Controller
 from gpcert.control.laws import LinearLaw
 from gpcert.gp.draws import FunctionBasis
+from gpcert.gp.predictor import Predictor
+from gpcert.gp.table import Table, tabulate
 from gpcert.numerics.blas import one_blas_thread
 from gpcert.numerics.threads import for_chunks
 from gpcert.sets.box import Box
@@ -22,23 +24,46 @@ from gpcert.values import Array, BoolArray, IntArray, require
 
 BATCH = 8192
 _ANCHORS = 1500
-_MAX_FUNCTION_RANK = 300
+_FUNCTION_LEFTOVER, _MAX_FUNCTION_RANK = 1e-3, 300
+# Steps of single runs, from which a table may repay its cost.
+_TABLE_WORK = 2**19
 _MAX_COEFFICIENTS = 2**27
-_PILOT_RUNS, _PILOT_STEPS = 200, 100
+_PILOT_RUNS, _PILOT_STEPS = 200, 50
 
 # "mean": the mean dynamics. "redrawn": noise, bounded errors, and the GP drawn afresh at each step.
 # "fixed": the same, but with one drawn function for each whole run.
 Reading = Literal["mean", "redrawn", "fixed"]
 Region = Box | Ellipsoid
-# For each GP, a basis and a row of coefficients for each run.
-Functions = list[tuple[FunctionBasis, Array]]
 # Called with the step, the numbers of the live runs of one batch, and their states, all inside the
 # domain. It may return which of them go on. Batches call it from several threads.
 Visit = Callable[[int, IntArray, Array], BoolArray | None]
 
 
+class SimulatedGp(NamedTuple):
+    """One state's GP, made ready for some runs. `coefficients` has a row for each run's function."""
+
+    state: int
+    predictor: Predictor | Table
+    basis: FunctionBasis | None = None
+    coefficients: Array = np.empty((0, 0))
+
+    def drawn(self, runs: int, random: np.random.Generator) -> "SimulatedGp":
+        if self.basis is None:
+            return self
+        return self._replace(coefficients=self.basis.coefficients(runs, random))
+
+    def predict(self, rows: Array, runs: IntArray) -> tuple[Array, Array]:
+        """Each run's own mean, and the variance that is left to draw afresh."""
+        mean, variance = self.predictor.predict(rows)
+        if self.basis is None:
+            return mean, variance
+        features = self.basis.features(rows)
+        mean += np.einsum("nk,kn->n", self.coefficients[runs], features)
+        return mean, np.maximum(variance - np.einsum("kn,kn->n", features, features), 0.0)
+
+
 class Simulator:
-    """Runs that end when they leave `domain`. GPs are evaluated by their `sketch`.
+    """Runs that end when they leave `domain`. GPs are evaluated by their sketches or by tables.
 
     With `inputs`, a row for each step, those drive the model in place of the controller.
     """
@@ -49,18 +74,10 @@ class Simulator:
         self.loop, self.domain, self.reading, self.inputs = loop, domain, reading, inputs
         self._sketches = [(state, gp.sketch) for state, gp in loop.model.learned]
 
-    def moments(
-        self, points: Array, step: int = 0, random: np.random.Generator | None = None
-    ) -> tuple[Array, Array]:
+    def moments(self, points: Array, step: int = 0) -> tuple[Array, Array]:
         """The mean and standard deviation of the next state, as in `Loop.predict`."""
-        rows, means = self._known_part(points, step, random)
-        variances = np.empty_like(means)
-        variances[:] = self.loop.noise_std**2
-        for state, sketch in self._sketches:
-            mean, variance = sketch.predict(rows)
-            means[:, state] += mean
-            variances[:, state] += variance
-        return means, np.sqrt(variances, out=variances)
+        gps = [SimulatedGp(state, sketch) for state, sketch in self._sketches]
+        return self._moments(points, step, np.arange(0), gps, None)
 
     def loop_at(self, step: int) -> Loop:
         """The loop that makes this step: with `inputs`, one whose controller is constant."""
@@ -76,35 +93,35 @@ class Simulator:
 
         def work(_: int, first: int, stop: int) -> None:
             random = np.random.default_rng([seed, first])
-            functions = [(basis, basis.coefficients(stop - first, random)) for basis in bases]
+            own = [gp.drawn(stop - first, random) for gp in gps]
             runs, states = np.arange(first, stop), np.asfortranarray(starts[first:stop])
             for step in range(steps + 1):
                 runs, states = keep(self.domain.contains(states), runs, states)
                 runs, states = keep(visit(step, runs, states), runs, states)
                 if step == steps or not len(runs):
                     return
-                states = self._advance(states, step, runs - first, functions, random)
+                states = self._advance(states, step, runs - first, own, random)
 
         with one_blas_thread():
-            bases = self._function_bases(starts, steps)
+            gps = self._gps(starts, steps)
             for_chunks(work, len(starts), BATCH)
 
-    def draw_functions(self, starts: Array, steps: int, seed: int) -> Functions:
-        """For `step`: the functions of a run from each start, if the reading is "fixed"."""
-        bases, random = self._function_bases(starts, steps), np.random.default_rng([seed, 0, 1])
-        most = _MAX_COEFFICIENTS // max(sum(basis.rank for basis in bases), 1)
+    def prepare(self, starts: Array, steps: int, seed: int) -> list[SimulatedGp]:
+        """What `step` needs for a run from each start."""
+        gps, random = self._gps(starts, steps), np.random.default_rng([seed, 0, 1])
+        most = _MAX_COEFFICIENTS // max(sum(gp.basis.rank for gp in gps if gp.basis), 1)
         require(len(starts) <= most, f"at most {most:,} runs can each have a function of their own")
-        return [(basis, basis.coefficients(len(starts), random)) for basis in bases]
+        return [gp.drawn(len(starts), random) for gp in gps]
 
     def step(
-        self, states: Array, step: int, runs: IntArray, functions: Functions, seed: int
+        self, states: Array, step: int, runs: IntArray, gps: list[SimulatedGp], seed: int
     ) -> Array:
-        """One step of many runs at once. `runs` are their rows in `functions`."""
+        """One step of many runs at once. `runs` are the numbers of their starts."""
         after = np.empty(states.shape, order="F")
 
         def work(_: int, first: int, stop: int) -> None:
             random, part = np.random.default_rng([seed, step + 1, first]), slice(first, stop)
-            after[part] = self._advance(states[part], step, runs[part], functions, random)
+            after[part] = self._advance(states[part], step, runs[part], gps, random)
 
         with one_blas_thread():
             for_chunks(work, len(states), BATCH // 2)
@@ -162,7 +179,7 @@ class Simulator:
         states: Array,
         step: int,
         runs: IntArray,
-        functions: Functions,
+        gps: list[SimulatedGp],
         random: np.random.Generator,
     ) -> Array:
         if self.reading == "mean":
@@ -170,19 +187,25 @@ class Simulator:
             for state, sketch in self._sketches:
                 means[:, state] += sketch.mean(rows)
             return means
-        if not functions:
-            means, stds = self.moments(states, step, random)
-            return means + stds * random.standard_normal(means.T.shape).T
-        rows, means = self._known_part(states, step, random)
-        noise = random.standard_normal(means.T.shape).T
-        stds = np.tile(self.loop.noise_std, (len(states), 1))
-        for (state, sketch), (basis, coefficients) in zip(self._sketches, functions, strict=True):
-            (mean, variance), features = sketch.predict(rows), basis.features(rows)
-            means[:, state] += mean + np.einsum("nk,kn->n", coefficients[runs], features)
-            # The little that the basis leaves out is drawn afresh.
-            leftover = np.maximum(variance - np.einsum("kn,kn->n", features, features), 0.0)
-            stds[:, state] = np.sqrt(stds[:, state] ** 2 + leftover)
-        return means + stds * noise
+        means, stds = self._moments(states, step, runs, gps, random)
+        return means + stds * random.standard_normal(means.T.shape).T
+
+    def _moments(
+        self,
+        points: Array,
+        step: int,
+        runs: IntArray,
+        gps: list[SimulatedGp],
+        random: np.random.Generator | None,
+    ) -> tuple[Array, Array]:
+        rows, means = self._known_part(points, step, random)
+        variances = np.empty_like(means)
+        variances[:] = self.loop.noise_std**2
+        for gp in gps:
+            mean, variance = gp.predict(rows, runs)
+            means[:, gp.state] += mean
+            variances[:, gp.state] += variance
+        return means, np.sqrt(variances, out=variances)
 
     def _known_part(
         self, points: Array, step: int, random: np.random.Generator | None
@@ -192,25 +215,36 @@ class Simulator:
         values = np.asfortranarray(graph.evaluate(points, seen + outputs, random))
         return values[:, : len(seen)], values[:, len(seen) :]
 
-    def _function_bases(self, starts: Array, steps: int) -> list[FunctionBasis]:
-        """Anchored half where some pilot runs go, and half all over the domain."""
-        if self.reading != "fixed" or not self._sketches or not steps:
-            return []
+    def _gps(self, starts: Array, steps: int) -> list[SimulatedGp]:
+        gps, work = [SimulatedGp(*pair) for pair in self._sketches], len(starts) * steps
+        long = work >= _TABLE_WORK and self.reading != "mean"
+        if not (gps and work and (long or self.reading == "fixed")):
+            return gps
+        anchors = self._likely_rows(starts, steps)
+        for number, (state, posterior) in enumerate(
+            self.loop.model.learned if len(anchors) else []
+        ):
+            noise = float(self.loop.noise_std[state]) ** 2
+            if long and (table := tabulate(posterior.sketch, noise, anchors, work)):
+                gps[number] = gps[number]._replace(predictor=table)
+            if self.reading == "fixed":
+                basis = FunctionBasis(posterior, anchors, _FUNCTION_LEFTOVER, _MAX_FUNCTION_RANK)
+                gps[number] = gps[number]._replace(basis=basis)
+        return gps
+
+    @np.errstate(all="ignore")
+    def _likely_rows(self, starts: Array, steps: int) -> Array:
+        """What the GPs will see: half where some pilot runs go, and half all over the domain."""
         random = np.random.default_rng(0)
         pilot = Simulator(self.loop, self.domain, "redrawn", self.inputs)
         paths = pilot.trajectories(random.choice(starts, _PILOT_RUNS), min(steps, _PILOT_STEPS))
-        visited = paths[np.isfinite(paths).all(axis=2)]
-        points = np.vstack([random.permutation(visited), self.domain.sample(_ANCHORS, random)])
-        points = np.vstack([points[: _ANCHORS // 2], points[-_ANCHORS // 2 :]])
+        visited = random.permutation(paths[np.isfinite(paths).all(axis=2)])[: _ANCHORS // 2]
+        points = random.permutation(np.vstack([visited, self.domain.sample(_ANCHORS // 2, random)]))
         if self.inputs is None:
-            anchors = self.loop.rows(points)
+            rows = self.loop.rows(points)
         else:
-            anchors = np.hstack([points, random.choice(self.inputs[:steps], len(points))])
-        anchors = anchors[np.isfinite(anchors).all(axis=1)]
-        return [
-            FunctionBasis(gp, anchors, 1e-3, _MAX_FUNCTION_RANK)
-            for _, gp in self.loop.model.learned
-        ]
+            rows = np.hstack([points, random.choice(self.inputs[:steps], len(points))])
+        return rows[np.isfinite(rows).all(axis=1)]
 
 
 def keep(wanted: BoolArray | None, runs: IntArray, states: Array) -> tuple[IntArray, Array]:

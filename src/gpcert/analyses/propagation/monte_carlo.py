@@ -29,7 +29,7 @@ def population_steps(
 ) -> Iterator[Step]:
     """Steps 0 to `horizon`, or to the first with no survivor."""
     states, ancestors, weight = np.asfortranarray(starts), np.arange(len(starts)), 1 / len(starts)
-    functions = simulator.draw_functions(starts, horizon, seed)
+    gps = simulator.prepare(starts, horizon, seed)
     for step in range(horizon + 1):
         ancestors, states = keep(simulator.domain.contains(states), ancestors, states)
         if not len(states):
@@ -40,7 +40,7 @@ def population_steps(
         if (copies := len(starts) // len(states)) > 1:
             states, ancestors = states.T.repeat(copies, axis=1).T, ancestors.repeat(copies)
             weight /= copies
-        states = simulator.step(states, step, ancestors, functions, seed)
+        states = simulator.step(states, step, ancestors, gps, seed)
 
 
 def half_widths(step: Step, runs: int) -> tuple[Array, Array, float]:
