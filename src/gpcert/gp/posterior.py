@@ -152,7 +152,7 @@ def _factorise(kernel: Kernel, rows: Array, noise_variance: Array) -> Array:
     gram = kernel(rows, rows)
     gram[np.diag_indices_from(gram)] += noise_variance
     try:
-        return scipy.linalg.cholesky(gram, lower=True, overwrite_a=True)
+        return scipy.linalg.cholesky(gram.T, lower=True, overwrite_a=True)
     except (np.linalg.LinAlgError, ValueError):
         raise InputError(
             "the kernel matrix is singular to working precision: rows lie too close together for "

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpcert import archive
-from gpcert.errors import ModelError, suggestion
+from gpcert.errors import InputError, ModelError, suggestion
 from gpcert.files import PathLike
 from gpcert.formula.graph import Graph
 from gpcert.gp.posterior import Posterior
@@ -30,6 +30,7 @@ CHECKS = (
     "residual_correlation",
     "spikes",
     "noise_floor",
+    "gaps",
     "gaps",
 )
 
@@ -138,7 +139,8 @@ class Model:
     def accepting(self, checks: Sequence[str]) -> "Model":
         """The same model, with the named checks no longer blocking."""
         for name in checks:
-            require(name in CHECKS, f"accept: unknown check {name!r}; {suggestion(name, CHECKS)}")
+            if name not in CHECKS:
+                raise InputError(f"accept: unknown check {name!r}; {suggestion(name, CHECKS)}")
         findings = tuple(
             replace(finding, blocking=False) if finding.name in checks else finding
             for finding in self.findings
