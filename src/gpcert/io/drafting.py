@@ -204,8 +204,8 @@ def _linear_rest(log: Transitions) -> tuple[Array, list[int]]:
     spread = np.where(spread > 0, spread, 1.0)
     scaled = np.nan_to_num((log.rows - mean) / spread)
     moves = np.nan_to_num((log.successors - log.rows[:, :count]) / spread[:count])
-    slopes = np.linalg.lstsq(scaled, moves - moves.mean(axis=0))[0].T
-    rest = mean + spread * np.linalg.lstsq(slopes, -moves.mean(axis=0))[0]
+    slopes = np.linalg.lstsq(scaled, moves - moves.mean(axis=0), rcond=None)[0].T
+    rest = mean + spread * np.linalg.lstsq(slopes, -moves.mean(axis=0), rcond=None)[0]
     resting_directions = np.linalg.svd(slopes)[2][count:, :count]
     order = scipy.linalg.qr(resting_directions, pivoting=True)[2] if len(resting_directions) else []
     return rest, sorted(order[: len(resting_directions)])
