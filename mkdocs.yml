@@ -17,6 +17,9 @@ nav:
   - Which analysis: analyses.md
   - What a certificate means: certificates.md
   # Pages for users, a line each.
+  - The problem file: problem-file.md
+  - Logs: logs.md
+  - Controllers: controllers.md
   - Fitting and checking a model: fitting.md
   - Importing a model: importing.md
 
