@@ -136,6 +136,8 @@ def test_points_are_read_by_name_and_exactly(tmp_path):
     np.testing.assert_array_equal(read_points(path, problem), problem.as_points([[third], [2]]))
     path.write_text("u_integral;x\n0,5;1\n")
     assert read_points(path, problem).tolist() == [[1, 0.5]]
+    path.write_text("x\n0,5\n1,25\n")
+    assert read_points(path, problem)[:, 0].tolist() == [0.5, 1.25]
     path.write_text("x\n")
     assert read_points(path, problem).shape == (0, 2)
 

@@ -50,8 +50,9 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
     first = at + 1
     while first < min(len(rows) - 1, at + 3) and _holds_units(rows[first]):
         first += 1
-    cells = [cell for row in rows[first:] for cell in row if cell.strip()]
-    return Header(merits[at][0], sum(map(is_number, cells)) / (len(cells) + 1), at, first)
+    filled = sum(bool(cell.strip()) for row in rows[first:] for cell in row)
+    numbers = sum(is_number(cell) for row in rows[first:] for cell in row[: len(rows[at])])
+    return Header(merits[at][0], numbers / (filled + 1), at, first)
 
 
 def read_text_table(text: str, wanted: Sequence[str]) -> Table:
@@ -86,15 +87,16 @@ def read_text_table(text: str, wanted: Sequence[str]) -> Table:
 
 def _layout(sample: list[str], wanted: Sequence[str]) -> tuple[str, Header]:
     """The delimiter that shows the most wanted names, then the most numbers, then columns."""
-    headers = {
-        mark: find_header([_split(line, mark) for line in sample], wanted) for mark in _DELIMITERS
-    }
+    marks = [mark for mark in _DELIMITERS if any(mark in line for line in sample)] or [","]
+    if not any(mark in sample[0] for mark in marks):
+        marks.append(";")  # perhaps one column, whose commas are decimal marks
+    headers = {mark: find_header([_split(line, mark) for line in sample], wanted) for mark in marks}
 
     def merit(mark: str) -> tuple[int, float, int]:
         found, share_of_numbers, row, _ = headers[mark]
         return found, share_of_numbers, len(_split(sample[row], mark))
 
-    delimiter = max(_DELIMITERS, key=merit)
+    delimiter = max(marks, key=merit)
     return delimiter, headers[delimiter]
 
 
