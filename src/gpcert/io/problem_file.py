@@ -93,7 +93,9 @@ def make_problem(
     """
     # Every section's keys are checked before the fit, which may take a while.
     keys = {}
-    for name, table in ({"domain": {}} | _checked(sections)).items():
+    given = _checked(sections)
+    given.setdefault("domain", {})
+    for name, table in given.items():
         with located(f"[{name}]"):
             keys[name] = _PARSERS[name](table)
     with located("[model]"):

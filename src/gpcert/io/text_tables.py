@@ -88,8 +88,8 @@ def read_text_table(text: str, wanted: Sequence[str]) -> Table:
 def _layout(sample: list[str], wanted: Sequence[str]) -> tuple[str, Header]:
     """The delimiter that shows the most wanted names, then the most numbers, then columns."""
     marks = [mark for mark in _DELIMITERS if any(mark in line for line in sample)] or [","]
-    if not any(mark in sample[0] for mark in marks):
-        marks.append(";")  # perhaps one column, whose commas are decimal marks
+    if not any(all(mark in line for line in sample) for mark in marks):
+        marks.append(";")  # perhaps one column, with decimal commas or spaces in its name
     headers = {mark: find_header([_split(line, mark) for line in sample], wanted) for mark in marks}
 
     def merit(mark: str) -> tuple[int, float, int]:
