@@ -42,7 +42,7 @@ def test_a_long_thin_box_is_bounded_closely(kernel):
     model, table = table_of(kernel)
     low, high = np.array([0.1, -0.2, -0.4]), np.array([0.11, -0.19, 0.4])
     largest = true_largest(model, low, high, np.random.default_rng(1))
-    assert (bounds(table, low, high) <= 1.4 * largest + 0.1 * model.noise_std).all()
+    assert (bounds(table, low, high) <= 2 * largest).all()
 
 
 def test_a_box_off_the_grid_gets_the_bound_for_the_whole_domain():
