@@ -4,12 +4,10 @@ import math
 from typing import NamedTuple, get_args
 
 from gpcert.analyses.reach.tubes.risks import (
-    DOMAIN,
     FIRST_AVOIDED,
-    TARGET,
     Sets,
     entering_risk,
-    leaving_risk,
+    missing_risk,
 )
 from gpcert.analyses.reach.tubes.tube import (
     CENTER,
@@ -23,8 +21,9 @@ from gpcert.analyses.reach.tubes.tube import (
     measure,
     project,
 )
+from gpcert.analyses.reach.tubes.walls import Cuts, wall_risk
 from gpcert.numerics.compiled import entry, inlined_row
-from gpcert.numerics.rounding import UP
+from gpcert.numerics.rounding import UP, midpoint_radius
 from gpcert.problem.reach import When
 from gpcert.sets.zonotope import squared_length
 from gpcert.system.enclosure import PackedLoop, Workspace, enclose
@@ -72,12 +71,15 @@ class Task(NamedTuple):
 
 
 class Starts(NamedTuple):
-    """Each set of starts lies in center + Σ ε_k·generators[k], and also between low and high."""
+    """Sets of starts, each between its low and high.
 
-    centers: Array
-    generators: Array
+    With `generators`, they are the hub's centre plus Σ ε_k·generators[k]. Without, they are boxes.
+    """
+
     lows: Array
     highs: Array
+    generators: Array
+    cuts: Cuts
     in_target: bool  # whether the starts that matter are known to lie in the target
 
 
@@ -101,13 +103,14 @@ def follow_rows(
     rows: IntArray,
 ) -> None:
     for index in rows:
-        _begin(tube, starts, index, out)
+        _begin(tube, starts, hub.center, index, out)
         size, columns = len(tube.axes), len(plant.loop.graph.columns)
         count, step = size, 0
         # `spent` is the risk of having failed by now, and `worst` the least bound that is left.
         spent, worst, best = 0.0, 0.0, 1.0
         while True:
             recorded = step < out.curves.shape[1]
+            spent += wall_risk(tube, task.sets, task.radius, starts.cuts, index)
             spent, missed = _judge(task, tube, count, spent, recorded or step == task.horizon)
             if step == 0 and starts.in_target:
                 missed = spent
@@ -138,13 +141,19 @@ def follow_rows(
 
 
 @inlined_row
-def _begin(tube: Tube, starts: Starts, index: int, out: Outcomes) -> None:
+def _begin(tube: Tube, starts: Starts, center: Array, index: int, out: Outcomes) -> None:
     out.complete[index] = True
+    if starts.cuts.growing:
+        starts.cuts.counts[index] = 0
     for i in range(len(tube.axes)):
-        tube.vectors[CENTER, i], out.growth[index, i] = starts.centers[index, i], 0.0
-        for j in range(len(tube.axes)):
-            tube.generators[i, j] = starts.generators[index, i, j]
-            tube.errors[i, j] = tube.noise[i, j] = 0.0
+        middle, radius = midpoint_radius(starts.lows[index, i], starts.highs[index, i])
+        tube.vectors[CENTER, i] = center[i] if len(starts.generators) else middle
+        for k in range(len(tube.axes)):
+            side = radius if k == i else 0.0
+            tube.generators[k, i] = (
+                starts.generators[index, k, i] if len(starts.generators) else side
+            )
+            tube.errors[k, i] = tube.noise[k, i] = out.growth[index, k] = 0.0
     measure(tube, len(tube.axes))
     # Exact bounds let a start touch a wall.
     for i in range(len(tube.axes)):
@@ -157,12 +166,11 @@ def _judge(
     task: Task, tube: Tube, count: int, spent: float, needs_target: bool
 ) -> tuple[float, float]:
     """The risk of having failed by this step, and of that or of being outside the target now."""
-    spent += leaving_risk(tube, count, task.sets, DOMAIN, task.radius)
     for number in range(FIRST_AVOIDED, len(task.sets.lows)):
         spent += entering_risk(tube, count, task.sets, number, task.radius)
     missed = 1.0
     if needs_target or task.when != _END:
-        missed = (spent + leaving_risk(tube, count, task.sets, TARGET, task.radius)) * UP
+        missed = (spent + missing_risk(tube, count, task.sets, task.radius)) * UP
     spent *= UP
     # A NaN becomes 1.
     return spent if spent < 1 else 1.0, missed if missed < 1 else 1.0

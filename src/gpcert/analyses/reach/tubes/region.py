@@ -4,12 +4,13 @@ import numpy as np
 
 from gpcert.analyses.reach.events import bounding_box, is_target, placement, question_of
 from gpcert.analyses.reach.tubes.tracer import Goal, Style, Tracer, box_starts, success_lower
+from gpcert.analyses.reach.tubes.walls import Cuts, no_cuts
 from gpcert.errors import ProofError
 from gpcert.problem.problem import Problem
 from gpcert.search.budget import Budget, Progress
 from gpcert.sets.cells import CellRegion
 from gpcert.sets.frame import Frame
-from gpcert.values import Array, BoolArray, frozen, require
+from gpcert.values import Array, BoolArray, IntArray, frozen, require
 
 # A search stays this far below a risk, so that another machine's rounding cannot pass it.
 SPARE = 0.999
@@ -60,7 +61,7 @@ class StartCover:
         for start, tree in zip(tracer.question.start, self.trees, strict=True):
             _require_dimension(tree, problem)
             outer = bounding_box(start)
-            if not placement(tree.domain, outer.low, outer.high)[0]:
+            if len(tree.cuts) or not placement(tree.domain, outer.low, outer.high)[0]:
                 raise ProofError("the tubes do not cover a set of starts")
             leaves = (tree.children == 0) & placement(start, tree.layout.low, tree.layout.high)[1]
             settled = is_target(start, problem)
@@ -69,6 +70,15 @@ class StartCover:
 
 def _require_dimension(tree: CellRegion, problem: Problem) -> None:
     require(tree.domain.dimension == len(problem.states), "the cells must span the states")
+
+
+def _cuts_of(tree: CellRegion, cells: IntArray) -> Cuts:
+    cuts, firsts = no_cuts(len(cells), tree.domain.dimension), tree.cut_starts[cells]
+    cuts.counts[:], places = tree.cut_starts[cells + 1] - firsts, np.arange(cuts.planes.shape[1])
+    require(cuts.counts.max() < len(places), "a cell has too many cuts")
+    used = places < cuts.counts[:, None]
+    cuts.planes[used] = tree.cuts[(firsts[:, None] + places)[used]]
+    return cuts
 
 
 def _prove(
@@ -86,8 +96,9 @@ def _prove(
     for first in range(0, len(cells), _CELLS_PER_BATCH):
         budget.report("Checking tubes", first / len(cells))
         batch = cells[first : first + _CELLS_PER_BATCH]
-        starts = box_starts(tree.layout.low[batch], tree.layout.high[batch], in_target=in_target)
+        low, high = tree.layout.low[batch], tree.layout.high[batch]
+        starts = box_starts(low, high, _cuts_of(tree, batch), in_target=in_target)
         proved = success_lower(tracer.follow(starts, style, goal).risks) >= probability
         if not proved.all():
-            center = ", ".join(f"{value:.5g}" for value in starts.centers[proved.argmin()])
+            center = ", ".join(f"{value:.5g}" for value in (low + high)[proved.argmin()] / 2)
             raise ProofError(f"the tube from the cell at ({center}) does not prove its probability")

@@ -47,7 +47,13 @@ class Sets(NamedTuple):
 
 
 def pack_sets(domain: Box, question: ReachQuestion) -> Sets:
-    regions: list[Region] = [domain, question.target or domain, *question.avoid]
+    target, free = question.target, np.full(domain.dimension, np.inf)
+    if question.when == "always" and isinstance(target, Box):
+        low, high = np.maximum(domain.low, target.low), np.minimum(domain.high, target.high)
+        if (low <= high).all():
+            domain, target = Box(low, high), None
+    # Leaving the domain is paid for once, and not again as missing the target.
+    regions: list[Region] = [domain, target or Box(-free, free), *question.avoid]
     corners = [(r.low, r.high) if isinstance(r, Box) else (r.center, r.center) for r in regions]
     metrics = np.zeros((len(regions), domain.dimension, domain.dimension))
     for number, region in enumerate(regions):
@@ -82,21 +88,22 @@ def confinement_risk(radius: float, dimension: int) -> float:
 
 
 @row
-def _crossing_risk(margin: float, std: float, radius: float) -> float:
+def crossing_risk(margin: float, std: float, radius: float) -> float:
     """Of the noise exceeding `margin` along one direction."""
     if margin >= radius * std * UP:
         return 0.0
     return 2 * tail_upper(margin / std * DOWN) if margin > 0 else 1.0
 
 
-@row
-def leaving_risk(tube: Tube, count: int, sets: Sets, number: int, radius: float) -> float:
-    if not sets.is_box[number]:
-        return _leaving_ellipsoid(tube, count, sets.metrics[number], sets.lows[number], radius)
+@inlined_row
+def missing_risk(tube: Tube, count: int, sets: Sets, radius: float) -> float:
+    """Of being outside the target."""
+    if not sets.is_box[TARGET]:
+        return _leaving_ellipsoid(tube, count, sets.metrics[TARGET], sets.lows[TARGET], radius)
     vectors, risk = tube.vectors, 0.0
     for i in range(len(tube.axes)):
-        risk += _crossing_risk(sets.highs[number, i] - vectors[HIGH, i], vectors[STD, i], radius)
-        risk += _crossing_risk(vectors[LOW, i] - sets.lows[number, i], vectors[STD, i], radius)
+        risk += crossing_risk(sets.highs[TARGET, i] - vectors[HIGH, i], vectors[STD, i], radius)
+        risk += crossing_risk(vectors[LOW, i] - sets.lows[TARGET, i], vectors[STD, i], radius)
     return risk
 
 
@@ -143,13 +150,13 @@ def entering_risk(tube: Tube, count: int, sets: Sets, number: int, radius: float
     """Of crossing the best of the planes that part the tube from the set. The set is closed."""
     if not sets.is_box[number]:
         margin, std = _parting_plane(tube, count, sets.metrics[number], sets.lows[number])
-        return _crossing_risk(margin * DOWN - TINY, std, radius)
+        return crossing_risk(margin * DOWN - TINY, std, radius)
     vectors, risk = tube.vectors, 1.0
     for i in range(len(tube.axes)):
         margin = max(
             sets.lows[number, i] - vectors[HIGH, i], vectors[LOW, i] - sets.highs[number, i]
         )
-        risk = min(risk, _crossing_risk(margin * DOWN - TINY, vectors[STD, i], radius))
+        risk = min(risk, crossing_risk(margin * DOWN - TINY, vectors[STD, i], radius))
     return risk
 
 

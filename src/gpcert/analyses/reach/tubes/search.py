@@ -9,6 +9,7 @@ from gpcert.analyses.reach.tubes.following import Outcomes
 from gpcert.analyses.reach.tubes.prover import Prover
 from gpcert.analyses.reach.tubes.region import SPARE, StartCover, TubeRegion
 from gpcert.analyses.reach.tubes.tracer import Goal, Style, box_starts, success_lower
+from gpcert.analyses.reach.tubes.walls import Cuts, no_cuts
 from gpcert.problem.reach import Region
 from gpcert.search.budget import Budget
 from gpcert.search.tree import GrowingTree
@@ -28,6 +29,8 @@ _MISSING = 0.01
 _NEGLIGIBLE = 1e-3
 # A cell whose probe fails inherits this share of its parent's promise.
 _FADING = 0.2
+_CUT_HOPE = 0.15
+_SEEDED_NODES = 4096
 
 
 class Trial(NamedTuple):
@@ -60,6 +63,7 @@ class _Open(NamedTuple):
     cells: IntArray
     axes: IntArray
     hope: Array  # a guess at the share of the cell that could be proved
+    covered: Array
 
 
 class _Growth:
@@ -84,6 +88,7 @@ class _Growth:
             chosen = _first_of(-promise, self.prover)
             children = tree.split(leaves.cells[chosen], leaves.axes[chosen])
             opened, gained = self._try(children, np.repeat(leaves.hope[chosen], 2))
+            covered -= leaves.covered[chosen].sum()
             parts = zip(leaves, opened, strict=True)
             leaves = _Open(*(np.concatenate([old[~chosen], new]) for old, new in parts))
             covered += gained
@@ -97,7 +102,7 @@ class _Growth:
             near = np.geomspace(1e-3, 1, _TRIAL_POINTS // 4)[:, None]
             points = np.vstack([points, frame.center + near * (points[: len(near)] - frame.center)])
         points = points[root.contains(points)]
-        radii = np.outer([0, 0.01], root.widths)[:, None]
+        radii = np.outer([0, 0.005, 0.015, 0.03], root.widths)[:, None]
         low, high = (np.clip(points + sign * radii, root.low, root.high) for sign in (-1, 1))
         starts = box_starts(np.vstack(low), np.vstack(high))
         styles = self.prover.styles(_MEMORY)
@@ -109,22 +114,32 @@ class _Growth:
 
     def _try(self, cells: IntArray, hope: Array) -> tuple[_Open, float]:
         tree = self.tree
-        proved, growth = self._proves(tree.low[cells], tree.high[cells])
-        tree.accepted[cells[proved]] = True
-        gained = tree.shares(cells[proved]).sum()
+        cuts = no_cuts(len(cells), tree.domain.dimension, growing=True)
+        proved, growth = self._proves(tree.low[cells], tree.high[cells], cuts)
+        tree.accept(cells[proved], cuts.planes[proved], cuts.counts[proved])
+        # How far across the cell the deepest cut goes, from 0 to 1.
+        used = np.arange(cuts.planes.shape[1]) < cuts.counts[:, None]
+        depth = (0.5 - 0.5 * cuts.planes[:, :, -1]).max(axis=1, where=used, initial=0.0)
+        gained = tree.shares(cells) @ (proved * (1 - depth))
+        hope = np.where(proved, _CUT_HOPE * np.minimum(2 * depth, 1.0) ** 2, _FADING * hope)
+        hope[~proved] = np.maximum(hope[~proved], self._signs_of_life(cells[~proved]))
         axes = growth.argmax(axis=1)
-        keep = ~proved & tree.can_split(cells, axes)
-        cells, low, high = cells[keep], tree.low[cells[keep]], tree.high[cells[keep]]
-        probes = 0.5 * (low + high)
-        alive = self._proves(probes, probes)[0]
-        hope = np.where(alive, 1.0, _FADING * hope[keep])
-        if tree.count < 4096:
-            seeded = ((low[:, None] <= self.seeds) & (self.seeds <= high[:, None])).all(2).any(1)
-            hope = np.maximum(hope, 0.5 * seeded)
-        return _Open(cells, axes[keep], hope), gained
+        keep = (hope > 0) & tree.can_split(cells, axes)
+        return _Open(
+            cells[keep], axes[keep], hope[keep], (tree.shares(cells) * proved * (1 - depth))[keep]
+        ), gained
 
-    def _proves(self, low: Array, high: Array) -> tuple[BoolArray, Array]:
-        outcomes = self.prover.follow(box_starts(low, high), self.style, self.goal)
+    def _signs_of_life(self, cells: IntArray) -> Array:
+        """1 for a cell whose centre is proved, and ½ for one that holds another proved point."""
+        low, high = self.tree.low[cells], self.tree.high[cells]
+        signs = 1.0 * self._proves(0.5 * (low + high), 0.5 * (low + high))[0]
+        if self.tree.count > _SEEDED_NODES:
+            return signs
+        seeded = ((low[:, None] <= self.seeds) & (self.seeds <= high[:, None])).all(2).any(1)
+        return np.maximum(signs, 0.5 * seeded)
+
+    def _proves(self, low: Array, high: Array, cuts: Cuts | None = None) -> tuple[BoolArray, Array]:
+        outcomes = self.prover.follow(box_starts(low, high, cuts), self.style, self.goal)
         self.work += int(outcomes.steps.sum()) + len(low)
         return outcomes.risks <= self.goal.enough, outcomes.growth
 

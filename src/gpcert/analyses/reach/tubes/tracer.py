@@ -18,6 +18,7 @@ from gpcert.analyses.reach.tubes.following import (
 )
 from gpcert.analyses.reach.tubes.risks import confinement_risk, pack_sets
 from gpcert.analyses.reach.tubes.tube import new_tube
+from gpcert.analyses.reach.tubes.walls import Cuts, no_cuts
 from gpcert.numerics.rounding import DOWN, TINY, UP, gamma, product_bounds
 from gpcert.numerics.threads import for_chunks
 from gpcert.problem.problem import Problem
@@ -59,11 +60,11 @@ class Goal(NamedTuple):
     limit: float = 1.0
 
 
-def box_starts(low: Array, high: Array, *, in_target: bool = False) -> Starts:
+def box_starts(
+    low: Array, high: Array, cuts: Cuts | None = None, *, in_target: bool = False
+) -> Starts:
     low, high = np.array(low, float, order="C"), np.array(high, float, order="C")
-    centers = 0.5 * (low + high)
-    radii = np.maximum(high - centers, centers - low) * UP
-    return Starts(centers, radii[:, :, None] * np.eye(low.shape[1]), low, high, in_target)
+    return Starts(low, high, np.zeros((0, 0, 0)), cuts or no_cuts(*low.shape), in_target)
 
 
 def success_lower(risks: Array) -> Array:
@@ -119,7 +120,7 @@ class Tracer:
     def _follow(
         self, starts: Starts, style: Style, goal: Goal, hub: Hub, recorded: int
     ) -> Outcomes:
-        (count, size), model = starts.centers.shape, self.problem.model
+        (count, size), model = starts.lows.shape, self.problem.model
         noisy = self._plant.noise_std.any() or (self._plant.drawn and model.learned)
         radius, memory = float(style.radius), int(style.memory)
         leak = confinement_risk(radius, size) if noisy else 0.0
@@ -151,6 +152,7 @@ class Tracer:
         none = Hub(np.zeros(size), np.eye(size), np.zeros(0), np.zeros((0, 0)))
         if self.frame is None:
             return none
+        none = none._replace(center=self.frame.center)
         starts, levels = _parallelotopes(self.frame, self.problem)
         risks = np.ones((len(levels), self.horizon + 1))
         for share in (0.1, 0.003, 1e-6):
@@ -179,6 +181,6 @@ def _parallelotopes(frame: Frame, problem: Problem) -> tuple[Starts, Array]:
     levels = (2 * diagonal - (np.abs(product) + error).sum(axis=2) * UP).min(axis=1) * DOWN
     levels = np.minimum.accumulate(levels)
     reach = np.abs(columns).sum(axis=2) * UP + gamma(2) * np.abs(frame.center) + TINY
-    centers = np.tile(frame.center, (len(levels), 1))
     generators = np.ascontiguousarray(columns.swapaxes(1, 2))
-    return Starts(centers, generators, centers - reach, centers + reach, False), levels
+    starts = box_starts(frame.center - reach, frame.center + reach)
+    return starts._replace(generators=generators), levels

@@ -38,8 +38,10 @@ class Tube(NamedTuple):
     noise: Array
     errors: Array
     generators: Array
-    matrix: Array  # scratch space
-    cells: IntArray  # scratch space
+    # Scratch space.
+    matrix: Array
+    plane: Array
+    cells: IntArray
 
 
 def new_tube(loop: PackedLoop, metric: Array, memory: int) -> Tube:
@@ -48,8 +50,8 @@ def new_tube(loop: PackedLoop, metric: Array, memory: int) -> Tube:
     rows = np.zeros((5 * size + memory * len(loop.graph.columns), size))
     noise, errors, generators = np.split(rows, [size, 2 * size])
     matrix, cells = np.zeros((size, size)), np.zeros((3, len(loop.rows)), np.int64)
-    axes, vectors = loop.graph.axes, np.zeros((8, size))
-    return Tube(axes, metric, vectors, rows, noise, errors, generators, matrix, cells)
+    axes, vectors, plane = loop.graph.axes, np.zeros((8, size)), np.zeros(size + 1)
+    return Tube(axes, metric, vectors, rows, noise, errors, generators, matrix, plane, cells)
 
 
 @row
