@@ -22,7 +22,9 @@ nav:
   - Controllers: controllers.md
   - Fitting and checking a model: fitting.md
   - Importing a model: importing.md
+  - Probabilities of success: reach.md
 
   # Derivations, a line each.
+  - Probabilities on a grid: proofs/grid.md
   - The stochastic core: proofs/stochastic-core.md
   - The standard deviation over a box: proofs/deviation.md

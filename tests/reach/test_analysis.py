@@ -181,7 +181,9 @@ def _with_grid(result, **changes):
 
 
 def _with_question(result, **changes):
-    return replace(result, problem=replace(result.problem, reach=replace(result.question, **changes)))
+    return replace(
+        result, problem=replace(result.problem, reach=replace(result.question, **changes))
+    )
 
 
 def _nudged(values, change):

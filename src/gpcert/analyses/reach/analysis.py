@@ -6,7 +6,8 @@ import numpy as np
 
 from gpcert.analyses.reach.events import is_hopeless, question_of
 from gpcert.analyses.reach.grid.bounds import obstacle
-from gpcert.analyses.reach.grid.search import search_grid
+from gpcert.analyses.reach.grid.search import is_slow, search_grid
+from gpcert.analyses.reach.points import PointBounds
 from gpcert.analyses.reach.result import ReachResult
 from gpcert.analyses.reach.tubes.prover import Prover
 from gpcert.analyses.reach.tubes.search import cover_starts, grow_region, trial
@@ -17,6 +18,8 @@ from gpcert.search.budget import Budget, Progress
 
 # Tubes join a grid if their trial proves this many more starts, for each one that the grid proves.
 _WORTHWHILE_GAIN = 0.02
+# They replace a slow grid if it proves this share of the starts that simulation finds good.
+_SUFFICIENT_SHARE = 0.97
 
 
 def reach(
@@ -32,7 +35,7 @@ def reach(
     result = ReachResult(problem, "unknown", "", "accuracy")
     if is_hopeless(problem):
         return _concluded(result)
-    if reason or question.method == "tubes":
+    if reason or question.method == "tubes" or _tubes_suffice(problem):
         result = replace(result, limit="tubes")
     else:
         grid, stop = search_grid(problem, budget)
@@ -58,6 +61,17 @@ def _with_tubes(result: ReachResult, budget: Budget) -> ReachResult:
     except KeyboardInterrupt:
         budget.interrupted = True
     return _concluded(result)
+
+
+def _tubes_suffice(problem: Problem) -> bool:
+    # Tubes cannot refute, so given starts are left to the grid.
+    question = question_of(problem)
+    if question.method == "grid" or question.start or not is_slow(problem):
+        return False
+    points = PointBounds(problem)
+    tried = trial(points.prover)
+    estimate = points.estimate(tried.points, tried.lower, np.ones_like(tried.lower))
+    return tried.share > _SUFFICIENT_SHARE * np.mean(estimate >= question.probability)
 
 
 def _tubes_gain(result: ReachResult, prover: Prover) -> bool:

@@ -15,13 +15,11 @@ _POINTS_PER_BATCH = 1024
 
 
 class PointBounds:
-    def __init__(self, problem: Problem) -> None:
-        self._question, self._prover = question_of(problem), Prover(problem)
-        self._simulator = Simulator(problem.loop, problem.domain, problem.uncertainty)
+    """A prover of lower bounds, and a simulator for estimates."""
 
-    def lower(self, points: Array) -> Array:
-        """Proved, by a tube from each point."""
-        return self._prover.lower_bounds(points)
+    def __init__(self, problem: Problem) -> None:
+        self._question, self.prover = question_of(problem), Prover(problem)
+        self._simulator = Simulator(problem.loop, problem.domain, problem.uncertainty)
 
     def estimate(self, points: Array, lower: Array, upper: Array) -> Array:
         """By simulation where the bounds are far apart, with more runs where their fates differ."""

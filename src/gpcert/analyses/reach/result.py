@@ -119,7 +119,7 @@ class ReachResult(Certificate):
         wanted = self.question.probability
         unsettled = (lower < wanted) & (wanted <= upper) if self.grid else lower < upper
         if unsettled.any():
-            proved = self._point_bounds.lower(points[unsettled])
+            proved = self._point_bounds.prover.lower_bounds(points[unsettled])
             lower[unsettled] = np.maximum(lower[unsettled], proved)
         # Tubes were needed only if there is no grid, or one too coarse to estimate by.
         rough = (lower < upper) & (self.tubes is not None or self.grid is None)

@@ -19,7 +19,7 @@ IDLE_EDGES = np.array([-11.0, 11.0])
 _CORNERS = [(slice(i, i + CELLS), slice(j, j + CELLS)) for i in (0, 1) for j in (0, 1)]
 _CELLS_AROUND = np.outer(*[np.pad(np.full(NODES - 2, 2), 1, constant_values=1)] * 2)
 # What tabulating a GP may cost its mean and its standard deviation, in units of the noise.
-_MEAN_TOLERANCE, _STD_TOLERANCE = 2e-3, 5e-3
+_MEAN_TOLERANCE, _STD_TOLERANCE = 2e-4, 5e-3
 
 
 class Motion(NamedTuple):

@@ -20,13 +20,13 @@ from gpcert.values import Array
 
 # The accuracy at which the search stops: the part of the estimated region that may stay unproved,
 # and the average distance between the bounds.
-MISSING_SHARE, MEAN_GAP = 0.04, 0.017
+MISSING_SHARE, MEAN_GAP = 0.035, 0.017
 # The side of a cell, in standard deviations of a step: the first choice, and the most that works.
-_USUAL_CELL, _WIDEST_CELL = 0.62, 0.94 * MAX_BLUR * MAX_CELL
+_USUAL_CELL, _WIDEST_CELL = 0.58, 0.94 * MAX_BLUR * MAX_CELL
 _FEWEST_TILES = {1: 24, 2: 14}  # along an axis, by the number of axes
 _MAX_CUTS = 24
 _LEAST_REFINEMENT, _MOST_REFINEMENT = 1.2, 2.0
-_MAX_WORK, _PLANNING_WORK = 2e6, 30.0  # in steps of a tile
+_MAX_WORK, _SLOW_WORK, _PLANNING_WORK = 2e6, 7e5, 30.0  # in steps of a tile
 _SAMPLE = 2**16
 
 Stop = Literal["accuracy", "work", "noise", "time"]
@@ -43,7 +43,7 @@ class _OutOfTimeError(Exception):
 
 def search_grid(problem: Problem, budget: Budget) -> GridOutcome:
     """The bounds of the last grid that was finished, and why there was no finer one."""
-    bounds, spent = None, 0.0
+    bounds, spent, excess = None, 0.0, math.inf
 
     def monitor(fraction: float) -> None:
         budget.report(stage, fraction)
@@ -57,11 +57,15 @@ def search_grid(problem: Problem, budget: Budget) -> GridOutcome:
         while True:
             stage = f"Sweeping a grid of {mesh.describe()} cells"
             recursion = Recursion(dynamics, mesh, monitor)
-            sides = recursion.lower(), recursion.upper(), recursion.estimate()
-            bounds = GridBounds.rounded(problem, mesh, *sides)
+            lower = recursion.lower()
+            if bounds is None:  # in case of an interrupt
+                bounds = GridBounds.rounded(problem, mesh, lower, recursion.upper(0), lower)
+            bounds = GridBounds.rounded(
+                problem, mesh, lower, recursion.upper(), recursion.estimate()
+            )
             excess = _excess(problem, bounds)
             if budget.stops(satisfied=excess <= 1):
-                return GridOutcome(bounds, "accuracy" if budget.seconds is None else "time")
+                return GridOutcome(bounds, "accuracy" if excess <= 1 else "time")
 
             work = recursion.work + _PLANNING_WORK * math.prod(mesh.tiles)
             spent += work
@@ -75,7 +79,13 @@ def search_grid(problem: Problem, budget: Budget) -> GridOutcome:
         budget.interrupted = True
     except _OutOfTimeError:
         pass
-    return GridOutcome(bounds, "time")
+    return GridOutcome(bounds, "accuracy" if excess <= 1 else "time")
+
+
+def is_slow(problem: Problem) -> bool:
+    """Whether the first grid would take more than some seconds."""
+    mesh, steps = _first_mesh(problem, hurried=False), min(question_of(problem).horizon, 100)
+    return mesh is not None and math.prod(mesh.tiles) * (steps + _PLANNING_WORK) > _SLOW_WORK
 
 
 def _excess(problem: Problem, bounds: GridBounds) -> float:

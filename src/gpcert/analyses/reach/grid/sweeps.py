@@ -154,7 +154,7 @@ class Recursion:
             if work > 2 * MAX_WORK:
                 raise ProofError("the grid's sweeps take more work than any search would give them")
         self.work += work
-        self._finished += 1
+        self._finished += count != 0
 
     def _after_the_rest(self, onward: Array, done: int, fall: float, rules: Rules) -> Array:
         """No later sweep can lose more than the last one did."""
