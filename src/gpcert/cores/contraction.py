@@ -101,7 +101,7 @@ def proved_radius(enclosure: Enclosure, core: Core, max_cells: int) -> float:
     """The largest level, up to the core's radius, below which V⁺ ≤ rate·V + offset is proved.
 
     It takes V ≤ inner as done. Cubes in the frame's coordinates are halved until they pass, nearest
-    first, so stopping early still leaves a level. A smaller radius needs a subset of the same cells.
+    first, so stopping early still leaves a level. A smaller radius needs some of the same cells.
     """
     covered, radius = _covered_by_balls(enclosure, core), core.radius
     centers, halves = np.zeros((1, core.frame.dimension)), np.ones((1, core.frame.dimension))
@@ -124,7 +124,7 @@ def proved_radius(enclosure: Enclosure, core: Core, max_cells: int) -> float:
 
 
 class _Image(NamedTuple):
-    """In the frame's coordinates, y goes to within `slack` of value + slope·(y − its set's centre)."""
+    """In the frame's coordinates, y goes to within `slack` of value + slope·(y − center)."""
 
     value: Array
     slope: Array

@@ -31,7 +31,7 @@ class _Candidate(NamedTuple):
 def largest_core(
     enclosure: Enclosure, equilibrium: Equilibrium, briskness: float = 0.25
 ) -> Core | None:
-    """A large proved core, or None. Its rate is 1 − briskness·(1 − spectral radius), if possible."""
+    """A large proved core, or None. It aims for the rate 1 − briskness·(1 − spectral radius)."""
     candidates = sorted(_candidates(enclosure, equilibrium, briskness), key=lambda c: -c.volume)
     best = None
     for frame, rate, volume in candidates:

@@ -46,6 +46,10 @@ def find_equilibrium(
     return min(found, key=rank, default=None)
 
 
+def spectral_radius(jacobian: Array, widths: Array) -> float:
+    return float(np.abs(np.linalg.eigvals(jacobian * widths / widths[:, None])).max())
+
+
 def _settled(enclosure: Enclosure, points: Array) -> Array:
     """Where the runs from these points have got to, of those that stay in the domain."""
     for _ in range(_SETTLING_STEPS):
@@ -69,7 +73,7 @@ def _newton(enclosure: Enclosure, points: Array) -> list[Equilibrium]:
         moves *= 0.25 / np.maximum(np.abs(moves).max(axis=1, keepdims=True), 0.25)
         points = points + moves * widths
         for index in np.flatnonzero(done):
-            radius = float(np.abs(np.linalg.eigvals(jacobians[index])).max())
+            radius = spectral_radius(step.slope[index], widths)
             found.append(Equilibrium(points[index], step.slope[index], radius))
         points = points[defined & ~done]
         if not len(points):

@@ -1,8 +1,12 @@
 """When a search stops, and how it says where it is."""
 
 import math
+import signal
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Literal
 
 from gpcert.values import require
 
@@ -29,6 +33,38 @@ class Budget:
         if self.seconds is None:
             return self.interrupted or satisfied
         return self.interrupted or self.elapsed >= self.seconds
+
+    @property
+    def cause(self) -> Literal["interrupt", "time"] | None:
+        """What stopped the search, if its own rule did not."""
+        if self.interrupted:
+            return "interrupt"
+        return "time" if self.seconds is not None and self.elapsed >= self.seconds else None
+
+    def fraction(self, by_own_rule: float) -> float:
+        """How far along a search is."""
+        return by_own_rule if self.seconds is None else self.elapsed / self.seconds
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Inside, Ctrl-C makes `stops` true, so a search ends between rounds, not within one.
+
+        A second Ctrl-C is raised as usual.
+        """
+
+        def stop_soon(*_: object) -> None:
+            self.interrupted = True
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+        is_main = threading.current_thread() is threading.main_thread()
+        takes_over = is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        if takes_over:
+            signal.signal(signal.SIGINT, stop_soon)
+        try:
+            yield
+        finally:
+            if takes_over:
+                signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def report(self, stage: str, fraction: float) -> None:
         if self._progress is not None:

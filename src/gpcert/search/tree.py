@@ -52,7 +52,7 @@ class GrowingTree:
         return children
 
     def accept(self, cells: IntArray, planes: Planes, counts: IntArray) -> None:
-        """Accept leaves newer than any before, in rising order, each with its first `counts` planes."""
+        """Accept the newest leaves, in rising order, each with its first `counts` planes."""
         self.accepted[cells] = True
         self._cut_cells.append(np.repeat(cells, counts).astype(np.int32))
         self._cuts.append(planes[np.arange(planes.shape[1]) < counts[:, None]])

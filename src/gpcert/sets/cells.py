@@ -31,9 +31,9 @@ class Layout(NamedTuple):
 class CellRegion:
     """A union of closed cells of `domain`, some of them cut by planes.
 
-    Node 0 is the domain. A node whose `children` entry is not 0 is halved along its entry of `axes`,
-    into that node and the next. Row i of `cuts` is a plane (a, b) of leaf `cut_cells[i]`, which
-    keeps only a·ε ≤ b, where ε runs from −1 to 1 across the cell.
+    Node 0 is the domain. A node whose `children` entry is not 0 is halved along its entry of
+    `axes`, into that node and the next. Row i of `cuts` is a plane (a, b) of leaf `cut_cells[i]`,
+    which keeps only a·ε ≤ b, where ε runs from −1 to 1 across the cell.
     """
 
     domain: Box

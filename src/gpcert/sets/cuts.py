@@ -18,7 +18,7 @@ Planes = NDArray[np.float32]
 # what another machine's rounding asks for.
 _SPARE = 1e-6
 # Volumes are refined until about this share of the region's is in doubt.
-_VOLUME_DOUBT = 2e-3
+_VOLUME_DOUBT = 6e-3
 _MAX_HALVINGS = 22
 
 
@@ -81,7 +81,7 @@ def add_cut(planes: Planes, count: int, wanted: Array) -> int:
 def cut_volumes_lower(
     low: Array, high: Array, cuts: Planes, starts: IntArray, cells: IntArray, beside: float
 ) -> Array:
-    """A lower bound on the volume of each of these cut cells. `beside` is the rest of the region's."""
+    """A lower bound on each of these cut cells' volumes. `beside` is the rest of the region's."""
     low, high = low[cells], high[cells]
     middle = 0.5 * low + 0.5 * high
     covering = np.prod(2 * np.maximum(high - middle, middle - low) * (1 + 8 * UNIT), axis=1)
@@ -138,7 +138,7 @@ def _kept_shares(
 
 @row
 def _piece_share(planes: Planes, center: Array, halves: Array) -> tuple[float, float, int]:
-    """A lower bound on the share of a piece that is kept, a guess at its error, and an axis to halve.
+    """A lower bound on the share of a piece that is kept, its likely error, and an axis to halve.
 
     The length that is kept along one main axis, not clamped at zero, is a concave function of the
     other coordinates. So its mean is at least its mean over their corners.

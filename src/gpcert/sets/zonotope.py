@@ -6,7 +6,7 @@ all |ε_k| ≤ 1 and ‖ξ‖₂ ≤ 1. `axes` is any tuple as long as the dimen
 
 import math
 
-from gpcert.numerics.compiled import inlined_row, row
+from gpcert.numerics.compiled import inlined_row
 from gpcert.numerics.rounding import TINY, UP
 from gpcert.values import Array
 
@@ -74,7 +74,7 @@ def squared_length(axes: Axes, metric: Array, vector: Array) -> float:
     return squares
 
 
-@row
+@inlined_row
 def fold_into_ellipsoid(
     axes: Axes, metric: Array, segments: Array, ellipsoid: Array, matrix: Array
 ) -> None:

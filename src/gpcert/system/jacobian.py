@@ -84,7 +84,7 @@ def _slopes(graph: Graph, node: int, intervals: Array) -> tuple[Array, Array]:
 
 
 def _kink_slopes(graph: Graph, intervals: Array) -> tuple[dict[int, tuple[Array, Array]], int]:
-    """The slope in each pattern of each clip whose kink lies in the set, and the number of patterns.
+    """The slope in each pattern of each clip with a kink in the set; the number of patterns.
 
     relu(z) and relu(−z) have slopes that add up to one, so they share a choice.
     """

@@ -8,121 +8,150 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpcert.analyses.stability.trial import FAILED, HOPELESS, LOST, Trials, try_cells
+from gpcert.analyses.stability.basin import Basin
+from gpcert.analyses.stability.result import Limit
+from gpcert.analyses.stability.trial import FAILED, HOPELESS, LOST, Trials, new_trials, try_cells
 from gpcert.analyses.stability.tube import NEVER, new_goal, new_tube
 from gpcert.analyses.stability.witnesses import SAMPLES, find_witnesses
 from gpcert.cores.contraction import Core
-from gpcert.numerics.threads import for_chunks, thread_count
+from gpcert.numerics.threads import for_chunks
 from gpcert.search.budget import Budget
 from gpcert.search.tree import GrowingTree
 from gpcert.system.enclosure import Enclosure
 from gpcert.values import Array, IntArray
 
-MAX_STEPS = 20_000
-MAX_NODES = 4_000_000
-_MAX_ROUND = 16_384
-# A cell whose probe does not converge inherits this share of its parent's promise.
-_FADING = 0.15
-_GOALS = {1: 1e-4, 2: 3e-3, 3: 4e-3}
-_GOAL = 1e-2
-_MAX_WORK = 3e10
+# The search is content to miss a share of the basin that rises with the steps it has taken: it
+# stops at 0.01% if that is cheap, and at 1.4% at the latest.
+_LEAST_MISS, _MISS_PER_STEP, _MOST_MISS = 1e-4, 7e-9, 0.014
+# The cap on work, in rough nanoseconds of one core.
+_MAX_EFFORT = 6e10
+_MAX_TREE_NUMBERS = 24_000_000
+_SMALLEST_ROUND, _LARGEST_ROUND = 32, 16_384
 
 
 class _Open(NamedTuple):
-    """The leaves that may be worth halving. Volumes are shares of the domain's."""
+    """The leaves that may be worth halving. Shares are of each cell's own volume."""
 
     cells: IntArray
     axes: IntArray
-    hope: Array  # a guess at the share of the cell that converges and is not covered
-    missed: Array  # an unbiased estimate of that volume
-    covered: Array
+    missed: Array  # an estimate of the share that converges and is not covered
+    hope: Array  # the same, but fading slowly from the parent's where nothing was seen to converge
 
 
 class Growth:
+    """After `run`, `share` estimates the part of the basin proved, and `limit` says why no more."""
+
     def __init__(self, enclosure: Enclosure, core: Core, spectral_radius: float) -> None:
-        self.enclosure, self.core, self.packed = enclosure, core, enclosure.confined
-        self.tree = GrowingTree(enclosure.domain)
+        self.enclosure, self.core, self.tree = enclosure, core, GrowingTree(enclosure.domain)
         self.tree.nodes["rank"] = NEVER
         self.witnesses, self.max_steps = find_witnesses(enclosure, core, spectral_radius)
-        self.homes = np.zeros(len(self.witnesses), np.int64)
-        self.rounds = self.work = 0
-        self.settled = 0.0
-        self.landings: list[tuple[IntArray, IntArray, int]] = []
-        size = enclosure.loop.dimension
-        self.scratch = [
-            (new_tube(self.packed), np.zeros((size + 2, size))) for _ in range(thread_count())
-        ]
-        self.random = np.random.default_rng(0)
+        self.homes = np.zeros(len(self.witnesses), np.int64)  # the leaf of each witness
+        # Two corners tell less about a cell in more dimensions, so its hope fades more slowly.
+        self.fading = 0.2 if enclosure.loop.dimension <= 2 else 0.55
+        self.rounds = self.steps = 0
+        self.covered = self.share = 0.0
+        self.limit: Limit = "accuracy"
+        self.landings: list[IntArray] = []
         self.open = self._try(np.zeros(1, np.int64), np.ones(1))
 
-    def run(self, budget: Budget) -> None:
-        while len(self.open.cells):
-            promise = self.open.hope * self.tree.shares(self.open.cells)
-            covered = max(
-                self.settled + self.open.covered.sum(),
-                self.core.volume_lower / self.tree.domain.volume,
-            )
-            missing = self.open.missed.sum()
-            goal = _GOALS.get(self.tree.domain.dimension, _GOAL) * covered
-            self.estimate = covered / (covered + missing)
-            done = missing <= goal and promise.max() <= goal / 30
-            if budget.stops(satisfied=done or self.work > 3e7) or self.tree.count > MAX_NODES:
-                return
-            size = min(max(len(promise) // 4, min(len(promise), 32)), _MAX_ROUND)
-            chosen = np.zeros(len(promise), bool)
-            chosen[np.argsort(-promise, kind="stable")[:size]] = True
-            children = self.tree.split(self.open.cells[chosen], self.open.axes[chosen])
-            self.tree.nodes["rank"][children] = NEVER
-            homes = self.tree.nodes[self.homes]
-            above = self.witnesses[np.arange(len(homes)), homes["axis"]] > homes["split"]
-            self.homes = np.where(homes["child"] > 0, homes["child"] + above, self.homes)
-            opened = self._try(children, np.repeat(self.open.hope[chosen], 2))
-            self.open = _Open(
-                *(np.concatenate([old[~chosen], new]) for old, new in zip(self.open, opened))
-            )
+    def run(self, budget: Budget) -> Basin:
+        max_steps = _MAX_EFFORT / _step_cost(self.enclosure)
+        max_nodes = _MAX_TREE_NUMBERS // (self.enclosure.loop.dimension + 4)
+        with budget.interruptible():
+            while True:
+                accuracy = self._accuracy()
+                spent = self.steps / max_steps
+                if not len(self.open.cells) or budget.stops(satisfied=max(accuracy, spent) >= 1):
+                    self.limit = budget.cause or ("work" if spent >= 1 else "accuracy")
+                    break
+                if self.tree.count > max_nodes or self.rounds >= HOPELESS - 1:
+                    self.limit = "memory"
+                    break
+                budget.report("Growing the region", budget.fraction(max(accuracy, spent)))
+                self._round()
+        budget.report("Growing the region", 1.0)
+        return self._basin()
 
-    def _try(self, cells: IntArray, hope: Array) -> _Open:
-        tree, count, size = self.tree, len(cells), self.tree.domain.dimension
-        low, high = tree.low[cells], tree.high[cells]
-        integers = lambda: np.zeros(count, np.int64)
-        trials = Trials(low, high, integers(), np.zeros((count, 3 * size + 1, size + 1), np.float32), integers(), np.zeros(count), integers(), integers())
+    def _accuracy(self) -> float:
+        """Update `share`, and return how near the search is to its target, which is 1."""
+        cells, _, missed, hope = self.open
+        shares = self.tree.shares(cells)
+        # A cut cell keeps about half of itself.
+        covered = self.covered + 0.5 * shares[self.tree.accepted[cells]].sum()
+        covered = max(covered, self.core.volume_lower / self.tree.domain.volume)
+        self.share = covered / (covered + shares @ missed)
+        allowed = min(max(_LEAST_MISS, _MISS_PER_STEP * self.steps), _MOST_MISS)
+        # One large cell in doubt would make the estimate worthless.
+        doubt = 30 * (shares * hope).max(initial=0.0) / covered
+        return allowed / max(1 - self.share, doubt, 1e-12)
+
+    def _round(self) -> None:
+        cells, axes, _, hope = self.open
+        size = min(max(len(cells) // 4, _SMALLEST_ROUND), _LARGEST_ROUND)
+        chosen = np.zeros(len(cells), bool)
+        chosen[np.argsort(-hope * self.tree.shares(cells), kind="stable")[:size]] = True
+        children = self.tree.split(cells[chosen], axes[chosen])
+        self.tree.nodes["rank"][children] = NEVER
+        homes = self.tree.nodes[self.homes]
+        above = self.witnesses[np.arange(len(homes)), homes["axis"]] > homes["split"]
+        self.homes = np.where(homes["child"] > 0, homes["child"] + above, self.homes)
+        opened = self._try(children, np.repeat(hope[chosen], 2))
+        pairs = zip(self.open, opened, strict=True)
+        self.open = _Open(*(np.concatenate([old[~chosen], new]) for old, new in pairs))
+
+    def _try(self, cells: IntArray, parents_hope: Array) -> _Open:
+        """Try the newest leaves, accept those that land, and return those that stay open."""
+        tree, trials = self.tree, self._run_trials(cells)
+        landed, is_cut, shares = trials.steps >= 0, trials.plane_counts > 0, tree.shares(cells)
+        tree.accept(cells[landed], trials.planes[landed], trials.plane_counts[landed])
+        self.landings.append(np.column_stack([np.full(len(cells), self.rounds), trials.steps]))
+        self.covered += shares[landed & ~is_cut].sum()
+        self._rank(cells[landed & ~is_cut], self.rounds, least=0)
+        self._rank(cells[trials.steps == LOST], HOPELESS, least=HOPELESS)
+
+        seen = np.bincount(self.homes[self.homes >= cells[0]] - cells[0], minlength=len(cells))
+        by_witnesses = np.minimum(seen / SAMPLES / shares, 0.5)
+        missed = np.where(is_cut | (trials.missed > 0), trials.missed, by_witnesses)
+        hope = np.where(is_cut | (missed > 0), missed, parents_hope * self.fading)
+        stays = ((trials.steps == FAILED) | is_cut) & tree.can_split(cells, trials.axes)
+        return _Open(cells[stays], trials.axes[stays], missed[stays], hope[stays])
+
+    def _run_trials(self, cells: IntArray) -> Trials:
         self.rounds += 1
-        goal = new_goal(self.enclosure, self.core, tree.nodes)
+        trials = new_trials(self.tree.low[cells], self.tree.high[cells])
+        packed, goal = self.enclosure.confined, new_goal(self.enclosure, self.core, self.tree.nodes)
 
         def try_chunk(thread: int, first: int, stop: int) -> None:
-            work = self.enclosure.workspace(thread)
-            try_cells(
-                self.packed,
-                work,
-                goal,
-                *self.scratch[thread],
-                self.rounds,
-                self.max_steps,
-                trials,
-                first,
-                stop,
-            )
+            work, tube = self.enclosure.workspace(thread), new_tube(packed)
+            try_cells(packed, work, goal, tube, self.rounds, self.max_steps, trials, first, stop)
 
-        for_chunks(try_chunk, count, 64)
-        self.work += int(trials.work.sum())
-        landed, is_cut = trials.steps >= 0, trials.plane_counts > 0
-        tree.accept(cells[landed], trials.planes[landed], trials.plane_counts[landed])
-        self.landings.append((cells[landed], trials.steps[landed], self.rounds))
-        whole = cells[landed & ~is_cut]
-        self.settled += tree.shares(whole).sum()
-        self._rank(whole, self.rounds, 0)
-        self._rank(cells[trials.steps == LOST], HOPELESS, HOPELESS)
-        shares = tree.shares(cells)
-        seen = np.bincount(self.homes[self.homes >= cells[0]] - cells[0], minlength=count) / SAMPLES
-        trials.missed[:] = np.where(is_cut | (trials.missed > 0), trials.missed, np.minimum(seen / shares, 0.5))
-        hope = np.where(is_cut | (trials.missed > 0), trials.missed, hope * _FADING)
-        keep = ((trials.steps == FAILED) | is_cut) & tree.can_split(cells, trials.axes)
-        return _Open(*(part[keep] for part in (cells, trials.axes, hope, shares * trials.missed, 0.5 * shares * is_cut)))
+        for_chunks(try_chunk, len(cells), max(32, len(cells) // 64))
+        self.steps += int(trials.work.sum())
+        return trials
 
-    def _rank(self, cells, rank, least):
+    def _rank(self, cells: IntArray, rank: int, least: int) -> None:
+        """Rank these nodes, and each parent whose children's ranks lie from `least` to `rank`."""
         nodes = self.tree.nodes
         while len(cells):
             nodes["rank"][cells] = rank
             parents = self.tree.parents[cells[cells > 0]]
             ranks = nodes["rank"][nodes["child"][parents][:, None] + [0, 1]]
             cells = parents[((ranks >= least) & (ranks <= rank)).all(axis=1)]
+
+    def _basin(self) -> Basin:
+        cells = self.tree.region()
+        ranks, steps = np.concatenate(self.landings)[cells.accepted].T.astype(np.int16)
+        return Basin(self.core, cells, ranks, steps)
+
+
+def _step_cost(enclosure: Enclosure) -> float:
+    """Roughly the nanoseconds that one step of a tube takes, from the loop's sizes alone."""
+    packed = enclosure.packed
+    size, variables, terms = len(packed.states), len(packed.rows), packed.means.terms
+    cost = (
+        200 + 4 * size**3 + 2**size + 30 * len(packed.graph.nodes) + size * len(packed.graph.edges)
+    )
+    # A kernel this rough has no lattice that helps, so each step visits all of its data.
+    is_rough = packed.means.levels["order"][:, 0] <= 1
+    rows = (terms["data_stop"] - terms["data_first"])[is_rough].sum()
+    return float(cost + len(terms) * (50 + 2 * variables**3) + 15 * rows)

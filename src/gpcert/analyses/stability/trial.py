@@ -18,7 +18,8 @@ from gpcert.analyses.stability.tube import (
     needs_cut,
     start,
 )
-from gpcert.numerics.compiled import entry, inlined_row, row
+from gpcert.numerics.compiled import entry, inlined_row
+from gpcert.numerics.scratch import scratch
 from gpcert.sets.cells import leaf_of
 from gpcert.sets.cuts import Planes, add_cut
 from gpcert.sets.zonotope import squared_length
@@ -28,6 +29,10 @@ from gpcert.values import Array, IntArray
 FAILED, LOST = -1, -2
 # The rank of a node from which no run seems to converge.
 HOPELESS = NEVER - 1
+
+# A tube is given up once its errors are this share of the domain, or this many times its own size.
+_WIDEST_ERRORS = 0.4
+_NOISIEST = 3.0
 
 
 class Trials(NamedTuple):
@@ -43,20 +48,27 @@ class Trials(NamedTuple):
     work: IntArray  # the number of enclosures taken
 
 
+def new_trials(low: Array, high: Array) -> Trials:
+    count, size = low.shape
+    steps, plane_counts, axes, work = np.zeros((4, count), np.int64)
+    planes = np.zeros((count, 3 * size + 1, size + 1), np.float32)
+    return Trials(low, high, steps, planes, plane_counts, np.zeros(count), axes, work)
+
+
 @entry
 def try_cells(
     packed: PackedLoop,
     work: Workspace,
     goal: Goal,
     tube: Tube,
-    widest: Array,
     rank: int,
     max_steps: int,
     trials: Trials,
     first: int,
     stop: int,
 ) -> None:
-    """`widest` is scratch space: (states + 2, states)."""
+    axes = packed.states
+    widest, corner = scratch(axes + (0,), axes), scratch(axes)
     for cell in range(first, stop):
         low, high = trials.low[cell], trials.high[cell]
         tolerance = start(packed, goal, tube, low, high)
@@ -69,9 +81,10 @@ def try_cells(
             taken += len(low)
         # The two corners that the flow pulls furthest apart are the likeliest to differ in fate.
         for side in range(2 if steps == FAILED else 0):
-            corner = widest[-1]
-            _far_corner(packed, goal, widest, low, high, side)
-            converges, probed = _converges(packed, work, goal, tube, corner, rank, max_steps, tolerance)
+            _far_corner(packed, goal, widest, low, high, side, corner)
+            converges, probed = _converges(
+                packed, work, goal, tube, corner, rank, max_steps, tolerance
+            )
             trials.missed[cell] += 0.5 * converges
             taken += probed // 2
         trials.work[cell] = taken
@@ -89,7 +102,7 @@ def _follow(
     tolerance: float,
     planes: Planes,
 ) -> tuple[int, int, float, int]:
-    """The outcome, the number of planes, the share of the cell that errors cost, and the steps taken.
+    """The outcome, the number of planes, the share that errors cost, and the steps taken.
 
     `widest` is left holding the cell's own generators, and then the centre, at their largest.
     """
@@ -112,7 +125,7 @@ def _follow(
             if tube.low[axis] > tube.high[axis]:
                 return LOST, 0, 0.0, step + 1
         extent, noise = _extents(packed, tube)
-        if noise > goal.tune[0] or noise > goal.tune[1] * max(extent, first_extent):
+        if noise > _WIDEST_ERRORS or noise > _NOISIEST * max(extent, first_extent):
             return FAILED, 0, 0.0, step + 1
         for face in range(2 * size):
             if needs_cut(packed, tube, face, planes[:count]):
@@ -138,7 +151,9 @@ def _extents(packed: PackedLoop, tube: Tube) -> tuple[float, float]:
 
 
 @inlined_row
-def _best_axis(packed: PackedLoop, work: Workspace, goal: Goal, widest: Array, tolerance: float) -> int:
+def _best_axis(
+    packed: PackedLoop, work: Workspace, goal: Goal, widest: Array, tolerance: float
+) -> int:
     """The axis whose halving most lowers the error of the widest step, and the tube's size."""
     axes = packed.states
     size, best, least = len(axes), 0, np.inf
@@ -153,7 +168,7 @@ def _best_axis(packed: PackedLoop, work: Workspace, goal: Goal, widest: Array, t
                 for column in range(size, len(packed.graph.columns)):
                     work.error[state] += abs(work.slope[state, column])
             error = math.sqrt(squared_length(axes, goal.metric, work.error))
-        score = (error + goal.tune[2] * extent) * extent ** goal.tune[3]
+        score = (error + 0.02 * extent) * extent
         if score < least:
             best, least = axis, score
         for other in range(size):
@@ -162,8 +177,10 @@ def _best_axis(packed: PackedLoop, work: Workspace, goal: Goal, widest: Array, t
 
 
 @inlined_row
-def _far_corner(packed: PackedLoop, goal: Goal, widest: Array, low: Array, high: Array, side: int) -> None:
-    """Put in the last row of `widest` the corner that goes furthest along the longest generator."""
+def _far_corner(
+    packed: PackedLoop, goal: Goal, widest: Array, low: Array, high: Array, side: int, corner: Array
+) -> None:
+    """Find the corner that goes furthest along the longest generator, or on side 0 against it."""
     size, longest, most = len(packed.states), 0, 0.0
     for k in range(size):
         length = squared_length(packed.states, goal.metric, widest[k])
@@ -175,7 +192,7 @@ def _far_corner(packed: PackedLoop, goal: Goal, widest: Array, low: Array, high:
             width = packed.walls[1, axis] - packed.walls[0, axis]
             agreement += widest[k, axis] * widest[longest, axis] / (width * width)
         inset = 0.02 * (high[k] - low[k])
-        widest[-1, k] = high[k] - inset if (agreement > 0) == side else low[k] + inset
+        corner[k] = high[k] - inset if (agreement > 0) == side else low[k] + inset
 
 
 @inlined_row
@@ -191,12 +208,13 @@ def _converges(
 ) -> tuple[bool, int]:
     """Whether the run from `point` seems to land, and the steps taken."""
     axes = packed.states
+    offset = scratch(axes)
     for step in range(max_steps):
         if step % 2 == 1:
             found = goal.nodes[leaf_of(goal.nodes, point)]["rank"]
             for axis in range(len(axes)):
-                tube.spare[axis] = point[axis] - goal.center[axis]
-            if found < rank or squared_length(axes, goal.metric, tube.spare) < goal.radius**2:
+                offset[axis] = point[axis] - goal.center[axis]
+            if found < rank or squared_length(axes, goal.metric, offset) < goal.radius**2:
                 return True, step
             if found == HOPELESS:
                 return False, step

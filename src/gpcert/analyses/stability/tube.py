@@ -12,6 +12,7 @@ import numpy as np
 from gpcert.cores.contraction import Core
 from gpcert.numerics.compiled import inlined_row
 from gpcert.numerics.rounding import TINY, UP, gamma, midpoint_radius
+from gpcert.numerics.scratch import scratch
 from gpcert.sets.cuts import Planes, implies
 from gpcert.sets.zonotope import (
     Axes,
@@ -28,8 +29,8 @@ NEVER = np.iinfo(np.int16).max
 # Errors stay apart for this many steps.
 _MEMORY = 2
 _MAX_VISITS = 64
-TUNE = np.array([0.2, 1.0, 0.02, 1.0, 2e-3])
-_LATTICE_SHARE = 2e-3
+# The lattice's error, as a share of the cell's narrowest side.
+_LATTICE_SHARE = 3e-4
 
 
 class Goal(NamedTuple):
@@ -40,7 +41,6 @@ class Goal(NamedTuple):
     radius: float
     tolerance: float  # the coarsest lattice that the core can bear
     nodes: Any
-    tune: Array
 
 
 class Tube(NamedTuple):
@@ -50,8 +50,6 @@ class Tube(NamedTuple):
     low: Array  # the bounding box, within the domain
     high: Array
     wall: Array  # a plane that starts must keep to
-    spare: Array
-    matrix: Array
     stack: IntArray
 
 
@@ -63,7 +61,7 @@ def lattice_tolerance(enclosure: Enclosure, core: Core) -> float:
 
 def new_goal(enclosure: Enclosure, core: Core, nodes: Any) -> Goal:
     frame, tolerance = core.frame, lattice_tolerance(enclosure, core)
-    return Goal(frame.center, frame.metric, float(core.radius), tolerance, nodes, TUNE)
+    return Goal(frame.center, frame.metric, float(core.radius), tolerance, nodes)
 
 
 def new_tube(packed: PackedLoop) -> Tube:
@@ -75,8 +73,6 @@ def new_tube(packed: PackedLoop) -> Tube:
         low=np.zeros(size),
         high=np.zeros(size),
         wall=np.zeros(size + 1),
-        spare=np.zeros(size),
-        matrix=np.zeros((size, size)),
         stack=np.zeros(2 * _MAX_VISITS + 2, np.int64),
     )
 
@@ -91,7 +87,7 @@ def start(packed: PackedLoop, goal: Goal, tube: Tube, low: Array, high: Array) -
         tube.center[axis], tube.generators[axis, axis] = midpoint_radius(low[axis], high[axis])
         tube.low[axis], tube.high[axis], tube.errors[axis] = low[axis], high[axis], 0.0
         width = packed.walls[1, axis] - packed.walls[0, axis]
-        tolerance = min(tolerance, goal.tune[4] * (high[axis] - low[axis]) / width)
+        tolerance = min(tolerance, _LATTICE_SHARE * (high[axis] - low[axis]) / width)
     return tolerance
 
 
@@ -105,10 +101,10 @@ def advance(
     boxes = size + _MEMORY * columns
     if not enclose(packed, work, tube.center, generators, boxes, boxes + size, tolerance):
         return False
-    map_generators(axes, work.slope, generators, boxes + size, tube.spare)
+    map_generators(axes, work.slope, generators, boxes + size, scratch(axes))
     slot = generators[size + step % _MEMORY * columns :][:columns]
     if step >= _MEMORY:
-        fold_into_ellipsoid(axes, goal.metric, slot, generators[boxes:], tube.matrix)
+        fold_into_ellipsoid(axes, goal.metric, slot, generators[boxes:], scratch(axes, axes))
     for axis in range(size):
         moved = 0.0
         for other in range(size):
@@ -172,10 +168,10 @@ def has_landed(packed: PackedLoop, goal: Goal, tube: Tube, rank: int) -> bool:
 
 @inlined_row
 def _in_core(axes: Axes, goal: Goal, tube: Tube) -> bool:
-    size, generators = len(axes), tube.generators
+    size, generators, offset = len(axes), tube.generators, scratch(axes)
     for axis in range(size):
-        tube.spare[axis] = tube.center[axis] - goal.center[axis]
-    level = math.sqrt(squared_length(axes, goal.metric, tube.spare))
+        offset[axis] = tube.center[axis] - goal.center[axis]
+    level = math.sqrt(squared_length(axes, goal.metric, offset))
     if not level < goal.radius:
         return False
     squares = rounding = 0.0
@@ -185,7 +181,7 @@ def _in_core(axes: Axes, goal: Goal, tube: Tube) -> bool:
         else:
             squares += squared_length(axes, goal.metric, generators[k])
     for axis in range(size):
-        reach = abs(tube.spare[axis]) + _own_reach(axes, tube, axis) + size * tube.errors[axis]
+        reach = abs(offset[axis]) + _own_reach(axes, tube, axis) + size * tube.errors[axis]
         for line in range(size):
             rounding += abs(goal.metric[line, axis]) * reach
     return (level + math.sqrt(squares) + gamma(size + 2) * rounding) * UP + TINY <= goal.radius
@@ -209,6 +205,6 @@ def in_nodes(nodes: Any, tube: Tube, least: int, stop: int) -> bool:
             # The side of the centre comes first, since a tube that fails usually fails there.
             upper = np.int64(min(max(tube.center[axis], tube.low[axis]), tube.high[axis]) > split)
             number = node["child"] + upper
-            if tube.low[axis] < split < tube.high[axis] or (upper == 0 and tube.high[axis] > split):
+            if tube.low[axis] < split if upper else tube.high[axis] > split:
                 tube.stack[top] = node["child"] + 1 - upper
                 top, forks = top + 1, forks + 1

@@ -1,0 +1,116 @@
+"""`[stability]`: find the equilibrium, prove a core around it, and grow that to the basin."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpcert.analyses.stability.basin import Basin
+from gpcert.analyses.stability.diagnosis import off_target, why_no_core
+from gpcert.analyses.stability.growth import Growth
+from gpcert.analyses.stability.margins import disturbed_radii, largest_multiple, settling_radius
+from gpcert.analyses.stability.proof import is_on_target, is_refuted, tolerance_of
+from gpcert.analyses.stability.result import Coverage, StabilityResult
+from gpcert.cores.contraction import Core
+from gpcert.cores.contraction_search import largest_core
+from gpcert.cores.equilibrium import Equilibrium, find_equilibrium
+from gpcert.errors import InputError
+from gpcert.problem.problem import Problem
+from gpcert.search.budget import Budget, Progress
+from gpcert.sets.ellipsoid import sample_ball
+from gpcert.system.coverage import thin_data_share
+from gpcert.system.enclosure import Enclosure
+from gpcert.values import Array
+
+# The share of the linearised loop's contraction that a core claims: less makes it larger.
+_BRISKNESS = (0.25, 0.05)
+_BRISKER = (0.5, 0.75, 0.9)
+
+
+def stability(
+    problem: Problem, *, seconds: float | None = None, progress: Progress | None = None
+) -> StabilityResult:
+    """The starts from which the mean dynamics provably converge without leaving the domain."""
+    if (question := problem.stability) is None:
+        raise InputError("the problem has no [stability] section")
+    problem.model.require_fit()
+    budget = Budget(seconds, progress)
+    if problem.uncertainty == "fixed" and problem.model.learned:
+        return StabilityResult(problem, "unknown", "Stability is proved only for the model's mean.")
+    budget.report("Proving a core", 0.0)
+    enclosure, tolerance = Enclosure(problem.loop, problem.domain), tolerance_of(problem, question)
+    found = find_equilibrium(enclosure, question.target, tolerance)
+    result = StabilityResult(problem, "unknown", "")
+    if found is not None:
+        result = replace(result, equilibrium=found.point, spectral_radius=found.spectral_radius)
+    if (
+        found is None
+        or found.spectral_radius >= 1
+        or (np.abs(found.point - question.target) > tolerance).any()
+    ):
+        refuted = is_refuted(enclosure, problem, question)
+        reason, feedforward = off_target(problem, question, found, refuted=refuted)
+        return replace(
+            result,
+            verdict="refuted" if refuted else "unknown",
+            reason=reason,
+            feedforward=feedforward,
+        )
+
+    cores = (largest_core(enclosure, found, briskness) for briskness in _BRISKNESS)
+    core = next((core for core in cores if core is not None), None)
+    if core is None or not is_on_target(problem, question, core):
+        return replace(result, reason=why_no_core(enclosure, found, core))
+    result = _with_options(result, enclosure, found, core)
+    budget.report("Proving a core", 1.0)
+    growth = Growth(enclosure, core, found.spectral_radius)
+    basin = growth.run(budget)
+    thin = thin_data_share(problem.loop, _sample(basin, growth.witnesses))
+    ending = (
+        "converges to the equilibrium"
+        if core.inner
+        else "enters a small set around the equilibrium for good"
+    )
+    reason = f"Every run from the region stays in the domain and {ending}."
+    return replace(
+        result,
+        verdict="proved",
+        reason=reason,
+        basin=basin,
+        coverage=Coverage(growth.share, thin, growth.limit),
+    )
+
+
+def _with_options(
+    result: StabilityResult, enclosure: Enclosure, found: Equilibrium, largest: Core
+) -> StabilityResult:
+    """Add the cores that serve `settle` and `disturbance` best."""
+    settle, bounds = result.question.settle, result.question.disturbance
+    if settle is None and bounds is None:
+        return result
+    brisker = (largest_core(enclosure, found, briskness) for briskness in _BRISKER)
+    cores = [largest, *(core for core in brisker if core is not None)]
+    if settle is not None:
+        volumes = [
+            core.frame.volume_lower(max(settling_radius(core, settle), 0.0)) for core in cores
+        ]
+        result = replace(result, settle_core=cores[np.argmax(volumes)])
+    if bounds is not None:
+        result = replace(
+            result, disturbance_core=max(cores, key=lambda core: _robustness(core, bounds))
+        )
+    return result
+
+
+def _robustness(core: Core, bounds: Array) -> tuple[float, float]:
+    start, _ = disturbed_radii(core, bounds) or (0.0, 0.0)
+    return core.frame.volume_lower(start), largest_multiple(core, bounds.max(axis=0))
+
+
+def _sample(basin: Basin, witnesses: Array) -> Array:
+    """Points spread evenly over the region or, if it is too small to be hit, over its core."""
+    points, core = witnesses[basin.contains(witnesses)], basin.core
+    if len(points) >= 20:
+        return points
+    return core.frame.points(
+        core.radius * sample_ball(200, core.frame.dimension, np.random.default_rng(0))
+    )

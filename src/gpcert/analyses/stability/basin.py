@@ -1,0 +1,126 @@
+"""A proved region of attraction: a core, and the cells that lead into it."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpcert.analyses.stability.tube import (
+    NEVER,
+    Goal,
+    Tube,
+    advance,
+    has_landed,
+    needs_cut,
+    new_goal,
+    new_tube,
+    start,
+)
+from gpcert.cores.contraction import Core, verify_core
+from gpcert.errors import ProofError
+from gpcert.numerics.compiled import entry
+from gpcert.numerics.threads import for_chunks
+from gpcert.search.budget import Budget
+from gpcert.sets.cells import CellRegion
+from gpcert.sets.cuts import Planes
+from gpcert.system.enclosure import Enclosure, PackedLoop, Workspace
+from gpcert.values import Array, BoolArray, IntArray, frozen, require, require_shape
+
+# Another machine's rounding may delay a landing.
+_SPARE_STEPS = 50
+_CELLS_PER_REPORT = 2**15
+
+
+@frozen
+class Basin:
+    """The accepted cells have, in order, these ranks, and their tubes land after these steps.
+
+    A tube lands in the core or in whole cells of lower rank, so no proof is circular.
+    """
+
+    core: Core
+    cells: CellRegion
+    ranks: NDArray[np.int16]
+    steps: NDArray[np.int16]
+
+    def __post_init__(self) -> None:
+        for name in ("ranks", "steps"):
+            require_shape(name, getattr(self, name), (int(self.cells.accepted.sum()),))
+            require((getattr(self, name) >= 0).all(), f"{name} must not be negative")
+        same = self.core.frame.dimension == self.cells.domain.dimension
+        require(same, "the core and the cells must span the same states")
+
+    @property
+    def volume_lower(self) -> float:
+        return max(self.cells.volume_lower, self.core.volume_lower)
+
+    def contains(self, points: Array) -> BoolArray:
+        inside = self.cells.contains(points)
+        rest = np.flatnonzero(~inside)
+        inside[rest] = self.core.contains(points[rest])
+        return inside
+
+
+def verify_basin(enclosure: Enclosure, basin: Basin, budget: Budget) -> None:
+    """Prove that every run from the basin stays in the domain and enters its core."""
+    cells, domain = basin.cells, enclosure.domain
+    if not np.array_equal([cells.domain.low, cells.domain.high], [domain.low, domain.high]):
+        raise ProofError("the cells do not tile the problem's domain")
+    verify_core(enclosure, basin.core)
+
+    nodes, low, high, levels = cells.layout
+    nodes, leaves = nodes.copy(), np.flatnonzero(cells.accepted)
+    nodes["rank"] = NEVER
+    nodes["rank"][leaves] = basin.ranks
+    nodes["rank"][cells.cut_cells] = NEVER
+    for parents in reversed(levels):
+        nodes["rank"][parents] = nodes["rank"][nodes["child"][parents][:, None] + [0, 1]].max(
+            axis=1
+        )
+
+    packed, goal = enclosure.confined, new_goal(enclosure, basin.core, nodes)
+    claims = np.column_stack([leaves, basin.ranks, basin.steps]).astype(np.int64)
+    proved, stored = np.zeros(len(cells.accepted), bool), (low, high, cells.cuts, cells.cut_starts)
+
+    def prove(part: IntArray) -> None:
+        def prove_chunk(thread: int, first: int, stop: int) -> None:
+            work, tube = enclosure.workspace(thread), new_tube(packed)
+            _prove_cells(packed, work, goal, tube, *stored, part[first:stop], proved)
+
+        for_chunks(prove_chunk, len(part), 256)
+
+    for done in range(0, len(claims), _CELLS_PER_REPORT):
+        budget.report("Proving the cells", done / len(claims))
+        prove(claims[done : done + _CELLS_PER_REPORT])
+    budget.report("Proving the cells", 1.0)
+    if len(failed := leaves[~proved[leaves]]):
+        raise ProofError(
+            f"{len(failed)} of the region's cells could not be proved, the first from "
+            f"{low[failed[0]].tolist()} to {high[failed[0]].tolist()}"
+        )
+
+
+@entry
+def _prove_cells(
+    packed: PackedLoop,
+    work: Workspace,
+    goal: Goal,
+    tube: Tube,
+    low: Array,
+    high: Array,
+    cuts: Planes,
+    cut_starts: IntArray,
+    claims: IntArray,
+    proved: BoolArray,
+) -> None:
+    for index in range(len(claims)):
+        cell, rank, steps = claims[index, 0], claims[index, 1], claims[index, 2]
+        planes = cuts[cut_starts[cell] : cut_starts[cell + 1]]
+        tolerance = start(packed, goal, tube, low[cell], high[cell])
+        for step in range(steps + _SPARE_STEPS):
+            if step >= steps and has_landed(packed, goal, tube, rank):
+                proved[cell] = True
+                break
+            stays = advance(packed, work, goal, tube, step, tolerance)
+            for face in range(2 * len(packed.states)):
+                stays = stays and not needs_cut(packed, tube, face, planes)
+            if not stays:
+                break

@@ -1,0 +1,78 @@
+"""Proving a saved stability result again."""
+
+import numpy as np
+
+from gpcert.analyses.stability.basin import verify_basin
+from gpcert.analyses.stability.refutation import has_no_stable_equilibrium
+from gpcert.analyses.stability.result import StabilityResult
+from gpcert.cores.contraction import Core, verify_core
+from gpcert.cores.equilibrium import DEFAULT_TOLERANCE, spectral_radius
+from gpcert.errors import ProofError
+from gpcert.numerics.rounding import UP
+from gpcert.problem.problem import Problem
+from gpcert.problem.stability import StabilityQuestion
+from gpcert.search.budget import Budget, Progress
+from gpcert.sets.box import Box
+from gpcert.system.enclosure import Enclosure
+from gpcert.values import Array
+
+
+def tolerance_of(problem: Problem, question: StabilityQuestion) -> Array:
+    given = question.tolerance
+    return DEFAULT_TOLERANCE * problem.domain.widths if given is None else given
+
+
+def is_on_target(problem: Problem, question: StabilityQuestion, core: Core) -> bool:
+    """Whether the core's equilibrium is certainly within tolerance of the target."""
+    doubt = core.floor * core.frame.half_widths_upper if core.inner else 0.0
+    distance = (np.abs(core.frame.center - question.target) + doubt) * UP
+    return bool((distance <= tolerance_of(problem, question)).all())
+
+
+def is_refuted(enclosure: Enclosure, problem: Problem, question: StabilityQuestion) -> bool:
+    """Whether it is proved that the domain holds no stable equilibrium within tolerance."""
+    tolerance, domain = tolerance_of(problem, question), problem.domain
+    low = np.maximum(np.nextafter(question.target - tolerance, -np.inf), domain.low)
+    high = np.minimum(np.nextafter(question.target + tolerance, np.inf), domain.high)
+    return has_no_stable_equilibrium(enclosure, Box(low, high))
+
+
+def verify(result: StabilityResult, progress: Progress | None = None) -> None:
+    problem, basin = result.problem, result.basin
+    if (result.verdict == "proved") != (basin is not None) or (basin is None and result.cores):
+        raise ProofError("the verdict does not match what is stored")
+    if result.verdict == "unknown":
+        return
+    if problem.uncertainty == "fixed" and problem.model.learned:
+        raise ProofError("stability is not proved for one fixed plant")
+    enclosure = Enclosure(problem.loop, problem.domain)
+    _verify_equilibrium(enclosure, result)
+    if basin is None:
+        if not is_refuted(enclosure, problem, result.question):
+            raise ProofError("a stable equilibrium near the target could not be ruled out")
+        return
+    for core in result.cores:
+        if not np.array_equal(core.frame.center, result.equilibrium):
+            raise ProofError("a core is not centred on the stated equilibrium")
+        if bool(core.inner) == enclosure.graph.graph.is_uncertain:
+            raise ProofError("a core does not prove the kind of convergence that is claimed")
+    if not is_on_target(problem, result.question, basin.core):
+        raise ProofError("the equilibrium is not within tolerance of the target")
+    for core in result.cores[1:]:
+        verify_core(enclosure, core)
+        end = basin.core.frame.box_level_upper(core.floor * core.frame.half_widths_upper * UP)
+        if core.inner and not end <= basin.core.radius:
+            raise ProofError("two cores may hold different equilibria")
+    verify_basin(enclosure, basin, Budget(progress=progress))
+
+
+def _verify_equilibrium(enclosure: Enclosure, result: StabilityResult) -> None:
+    """The equilibrium and its spectral radius are computed figures, so they are only compared."""
+    if result.equilibrium is None:
+        return
+    step, widths = enclosure.at(result.equilibrium[None]), enclosure.domain.widths
+    allowed = 1e-6 * widths + step.error[0] + np.abs(step.spread[0]).sum(axis=1)
+    if not (np.isfinite(allowed) & (np.abs(step.value[0] - result.equilibrium) <= allowed)).all():
+        raise ProofError("the stated equilibrium is not one")
+    if not np.isclose(spectral_radius(step.slope[0], widths), result.spectral_radius, atol=1e-3):
+        raise ProofError("the stated spectral radius is not the equilibrium's")

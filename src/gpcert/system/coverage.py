@@ -1,0 +1,28 @@
+"""Where the model has little data. This is an estimate, and no proof rests on it."""
+
+import numpy as np
+
+from gpcert.system.loop import Loop
+from gpcert.values import Array
+
+_MAX_POINTS = 1000
+
+
+def thin_data_share(loop: Loop, points: Array) -> float:
+    """The share of these points at which some GP's own doubt is over twice the noise in its data.
+
+    Where the data has next to no noise, the line is 1% of the GP's prior standard deviation.
+    """
+    rows = loop.rows(points[:_MAX_POINTS])
+    thin = np.zeros(len(rows), bool)
+    for _, posterior in loop.model.learned:
+        noise = np.median(posterior.noise_variance)
+        allowed = np.maximum(4 * noise, 1e-4 * posterior.kernel.variance(rows))
+        thin |= posterior.predict(rows)[1] > allowed
+    return float(thin.mean()) if len(rows) else 0.0
+
+
+def thin_data_sentence(share: float) -> str:
+    return f"About {share:.0%} of the region lies where the model has little data" + (
+        "; log runs there before relying on it." if share >= 0.05 else "."
+    )

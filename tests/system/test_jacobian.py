@@ -1,0 +1,24 @@
+import numpy as np
+import pytest
+from loops import KERNELS, LAWS, random_loop
+
+from gpcert.sets.box import Box
+from gpcert.system.enclosure import Enclosure
+from gpcert.system.jacobian import jacobian_bounds
+
+DOMAIN = Box([-1, -1], [1, 1])
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_holds_every_secant(kernel):
+    random = np.random.default_rng(0)
+    for law, radius in zip(LAWS, (0.2, 0.03, 0.003, 0.0003), strict=True):
+        enclosure = Enclosure(random_loop(random, kernel, law), DOMAIN)
+        center = 0.2 * DOMAIN.sample(1, random)[0]
+        middle, error = jacobian_bounds(enclosure, center, radius * np.eye(2), 2, np.eye(2))
+        low, high = (middle - error).min(axis=0), (middle + error).max(axis=0)
+        points = center + 0.9 * radius * DOMAIN.sample(50, random)
+        for axis, step in enumerate(0.1 * radius * np.eye(2)):
+            secants = (enclosure.loop.mean(points + step) - enclosure.loop.mean(points)) / step[axis]
+            assert ((low[:, axis] <= secants) & (secants <= high[:, axis])).all()
+    assert (high - low).max() < (0.02 if "exponential" in kernel or kernel in ("sum", "matern52") else 0.5)
