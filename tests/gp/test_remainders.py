@@ -49,7 +49,9 @@ def remainder_std(family, shape, degree, r):
     weights = [r**k / mpmath.factorial(k) for k in range(degree + 1)]
     cross = sum((-1) ** k * w * derivative(k, r) for k, w in enumerate(weights))
     pairs = [(j, k) for j in range(degree + 1) for k in range(degree + 1) if (j + k) % 2 == 0]
-    own = sum((-1) ** k * weights[j] * weights[k] * derivative(j + k, mpmath.mpf(0)) for j, k in pairs)
+    own = sum(
+        (-1) ** k * weights[j] * weights[k] * derivative(j + k, mpmath.mpf(0)) for j, k in pairs
+    )
     return mpmath.sqrt(1 - 2 * cross + own)
 
 
@@ -60,7 +62,8 @@ def test_remainder_bounds_the_exact_standard_deviation(family, shape):
     for degree in range(top + 1):
         bound = remainder(term, degree)
         ratios = [
-            remainder_std(family, shape, degree, mpmath.mpf(r)) / (bound.constant * r**bound.exponent)
+            remainder_std(family, shape, degree, mpmath.mpf(r))
+            / (bound.constant * r**bound.exponent)
             for r in (0.005, 0.1, 0.7, 3.0)
         ]
         assert 0.25 < max(ratios) <= 1
@@ -75,9 +78,14 @@ def test_matern_quadrature_is_as_accurate_as_assumed(nu):
         values = matern_profile(nu, r * r / 2)
         for order in range(degree + 1):
             error = abs(values[order] - profile("matern", nu, mpmath.mpf(r * r / 2), order))
-            assert all(error * r**j <= MATERN_ERROR * rate ** (order - j / 2) for j in range(order + 1))
+            assert all(
+                error * r**j <= MATERN_ERROR * rate ** (order - j / 2) for j in range(order + 1)
+            )
         if r and degree == 0:
-            assert abs(values[1] / profile("matern", nu, mpmath.mpf(r * r / 2), 1) - 1) < 1e-11 or r > 3
+            assert (
+                abs(values[1] / profile("matern", nu, mpmath.mpf(r * r / 2), 1) - 1) < 1e-11
+                or r > 3
+            )
 
 
 def test_rkhs_norm_survives_cancelling_weights():
@@ -85,6 +93,10 @@ def test_rkhs_norm_survives_cancelling_weights():
     rows = random.uniform(-1, 1, (80, 1))
     kernel = simple_kernel("squared_exponential", [2.0], 3.0)
     posterior = condition(kernel, rows, rows[:, 0] + 1e-3 * random.standard_normal(80), 1e-6)
-    pairs = [(mpmath.mpf(x), mpmath.mpf(w)) for x, w in zip(rows[:, 0], posterior.weights, strict=True)]
-    exact = mpmath.sqrt(sum(9 * v * w * mpmath.exp(-((x - y) ** 2) / 8) for x, v in pairs for y, w in pairs))
+    pairs = [
+        (mpmath.mpf(x), mpmath.mpf(w)) for x, w in zip(rows[:, 0], posterior.weights, strict=True)
+    ]
+    exact = mpmath.sqrt(
+        sum(9 * v * w * mpmath.exp(-((x - y) ** 2) / 8) for x, v in pairs for y, w in pairs)
+    )
     assert exact <= rkhs_norm_upper(posterior, kernel.terms[0]) <= 1.01 * exact

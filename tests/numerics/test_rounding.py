@@ -27,12 +27,24 @@ def library(x, out):
 
 @pytest.mark.parametrize("evaluate", [library, entry(library)], ids=["numpy", "compiled"])
 def test_library_functions_are_as_accurate_as_assumed(evaluate):
-    x = np.append(np.exp(np.random.default_rng(0).uniform(-20, 6, 300)), np.arange(1, 20) * math.pi / 2)
+    x = np.append(
+        np.exp(np.random.default_rng(0).uniform(-20, 6, 300)), np.arange(1, 20) * math.pi / 2
+    )
     out = np.empty((7, len(x)))
     evaluate(x, out)
-    exact = [lambda t: mpmath.exp(-t), mpmath.log, mpmath.log1p, mpmath.sin, mpmath.cos, mpmath.tanh, lambda t: t**1.7]
+    exact = [
+        lambda t: mpmath.exp(-t),
+        mpmath.log,
+        mpmath.log1p,
+        mpmath.sin,
+        mpmath.cos,
+        mpmath.tanh,
+        lambda t: t**1.7,
+    ]
     for values, function in zip(out, exact, strict=True):
-        errors = [abs(value / function(mpmath.mpf(t)) - 1) for value, t in zip(values, x, strict=True)]
+        errors = [
+            abs(value / function(mpmath.mpf(t)) - 1) for value, t in zip(values, x, strict=True)
+        ]
         assert max(errors) <= LIBRARY_ERROR / 4
 
 

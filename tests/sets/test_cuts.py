@@ -50,7 +50,10 @@ def test_volume_is_a_tight_lower_bound(seed, size, count):
 def test_folding_holds_the_sum_of_the_sets(seed, size):
     random = np.random.default_rng(seed)
     scales = 10.0 ** random.integers(-6, 6, size)
-    segments, old = random.standard_normal((3, size)) * scales, random.standard_normal((size, size)) * scales
+    segments, old = (
+        random.standard_normal((3, size)) * scales,
+        random.standard_normal((size, size)) * scales,
+    )
     new = old.copy()
     fold_into_ellipsoid((0,) * size, np.diag(1 / scales), segments, new, np.empty((size, size)))
     directions = random.standard_normal((size, 200)) / scales[:, None]

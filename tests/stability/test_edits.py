@@ -19,7 +19,9 @@ from gpcert.sets.cells import CellRegion
 def result():
     loop = random_loop(np.random.default_rng(1))
     question = StabilityQuestion([0, 0], [0.5, 0.5], disturbance=[[0.001, 0.001]])
-    return gpcert.stability(Problem(loop.model, loop.controller, Box([-1.5, -0.8], [1.5, 0.8]), question))
+    return gpcert.stability(
+        Problem(loop.model, loop.controller, Box([-1.5, -0.8], [1.5, 0.8]), question)
+    )
 
 
 def with_basin(result, **changes):
@@ -33,13 +35,21 @@ def with_problem(result, **changes):
 def accept_every_leaf(result):
     cells = replace(result.basin.cells, accepted=result.basin.cells.children == 0)
     count = cells.accepted.sum()
-    return with_basin(result, cells=cells, ranks=np.full(count, 9, np.int16), steps=np.zeros(count, np.int16))
+    return with_basin(
+        result, cells=cells, ranks=np.full(count, 9, np.int16), steps=np.zeros(count, np.int16)
+    )
 
 
 def accept_the_whole_domain(result):
     """A cell that lands in itself would prove anything."""
     nothing = np.zeros(0, np.int32), np.zeros((0, 3), np.float32)
-    cells = CellRegion(result.problem.domain, np.zeros(1, np.int32), np.zeros(1, np.int8), np.ones(1, bool), *nothing)
+    cells = CellRegion(
+        result.problem.domain,
+        np.zeros(1, np.int32),
+        np.zeros(1, np.int8),
+        np.ones(1, bool),
+        *nothing,
+    )
     return with_basin(result, cells=cells, ranks=np.ones(1, np.int16), steps=np.zeros(1, np.int16))
 
 
@@ -51,7 +61,9 @@ def move_the_cuts_out(result):
 
 def stretch_the_cells(result):
     domain = result.problem.domain
-    return with_basin(result, cells=replace(result.basin.cells, domain=Box(1.01 * domain.low, 1.01 * domain.high)))
+    return with_basin(
+        result, cells=replace(result.basin.cells, domain=Box(1.01 * domain.low, 1.01 * domain.high))
+    )
 
 
 def edit_core(**changes):

@@ -60,7 +60,13 @@ def edge_points(result, random, count=1500):
 
 @pytest.mark.parametrize(
     ("kernel", "law"),
-    [("squared_exponential", "relu"), ("rational_quadratic", "tanh"), ("matern52", "linear"), ("sum", "sigmoid"), ("constant", "linear")],
+    [
+        ("squared_exponential", "relu"),
+        ("rational_quadratic", "tanh"),
+        ("matern52", "linear"),
+        ("sum", "sigmoid"),
+        ("constant", "linear"),
+    ],
 )
 def test_proves_nearly_all_of_the_basin_and_nothing_else(kernel, law):
     problem, random = random_problem(1, kernel, law), np.random.default_rng(0)
@@ -81,8 +87,13 @@ def test_rough_kernels_get_a_sound_region(kernel):
     problem = random_problem(2, kernel)
     result = gpcert.stability(problem, seconds=0.5)
     assert result.verdict == "proved"
-    assert converges(problem, result.equilibrium, result.basin.core.frame.points(
-        result.basin.core.radius * sample_ball(300, 2, np.random.default_rng(0)))).all()
+    assert converges(
+        problem,
+        result.equilibrium,
+        result.basin.core.frame.points(
+            result.basin.core.radius * sample_ball(300, 2, np.random.default_rng(0))
+        ),
+    ).all()
     points = DOMAIN.sample(2000, np.random.default_rng(1))
     assert converges(problem, result.equilibrium, points[result.contains(points)], 400).all()
 
@@ -90,8 +101,12 @@ def test_rough_kernels_get_a_sound_region(kernel):
 def test_a_network_with_its_kink_at_the_equilibrium():
     problem = random_problem(kernel="constant")
     model = replace(problem.model, posteriors=(None, None))
-    law = NetworkLaw((Layer(np.vstack([GAIN, -GAIN]), [0, 0], "relu"), Layer([[1, -0.9]], [0], "identity")))
-    result = gpcert.stability(replace(problem, model=model, controller=replace(problem.controller, law=law)))
+    law = NetworkLaw(
+        (Layer(np.vstack([GAIN, -GAIN]), [0, 0], "relu"), Layer([[1, -0.9]], [0], "identity"))
+    )
+    result = gpcert.stability(
+        replace(problem, model=model, controller=replace(problem.controller, law=law))
+    )
     assert result.verdict == "proved"
     assert result.coverage.share_of_basin > 0.98
 
@@ -120,7 +135,9 @@ def test_units_do_not_matter():
     x, y = "((x - 300)/1000)", "(y*1e5)"
     scaled = [f"300 + 1000*({x} + 0.2*{y})", f"(0.7*{y} - 0.3*sin({x}))/1e5"]
     one = gpcert.stability(formula_problem(plain, [[-4, 4], [-3, 3]]))
-    other = gpcert.stability(formula_problem(scaled, [[-3700, 4300], [-3e-5, 3e-5]], target=[300, 0]))
+    other = gpcert.stability(
+        formula_problem(scaled, [[-3700, 4300], [-3e-5, 3e-5]], target=[300, 0])
+    )
     assert other.volume * 1e5 / 1000 == pytest.approx(one.volume, rel=1e-3)
 
 
@@ -227,7 +244,10 @@ def test_an_equilibrium_on_the_wall_is_named():
     [
         ("barely-unstable", {"verdict": "refuted"}),
         ("unstable-prior", {"verdict": "refuted", "spectral_radius": 1.2}),
-        ("missing-feedforward", {"verdict": "refuted", "equilibrium": [2], "offset": [-1], "feedforward": [3]}),
+        (
+            "missing-feedforward",
+            {"verdict": "refuted", "equilibrium": [2], "offset": [-1], "feedforward": [3]},
+        ),
         ("repeated-rows", {"verdict": "proved"}),
     ],
 )

@@ -19,6 +19,10 @@ def test_holds_every_secant(kernel):
         low, high = (middle - error).min(axis=0), (middle + error).max(axis=0)
         points = center + 0.9 * radius * DOMAIN.sample(50, random)
         for axis, step in enumerate(0.1 * radius * np.eye(2)):
-            secants = (enclosure.loop.mean(points + step) - enclosure.loop.mean(points)) / step[axis]
+            secants = (enclosure.loop.mean(points + step) - enclosure.loop.mean(points)) / step[
+                axis
+            ]
             assert ((low[:, axis] <= secants) & (secants <= high[:, axis])).all()
-    assert (high - low).max() < (0.02 if "exponential" in kernel or kernel in ("sum", "matern52") else 0.5)
+    assert (high - low).max() < (
+        0.02 if "exponential" in kernel or kernel in ("sum", "matern52") else 0.5
+    )

@@ -21,8 +21,10 @@ def off_target(
     """Why no stable equilibrium serves the target, and any feed-forward that would mend it."""
     opening = "No stable equilibrium lies within tolerance of the target."
     if not refuted:
-        opening = ("No stable equilibrium was found within tolerance of the target, though one is not "
-"ruled out.")
+        opening = (
+            "No stable equilibrium was found within tolerance of the target, though one is not "
+            "ruled out."
+        )
     if found is not None and found.spectral_radius >= 1:
         kind = "unstable" if found.spectral_radius > 1 + 1e-9 else "not attracting"
         advice = "Check the sign and size of the gain: u = gain·(x − setpoint) has no minus sign."
@@ -53,24 +55,32 @@ def why_no_core(enclosure: Enclosure, found: Equilibrium, core: Core | None) -> 
     """Why a stable equilibrium near the target got no proof."""
     domain, means = enclosure.domain, enclosure.packed.means
     if core is not None:
-        return ("The equilibrium is too near the edge of the tolerance to be proved within it; widen "
-"`tolerance`.")
+        return (
+            "The equilibrium is too near the edge of the tolerance to be proved within it; widen "
+            "`tolerance`."
+        )
     room = np.minimum(domain.high - found.point, found.point - domain.low) / domain.widths
     if room.min() < 1e-6:
         name = enclosure.loop.states[room.argmin()]
-        return ("The equilibrium is not strictly inside the domain, so no core fits; widen the range "
-f"of {name!r}.")
+        return (
+            "The equilibrium is not strictly inside the domain, so no core fits; widen the range "
+            f"of {name!r}."
+        )
     if enclosure.graph.graph.is_uncertain:
         return (
             "No ellipsoid was found in which the loop's contraction outweighs its bounded errors; "
             "reduce the errors, speed up the loop, or widen the inputs' limits."
         )
     if found.spectral_radius > 1 - 1e-4:
-        return ("The loop is too near to instability for a contraction to be proved; add damping, or "
-"take longer steps.")
+        return (
+            "The loop is too near to instability for a contraction to be proved; add damping, or "
+            "take longer steps."
+        )
     if len(means.terms) and means.levels["order"][:, -1].min() <= 1:
-        return ("The kernel is too rough to bound the model's slope at the equilibrium; try matern52 "
-"or a smoother one.")
+        return (
+            "The kernel is too rough to bound the model's slope at the equilibrium; try matern52 "
+            "or a smoother one."
+        )
     if (enclosure.at(found.point[None]).error / domain.widths).max() > 1e-7:
         return "The GP's weights are so large that rounding hides the contraction; raise noise_std."
     return (

@@ -23,8 +23,10 @@ Limit = Literal["accuracy", "work", "memory", "time", "interrupt"]
 
 _LIMITS = {
     "accuracy": "The search met its target for accuracy; --seconds searches further.",
-    "work": ("The search reached its cap on work; --seconds searches further, and a smaller domain "
-"needs less."),
+    "work": (
+        "The search reached its cap on work; --seconds searches further, and a smaller domain "
+        "needs less."
+    ),
     "memory": "The search reached its cap on cells; a smaller domain needs fewer.",
     "time": "The search used the time that it was given.",
     "interrupt": "The search was interrupted.",
@@ -128,8 +130,10 @@ class StabilityResult(Certificate):
 
     def reading(self) -> str:
         if self.problem.model.learned and self.problem.uncertainty == "redrawn":
-            return ("About the GP model's mean, with no noise and no model error; not about the rig "
-"itself.")
+            return (
+                "About the GP model's mean, with no noise and no model error; not about the rig "
+                "itself."
+            )
         return f"{super().reading()} Process noise is left out."
 
     def figures(self) -> dict[str, Any]:
