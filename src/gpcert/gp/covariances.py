@@ -1,21 +1,38 @@
-"""A kernel between fixed rows and many points, in a few passes of vectorised arithmetic.
+"""A kernel between fixed rows and many points, in vectorised arithmetic.
 
-For estimates only: distances come from one matrix product, whose rounding no proof covers.
+For estimates only: no proof covers its rounding, nor its own exponential.
 """
 
 import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from gpcert.gp import profiles
 from gpcert.gp.kernels import Factor, Kernel
+from gpcert.numerics.compiled import entry, summing_row
+from gpcert.numerics.products import aligned
 from gpcert.values import Array
 
-# The product's error grows with the squared extent of the rows, in length scales.
-_MAX_SQUARED_EXTENT = 1e3
-# Subnormal numbers are many times slower, so correlations stop falling at exp(−this).
+# Subnormal numbers are many times slower, so correlations are zero below exp(−this).
 _MAX_EXPONENT = 200.0
+_LOG_2 = math.log(2)
+# The series of exp in pairs of an even and an odd power, which makes two short chains of products.
+_SERIES = tuple((1 / math.factorial(n), 1 / math.factorial(n + 1)) for n in range(10, -1, -2))
+_FIRST_PAIR = 1 / math.factorial(12), 1 / math.factorial(13)
+# A Matérn kernel with no closed form is tabulated against log s.
+_LOWEST_LOG, _HIGHEST_LOG, _KNOTS_PER_UNIT = -70, 12, 256
+
+# What compiled code makes of a squared distance q: q, exp(−q), or (1 + c₁a + c₂a²)·exp(−a), a = √q.
+_SQUARES, _BELL, _DECAY = range(3)
+# For each form: the multiple of r² that q is, what is made of it, and c₁ and c₂.
+_CLOSED_FORMS = {
+    (profiles.SQUARED_EXPONENTIAL, 0.0): (0.5, _BELL, 0.0, 0.0),
+    (profiles.GAMMA_EXPONENTIAL, 1.0): (1.0, _DECAY, 0.0, 0.0),
+    (profiles.MATERN32, 1.5): (3.0, _DECAY, 1.0, 0.0),
+    (profiles.MATERN52, 2.5): (5.0, _DECAY, 1.0, 1 / 3),
+}
 
 
 class Covariances:
@@ -41,56 +58,104 @@ class Covariances:
 
 def _correlations(factor: Factor, rows: Array) -> Callable[[Array], Array]:
     code, shape = factor.form
-    center, scales = rows.mean(axis=0)[:, None], factor.lengthscales[:, None]
-    scaled = (rows.T - center) / scales
-    squares = np.square(scaled).sum(axis=0)
-    if code not in _FORMS or squares.max() > _MAX_SQUARED_EXTENT:
-        return functools.partial(factor, rows)
-    multiple, finish = _FORMS[code]
-    left = multiple * np.vstack([-2 * scaled, squares, np.ones(len(rows))]).T
+    form = code, 0.0 if code == profiles.SQUARED_EXPONENTIAL else shape
+    multiple, kind, first, second = _CLOSED_FORMS.get(form, (0.5, _SQUARES, 0.0, 0.0))
+    axes = np.flatnonzero(np.isfinite(factor.lengthscales))
+    center, scales = rows.mean(axis=0)[axes, None], multiple**0.5 / factor.lengthscales[axes, None]
+
+    def scaled(points: Array) -> Array:
+        return np.ascontiguousarray((points.T[axes] - center) * scales)
+
+    scaled_rows = scaled(rows)
 
     def correlations(points: Array) -> Array:
-        right = np.empty((len(center) + 2, len(points)))
-        np.subtract(points.T, center, out=right[:-2])
-        right[:-2] /= scales
-        right[-2] = 1.0
-        np.einsum("ij,ij->j", right[:-2], right[:-2], out=right[-1])
-        product = left @ right
-        farthest = (squares.max() ** 0.5 + right[-1].max(initial=0.0) ** 0.5) ** 2
-        if code == profiles.SQUARED_EXPONENTIAL and not farthest < 2 * _MAX_EXPONENT:
-            np.maximum(product, -_MAX_EXPONENT, out=product)
-        return finish(product, shape)
+        values = aligned(len(rows) * len(points)).reshape(len(rows), len(points))
+        _fill(scaled_rows, scaled(points), kind, first, second, values)
+        return _OTHER_FORMS[code](values, shape) if kind == _SQUARES else values
 
     return correlations
 
 
-def _squared_exponential(exponent: Array, _: float) -> Array:
-    return np.exp(exponent, out=exponent)
+@entry
+def _fill(rows: Array, points: Array, kind: int, first: float, second: float, out: Array) -> None:
+    for j in range(len(out)):
+        _fill_row(rows, j, points, kind, first, second, out[j])
+
+
+@summing_row
+def _fill_row(
+    rows: Array, j: int, points: Array, kind: int, first: float, second: float, out: Array
+) -> None:
+    for p in range(len(out)):
+        out[p] = 0.0
+    for axis in range(len(rows)):
+        coordinates, own = points[axis], rows[axis, j]
+        for p in range(len(out)):
+            gap = coordinates[p] - own
+            out[p] += gap * gap
+    if kind == _BELL:
+        for p in range(len(out)):
+            out[p] = _decay(out[p])
+    elif kind == _DECAY:
+        for p in range(len(out)):
+            a = math.sqrt(out[p])
+            out[p] = (1.0 + a * (first + a * second)) * _decay(a) if not a > _MAX_EXPONENT else 0.0
+
+
+@summing_row
+def _decay(exponent: float) -> float:
+    """exp(−exponent), as 2⁻ᵏ times a series. Unlike the library's, this vectorises."""
+    halvings = np.int32(exponent * (1 / _LOG_2) + 0.5 if exponent < _MAX_EXPONENT else 0.0)
+    rest, (even, odd) = halvings * _LOG_2 - exponent, _FIRST_PAIR
+    for pair in _SERIES:
+        even, odd = even * (rest * rest) + pair[0], odd * (rest * rest) + pair[1]
+    power = np.int64((1023 - np.int64(halvings)) << 52).view(np.float64)
+    return 0.0 if exponent >= _MAX_EXPONENT else (even + odd * rest) * power
 
 
 def _rational_quadratic(s: Array, alpha: float) -> Array:
-    np.abs(s, out=s)
     s *= 1 / alpha
     np.log1p(s, out=s)
     s *= -alpha
     return np.exp(s, out=s)
 
 
-def _matern(squares: Array, nu: float) -> Array:
-    """From a², where a = √(2ν)·r."""
-    np.clip(squares, 0.0, _MAX_EXPONENT**2, out=squares)
-    a = np.sqrt(squares)
-    squares *= 1 / 3 if nu == 2.5 else 0.0
-    squares += a
-    squares += 1.0
-    squares *= np.exp(np.negative(a, out=a), out=a)
-    return squares
+def _gamma_exponential(s: Array, gamma: float) -> Array:
+    np.power(s, gamma / 2, out=s)
+    s *= -(2 ** (gamma / 2))
+    return np.exp(s, out=s)
 
 
-# The multiple of r² that each form starts from, and the function that finishes it in place.
-_FORMS: dict[int, tuple[float, Callable[[Array, float], Array]]] = {
-    profiles.SQUARED_EXPONENTIAL: (-0.5, _squared_exponential),
-    profiles.RATIONAL_QUADRATIC: (0.5, _rational_quadratic),
-    profiles.MATERN32: (3.0, _matern),
-    profiles.MATERN52: (5.0, _matern),
+def _any_matern(s: Array, nu: float) -> Array:
+    np.clip(s, np.exp(_LOWEST_LOG), np.exp(_HIGHEST_LOG), out=s)
+    positions = np.log(s, out=s)
+    positions -= _LOWEST_LOG
+    positions *= _KNOTS_PER_UNIT
+    with np.errstate(invalid="ignore"):
+        knots = positions.astype(np.intp)
+    positions -= knots
+    values = np.zeros_like(positions)
+    for coefficients in _matern_cubics(nu):
+        values *= positions
+        values += coefficients.take(knots, mode="clip")
+    return values
+
+
+@functools.cache
+def _matern_cubics(nu: float) -> tuple[Array, ...]:
+    """Hermite's cubic on each interval, from the highest power down."""
+    knots = np.arange((_HIGHEST_LOG - _LOWEST_LOG) * _KNOTS_PER_UNIT + 2)
+    s = np.exp(_LOWEST_LOG + knots / _KNOTS_PER_UNIT)
+    values, steepness = profiles.profiles(profiles.MATERN, nu, s)[:2]
+    values[0] = 1.0
+    slopes, rises = -s * steepness / _KNOTS_PER_UNIT, np.diff(values)
+    left, right = slopes[:-1], slopes[1:]
+    return left + right - 2 * rises, 3 * rises - 2 * left - right, left, values[:-1]
+
+
+# Each turns s = r²/2 into correlations, and may overwrite it.
+_OTHER_FORMS = {
+    profiles.RATIONAL_QUADRATIC: _rational_quadratic,
+    profiles.GAMMA_EXPONENTIAL: _gamma_exponential,
+    profiles.MATERN: _any_matern,
 }

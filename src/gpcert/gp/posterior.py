@@ -10,6 +10,7 @@ from gpcert.errors import InputError
 from gpcert.gp.covariances import Covariances
 from gpcert.gp.kernels import Kernel
 from gpcert.gp.predictor import (
+    CHEAP_RANK,
     Predictor,
     batches,
     low_rank,
@@ -22,9 +23,11 @@ from gpcert.numerics.threads import for_chunks
 from gpcert.values import Array, as_array, frozen, require, set_array
 
 MAX_ROWS = 10_000
+# So few kernel values are not worth loading compiled code for.
+_FEW_ENTRIES = 2**12
 _VARIANCE_ERROR = 2e-5
-_SKETCH_LEFTOVER = 3e-3
-_SKETCH_VARIANCE_ERROR = 0.01
+_SKETCH_LEFTOVER = 2e-3
+_SKETCH_VARIANCE_ERROR = 0.03
 
 
 @frozen
@@ -59,6 +62,8 @@ class Posterior:
         return scipy.linalg.cho_solve((self.cholesky, True), np.eye(len(self.rows)))
 
     def mean(self, points: Array) -> Array:
+        if len(points) * len(self.rows) <= _FEW_ENTRIES:
+            return self.kernel(points, self.rows) @ self.weights
         covariances, means = self._covariances, np.empty(len(points))
         weights = covariances.scale * self.weights
 
@@ -103,7 +108,8 @@ class Posterior:
         with one_blas_thread():
             if not (form := low_rank(kernel, rows, noise, _SKETCH_LEFTOVER / misfit)):
                 return self.predictor
-            whitener, eigenvalues = short_whitener(form[0], noise, _SKETCH_VARIANCE_ERROR)
+            error = _SKETCH_VARIANCE_ERROR if len(form[1]) > CHEAP_RANK else _VARIANCE_ERROR
+            whitener, eigenvalues = short_whitener(form[0], noise, error)
             if len(form[1]) == len(rows):
                 return Predictor(kernel, rows, self.weights, trapezoid(whitener, eigenvalues))
             weights, whitener = through_pivots(self.weights, *form), through_pivots(whitener, *form)

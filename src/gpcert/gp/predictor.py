@@ -12,8 +12,10 @@ from gpcert.gp.kernels import Kernel
 from gpcert.numerics.products import SquaredNorms
 from gpcert.values import Array, IntArray
 
-_ENTRIES_PER_BATCH = 2**16
+_ENTRIES_PER_BATCH = 80_000
 _MAX_RANK = 800
+# So many columns cost little, so the factorisation overshoots and they are kept for their accuracy.
+CHEAP_RANK, _OVERSHOOT = 32, 1e-4
 _LARGE_EIGENVALUE = 1e4
 _ROUNDING = 2e-15
 
@@ -44,7 +46,7 @@ class Predictor:
 
 def batches(count: int, width: int) -> list[slice]:
     """Slices of so few points that `width` numbers for each stay in the processor's cache."""
-    size = 256 * max(1, round(_ENTRIES_PER_BATCH / width / 256))
+    size = 128 * max(1, round(_ENTRIES_PER_BATCH / width / 128))
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
@@ -67,7 +69,7 @@ def low_rank(
 ) -> tuple[Array, IntArray] | None:
     """F with K ≈ FFᵀ, and its pivots. None if the rank is too high to gain by.
 
-    The diagonal of K − FFᵀ, over the noise variances, sums to at most `leftover`.
+    The diagonal of K − FFᵀ, over the noise variances, sums to at most about `leftover`.
     """
     if not noise_variance.all():
         return None
@@ -75,8 +77,10 @@ def low_rank(
     gram = kernel(rows, rows)
     gram /= noise
     gram /= noise.T
-    factor, pivots = pivoted_cholesky(gram, leftover / len(rows))
-    return (factor * noise, pivots) if 0 < len(pivots) <= _MAX_RANK else None
+    factor, pivots = pivoted_cholesky(gram, _OVERSHOOT * leftover / len(rows))
+    tails = np.cumsum(np.einsum("ij,ij->j", factor, factor)[::-1])
+    rank = min(max(np.count_nonzero(tails > leftover), CHEAP_RANK), len(pivots))
+    return (factor[:, :rank] * noise, pivots[:rank]) if 0 < rank <= _MAX_RANK else None
 
 
 def short_whitener(factor: Array, noise_variance: Array, error: float) -> tuple[Array, Array]:

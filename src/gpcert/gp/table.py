@@ -66,9 +66,8 @@ def tabulate(
         return None
     low, high = probes.min(axis=0), probes.max(axis=0)
     margins = _MARGIN * (high - low) + 1e-9 * np.abs(low) + 1e-100
-    low, high, kernel = low - margins, high + margins, predictor.covariances.kernel
-    scales = [factor.lengthscales for term in kernel.terms for factor in term.factors]
-    axes = np.flatnonzero(np.isfinite(scales).any(axis=0) | (kernel.linear is not None))
+    low, high = low - margins, high + margins
+    axes = np.flatnonzero(predictor.covariances.kernel.sees)
     # A point costs the predictor about as much for each row as the table for two nodes.
     if not 0 < len(axes) <= MAX_VARIABLES or predictor.size < max(4 ** len(axes) / 2, 48):
         return None

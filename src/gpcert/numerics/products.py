@@ -26,15 +26,15 @@ class SquaredNorms:
 
     def __call__(self, vectors: Array) -> Array:
         norms = np.zeros(vectors.shape[1])
-        panel, sums = _aligned(_PANEL * _TILE), _aligned(len(self._matrix) * _TILE)
+        panel, sums = aligned(_PANEL * _TILE), aligned(len(self._matrix) * _TILE)
         _add_norms(self._matrix, self._lengths, np.ascontiguousarray(vectors), panel, sums, norms)
         return norms
 
 
-def _aligned(size: int) -> Array:
+def aligned(size: int) -> Array:
     """Space that starts on a cache line, so that no vector load straddles two."""
     space = np.empty(size + _ALIGNMENT)
-    return space[-space.ctypes.data // space.itemsize % _ALIGNMENT :]
+    return space[-space.ctypes.data // space.itemsize % _ALIGNMENT :][:size]
 
 
 @entry

@@ -40,7 +40,7 @@ Visit = Callable[[int, IntArray, Array], BoolArray | None]
 
 
 class SimulatedGp(NamedTuple):
-    """One state's GP, made ready for some runs. `coefficients` has a row for each run's function."""
+    """One state's GP, made ready for some runs. `coefficients` has a row for each run."""
 
     state: int
     predictor: Predictor | Table

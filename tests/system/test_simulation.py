@@ -1,0 +1,82 @@
+import dataclasses
+
+import numba
+import numpy as np
+import pytest
+import support
+from loops import random_loop
+from scipy.stats import norm
+
+from gpcert.gp.kernels import simple_kernel
+from gpcert.gp.posterior import condition
+from gpcert.sets.box import Box
+from gpcert.system.simulation import Simulator
+
+SQUARE = Box([-1, -1], [1, 1])
+
+
+def test_mean_runs_follow_the_loop_and_end_outside_the_domain():
+    random = np.random.default_rng(0)
+    loop, states = random_loop(random), SQUARE.sample(50, random)
+    paths = Simulator(loop, SQUARE, "mean").trajectories(states, 5)
+    for step in range(1, 6):
+        states = loop.mean(states)
+        states[~SQUARE.contains(states)] = np.nan
+        np.testing.assert_allclose(paths[step], states, atol=1e-4)
+    assert 0 < np.isnan(paths[-1, :, 0]).sum() < 50
+
+
+@pytest.mark.parametrize("reading", ["redrawn", "fixed"])
+def test_a_noisy_step_has_the_loops_moments(reading):
+    loop, start = random_loop(np.random.default_rng(1), "matern52"), np.array([[0.9, -0.9]])
+    after = Simulator(loop, SQUARE, reading).trajectories(start.repeat(20_000, axis=0), 1)[1]
+    (mean,), (std,) = loop.predict(start)
+    assert (np.abs(after.mean(axis=0) - mean) < 0.03 * std).all()
+    assert after.std(axis=0) == pytest.approx(std, rel=0.02)
+
+
+def test_a_seed_gives_the_same_runs_on_any_number_of_threads(monkeypatch):
+    simulator = Simulator(random_loop(np.random.default_rng(2)), SQUARE)
+    starts, found = np.zeros((20_000, 2)), []
+    for threads, seed in ((1, 0), (3, 0), (3, 1)):
+        monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
+        found.append(simulator.trajectories(starts, 2, seed))
+    assert np.array_equal(found[0], found[1])
+    assert not np.array_equal(found[0], found[2])
+
+
+INSIDE, HIT, AVOIDED = 2 * norm.cdf(2) - 1, 2 * norm.cdf(1) - 1, norm.cdf(2) - norm.cdf(1.5)
+SAFE = INSIDE - AVOIDED
+
+
+@pytest.mark.parametrize(
+    ("when", "start", "wanted"),
+    [
+        ("end", 0.0, SAFE**2 * HIT),
+        ("each", 0.0, SAFE**2 * HIT),
+        ("each", -1.5, 0.0),
+        ("always", 0.0, HIT**3),
+        ("within", 0.0, 1.0),
+        ("within", -1.5, HIT * sum((SAFE - HIT) ** step for step in range(3))),
+        ("end", 1.7, 0.0),
+    ],
+)
+def test_success_of_independent_steps(when, start, wanted):
+    problem = support.linear_problem([[0.0]], 1.0, radius=2)
+    found = Simulator(problem.loop, problem.domain).success(
+        np.array([[start]]), 3, when, Box([-1], [1]), [Box([1.5], [2])], runs=30_000
+    )
+    assert found[0] == pytest.approx(wanted, abs=0.01)
+
+
+@pytest.mark.parametrize(("reading", "wanted"), [("redrawn", 0.9545), ("fixed", 0.1585)])
+def test_one_fixed_function_does_not_average_out(reading, wanted):
+    """x⁺ = x + g, where g is one unknown number of deviation 0.1."""
+    problem = support.linear_problem([[1.0]], 0.0, radius=100)
+    gp = condition(simple_kernel("squared_exponential", [np.inf], 0.1), [[0.0]], [0.0], 1e6)
+    problem = dataclasses.replace(
+        problem, model=dataclasses.replace(problem.model, posteriors=(gp,))
+    )
+    simulator = Simulator(problem.loop, problem.domain, reading)
+    found = simulator.success(np.zeros((1, 1)), 100, "end", Box([-2], [2]), runs=8000)
+    assert found[0] == pytest.approx(wanted, abs=0.012)
