@@ -77,8 +77,9 @@ def run(name: str, path: Path):
 
 def warm_up(problem: Problem) -> None:
     """Fill the compile cache, by questions that take one step."""
-    for method in ("auto", "tubes"):
-        question = replace(problem.reach, horizon=1, when="always", target=None, method=method)
+    question = replace(problem.reach, horizon=1, when="always", target=None)
+    gpcert.reach(replace(problem, reach=replace(question, method="tubes")), seconds=0.2)
+    if len(problem.states) <= 2:
         gpcert.reach(replace(problem, reach=question))
 
 

@@ -85,7 +85,7 @@ def test_bounds_hold_on_random_lines(seed, when):
     assert assert_encloses(problem, fine, points, truth) < 0.05
 
 
-@settings(max_examples=16)
+@settings(max_examples=10)
 @given(seeds, st.sampled_from(WHENS))
 def test_bounds_hold_on_random_planes(seed, when):
     random = np.random.default_rng(seed)

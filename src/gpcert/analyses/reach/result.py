@@ -121,8 +121,8 @@ class ReachResult(Certificate):
         if unsettled.any():
             proved = self._point_bounds.prover.lower_bounds(points[unsettled])
             lower[unsettled] = np.maximum(lower[unsettled], proved)
-        # Tubes were needed only if there is no grid, or one too coarse to estimate by.
-        rough = (lower < upper) & (self.tubes is not None or self.grid is None)
+        # A grid that needed the help of tubes is too coarse to estimate by.
+        rough = lower < upper if self.grid and self.tubes else np.isnan(estimate)
         if rough.any():
             estimate[rough] = self._point_bounds.estimate(points[rough], lower[rough], upper[rough])
         return lower, np.clip(estimate, lower, upper), upper
