@@ -17,7 +17,7 @@ from gpcert.analyses.invariance.sketch import ball_samples
 from gpcert.analyses.invariance.staying import given_level, staying_levels
 from gpcert.analyses.invariance.witness import staying_upper
 from gpcert.cores.equilibrium import Equilibrium, find_equilibrium
-from gpcert.errors import ModelError, ProofError
+from gpcert.errors import InputError, ModelError, ProofError
 from gpcert.numerics.blas import one_blas_thread
 from gpcert.problem.problem import Problem
 from gpcert.search.budget import Budget, Progress
@@ -40,7 +40,7 @@ def invariant(
     problem.model.require_fit()
     search = _Search(problem, Budget(seconds, progress))
     try:
-        with one_blas_thread():
+        with one_blas_thread(), np.errstate(all="ignore"):
             search.run()
     except KeyboardInterrupt:
         search.obstacles = ["the search was interrupted"]
@@ -49,7 +49,8 @@ def invariant(
     if search.witness is not None:
         return InvariantResult(problem, "refuted", refutation(question), witness=search.witness)
     outcome = "No set is proved" if question.set is None else "The given set is not proved"
-    return InvariantResult(problem, "unknown", f"{outcome}: {'; '.join(search.obstacles)}.")
+    obstacles = "; ".join(dict.fromkeys(search.obstacles))
+    return InvariantResult(problem, "unknown", f"{outcome}: {obstacles}.")
 
 
 class _Search:
@@ -176,8 +177,10 @@ class _Search:
 
     @contextlib.contextmanager
     def _noting_obstacles(self) -> Iterator[None]:
+        """The question is valid by now, so a value that is refused is one of the search's own."""
         try:
             yield
         except (ModelError, ProofError) as error:
-            if str(error) not in self.obstacles:
-                self.obstacles.append(str(error))
+            self.obstacles.append(str(error))
+        except (InputError, np.linalg.LinAlgError):
+            self.obstacles.append("a candidate is too thin or too large for double precision")

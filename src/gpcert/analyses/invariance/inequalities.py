@@ -20,11 +20,14 @@ from gpcert.analyses.invariance.global_search import (
 )
 from gpcert.analyses.invariance.tails import chi_radius
 from gpcert.errors import ModelError
+from gpcert.numerics.rounding import length_upper
 from gpcert.sets.ellipsoid import Ellipsoid
 from gpcert.system.global_bounds import GlobalBound
 from gpcert.values import Array
 
 _LEAST_MULTIPLIER = 1e-12
+# Enlarging an answer cannot mend an error in its contraction, so the solver is asked for more.
+_SOLVER_ERROR = 1e-5
 
 
 def theorem1(bound: GlobalBound, risk: float, widths: Array) -> GlobalSet:
@@ -71,7 +74,7 @@ def _theorem(
 ) -> GlobalSet:
     """Both theorems give a third of α each to the mean's ball, the GPs and the process noise."""
     center, size = resting_point(bound), len(widths)
-    lengths = np.linalg.norm(generators(bound, center), axis=0)
+    lengths = length_upper(generators(bound, center).T)
     box = np.linalg.norm(lengths[-size:])
     ball = lengths[:-size].sum() + box
     disturbance = 3 * (ball**2 + variances + (THINNEST * widths) ** 2)
@@ -96,7 +99,8 @@ def _least_volume(bound: GlobalBound, disturbance: Array) -> tuple[Array, float]
     step = np.linalg.solve(basis, np.hstack([bound.matrix @ basis, pushes]))
     shape, alpha = cvxpy.Variable((size, size), symmetric=True), cvxpy.Parameter()
     zeros = np.zeros((size, size))
-    room = cvxpy.bmat([[(1 - alpha) * shape, zeros], [zeros, alpha * np.eye(size)]])
+    kept = (1 - alpha) * (1 - _SOLVER_ERROR * min(1.0, 1e3 * middle))
+    room = cvxpy.bmat([[kept * shape, zeros], [zeros, alpha * np.eye(size)]])
     problem = cvxpy.Problem(cvxpy.Maximize(cvxpy.log_det(shape)), [room >> step.T @ shape @ step])
 
     @functools.cache

@@ -56,13 +56,14 @@ class Sketch:
         self._region, self._center, self._noisy = region, center, local.noisy_states
         self._inverse = inverse = region.frame.metric
         points = region.center + ball_samples(len(center)) @ region.hull.T
-        found, std = local.enclosure.at(points), local.loop.predict(points)[1]
-        self.defined = bool(np.isfinite(found.error).all() and np.isfinite(std).all())
+        # A few enclosures show the size of the loop's bounded errors.
+        found, (means, std) = local.enclosure.at(points[:: _RIM // 2]), local.loop.predict(points)
+        self.defined = all(np.isfinite(part).all() for part in (found.error, means, std))
         if not self.defined:
             return
         self._before = inverse @ (points - center).T
-        self._after = inverse @ (found.value - center).T
-        self._linear = np.linalg.lstsq(self._before.T, self._after.T)[0].T
+        self._after = inverse @ (means - center).T
+        self._linear = np.linalg.lstsq(self._before.T, self._after.T, rcond=None)[0].T
         self._noise = inverse * std.max(axis=0)
         box = found.error.max(axis=0) + THINNEST * local.problem.domain.widths
         self._pushes = inverse @ np.hstack([found.spread[0], np.diag(box)])
