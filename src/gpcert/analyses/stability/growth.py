@@ -17,6 +17,7 @@ from gpcert.cores.contraction import Core
 from gpcert.numerics.threads import for_chunks
 from gpcert.search.budget import Budget
 from gpcert.search.tree import GrowingTree
+from gpcert.system.effort import step_cost
 from gpcert.system.enclosure import Enclosure
 from gpcert.values import Array, IntArray
 
@@ -55,7 +56,7 @@ class Growth:
         self.open = self._try(np.zeros(1, np.int64), np.ones(1))
 
     def run(self, budget: Budget) -> Basin:
-        max_steps = _MAX_EFFORT / _step_cost(self.enclosure)
+        max_steps = _MAX_EFFORT / step_cost(self.enclosure)
         max_nodes = _MAX_TREE_NUMBERS // (self.enclosure.loop.dimension + 4)
         with budget.interruptible():
             while True:
@@ -142,16 +143,3 @@ class Growth:
         cells = self.tree.region()
         ranks, steps = np.concatenate(self.landings)[cells.accepted].T.astype(np.int16)
         return Basin(self.core, cells, ranks, steps)
-
-
-def _step_cost(enclosure: Enclosure) -> float:
-    """Roughly the nanoseconds that one step of a tube takes, from the loop's sizes alone."""
-    packed = enclosure.packed
-    size, variables, terms = len(packed.states), len(packed.rows), packed.means.terms
-    cost = (
-        200 + 4 * size**3 + 2**size + 30 * len(packed.graph.nodes) + size * len(packed.graph.edges)
-    )
-    # A kernel this rough has no lattice that helps, so each step visits all of its data.
-    is_rough = packed.means.levels["order"][:, 0] <= 1
-    rows = (terms["data_stop"] - terms["data_first"])[is_rough].sum()
-    return float(cost + len(terms) * (50 + 2 * variables**3) + 15 * rows)
