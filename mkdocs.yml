@@ -23,8 +23,11 @@ nav:
   - Fitting and checking a model: fitting.md
   - Importing a model: importing.md
   - Probabilities of success: reach.md
+  - Distributions over time: propagate.md
 
   # Derivations, a line each.
   - Probabilities on a grid: proofs/grid.md
   - The stochastic core: proofs/stochastic-core.md
   - The standard deviation over a box: proofs/deviation.md
+  - Propagation: proofs/propagation.md
+  - Fast prediction and simulation: proofs/prediction.md

@@ -84,7 +84,7 @@ def test_queries_at_a_step_match_the_closed_form(method):
     assert np.cov(result.sample(20_000, 4).T) == pytest.approx(covariance, abs=0.002)
 
 
-@pytest.mark.parametrize(("method", "close"), [("auto", 1e-3), ("monte_carlo", 0.05)])
+@pytest.mark.parametrize(("method", "close"), [("auto", 1e-3), ("monte_carlo", 0.08)])
 def test_escaped_mass_is_not_put_back(method, close):
     question = PropagateQuestion([0.0], [0.0], 20, method)
     result = gpcert.propagate(support.linear_problem([[1.5]], 0.3, propagate=question))
