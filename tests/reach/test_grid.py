@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from loops import random_loop
 from reach_truth import true_probability
+from scipy.special import ndtr
 from support import linear_problem, scalar_gp_problem
 
 from gpcert.analyses.reach.events import bounding_box, placement
@@ -62,6 +63,11 @@ def random_edges(random, question, axis, tiles):
     return np.unique(np.clip([*edges, *sides], -1, 1))
 
 
+def one_step_probability(problem, points):
+    (mean, std), target = problem.predict(points), problem.reach.target
+    return (ndtr((target.high - mean) / std) - ndtr((target.low - mean) / std)).prod(axis=1)
+
+
 def assert_encloses(problem, grid, points, truth, slack=1e-8):
     lower, _, upper = grid.at(problem, points)
     assert (lower <= truth + slack).all()
@@ -102,6 +108,23 @@ def test_bounds_hold_on_random_planes(seed, when):
     assert_encloses(problem, grid, points, truth, slack=1e-5)
 
 
+@settings(max_examples=25)
+@given(seeds)
+def test_one_step_of_a_kinked_map_is_enclosed_to_rounding(seed):
+    random = np.random.default_rng(seed)
+    sizes = [1.5, 1.5, random.choice([0, 0.6]), 1, random.choice([0, 0.1])]
+    formula = "{}*x + {}*y + {}*abs(x - {}*y) + {}*sin(5*x*y)"
+    formulas = tuple(formula.format(*random.uniform(-1, 1, 5) * sizes) for _ in range(2))
+    low = random.uniform(-0.8, 0, 2)
+    question = ReachQuestion(1, 0.9, target=Box(low, low + random.uniform(0.01, 1, 2)))
+    problem = formula_problem(formulas, random.uniform(0.02, 0.2, 2), question)
+    grid = swept(
+        problem, *(random_edges(random, question, k, random.integers(2, 6)) for k in (0, 1))
+    )
+    points = random.uniform(-1, 1, (20_000, 2))
+    assert_encloses(problem, grid, points, one_step_probability(problem, points))
+
+
 @pytest.mark.parametrize("kernel", ["squared_exponential", "matern32", "sum"])
 def test_one_step_of_a_learned_clipped_loop_is_enclosed_closely(kernel):
     random = np.random.default_rng(1)
@@ -111,9 +134,7 @@ def test_one_step_of_a_learned_clipped_loop_is_enclosed_closely(kernel):
     sides = zip(target.low, target.high, strict=True)
     grid = swept(problem, *(np.union1d(np.linspace(-0.3, 0.3, 14), side) for side in sides))
     points = problem.domain.sample(20_000, random)
-    mean, std = problem.predict(points)
-    below = np.vectorize(lambda z: 0.5 * math.erfc(-z / math.sqrt(2)))
-    truth = (below((target.high - mean) / std) - below((target.low - mean) / std)).prod(axis=1)
+    truth = one_step_probability(problem, points)
     assert assert_encloses(problem, grid, points, truth) < 0.01
 
 
@@ -168,7 +189,7 @@ def test_bounded_errors_count_against_both_bounds():
     points = np.random.default_rng(0).uniform(-0.1, 0.1, (4000, 2))
     for error in (-0.005, 0.005):
         mean, std = loop.model.predict(loop.rows(points) + [0, 0, error])
-        truth = np.vectorize(math.erfc)(-mean[:, 1] / std[:, 1] / math.sqrt(2)) / 2
+        truth = ndtr(mean[:, 1] / std[:, 1])
         assert assert_encloses(problem, grid, points, truth, slack=1e-6) < 0.1
 
 

@@ -18,6 +18,7 @@ from gpcert.analyses.reach.grid.bounds import GridBounds, obstacle
 from gpcert.analyses.reach.tubes.region import StartCover, TubeRegion
 from gpcert.problem.reach import ReachQuestion
 from gpcert.results import Certificate, Verdict, named, rounded_down, rounded_up
+from gpcert.system.coverage import thin_data_sentence, thin_data_share
 from gpcert.values import Array, BoolArray, frozen, require, set_array
 
 if TYPE_CHECKING:
@@ -162,7 +163,8 @@ class ReachResult(Certificate):
             "when": question.when,
             "horizon": question.horizon,
             "methods": self.methods,
-            "limit": self.limit,
+            "limited_by": self.limit,
+            "thin_data_share": self._thin_data_share,
         }
         if question.start:
             figures |= {"start_lower": self.start_lower, "witness": self.witness}
@@ -194,6 +196,8 @@ class ReachResult(Certificate):
             lines.append(
                 f"No start has a probability above {rounded_up(figures['highest_upper'])}."
             )
+        if self.problem.model.learned and self._thin_data_share is not None:
+            lines.append(thin_data_sentence(self._thin_data_share))
         if self.limit == "tubes" and (reason := obstacle(self.problem)):
             lines.append(f"Tubes were used because {reason}.")
         return [*lines, _LIMITS[self.limit]]
@@ -205,6 +209,11 @@ class ReachResult(Certificate):
     @cached_property
     def _sample(self) -> Array:
         return self.problem.domain.sample(_SAMPLE, np.random.default_rng(0))
+
+    @cached_property
+    def _thin_data_share(self) -> float | None:
+        inside = self._sample[self.contains(self._sample)]
+        return thin_data_share(self.problem.loop, inside) if len(inside) else None
 
     @cached_property
     def _point_bounds(self) -> "PointBounds":
