@@ -23,8 +23,8 @@ from gpcert.sets.box import Box
 from gpcert.system.simulation import Simulator
 
 # The pendulum's late spread comes from rare falls. A million runs give it only to about ±6%, so
-# it is also compared with twenty million.
-MILLIONS = {"pendulum": (1, 20), "mountain-car": (1,), "bistable": (1,), "cart-pole": (1,)}
+# it is also compared with ten million.
+MILLIONS = {"pendulum": (1, 10), "mountain-car": (1,), "bistable": (1,), "cart-pole": (1,)}
 # The four-state case: its process noise as a share of the domain's widths, and its test starts.
 NOISE_SHARE, STARTS, RUNS = 0.02, 400, 1000
 

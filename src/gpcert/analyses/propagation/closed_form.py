@@ -35,7 +35,7 @@ def closed_form_moments(loop: Loop, gaussian: Gaussian) -> tuple[Array, Array] |
     kinks = _kinks(graph, slopes, gaussian)
     if len(kinks) > 1:
         return None
-    shortest = np.min([_lengthscales(gp) for _, gp in learned] or [[np.inf]], axis=0)
+    shortest = np.min([np.full(len(seen), np.inf), *(_lengthscales(gp) for _, gp in learned)], 0)
     weights, centers, root = _slices(gaussian, kinks, slopes[seen] / shortest[:, None])
     if len(weights) * sum(len(gp.rows) for _, gp in learned) ** 2 / 2 > _MAX_WORK:
         return None
@@ -103,7 +103,7 @@ def _slices(
     direction, limits = kinks[0]
     along = gaussian.root @ direction
     # A piece spans a few deviations, and a few length scales, at most.
-    rate = max(1.0, np.linalg.norm(scaled_slopes @ along))
+    rate = max(1.0, float(np.linalg.norm(scaled_slopes @ along)))
     even = np.linspace(-_REACH, _REACH, min(math.ceil(2 * _REACH * rate / _MAX_PIECE), 10**4) + 1)
     z, weights = gauss_legendre(np.union1d(even, np.clip(limits, -_REACH, _REACH)), _ORDER)
     weights *= bell(z)

@@ -182,12 +182,10 @@ class Mixture(Distribution):
         means, stds = self.means[chosen], self.stds[chosen]
         low, high = _standard(self.domain.low, self.domain.high, means, stds)
         side = np.where(low > 0, -1.0, 1.0)
-        z = side * ndtri(ndtr(side * low) + random.random(means.shape) * _signed(low, high, side))
+        z = side * ndtri(
+            ndtr(side * low) + side * mass_between(low, high) * random.random(means.shape)
+        )
         return np.clip(means + stds * np.nan_to_num(z), self.domain.low, self.domain.high)
-
-
-def _signed(low: Array, high: Array, side: Array) -> Array:
-    return ndtr(side * high) - ndtr(side * low)
 
 
 def _standard(low: Array, high: Array, means: Array, stds: Array) -> tuple[Array, Array]:
@@ -202,10 +200,9 @@ def gaussians_in(
 ) -> Mixture:
     """A mixture in which a Gaussian that is not finite has escaped."""
     if not np.isfinite(means.sum() + stds.sum()):
-        defined = np.isfinite(means + stds).all(axis=1)
-        weights = weights * defined
-        means = np.where(defined[:, None], means, domain.high + 100 * domain.widths)
-        stds = np.where(defined[:, None], stds, domain.widths)
+        defined = np.isfinite((means + stds).sum(axis=1, keepdims=True))
+        means = np.where(defined, means, domain.high + 100 * domain.widths)
+        stds = np.where(defined, stds, domain.widths)
     return Mixture(domain, weights, means, stds, rule)
 
 
@@ -274,7 +271,7 @@ class Gaussian(Distribution):
     def _density(self, axes: Sequence[int], points: Array) -> Array:
         kept = list(axes)
         padded = np.hstack([self.root, np.diag(THIN * self.domain.widths)])[kept]
-        upper = np.linalg.qr(padded.T, mode="r")
+        upper = np.linalg.qr(padded.T)[1]
         z = np.linalg.solve(upper.T, (points - self.mean[kept]).T)
         return bell(z).prod(axis=0) / np.abs(upper.diagonal()).prod()
 

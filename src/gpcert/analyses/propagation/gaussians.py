@@ -82,5 +82,5 @@ def _within_walls(gaussian: Gaussian) -> tuple[float, Gaussian]:
         mass, shift, shrink = cut_moments((low - mean[axis]) / std, (high - mean[axis]) / std)
         gain = covariance[axis] / std
         mean, covariance = mean + shift * gain, covariance - (1 - shrink) * np.outer(gain, gain)
-        total *= mass
-    return float(total), Gaussian(domain, mean, covariance)
+        total *= float(mass)
+    return total, Gaussian(domain, mean, covariance)

@@ -115,7 +115,7 @@ def success_map(
     work = step.transition.work + 1
 
     def back(values: Array, if_won: float) -> Array:
-        earlier = hit * if_won
+        earlier = np.where(hit, if_won, 0.0)
         earlier[going] = step(values)
         return earlier
 

@@ -47,11 +47,11 @@ class Transition:
         """About how many multiplications one application takes."""
         count = self._means.shape[1]
         sample = slice(None, None, count // _WORK_SAMPLE + 1)
-        boxes = 1.0
+        boxes = np.ones(self._means[0, sample].shape)
         for axis, length in enumerate(self.rule.shape[1:]):
             nodes, means = self.rule.axes[0][0, axis, :length], self._means[axis, sample]
             radii = self._packed.reach * self._stds[axis, sample]
-            boxes = boxes * (nodes.searchsorted(means + radii) - nodes.searchsorted(means - radii))
+            boxes *= nodes.searchsorted(means + radii) - nodes.searchsorted(means - radii)
         return float(self.rule.shape[0] * np.sum(boxes) * sample.step)
 
     def spread(self, masses: Array) -> Array:
@@ -63,15 +63,21 @@ class Transition:
     def average(self, at_nodes: Array) -> Array:
         """The mean under each Gaussian of a function given at the nodes."""
         means = np.zeros(self._means.shape[1])
-        for_chunks(lambda _, *span: self._apply(means, at_nodes, False, *span), len(means), _CHUNK)
+
+        def work(_: int, start: int, stop: int) -> None:
+            self._apply(means, at_nodes, False, start, stop)
+
+        for_chunks(work, len(means), _CHUNK)
         return means
 
-    def _apply(self, at_sources: Array, at_nodes: Array, forward: bool, *span: int) -> None:
+    def _apply(
+        self, at_sources: Array, at_nodes: Array, forward: bool, start: int, stop: int
+    ) -> None:
         grids = self.rule.shape[0]
         factors = np.ones((grids, MAX_DIMENSION, max(self.rule.shape[1:])))
         windows = np.tile(np.array([0, 1]), (grids, MAX_DIMENSION, 1))
-        gaussians = self._means, self._stds
-        _apply(self._packed, *gaussians, at_sources, at_nodes, forward, *span, factors, windows)
+        given = self._packed, self._means, self._stds
+        _apply(*given, at_sources, at_nodes, forward, start, stop, factors, windows)
 
 
 @entry
