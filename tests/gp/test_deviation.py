@@ -45,10 +45,16 @@ def boxes(radius, count=40, extent=1.5):
     return centers - radii, centers + radii
 
 
+def dense_deviations(posterior, points):
+    kernel, rows = posterior.kernel, posterior.rows
+    gram, cross = kernel(rows, rows) + np.diag(posterior.noise_variance), kernel(rows, points)
+    return np.sqrt(kernel.variance(points) - np.sum(cross * np.linalg.solve(gram, cross), axis=0))
+
+
 def sampled_range(posterior, low, high):
     shares = np.array(list(itertools.product(np.linspace(0, 1, 4), repeat=2)))
     points = low[:, None] + (high - low)[:, None] * shares
-    values = np.sqrt(posterior.predict(points.reshape(-1, 2))[1]).reshape(len(low), -1)
+    values = dense_deviations(posterior, points.reshape(-1, 2)).reshape(len(low), -1)
     return values.min(axis=1), values.max(axis=1)
 
 
@@ -82,7 +88,7 @@ def test_bounds_hold_on_boxes_of_every_size(name, tolerance):
 def test_bounds_at_a_point_meet_and_a_lattice_adds_its_tolerance(name):
     posterior = posterior_of(KERNELS[name])
     points, _ = boxes(0.0)
-    truth = np.sqrt(posterior.predict(points)[1])
+    truth = dense_deviations(posterior, points)
     for tolerance in (0.0, 1e-3):
         for bound in deviation_bounds(posterior, points, points, tolerance):
             np.testing.assert_allclose(bound, truth, rtol=1e-5, atol=2 * tolerance)

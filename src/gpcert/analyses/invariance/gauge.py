@@ -33,7 +33,7 @@ class Gauge:
         metric = root * scales * (1 + margin)
         self.hull = np.linalg.inv(root) / scales[:, None] * (1 + margin)
         identity = np.eye(size)
-        if not (_exceeds(metric, identity, shape) and _exceeds(self.hull, shape, identity)):
+        if not (exceeds(metric, identity, shape) and exceeds(self.hull, shape, identity)):
             raise ProofError("an ellipsoid is too thin for double precision")
         self.frame = Frame(self.center, metric)
 
@@ -66,7 +66,7 @@ def log_volume(ellipsoid: Ellipsoid) -> float:
     return -0.5 * float(np.linalg.slogdet(ellipsoid.shape)[1])
 
 
-def _exceeds(outer: Array, inner: Array, floor: Array) -> bool:
+def exceeds(outer: Array, inner: Array, floor: Array) -> bool:
     """True only if outerᵀ·inner·outer − floor is certainly positive definite."""
     difference = outer.T @ inner @ outer - floor
     sizes = np.abs(outer).T @ np.abs(inner) @ np.abs(outer) + np.abs(floor)

@@ -11,6 +11,7 @@ from gpcert.errors import ModelError
 from gpcert.gp.deviation import Deviation
 from gpcert.numerics.rounding import TINY, UP, gamma, length_upper, norm_upper
 from gpcert.problem.problem import Problem
+from gpcert.sets.frame import Frame
 from gpcert.system.enclosure import Enclosure, Linearisation
 from gpcert.values import Array
 
@@ -42,6 +43,9 @@ class Images(NamedTuple):
             bounds = [by_gain, self._by_tangents(rate, level, tilt), self._by_squares(rate, lowest)]
             excess = np.fmin.reduce(bounds) + self.slack
         return np.where(np.isnan(excess), np.inf, excess)
+
+    def offset_upper(self, rate: float) -> float:
+        return float(self.excess_upper(rate).max(initial=0.0) * UP)
 
     def _by_tangents(self, rate: float, level: Array, tilt: Array) -> Array:
         """V lies above its tangent plane, and the next level below a paraboloid."""
@@ -81,35 +85,37 @@ class LocalBounds:
             raise ModelError("no bound on one fixed plant is available")
         return [(state, Deviation(posterior)) for state, posterior in self.problem.model.learned]
 
-    def images(self, region: Gauge, cells: Cells, gauge: Gauge) -> Images:
+    def images(self, region: Gauge, cells: Cells, gauge: Gauge, stretch: Array) -> Images:
+        """The next means are multiplied by `stretch`, once they are in the gauge's coordinates."""
         points, sides, found = self._enclose(region, cells)
         frame, size = gauge.frame, len(gauge.center)
-        metric, spans = frame.metric, np.abs(sides).sum(axis=2)
+        stretched, spans = Frame(frame.center, stretch @ frame.metric), np.abs(sides).sum(axis=2)
         with np.errstate(all="ignore"):
-            before, before_sides = (points - frame.center) @ metric.T, metric @ sides
-            after, slope = (found.value - frame.center) @ metric.T, metric @ found.slope
+            before, before_sides = (points - frame.center) @ frame.metric.T, frame.metric @ sides
+            after = (found.value - frame.center) @ stretched.metric.T
+            slope = stretched.metric @ found.slope
             after_sides, turn = slope @ sides, slope @ frame.basis
             gain = norm_upper(turn)
             intercept = length_upper(after - _apply(turn, before))
             intercept += _box_length(after_sides - turn @ before_sides)
 
             sizes = np.abs(found.value - frame.center) + _apply(np.abs(found.slope), spans)
-            sizes += np.abs(found.spread).sum(axis=2)
+            sizes += np.abs(found.spread).sum(axis=2) + found.error
             sizes += (1 + size * gain[:, None]) * (np.abs(points - frame.center) + spans)
-            slack = gamma(size * (16 * size + 64)) * length_upper(sizes @ np.abs(metric).T)
-            slack += length_upper(np.swapaxes(metric @ found.spread, 1, 2)).sum(axis=1)
-            slack = (slack + frame.box_level_upper(found.error)) * UP
-        highest = np.minimum(_farthest(before, before_sides), gauge.reach_upper(region))
+            magnitudes = (np.eye(size) + np.abs(stretch)) @ np.abs(frame.metric)
+            slack = gamma(size * (16 * size + 64)) * length_upper(sizes @ magnitudes.T)
+            slack += length_upper(np.swapaxes(stretched.metric @ found.spread, 1, 2)).sum(axis=1)
+            slack = (slack + stretched.box_level_upper(found.error)) * UP
+            highest = np.minimum(_farthest(before, before_sides), gauge.reach_upper(region))
         return Images(before, before_sides, after, after_sides, slack, gain, intercept, highest)
 
-    def noise_upper(self, region: Gauge, cells: Cells, gauge: Gauge) -> tuple[Array, Array]:
-        """For each cell, the roots of the largest eigenvalue and the trace of the noise."""
-        _, std = self.std_bounds(self._enclose(region, cells)[2])
-        with np.errstate(all="ignore"):
-            factors = gauge.frame.metric * std[:, None, :]
-            total = length_upper(factors.reshape(len(factors), -1))
-            total = np.where(np.isnan(total), np.inf, total)
-            return np.minimum(norm_upper(factors) * UP, total), total
+    def std_upper(self, region: Gauge, cells: Cells) -> Array:
+        """For each cell, an upper bound on each next state's standard deviation."""
+        return self.std_bounds(self._enclose(region, cells)[2])[1]
+
+    def std_at(self, points: Array) -> Array:
+        """The same at points, as computed: for searches only."""
+        return self.loop.predict(points)[1]
 
     def std_bounds(self, found: Linearisation) -> tuple[Array, Array]:
         """A lower and an upper bound on each next state's standard deviation, for each set."""

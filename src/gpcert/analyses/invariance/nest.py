@@ -2,16 +2,50 @@
 
 import itertools
 
+from gpcert.analyses.invariance.cells import leaves, require_splits
+from gpcert.analyses.invariance.drift import MAX_TILT, TiltedDrift, noise_bounds, stretch_for
 from gpcert.analyses.invariance.gauge import Gauge
 from gpcert.analyses.invariance.global_proof import GlobalSet
-from gpcert.analyses.invariance.levels import Level, nested_risks, run_risk
 from gpcert.analyses.invariance.local_bounds import LocalBounds
 from gpcert.errors import ProofError
+from gpcert.problem.reach import MAX_HORIZON
 from gpcert.sets.ellipsoid import Ellipsoid
 from gpcert.system.global_bounds import global_bound
-from gpcert.values import frozen, require
+from gpcert.values import IntArray, frozen, require
 
 MAX_LEVELS = 40
+
+
+@frozen
+class Level:
+    """An ellipsoid, and the cells on which a drift in its gauge is proved.
+
+    The cells cover a region: the level before, or for a claim about whole runs the ellipsoid
+    itself. `steps` is how long a run is followed after it was anywhere in the level before.
+    """
+
+    ellipsoid: Ellipsoid
+    rate: float
+    tilt: float
+    steps: int
+    mean_splits: IntArray
+    noise_splits: IntArray
+
+    def __post_init__(self) -> None:
+        require(0 <= self.rate <= 1, "a level's rate must lie between 0 and 1")
+        require(0 <= self.tilt <= MAX_TILT, f"a level's tilt must lie between 0 and {MAX_TILT}")
+        require(1 <= self.steps <= MAX_HORIZON, f"a level takes 1 to {MAX_HORIZON} steps")
+        require_splits("mean_splits", self.mean_splits)
+        require_splits("noise_splits", self.noise_splits)
+
+    def drift(self, local: LocalBounds, region: Gauge) -> TiltedDrift:
+        """What is proved at every state of the region, in this level's gauge."""
+        gauge, size = Gauge(self.ellipsoid), self.ellipsoid.dimension
+        std = local.std_upper(region, leaves(self.noise_splits, size)).max(axis=0)
+        stretch = stretch_for(gauge, std, self.tilt)
+        images = local.images(region, leaves(self.mean_splits, size), gauge, stretch)
+        offset, noise = images.offset_upper(self.rate), noise_bounds(gauge, std)
+        return TiltedDrift(self.rate, offset, *noise, self.tilt, local.noisy_states)
 
 
 @frozen
@@ -45,8 +79,7 @@ class Nest:
         """From any start in the ellipsoid: of being outside at one step, or within the horizon."""
         if self.outer is None and horizon is not None and len(self.levels) == 1:
             gauge = Gauge(self.ellipsoid)
-            drift = self.levels[0].drift(local, gauge)
-            return run_risk(drift, local.noisy_states, gauge.own_reach, horizon)
+            return self.levels[0].drift(local, gauge).run_risk(gauge.own_reach, horizon)
         if self.outer is None or (self.levels and horizon is not None):
             raise ProofError("the evidence is for another kind of claim")
         if local.is_fixed:
@@ -57,6 +90,5 @@ class Nest:
             if not (risk < 1 and region.reach_upper(gauges[-1]) <= 1):
                 return 1.0
             start, reach = gauge.reach_upper(gauges[-1]), gauge.reach_upper(region)
-            drift = level.drift(local, region)
-            risk = nested_risks(drift, local.noisy_states, start, reach, risk, level.steps)[-1]
+            risk = level.drift(local, region).nested_risks(start, reach, risk, level.steps)[-1]
         return float(risk)

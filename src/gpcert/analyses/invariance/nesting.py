@@ -6,16 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpcert.analyses.invariance.drift import TiltedDrift
 from gpcert.analyses.invariance.gauge import Gauge, ellipsoid_of, enlarged, log_volume
 from gpcert.analyses.invariance.global_proof import RISK_MARGIN, GlobalSet, needed_radius
 from gpcert.analyses.invariance.global_search import tightest
-from gpcert.analyses.invariance.levels import Level, nested_risks
 from gpcert.analyses.invariance.local_bounds import LocalBounds
 from gpcert.analyses.invariance.nest import MAX_LEVELS, Nest
 from gpcert.analyses.invariance.refinement import LARGEST_FACTOR, gather
 from gpcert.analyses.invariance.sketch import Goal, Plan, Sketch
 from gpcert.analyses.invariance.staying import noise_ball, settle
-from gpcert.cores.stochastic import Drift
 from gpcert.problem.reach import MAX_HORIZON
 from gpcert.search.budget import Budget
 from gpcert.sets.ellipsoid import Ellipsoid
@@ -72,17 +71,15 @@ class Nesting:
     def around(self, ellipsoid: Ellipsoid, effort: float) -> Nest:
         """The best evidence for a given ellipsoid."""
         gauge, goal = Gauge(ellipsoid), Goal(self._risk)
-        _, rate = Sketch(self._local, gauge, gauge.center).resized(ellipsoid, goal)
-        chain = self._outer_levels(Plan(enlarged(ellipsoid, 1.01), rate), effort)
-        _, rate = Sketch(self._local, chain.region, gauge.center).resized(ellipsoid, goal)
-        evidence = gather(self._local, chain.region, Plan(ellipsoid, rate), _LAST_SLACK / 2, effort)
+        _, guess = Sketch(self._local, gauge, gauge.center).resized(ellipsoid, goal)
+        chain = self._outer_levels(Plan(enlarged(ellipsoid, 1.01), guess.rate), effort)
+        _, plan = Sketch(self._local, chain.region, gauge.center).resized(ellipsoid, goal)
+        evidence = gather(self._local, chain.region, plan, _LAST_SLACK / 2, effort)
         reach = gauge.reach_upper(chain.region)
-        risks = {
-            drift: self._risks(chain, drift, gauge.own_reach, reach) for drift in evidence.drifts
-        }
+        risks = {drift: _risks(chain, drift, gauge.own_reach, reach) for drift in evidence.drifts}
         drift = min(risks, key=lambda drift: risks[drift].min())
         steps = 1 + int(risks[drift].argmin())
-        return chain.nest.with_level(Level(ellipsoid, drift.rate, steps, *evidence[:2]))
+        return chain.nest.with_level(evidence.level(ellipsoid, drift, steps))
 
     def _outer_levels(self, guess: Plan, effort: float) -> _Chain:
         start, widths = Gauge(guess.ellipsoid), self._local.problem.domain.widths
@@ -111,8 +108,8 @@ class Nesting:
         least = 10 * chain.risk * _steps(plan.rate, 100.0)
         for boldness in _BOLDNESS if least < ceiling else ():
             goal = Goal(least * (ceiling / least) ** boldness, start=start)
-            factor, rate = sketch.resized(plan.ellipsoid, goal)
-            planned = Plan(enlarged(plan.ellipsoid, factor), rate)
+            factor, planned = sketch.resized(plan.ellipsoid, goal)
+            planned = planned._replace(ellipsoid=enlarged(plan.ellipsoid, factor))
             # An early level that spends much risk must gain much.
             wanted = _HEADWAY if boldness in (0, 1) else 0.6
             if _shrinkage(chain, planned.ellipsoid) < wanted:
@@ -131,12 +128,10 @@ class Nesting:
         )
         start = gauge.reach_upper(goal.start or gauge)
 
-        def risks(drift: Drift, factor: float) -> Array:
-            return self._risks(
-                chain, drift, start / factor if goal.start else start, reach / factor
-            )
+        def risks(drift: TiltedDrift, factor: float) -> Array:
+            return _risks(chain, drift, start / factor if goal.start else start, reach / factor)
 
-        def passes(drift: Drift, factor: float) -> bool:
+        def passes(drift: TiltedDrift, factor: float) -> bool:
             holds_start = goal.start is None or start <= factor
             return holds_start and risks(drift, factor).min() <= goal.risk
 
@@ -144,12 +139,12 @@ class Nesting:
         if not factor < LARGEST_FACTOR:
             return None
         steps = 1 + int(risks(drift, factor).argmin())
-        level = Level(enlarged(plan.ellipsoid, factor), drift.rate, steps, *evidence[:2])
+        level = evidence.level(enlarged(plan.ellipsoid, factor), drift, steps)
         return _Chain(chain.nest.with_level(level), goal.risk)
 
-    def _risks(self, chain: _Chain, drift: Drift, start: float, reach: float) -> Array:
-        steps = _steps(drift.rate, reach)
-        return nested_risks(drift, self._local.noisy_states, start, reach, chain.risk, steps)
+
+def _risks(chain: _Chain, drift: TiltedDrift, start: float, reach: float) -> Array:
+    return drift.nested_risks(start, reach, chain.risk, _steps(drift.rate, reach))
 
 
 def _steps(rate: float, reach: float) -> int:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,15 +15,17 @@ from gpcert.analyses.invariance.cells import (
     children,
     leaves,
 )
+from gpcert.analyses.invariance.drift import TiltedDrift, noise_bounds, stretch_for
 from gpcert.analyses.invariance.gauge import Gauge
-from gpcert.analyses.invariance.levels import drift_of
 from gpcert.analyses.invariance.local_bounds import LocalBounds
+from gpcert.analyses.invariance.nest import Level
 from gpcert.analyses.invariance.sketch import Plan, ball_samples
 from gpcert.analyses.invariance.tails import least_passing
-from gpcert.cores.stochastic import Drift
 from gpcert.gp.profiles import MATERN
 from gpcert.gp.remainders import shortest_scales
+from gpcert.numerics.rounding import TINY
 from gpcert.problem.problem import Problem
+from gpcert.sets.ellipsoid import Ellipsoid
 from gpcert.values import Array, IntArray
 
 # The work of one refinement, in operations that take about a nanosecond each.
@@ -38,12 +41,14 @@ class Evidence(NamedTuple):
 
     mean_splits: IntArray
     noise_splits: IntArray
-    drifts: list[Drift]
+    drifts: list[TiltedDrift]
 
-    def least_factor(self, passes: Callable[[Drift, float], bool]) -> tuple[float, Drift]:
+    def least_factor(
+        self, passes: Callable[[TiltedDrift, float], bool]
+    ) -> tuple[float, TiltedDrift]:
         """The least enlargement of the plan that passes, and the drift in the enlarged gauge."""
 
-        def least(drift: Drift) -> tuple[float, Drift]:
+        def least(drift: TiltedDrift) -> tuple[float, TiltedDrift]:
             factor = least_passing(
                 lambda factor: passes(_enlarged(drift, factor), factor), 1e-2, LARGEST_FACTOR, 16
             )
@@ -51,34 +56,47 @@ class Evidence(NamedTuple):
 
         return min(map(least, self.drifts), key=lambda found: found[0])
 
+    def level(self, ellipsoid: Ellipsoid, drift: TiltedDrift, steps: int = 1) -> Level:
+        return Level(ellipsoid, drift.rate, drift.tilt, steps, self.mean_splits, self.noise_splits)
+
 
 def gather(local: LocalBounds, region: Gauge, plan: Plan, slack: float, effort: float) -> Evidence:
     """Split cells until the bounds add about `slack` to the plan's radius, or the work is spent."""
     gauge, size = Gauge(plan.ellipsoid), len(region.center)
     mean_cells, noise_cells = (effort * _WORK / cost for cost in _costs(local.problem))
+    noise_splits = _noise_splits(local, region, slack, noise_cells)
+    std = local.std_upper(region, leaves(noise_splits, size)).max(axis=0)
+    stretch = stretch_for(gauge, std, plan.tilt)
 
     def excess(cells: Cells) -> Array:
-        return local.images(region, cells, gauge).excess_upper(plan.rate)
+        return local.images(region, cells, gauge, stretch).excess_upper(plan.rate)
 
-    def excess_target(points: Array) -> float:
+    def target_at(points: Array) -> float:
         found = excess(Cells(np.ones(len(points), dtype=np.int64), points, 0 * points))
         return found.max(initial=0.0) + slack * (1 - plan.rate)
 
-    def noise(cells: Cells) -> Array:
-        return local.noise_upper(region, cells, gauge)[0]
-
-    def noise_target(points: Array) -> float:
-        std = local.loop.predict(region.center + points @ region.hull.T)[1]
-        factors = gauge.frame.metric * np.nan_to_num(std)[:, None, :]
-        return np.linalg.norm(factors, 2, axis=(1, 2)).max() * (1 + slack) + 1e-12
-
-    mean_splits = _refine(size, excess, excess_target, mean_cells)
-    noise_splits = _refine(size, noise, noise_target, noise_cells)
-    images = local.images(region, leaves(mean_splits, size), gauge)
-    noises = local.noise_upper(region, leaves(noise_splits, size), gauge)
+    mean_splits = _refine(size, excess, target_at, mean_cells)
+    images = local.images(region, leaves(mean_splits, size), gauge, stretch)
     rates = np.unique(np.clip(1 - (1 - plan.rate) * _CONTRACTIONS, 0, 1 - 1e-9)).tolist()
-    drifts = [drift_of(rate, images.excess_upper(rate), *noises) for rate in rates]
+    common = (*noise_bounds(gauge, std), plan.tilt, local.noisy_states)
+    drifts = [TiltedDrift(rate, images.offset_upper(rate), *common) for rate in rates]
     return Evidence(mean_splits, noise_splits, drifts)
+
+
+def _noise_splits(local: LocalBounds, region: Gauge, slack: float, cap: float) -> IntArray:
+    """Each state's noise is compared with the most that samples show of it."""
+
+    def sampled(points: Array) -> Array:
+        return np.nan_to_num(local.std_at(region.center + points @ region.hull.T)).max(axis=0)
+
+    size = len(region.center)
+    typical = sampled(ball_samples(size)) + TINY
+    return _refine(
+        size,
+        lambda cells: (local.std_upper(region, cells) / typical).max(axis=1),
+        lambda points: (sampled(points) / typical).max(initial=1.0) + slack,
+        cap,
+    )
 
 
 def _refine(
@@ -119,7 +137,6 @@ def _costs(problem: Problem) -> tuple[float, float]:
     return mean, mean + noise
 
 
-def _enlarged(drift: Drift, factor: float) -> Drift:
-    return Drift(
-        drift.rate, drift.offset / factor, drift.largest / factor**2, drift.total / factor**2
-    )
+def _enlarged(drift: TiltedDrift, factor: float) -> TiltedDrift:
+    largest, total = drift.largest / factor**2, drift.total / factor**2
+    return replace(drift, offset=drift.offset / factor, largest=largest, total=total)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpcert.analyses.invariance.drift import MAX_TILT
 from gpcert.analyses.invariance.gauge import Gauge, ellipsoid_of
 from gpcert.analyses.invariance.global_search import THINNEST, accumulate
 from gpcert.analyses.invariance.local_bounds import LocalBounds
@@ -21,6 +22,9 @@ _SLOWER = np.array([0.995, 0.95, 0.8, 0.6, 0.35, 0.15])
 _FASTER = np.array([1.15, 1.5, 2.5])
 # The radius of a shape that does not contract, times its expansion, so that a search can descend.
 _HOPELESS = 1e30
+_TILTS = np.geomspace(1e-3, MAX_TILT, 36)
+# A loop whose linear fit has a smaller spectral radius gains nothing from a tilt.
+_SLOW = 0.5
 
 
 class Goal(NamedTuple):
@@ -39,6 +43,7 @@ class Goal(NamedTuple):
 class Plan(NamedTuple):
     ellipsoid: Ellipsoid
     rate: float
+    tilt: float = 0.0
 
 
 def ball_samples(dimension: int) -> Array:
@@ -64,39 +69,53 @@ class Sketch:
         self._before = inverse @ (points - center).T
         self._after = inverse @ (means - center).T
         self._linear = np.linalg.lstsq(self._before.T, self._after.T, rcond=None)[0].T
+        self._slowest = np.abs(np.linalg.eigvals(self._linear)).max()
         self._noise = inverse * std.max(axis=0)
         box = found.error.max(axis=0) + THINNEST * local.problem.domain.widths
         self._pushes = inverse @ np.hstack([found.spread[0], np.diag(box)])
 
     def best(self, goal: Goal) -> Plan | None:
-        """The least volume that seems to meet the goal, by a random descent from a few shapes."""
+        """The least volume that seems to meet the goal, with or without a tilt."""
         if not self.defined:
             return None
-        size, random = len(self._center), np.random.default_rng(0)
-        metrics, step, least = self._first_metrics(), 0.3, np.inf
+        metrics, tilts = self._first_metrics(), _TILTS[-2::-5]
+        found = [self._descend(metrics, np.zeros(len(metrics)), goal)]
+        if self._slowest > _SLOW and len(self._center) > 1:
+            pairs = np.repeat(metrics, len(tilts), axis=0), np.tile(tilts, len(metrics))
+            found.append(self._descend(*pairs, goal))
+        cost, basis, rate, tilt = min(found, key=lambda outcome: outcome[0])
+        if not cost < _HOPELESS:
+            return None
+        return Plan(ellipsoid_of(self._center, self._region.hull @ basis), rate, tilt)
+
+    def resized(self, ellipsoid: Ellipsoid, goal: Goal) -> tuple[float, Plan]:
+        """The factor by which this ellipsoid seems to meet the goal, and its rate and tilt."""
+        if not self.defined:
+            return _HOPELESS, Plan(ellipsoid, 0.0)
+        metric, tilts = Gauge(ellipsoid).frame.metric @ self._region.hull, np.append(0.0, _TILTS)
+        radii, rates = self._radii(np.tile(metric, (len(tilts), 1, 1)), tilts, goal)
+        best = radii.argmin()
+        return float(radii[best]), Plan(ellipsoid, float(rates[best]), float(tilts[best]))
+
+    def _descend(
+        self, metrics: Array, tilts: Array, goal: Goal
+    ) -> tuple[float, Array, float, float]:
+        """A seeded random descent from the best of these: the cost, basis, rate and tilt."""
+        size, random, step, least = len(self._center), np.random.default_rng(0), 0.3, np.inf
         for _ in range(_GENERATIONS):
             metrics = metrics / np.abs(np.linalg.det(metrics))[:, None, None] ** (1 / size)
-            radii, rates = self._radii(metrics, goal)
+            radii, rates = self._radii(metrics, tilts, goal)
             costs = radii * self._overreach(metrics, radii, goal) ** 3
             best = int(costs.argmin())
-            step *= 1.2 if costs[best] < 0.999 * least else 0.6
-            metric, least, radius, rate = metrics[best], costs[best], radii[best], rates[best]
+            step = min(step * (1.2 if costs[best] < 0.999 * least else 0.6), 0.5)
+            metric, least, tilt = metrics[best], float(costs[best]), float(tilts[best])
             if step < 0.004 or size == 1:
                 break
-            moves = random.standard_normal((_POPULATION, size, size)) * min(step, 0.5) / size
+            moves = random.standard_normal((_POPULATION, size, size + 1)) * step / size
             moves[0] = 0.0
-            metrics = (np.eye(size) + np.triu(moves)) @ metric
-        if not radius < _HOPELESS:
-            return None
-        basis = self._region.hull @ np.linalg.inv(metric) * radius
-        return Plan(ellipsoid_of(self._center, basis), float(rate))
-
-    def resized(self, ellipsoid: Ellipsoid, goal: Goal) -> tuple[float, float]:
-        """The factor by which this ellipsoid seems to meet the goal, and the rate for it."""
-        if not self.defined:
-            return _HOPELESS, 0.0
-        radii, rates = self._radii((Gauge(ellipsoid).frame.metric @ self._region.hull)[None], goal)
-        return float(radii[0]), float(rates[0])
+            metrics = (np.eye(size) + np.triu(moves[:, :, 1:])) @ metric
+            tilts = np.minimum(tilt * np.exp(2 * moves[:, 0, 0]), MAX_TILT)
+        return least, np.linalg.inv(metric) * radii[best], float(rates[best]), tilt
 
     def _overreach(self, metrics: Array, radii: Array, goal: Goal) -> Array | float:
         """By what factor each set is too long, if its own starts must lie well inside the region."""
@@ -106,11 +125,10 @@ class Sketch:
 
     def _first_metrics(self) -> Array:
         """The region's own shape, and those in which the best linear fit contracts."""
-        size, linear = len(self._center), self._linear
+        size, linear, slowest = len(self._center), self._linear, self._slowest
         misfit = self._after - linear @ self._before
         source = self._noise @ self._noise.T + self._pushes @ self._pushes.T
         spreads = [np.eye(size), 9 * source + np.cov(self._after, bias=True).reshape(size, size)]
-        slowest = np.abs(np.linalg.eigvals(linear)).max()
         sources = np.array([source, source + misfit @ misfit.T / misfit.shape[1]])
         for share in (0.01, 0.05, 0.2, 0.5, 0.9):
             rate = slowest + share * (abs(1 - slowest) + 1e-3)
@@ -119,46 +137,73 @@ class Sketch:
         values = np.maximum(values, 1e-10 * values[:, -1:])
         return np.swapaxes(vectors, 1, 2) / np.sqrt(values)[:, :, None]
 
-    def _radii(self, metrics: Array, goal: Goal) -> tuple[Array, Array]:
-        """For each metric, roughly the radius that the proof will need, and the best rate."""
+    def _radii(self, metrics: Array, tilts: Array, goal: Goal) -> tuple[Array, Array]:
+        """For each metric and tilt, roughly the radius that the proof will need, and the rate."""
+        noise = metrics @ self._noise
+        std = _norms(noise) + 1e-100
+        noise = noise / std[:, None, None]
+        room = np.eye(len(self._center)) - tilts[:, None, None] * (noise @ noise.swapaxes(1, 2))
+        stretched = np.linalg.solve(np.linalg.cholesky(room), metrics)
         before = np.sqrt(np.square(metrics @ self._before).sum(axis=1))
-        after = np.sqrt(np.square(metrics @ self._after).sum(axis=1))
-        linear = _norms(metrics @ self._linear @ np.linalg.inv(metrics))
+        after = np.sqrt(np.square(stretched @ self._after).sum(axis=1))
+        linear = _norms(stretched @ self._linear @ np.linalg.inv(metrics))
         ratio = np.maximum((after[:, :_RIM] / before[:, :_RIM]).max(axis=1), linear)
+
         multiples = _SLOWER if goal.own_region else np.append(_SLOWER, _FASTER)
         rates = np.clip(1 - np.outer(1 - ratio, multiples), 0.0, 1 - 1e-9)
         if not goal.own_region:
             rates = np.hstack([rates, np.tile(_RATES, (len(rates), 1))])
         offsets = (after[:, None, :] - rates[:, :, None] * before[:, None, :]).max(axis=2)
-        pushes = np.linalg.norm(metrics @ self._pushes, axis=1).sum(axis=1)
+        pushes = np.linalg.norm(stretched @ self._pushes, axis=1).sum(axis=1)
         offsets = np.maximum(offsets, 0.0) + pushes[:, None]
-        radii = self._needed(metrics, goal, rates, offsets, before.max(axis=1)[:, None])
+        columns = std, np.square(noise).sum(axis=(1, 2)), tilts, before.max(axis=1)
+        drifts = _Drifts(rates, offsets, *(column[:, None] for column in columns))
+        radii = drifts.radii(goal, self._noisy, self._start_levels(metrics, goal))
         best = np.arange(len(radii)), radii.argmin(axis=1)
         hopeless = goal.own_region & ~(ratio < 1 - 1e-9)
         return np.where(hopeless, _HOPELESS * (1 + ratio), radii[best]), rates[best]
 
-    def _needed(
-        self, metrics: Array, goal: Goal, rates: Array, offsets: Array, reach: Array
-    ) -> Array:
-        """The lesser of the radii by one step's exact tail and by the drift over many steps."""
-        noise = metrics @ self._noise
-        std = _norms(noise)[:, None]
-        freedom = np.square(noise).sum(axis=(1, 2))[:, None] / (std**2 + 1e-300)
-        step_risk = goal.risk / (goal.horizon or 1)
-        by_one_step = offsets + chi_radius(self._noisy, step_risk) * std
-        by_one_step = by_one_step / (1 - rates) if goal.own_region else by_one_step + rates * reach
-
-        nats, floor = -math.log(step_risk), offsets / (1 - rates)
-        chernoff = np.sqrt(freedom + 2 * np.sqrt(freedom * nats) + 1.7 * nats)
-        settled = chernoff * std / np.sqrt(1 - rates**2)
+    def _start_levels(self, metrics: Array, goal: Goal) -> Array | None:
         if goal.start is None:
-            from_edge = math.sqrt(-1.1 * math.log(goal.risk)) * std / (1 - rates)
-            return np.minimum(by_one_step, floor + (from_edge**3 + settled**3) ** (1 / 3))
+            return None
         gauges = metrics @ self._inverse
         shift = np.linalg.norm(gauges @ (goal.start.center - self._center), axis=1)
-        start = (_norms(gauges @ goal.start.hull) + shift)[:, None]
-        by_drift = floor + np.hypot(np.maximum(start - floor, 0.0), settled)
-        return np.maximum(np.minimum(by_one_step, by_drift), start)
+        return (_norms(gauges @ goal.start.hull) + shift)[:, None]
+
+
+class _Drifts(NamedTuple):
+    """A row for each metric, and a column for each rate."""
+
+    rate: Array
+    offset: Array
+    std: Array
+    freedom: Array
+    tilt: Array
+    reach: Array
+
+    def radii(self, goal: Goal, noisy: int, start: Array | None) -> Array:
+        """Closed forms near the least radii by one step's tail, by the drift, and by its tilt."""
+        rate, std, freedom = self.rate, self.std, self.freedom
+        step_risk, decay = goal.risk / (goal.horizon or 1), 1 - rate**2
+        by_step = self.offset + chi_radius(noisy, step_risk) * std
+        by_step = by_step / (1 - rate) if goal.own_region else by_step + rate * self.reach
+
+        nats, first_nats, floor = (
+            -math.log(step_risk),
+            -math.log(goal.risk),
+            self.offset / (1 - rate),
+        )
+        settled = std * np.sqrt((freedom + 2 * np.sqrt(freedom * nats) + 1.7 * nats) / decay)
+        per_nat, cost = 2 * std**2 / (self.tilt + 1e-30), -0.5 * freedom * np.log1p(-self.tilt)
+        if start is None:
+            from_edge = math.sqrt(1.1 * first_nats) * std / (1 - rate)
+            by_drift = np.cbrt(from_edge**3 + settled**3)
+            by_tilt = np.sqrt(per_nat * np.maximum(first_nats + cost, decay * nats + cost) / decay)
+            return np.minimum(by_step, floor + np.minimum(by_drift, by_tilt))
+        beyond = np.maximum(start - floor, 0.0)
+        by_tilt = np.sqrt(np.maximum(beyond**2, per_nat * cost / decay) + per_nat * nats)
+        by_drift = floor + np.minimum(np.hypot(beyond, settled), by_tilt)
+        return np.maximum(np.minimum(by_step, by_drift), start)
 
 
 def _norms(matrices: Array) -> Array:

@@ -7,17 +7,18 @@ import numpy as np
 from gpcert.analyses.invariance.gauge import Gauge, ellipsoid_of, enlarged, log_volume
 from gpcert.analyses.invariance.global_proof import RISK_MARGIN
 from gpcert.analyses.invariance.global_search import THINNEST
-from gpcert.analyses.invariance.levels import Level, run_risk
 from gpcert.analyses.invariance.local_bounds import LocalBounds
-from gpcert.analyses.invariance.refinement import Evidence, gather
+from gpcert.analyses.invariance.nest import Level
+from gpcert.analyses.invariance.refinement import gather
 from gpcert.analyses.invariance.sketch import Goal, Plan, Sketch
-from gpcert.cores.stochastic import Drift
 from gpcert.sets.ellipsoid import Ellipsoid
 from gpcert.values import Array
 
 _SLACK = 0.02
 _SETTLING_ROUNDS = 8
 _RESIZINGS = 6
+# A plan that needs to grow by less than the first is worth a proof; by more than the second, lost.
+_PROMISING, _FORLORN = 1.15, 3.0
 # A rough kernel's mean may contract only on sets far wider than the noise.
 _FIRST_WIDTHS = (1.0, 10.0, 100.0)
 
@@ -41,11 +42,11 @@ def given_level(
     """The best evidence for a given ellipsoid."""
     gauge, goal = Gauge(ellipsoid), Goal(risk, horizon)
     sketch = Sketch(local, gauge, gauge.center)
-    factor, rate = sketch.resized(ellipsoid, goal._replace(own_region=True))
-    rate = rate if factor <= 1 else sketch.resized(ellipsoid, goal)[1]
-    evidence = gather(local, gauge, Plan(ellipsoid, rate), _SLACK / 4, effort)
-    drift = min(evidence.drifts, key=lambda drift: _risk(local, gauge, drift, horizon))
-    return _level(ellipsoid, drift, evidence)
+    factor, plan = sketch.resized(ellipsoid, goal._replace(own_region=True))
+    plan = plan if factor <= 1.1 else sketch.resized(ellipsoid, goal)[1]
+    evidence = gather(local, gauge, plan, _SLACK / 4, effort)
+    drift = min(evidence.drifts, key=lambda drift: drift.run_risk(gauge.own_reach, horizon))
+    return evidence.level(ellipsoid, drift)
 
 
 def noise_ball(local: LocalBounds, center: Array) -> Ellipsoid:
@@ -74,25 +75,25 @@ def settle(local: LocalBounds, ellipsoid: Ellipsoid, goal: Goal) -> Plan | None:
 
 
 def _resized(local: LocalBounds, plan: Plan, goal: Goal, effort: float) -> Iterator[Level]:
-    """Resize the plan by what its proved drift asks for; a new size needs a new proof."""
-    ellipsoid, allowed, horizon = plan.ellipsoid, goal.risk * RISK_MARGIN, goal.horizon or 1
+    """Resize the plan by what its drift asks for; a new size needs a new proof."""
+    ellipsoid = plan.ellipsoid
     for _ in range(_RESIZINGS):
         gauge = Gauge(ellipsoid)
-        _, rate = Sketch(local, gauge, gauge.center).resized(ellipsoid, goal)
-        evidence = gather(local, gauge, Plan(ellipsoid, rate), _SLACK, effort)
-        factor, drift = evidence.least_factor(
-            lambda drift, _, gauge=gauge: _risk(local, gauge, drift, horizon) <= allowed  # type: ignore[misc]
-        )
-        if factor <= 1:
-            yield _level(ellipsoid, drift, evidence)
-        if 1 - 2 * _SLACK <= factor <= 1 or factor > 10:
+        factor, plan = Sketch(local, gauge, gauge.center).resized(ellipsoid, goal)
+        if factor < _PROMISING:
+            factor, level = _least_factor(local, plan, goal, effort)
+            if factor <= 1:
+                yield level
+        if 1 - 2 * _SLACK <= factor <= 1 or factor > _FORLORN:
             return
         ellipsoid = enlarged(ellipsoid, factor * (1 + _SLACK))
 
 
-def _risk(local: LocalBounds, gauge: Gauge, drift: Drift, horizon: int) -> float:
-    return run_risk(drift, local.noisy_states, gauge.own_reach, horizon)
-
-
-def _level(ellipsoid: Ellipsoid, drift: Drift, evidence: Evidence) -> Level:
-    return Level(ellipsoid, drift.rate, 1, evidence.mean_splits, evidence.noise_splits)
+def _least_factor(local: LocalBounds, plan: Plan, goal: Goal, effort: float) -> tuple[float, Level]:
+    """How much larger the plan must be, if the drift proved on it were to hold there too."""
+    gauge, allowed = Gauge(plan.ellipsoid), goal.risk * RISK_MARGIN
+    evidence = gather(local, gauge, plan, _SLACK, effort)
+    factor, drift = evidence.least_factor(
+        lambda drift, _: drift.run_risk(gauge.own_reach, goal.horizon or 1) <= allowed
+    )
+    return factor, evidence.level(plan.ellipsoid, drift)
