@@ -78,6 +78,23 @@ class Coefficients:
             0.5 * (matrix + matrix.swapaxes(1, 2)), np.sqrt(slack) * sizes + TINY, residual * UP
         )
 
+    def prior_std_upper(self, low: Array, high: Array) -> Array:
+        kernel = self.posterior.kernel
+        variance = np.full(len(low), float(sum(term.signal_std**2 for term in kernel.terms)))
+        if kernel.linear is not None:
+            ends = np.maximum(*(np.abs(kernel.linear.features(side)) for side in (low, high)))
+            variance += np.square(ends[:, kernel.linear.slope_std != 0]).sum(axis=1)
+        return np.where(np.isnan(variance), np.inf, np.sqrt(variance) * UP + TINY)
+
+    @cached_property
+    def misfit(self) -> float:
+        """An upper bound on ‖D^½·(targets − G·weights)‖, which is zero for exact weights."""
+        weights, targets = self.posterior.weights, self.posterior.targets
+        slack = 1.01 * self._kernel_error(self.posterior.rows).max() + gamma(len(weights) + 4)
+        sizes = self._row_std * (self._row_std @ np.abs(weights)) + np.abs(targets)
+        residuals = np.abs(targets - self._gram @ weights) + slack * sizes + TINY
+        return float(np.sqrt(np.square(residuals) @ self._precisions) * UP + TINY)
+
     def _prior_and_cross(self, nodes: Array) -> tuple[Array, Array]:
         """P, the coefficients' prior covariance, and Fᵀ, their covariance with the data."""
         kernel, rows = self.posterior.kernel, self.posterior.rows

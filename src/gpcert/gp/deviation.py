@@ -32,7 +32,7 @@ class Deviation:
 
     def __init__(self, posterior: Posterior) -> None:
         self._posterior = posterior
-        self._coefficients = Coefficients(posterior)
+        self.coefficients = Coefficients(posterior)
         terms = [term for term in posterior.kernel.terms if term.signal_std > 0]
         laws = [remainder(term, term_degree(term)) for term in terms]
         # A row for each term: its remainder's constant, the exponent, then 1/length scale.
@@ -51,18 +51,30 @@ class Deviation:
         require_shape("low", low, (None, self._posterior.kernel.variable_count))
         require_shape("high", high, low.shape)
         require(0 <= tolerance < math.inf, "tolerance must be finite and not negative")
+        with np.errstate(all="ignore"):
+            return self.bounds_about(*self._nodes(0.5 * (low + high), tolerance), low, high)
+
+    def bounds_about(
+        self, nodes: Array, owners: IntArray, low: Array, high: Array
+    ) -> tuple[Array, Array]:
+        """`bounds`, with box k expanded about nodes[owners[k]]. Every node must have a box."""
         bounds = np.empty((2, len(low)))
         with np.errstate(all="ignore"):
-            nodes, owners = self._nodes(0.5 * (low + high), tolerance)
             order = np.argsort(owners, kind="stable")
             ends = np.concatenate([[0], np.cumsum(np.bincount(owners))])
-            monomials = len(self._coefficients.pairs)
+            monomials = len(self.coefficients.pairs)
             size = 1 + _ENTRIES_PER_BATCH // (monomials * (monomials + len(self._posterior.rows)))
             for first in range(0, len(nodes), size):
                 boxes = order[ends[first] : ends[min(first + size, len(nodes))]]
                 batch = nodes[first : first + size]
                 self._fill(batch, boxes, owners[boxes] - first, low, high, bounds)
-            return bounds[0], np.fmin(bounds[1], self._prior_upper(low, high))
+            return bounds[0], np.fmin(bounds[1], self.coefficients.prior_std_upper(low, high))
+
+    def remainders(self, radii: Array) -> Array:
+        """About what an expansion leaves out, on boxes with these radii: (n, variables) → (n,)."""
+        constants, exponents, rates = np.split(self._remainders, [1, 2], axis=1)
+        squares = np.square(rates) @ np.square(radii).T
+        return np.sqrt((constants**2 * squares**exponents).sum(axis=0))
 
     def steps(self, tolerance: float) -> Array:
         """The sides of a box on which the remainder stays within `tolerance`, in the GP's units.
@@ -97,7 +109,7 @@ class Deviation:
     def _fill(
         self, nodes: Array, boxes: IntArray, owners: IntArray, low: Array, high: Array, out: Array
     ) -> None:
-        pairs, covariances = self._coefficients.pairs, self._coefficients.at(nodes)
+        pairs, covariances = self.coefficients.pairs, self.coefficients.at(nodes)
         shared = (pairs, covariances, self._remainders, nodes, low, high)
 
         def work(_: int, start: int, stop: int) -> None:
@@ -105,14 +117,6 @@ class Deviation:
             _bound_boxes(*shared, boxes[start:stop], owners[start:stop], scratch, out)
 
         for_chunks(work, len(boxes), _BOXES_PER_CHUNK)
-
-    def _prior_upper(self, low: Array, high: Array) -> Array:
-        kernel = self._posterior.kernel
-        variance = np.full(len(low), float(sum(term.signal_std**2 for term in kernel.terms)))
-        if kernel.linear is not None:
-            ends = np.maximum(*(np.abs(kernel.linear.features(side)) for side in (low, high)))
-            variance += np.square(ends[:, kernel.linear.slope_std != 0]).sum(axis=1)
-        return np.where(np.isnan(variance), np.inf, np.sqrt(variance) * UP + TINY)
 
 
 # Rows of the scratch space. The first three are over z = (1, offset); the others over monomials.

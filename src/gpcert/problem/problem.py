@@ -73,6 +73,11 @@ class Problem:
         """The questions that are asked."""
         return [section for section in SECTIONS if getattr(self, section) is not None]
 
+    @property
+    def is_about_fixed_plant(self) -> bool:
+        """With no learned part, the two readings are the same."""
+        return self.uncertainty == "fixed" and bool(self.model.learned)
+
     def as_points(self, points: ArrayLike) -> Array:
         """Checked points of the loop, with the controller's states at trim if they are left out."""
         array = as_array("points", points, (None, None), infinite=True)

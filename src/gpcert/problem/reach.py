@@ -3,9 +3,11 @@
 import math
 from typing import Literal
 
+import numpy as np
+
 from gpcert.sets.box import Box
 from gpcert.sets.ellipsoid import Ellipsoid
-from gpcert.values import frozen, require
+from gpcert.values import Array, frozen, require
 
 MAX_HORIZON = 100_000
 
@@ -35,6 +37,15 @@ class ReachQuestion:
             whole = 0 <= self.horizon <= MAX_HORIZON and self.horizon == int(self.horizon)
             require(whole, f"horizon must be a whole number of steps, from 0 to {MAX_HORIZON}")
         require(self.target is not None or self.when != "within", 'when = "within" needs a target')
+
+    def aim(self, domain: Box) -> Array:
+        """The middle of the target, as far as the domain bounds it."""
+        target = self.target
+        if isinstance(target, Box):
+            return np.clip([target.low, target.high], domain.low, domain.high).mean(axis=0)
+        if isinstance(target, Ellipsoid):
+            return np.where(target.bounded_axes, target.center, domain.center)
+        return domain.center
 
     def require_fits(self, domain: Box) -> None:
         targets = () if self.target is None else (self.target,)

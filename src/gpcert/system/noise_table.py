@@ -5,6 +5,7 @@ among the cells that its box meets. Cells are filled when they are asked for. A 
 on nothing but the loop, the domain and the precision, so a proof that uses it can be repeated.
 """
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from gpcert.gp.deviation import Deviation
 from gpcert.gp.posterior import Posterior
 from gpcert.gp.remainders import shortest_scales
 from gpcert.numerics.compiled import inlined_row, row
-from gpcert.numerics.rounding import TINY, UNIT, UP
+from gpcert.numerics.rounding import DOWN, TINY, UNIT, UP
 from gpcert.system.enclosure import Enclosure
 from gpcert.values import Array, BoolArray, IntArray
 
@@ -23,13 +24,14 @@ _MAX_CELLS = 2**20
 _MAX_CELLS_MET = 4096
 # Multiplications that expanding one GP all over its grid may take. Runs visit a small part of it.
 _MAX_EFFORT = 2e11
-# In cells: covers the rounding of a position in the grid.
-_SLACK = 1e-6
 _EMPTY, _WANTED = 0.0, -1.0
 
 
 class PackedDeviations(NamedTuple):
-    """A row for each GP, but for `bounds`, which holds every GP's cells in turn."""
+    """A row for each grid, but for `bounds`, which holds every grid's cells in turn.
+
+    A GP may have several grids, in neighbouring rows. The first that can answer does so.
+    """
 
     states: IntArray
     origins: Array
@@ -49,12 +51,14 @@ def look_up(
 
     False if a cell is not filled yet. Then `latent` holds no bound: call `fill`, and ask again.
     """
-    complete = True
+    complete, answered = True, -1
     for gp in range(len(table.states)):
+        if table.states[gp] == answered:
+            continue
         bound, met = table.ceilings[gp], 1.0
         for axis in range(len(low)):
             origin, rate = table.origins[gp, axis], table.rates[gp, axis]
-            below, above = (low[axis] - origin) * rate, (high[axis] - origin) * rate
+            below, above = (low[axis] - origin) * rate * DOWN, (high[axis] - origin) * rate * UP
             if 0 <= below <= above < table.counts[gp, axis]:
                 scratch[0, axis], scratch[1, axis] = int(below), int(above)
                 met *= int(above) - int(below) + 1
@@ -63,6 +67,7 @@ def look_up(
         if met <= _MAX_CELLS_MET:
             largest, filled = _largest_in_range(table, gp, scratch)
             bound, complete = min(bound, largest), complete and filled
+            answered = table.states[gp]
         latent[table.states[gp]] = bound
     return complete
 
@@ -91,6 +96,12 @@ def _largest_in_range(table: PackedDeviations, gp: int, scratch: IntArray) -> tu
         place[axis], start = place[axis] + 1, start + stride
 
 
+def wanted_cells(table: PackedDeviations) -> list[tuple[Array, IntArray]]:
+    """For each grid, a view of its bounds, and the cells that look-ups have missed."""
+    parts = (table.bounds[start:stop] for start, stop in itertools.pairwise(table.offsets))
+    return [(bounds, np.flatnonzero(bounds == _WANTED)) for bounds in parts]
+
+
 class NoiseTable:
     """At a point, a bound exceeds the truth by about `precision` times that GP's noise."""
 
@@ -117,9 +128,7 @@ class NoiseTable:
 
     def fill(self) -> None:
         """Fill the cells that look-ups have missed."""
-        parts = np.split(self.packed.bounds, self.packed.offsets[1:-1])
-        for grid, bounds in zip(self._grids, parts, strict=True):
-            wanted = np.flatnonzero(bounds == _WANTED)
+        for grid, (bounds, wanted) in zip(self._grids, wanted_cells(self.packed), strict=True):
             bounds[wanted] = grid.bounds(wanted)
 
 
@@ -128,7 +137,7 @@ class _Grid:
 
     def __init__(self, posterior: Posterior, low: Array, high: Array, precision: float) -> None:
         self._deviation = Deviation(posterior)
-        self.ceiling = _coarsened(self._deviation.bounds(low[None], high[None])[1])[0]
+        self.ceiling = coarsened(self._deviation.bounds(low[None], high[None])[1])[0]
         low, high = _near_the_data(posterior, low, high)
         anchor, widths, seen = posterior.rows[0], high - low, _seen_variables(posterior)
         self._tolerance = self._affordable_tolerance(posterior, widths, precision)
@@ -159,13 +168,13 @@ class _Grid:
         if not len(cells):
             return np.zeros(0)
         places = np.stack(np.unravel_index(cells, self.counts), axis=-1)
-        below, above = (places - _SLACK) * self.steps, (places + 1 + _SLACK) * self.steps
+        below, above = places * self.steps, (places + 1) * self.steps
         slack = 8 * UNIT * (np.abs(self.origin) + above)
         low, high = self.origin + below - slack, self.origin + above + slack
-        return _coarsened(self._deviation.bounds(low, high, self._tolerance)[1])
+        return coarsened(self._deviation.bounds(low, high, self._tolerance)[1])
 
 
-def _coarsened(bounds: Array) -> Array:
+def coarsened(bounds: Array) -> Array:
     """Rounded up to ten bits, which hides the last ones: they depend on the rest of the batch."""
     fraction, exponent = np.frexp(bounds + TINY)
     return np.ldexp(np.ceil(fraction * 1024) / 1024, exponent)

@@ -35,16 +35,14 @@ _END, _WITHIN, _ALWAYS, _EACH = (WHEN[name] for name in ("end", "within", "alway
 
 
 class Plant(NamedTuple):
-    """The loop. A latent standard deviation σ adds (drawn·σ)² to the variance of the noise, and
-    band_factor·σ + band_extra to the bounded error."""
+    """The loop. `deviations` bound the latent standard deviations, which add to the noise; or, for
+    one fixed plant, the band, which adds to the bounded error."""
 
     loop: PackedLoop
     tolerance: float
     deviations: PackedDeviations
     noise_std: Array
-    drawn: float
-    band_factor: Array
-    band_extra: Array
+    is_fixed: bool
 
 
 class Hub(NamedTuple):
@@ -202,6 +200,7 @@ def _add_uncertainty(plant: Plant, work: Workspace, tube: Tube) -> bool:
         latent[i] = 0.0
     complete = look_up(plant.deviations, work.low, work.high, tube.cells, latent)
     for i in range(len(tube.axes)):
-        work.error[i] += plant.band_factor[i] * latent[i] + plant.band_extra[i]
-        latent[i] = math.sqrt(plant.noise_std[i] ** 2 + plant.drawn * latent[i] ** 2)
+        if plant.is_fixed:
+            work.error[i], latent[i] = work.error[i] + latent[i], 0.0
+        latent[i] = math.sqrt(plant.noise_std[i] ** 2 + latent[i] ** 2)
     return complete

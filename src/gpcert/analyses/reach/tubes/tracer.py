@@ -19,6 +19,7 @@ from gpcert.analyses.reach.tubes.following import (
 from gpcert.analyses.reach.tubes.risks import confinement_risk, pack_sets
 from gpcert.analyses.reach.tubes.tube import new_tube
 from gpcert.analyses.reach.tubes.walls import Cuts, no_cuts
+from gpcert.cores.band import plant_band
 from gpcert.numerics.rounding import DOWN, TINY, UP, gamma, product_bounds
 from gpcert.numerics.threads import for_chunks
 from gpcert.problem.problem import Problem
@@ -84,7 +85,7 @@ class Tracer:
         self.allowed_risk = 1 - self.question.probability
         self._enclosure = Enclosure(problem.loop, problem.domain)
         self._sets = pack_sets(problem.domain, self.question)
-        self._table = NoiseTable(self._enclosure, 0.1)
+        self._table = plant_band(problem, self._enclosure) or NoiseTable(self._enclosure, 0.1)
         self._metric = np.diag(1 / problem.domain.widths) if frame is None else frame.metric
         # The ring need not be long where it would be slow.
         self.long_memory = min(max(20_000 // (self.horizon + 1), 4), MAX_MEMORY)
@@ -105,23 +106,19 @@ class Tracer:
         loop, widths = self.problem.loop, self.problem.domain.widths
         noisy = loop.noise_std > 0
         tolerance = 0.02 * np.min(loop.noise_std[noisy] / widths[noisy], initial=1e-2)
-        zeros = np.zeros(loop.dimension)
-        fixed = self.problem.uncertainty == "fixed" and self.problem.model.learned
         return Plant(
             loop=self._enclosure.confined,
             tolerance=max(float(tolerance), 1e-7),
             deviations=self._table.packed,
             noise_std=loop.noise_std,
-            drawn=1.0,
-            band_factor=zeros,
-            band_extra=zeros + np.inf if fixed else zeros,
+            is_fixed=self.problem.is_about_fixed_plant,
         )
 
     def _follow(
         self, starts: Starts, style: Style, goal: Goal, hub: Hub, recorded: int
     ) -> Outcomes:
         (count, size), model = starts.lows.shape, self.problem.model
-        noisy = self._plant.noise_std.any() or (self._plant.drawn and model.learned)
+        noisy = self._plant.noise_std.any() or (model.learned and not self._plant.is_fixed)
         radius, memory = float(style.radius), int(style.memory)
         leak = confinement_risk(radius, size) if noisy else 0.0
         when = WHEN[self.question.when]
