@@ -41,3 +41,47 @@ def scalar_gp_problem(**questions) -> Problem:
     posterior = condition(simple_kernel("squared_exponential", [1.5], 0.5), rows, targets, 0.02**2)
     model = Model(("x",), (), zero_prior(1, 0), (posterior,), [0.02])
     return Problem(model, None, Box([-2], [2]), **questions)
+
+
+SCALAR_PROBLEM = """
+[model]
+data = "log.csv"
+states = ["x"]
+next_states = ["x_next"]
+prior_mean = "zero"
+lengthscales = [[1.5]]
+signal_std = [0.5]
+noise_std = [0.05]
+
+[domain]
+box = [[-2, 2]]
+
+[stability]
+target = [0]
+
+[reach]
+target = { box = [[-0.3, 0.3]] }
+horizon = 3
+probability = 0.9
+
+[invariant]
+probability = 0.9
+
+[propagate]
+mean = [1.0]
+std = [0.1]
+horizon = 5
+
+[stationary]
+"""
+
+
+def write_scalar_problem(folder: Path, text: str = SCALAR_PROBLEM) -> Path:
+    """A problem file with every section, and its log of x⁺ = sin(x)/2 + noise."""
+    random = np.random.default_rng(0)
+    x = random.uniform(-2, 2, 60)
+    log = np.column_stack([x, random.normal(0.5 * np.sin(x), 0.05)])
+    np.savetxt(folder / "log.csv", log, delimiter=",", header="x,x_next", comments="")
+    path = folder / "problem.toml"
+    path.write_text(text, encoding="utf-8")
+    return path

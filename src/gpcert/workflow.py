@@ -96,8 +96,6 @@ def _answer(
         named_progress("starting", 0)
         return analysis(section, problem)(problem, seconds=seconds, progress=named_progress)
     except (Exception, KeyboardInterrupt) as error:
-        if isinstance(error, ModuleNotFoundError) and "gpcert.analyses" in str(error.name):
-            return Failure(section, "not built yet, so it is skipped", 0)
         return Failure(section, *explained(error))
 
 

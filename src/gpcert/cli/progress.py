@@ -73,7 +73,8 @@ def _lines() -> Iterator["Progress"]:
     def show(stage: str, fraction: float) -> None:
         nonlocal current, began, done_before, shown
         now = time.monotonic()
-        if stage != current or fraction < done_before:
+        # The start of a stage may be spent compiling, which says nothing of its speed.
+        if stage != current or fraction < done_before or done_before == 0:
             current, began, done_before = stage, now, fraction
         elif now - shown >= _SECONDS_BETWEEN_LINES and done_before < fraction < 1:
             shown = now

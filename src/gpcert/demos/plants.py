@@ -12,6 +12,8 @@ import numpy as np
 from gpcert.demos import physics
 from gpcert.errors import InputError, suggestion
 from gpcert.files import PathLike, write_text
+from gpcert.io.problem_file import make_problem
+from gpcert.problem.problem import Problem
 from gpcert.sets.box import Box
 from gpcert.values import Array, frozen
 
@@ -39,6 +41,11 @@ class Plant:
     def _settings(self) -> dict[str, Any]:
         return tomllib.loads(self.problem_text)
 
+    @property
+    def _columns(self) -> list[str]:
+        model = self._settings["model"]
+        return model["states"] + model.get("inputs", []) + model["next_states"]
+
     def step(self, states: Array, inputs: Array, random: np.random.Generator) -> Array:
         """The true plant's next states: (n, states), (n, inputs) → (n, states)."""
         return random.normal(self.dynamics(states, inputs), self.noise_std)
@@ -51,13 +58,19 @@ class Plant:
     def write(self, folder: PathLike | None, seed: int = 0) -> Path:
         """Write a log and the problem file, and return the path of the latter."""
         folder = Path("gpcert-demo", self.name) if folder is None else folder
-        model = self._settings["model"]
-        header = ",".join(model["states"] + model.get("inputs", []) + model["next_states"])
         lines = (",".join(f"{value:.7f}" for value in row) for row in self.log(seed))
-        write_text(Path(folder, model["data"]), "\n".join([header, *lines, ""]))
+        write_text(
+            Path(folder, self._settings["model"]["data"]),
+            "\n".join([",".join(self._columns), *lines, ""]),
+        )
         path = Path(folder, f"{self.name}.toml")
         write_text(path, self.problem_text)
         return path
+
+    def problem(self, seed: int = 0) -> Problem:
+        """The demo's problem, with its model fitted to a log, and no files."""
+        data = dict(zip(self._columns, self.log(seed).T, strict=True))
+        return make_problem(self._settings | {"model": self._settings["model"] | {"data": data}})
 
     def _steps(self, random: np.random.Generator) -> Iterator[Array]:
         domain = Box(*np.transpose(self._settings["domain"]["box"]))

@@ -6,9 +6,12 @@ import numpy as np
 
 from gpcert.report.chart import (
     BLACK,
+    GREEN,
     GUIDE,
     POINT,
     PROVED,
+    PROVED_DETAIL,
+    PURPLE,
     Chart,
     Cut,
     Exhibit,
@@ -19,7 +22,7 @@ from gpcert.report.chart import (
     curve,
     padded,
 )
-from gpcert.report.outlines import grid, limits_of, outline
+from gpcert.report.outlines import grid, limits_of, outline, shadow
 from gpcert.report.regions import (
     PROJECTED,
     data_marks,
@@ -60,9 +63,24 @@ def stability_exhibits(result: "StabilityResult") -> list[Exhibit]:
     if len(names) == 1:
         return [Exhibit("The proved starts, and one step of the mean dynamics.", False, [0], line)]
     runs = sample_runs(problem, window, result.contains, _STEPS, "mean")
+    # Projected, the core could cover points of a slice that are not proved.
+    sets = (
+        []
+        if len(names) > 2
+        else [
+            ("contracting core", PROVED_DETAIL, result.core),
+            ("proved to settle in time", Style(GREEN, 1.5), result.settling),
+            ("proved under the disturbance", Style(PURPLE, 2.5), result.disturbed[0]),
+        ]
+    )
 
     def plane(states: States) -> Chart:
         layers: list[Layer] = [
+            *(
+                Mark(label, style, [shadow(each, states, window)])
+                for label, style, each in sets
+                if each
+            ),
             *data_marks(problem, states),
             *run_marks(runs, states, "simulated runs"),
             Mark(name, POINT, [center[None, states]]),

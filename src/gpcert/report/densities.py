@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpcert.report.chart import (
+    BLACK,
     ESTIMATED,
     ESTIMATED_BAND,
     ORANGE,
@@ -31,7 +32,7 @@ _MAX_COLUMNS, _ROWS = 60, 200
 def propagation_exhibits(result: "Propagation") -> list[Exhibit]:
     problem, dt = result.problem, result.problem.model.dt
     count = len(result.mean)
-    times, label = np.arange(count) * (dt or 1), "time (s)" if dt else "step"
+    times, label = np.arange(count, dtype=float) * (dt or 1), "time (s)" if dt else "step"
     span = np.array([-0.5, count - 0.5]) * (dt or 1)
     steps = np.round(centres(span / (dt or 1), min(count, _MAX_COLUMNS))).astype(int).tolist()
     distribution = functools.cache(result.distribution)
@@ -39,7 +40,7 @@ def propagation_exhibits(result: "Propagation") -> list[Exhibit]:
     def density_chart(states: States) -> Chart:
         mean, std = result.mean[:, states[0]], result.std[:, states[0]]
         walls = limits_of(problem.domain, states)[0]
-        limits = np.array(padded(np.clip(np.append(mean - 4 * std, mean + 4 * std), *walls)))
+        limits = np.array(padded(np.clip(np.append(mean - 3 * std, mean + 3 * std), *walls)))
         values = centres(limits, _ROWS)
         columns = [
             distribution(step).marginal(states[0], values)
@@ -49,7 +50,7 @@ def propagation_exhibits(result: "Propagation") -> list[Exhibit]:
         ]
         layers: list[Layer] = [
             Shading("estimated density, over its peak", ORANGE, _over_peak(np.transpose(columns))),
-            Mark("estimated mean", ESTIMATED._replace(colour="#111111"), [curve(times, mean)]),
+            Mark("estimated mean", ESTIMATED._replace(colour=BLACK), [curve(times, mean)]),
         ]
         return Chart((label, problem.states[states[0]]), np.array([span, limits]), layers)
 

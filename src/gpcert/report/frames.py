@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpcert.report.outlines import grid
-from gpcert.results import Certificate, Result
+from gpcert.results import Result
 
 _GRID_POINTS = 10_000
 
@@ -24,7 +24,7 @@ def _on_grid(result: Any) -> pd.DataFrame:
         points = domain.sample(_GRID_POINTS, np.random.default_rng(0))
     else:
         points = grid(domain, tuple(range(domain.dimension)), domain.center, side)
-    if result.section == "reach" and isinstance(result, Certificate):
+    if hasattr(result, "stored_bounds"):
         bounds = zip(("lower", "estimate", "upper"), result.stored_bounds(points), strict=True)
         columns = {"inside": result.contains(points), **dict(bounds)}
     else:

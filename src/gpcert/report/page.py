@@ -72,7 +72,7 @@ def notebook_html(result: Result) -> str:
 def _part(outcome: Outcome) -> _Part:
     heading = outcome.section, _QUESTIONS[outcome.section]
     if isinstance(outcome, Failure):
-        return _Part(*heading, "failed", outcome.headline(), [], [])
+        return _Part(*heading, "failed", f"No result: {outcome.reason}", [], [])
     if isinstance(outcome, Certificate):
         standing, answer = str(outcome.verdict), outcome.reason
     else:
@@ -83,13 +83,16 @@ def _part(outcome: Outcome) -> _Part:
 
 def _assumptions(problem: Problem, outcomes: Sequence[Outcome]) -> list[str]:
     results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
-    lines = [line for result in results for line in (result.reading(), *result.findings())]
+    readings: dict[str, list[str]] = {}
+    for result in results:
+        readings.setdefault(result.reading(), []).append(result.section)
     ranges = zip(problem.states, problem.domain.low, problem.domain.high, strict=True)
     domain = "; ".join(f"{name} from {low:g} to {high:g}" for name, low, high in ranges)
     return [
         "Each claim is about the model below. It holds for the real plant only as far as the "
         "model does.",
-        *dict.fromkeys(lines),
+        *(f"{', '.join(names).capitalize()}: {reading}" for reading, names in readings.items()),
+        *dict.fromkeys(finding for result in results for finding in result.findings()),
         f"The domain is {domain}. A run that leaves it has failed, unless the claim is about an "
         "invariant set.",
     ]

@@ -1,6 +1,7 @@
 """Charts on Matplotlib's axes."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -45,7 +46,7 @@ def draw(chart: Chart, ax: Axes | None = None) -> Axes:
 
 def _mark(ax: Axes, mark: Mark) -> None:
     style = mark.style
-    line = {"linewidth": style.width, "linestyle": "--" if style.dashed else "-"}
+    line: dict[str, Any] = {"linewidth": style.width, "linestyle": "--" if style.dashed else "-"}
     if style.fill:
         path = Path.make_compound_path(*map(Path, mark.paths))
         colours = {"facecolor": to_rgba(style.colour, style.fill), "edgecolor": style.colour}

@@ -39,7 +39,7 @@ from gpcert.report.regions import (
     sample_runs,
     window_around,
 )
-from gpcert.results import Certificate
+from gpcert.results import Estimate
 from gpcert.values import Array
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def reach_exhibits(result: "ReachResult | ReachEstimate") -> list[Exhibit]:
     pictures = _Pictures(result)
     if len(result.problem.states) == 1:
         return [Exhibit("The probability of success from each start.", False, [0], pictures.line)]
-    if not isinstance(result, Certificate):
+    if isinstance(result, Estimate):
         return [pictures.estimate_map(result.probability, "The estimated probability of success.")]
     if result.grid is None:
         return [pictures.region()]
@@ -75,7 +75,7 @@ class _Pictures:
         points = grid(self.window, states, self.center, _LINE_POINTS)
         x, inside = points[:, 0], result.contains(points)
         layers: list[Layer]
-        if isinstance(result, Certificate):
+        if not isinstance(result, Estimate):
             lower, estimate, upper = result.stored_bounds(points)
             layers = [
                 intervals(f"proved: {self.level}", PROVED._replace(width=0), inside, limits),
@@ -106,7 +106,7 @@ class _Pictures:
         def cut(states: States, through: Array, side: int) -> list[Layer]:
             values = probability(grid(self.window, states, through, side)).reshape(side, side)
             edge = outline(values >= self.question.probability, limits_of(self.window, states))
-            proved = isinstance(self.result, Certificate)
+            proved = not isinstance(self.result, Estimate)
             return [
                 Shading("estimated probability", ORANGE, values),
                 Mark(f"estimated: {self.level}", ESTIMATED._replace(colour="#7a3500"), edge),

@@ -1,0 +1,56 @@
+from dataclasses import replace
+
+import pytest
+from support import scalar_gp_problem
+
+import gpcert
+from gpcert.gp.posterior import condition
+from gpcert.problem.invariant import InvariantQuestion
+
+
+@pytest.fixture(scope="module")
+def result():
+    question = InvariantQuestion(0.9, method="global")
+    return gpcert.invariant(scalar_gp_problem(invariant=question))
+
+
+def with_posterior(problem, posterior):
+    return replace(problem, model=replace(problem.model, posteriors=(posterior,)))
+
+
+def test_weights_must_follow_from_the_data(result):
+    gpcert.check(result, result.problem)
+    posterior = result.problem.model.posteriors[0]
+    edited = with_posterior(
+        result.problem, replace(posterior, weights=0.999999 * posterior.weights)
+    )
+    with pytest.raises(gpcert.ProofError, match="weights"):
+        gpcert.check(replace(result, problem=edited))
+
+
+def test_other_data_is_another_problem_even_if_the_hyperparameters_are_free(result):
+    gp = result.problem.model.posteriors[0]
+    targets = gp.targets.copy()
+    targets[3] += 1e-6
+    other = with_posterior(result.problem, condition(gp.kernel, gp.rows, targets, 0.02**2))
+    with pytest.raises(gpcert.ProofError, match="targets"):
+        gpcert.check(result, other, fitted=["lengthscales", "signal_std", "noise_std"])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"domain": gpcert.Box([-2], [3])},
+        {"invariant": InvariantQuestion(0.99, method="global")},
+        {"invariant": None},
+        {"uncertainty": "fixed"},
+    ],
+)
+def test_another_question_is_another_problem(result, change):
+    with pytest.raises(gpcert.ProofError, match=next(iter(change))):
+        gpcert.check(result, replace(result.problem, **change))
+
+
+def test_a_model_is_not_a_certificate(result):
+    with pytest.raises(gpcert.InputError, match="a model"):
+        gpcert.check(result.problem.model)
