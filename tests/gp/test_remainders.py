@@ -40,9 +40,11 @@ def remainder_std(family, shape, degree, r):
 
     def derivative(order, t):
         terms = (
-            (-1) ** (order - b) * profile(family, shape, t * t / 2, order - b) * t ** (order - 2 * b)
+            (-1) ** (order - b) * profile(family, shape, t * t / 2, order - b)
+            * t ** (order - 2 * b)
             / (mpmath.factorial(order - 2 * b) * mpmath.factorial(b) * 2**b)
             for b in range(order // 2 + 1)
+            if t or 2 * b == order
         )  # fmt: skip
         return mpmath.factorial(order) * sum(terms)
 

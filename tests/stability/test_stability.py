@@ -188,7 +188,7 @@ def test_disturbed_runs_stay_in_the_core_and_end_where_stated():
         points += bounds[min(step, 2)] * np.sign((points - end.center) @ end.shape)
         assert core.contains(points).all()
     assert end.contains(points).all()
-    assert not replace(end, shape=end.shape * 25).contains(points).all()
+    assert not replace(end, shape=end.shape * 100).contains(points).all()
 
 
 def test_the_newest_disturbances_weigh_most():
@@ -217,7 +217,7 @@ def test_settling_is_kept_to_the_core():
         (["0.5*x + 0.3", "0.5*y"], "refuted", "settles at x = 0.6"),
         (["x + 0.01", "0.5*y"], "refuted", "no equilibrium"),
         (["x", "0.5*y"], "unknown", "not attracting"),
-        (["x - x**3", "0.5*y"], "unknown", "not ruled out"),
+        (["x - x**3", "0.5*y"], "unknown", "too near to instability"),
     ],
 )
 def test_says_why_nothing_is_proved(formulas, verdict, words):

@@ -24,7 +24,7 @@ def worst_ratios(enclosure, centers, generators, boxes, tolerance, random):
         offsets = np.einsum("nk,nkd->nd", weights, generators)
         predicted = found.value + np.einsum("nij,nj->ni", found.slope, offsets)
         gaps = np.abs(enclosure.loop.mean(centers + offsets) - predicted)
-        worst = np.maximum(worst, np.where(np.isfinite(allowed), gaps, 0) / allowed)
+        worst = np.maximum(worst, np.where(np.isfinite(allowed), gaps, 0) / (allowed + 1e-300))
         rows = enclosure.loop.rows(centers + offsets)
         assert ((found.low <= rows) & (rows <= found.high)).all()
     return worst

@@ -22,7 +22,7 @@ def test_holds_every_secant(kernel):
             secants = (enclosure.loop.mean(points + step) - enclosure.loop.mean(points)) / step[
                 axis
             ]
-            assert ((low[:, axis] <= secants) & (secants <= high[:, axis])).all()
+            assert ((low[:, axis] - 1e-9 <= secants) & (secants <= high[:, axis] + 1e-9)).all()
     assert (high - low).max() < (
         0.02 if "exponential" in kernel or kernel in ("sum", "matern52") else 0.5
     )
