@@ -22,10 +22,13 @@ nav:
   - Controllers: controllers.md
   - Fitting and checking a model: fitting.md
   - Importing a model: importing.md
+  - Regions of attraction: stability.md
   - Probabilities of success: reach.md
   - Distributions over time: propagate.md
 
   # Derivations, a line each.
+  - Enclosing the loop: proofs/enclosures.md
+  - The proof of a region: proofs/stability.md
   - Probabilities on a grid: proofs/grid.md
   - The stochastic core: proofs/stochastic-core.md
   - The standard deviation over a box: proofs/deviation.md

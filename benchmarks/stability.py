@@ -5,7 +5,16 @@ import tempfile
 import numpy as np
 
 import gpcert
-from benchmarks.harness import at_least, at_most, available, baseline_seconds, cached, print_table, scratch, time_gpcert
+from benchmarks.harness import (
+    at_least,
+    at_most,
+    available,
+    baseline_seconds,
+    cached,
+    print_table,
+    scratch,
+    time_gpcert,
+)
 from gpcert.sets.box import Box
 from gpcert.system.simulation import Simulator
 
@@ -19,7 +28,11 @@ LEARNED = {
     "logs/two-tanks": (0.995, 4),
 }
 # The area that the peer verifies.
-PEERS = {"peers/pendulum-linear": 71.1, "peers/pendulum-network": 253.5, "peers/path-tracking-network": 19.6}
+PEERS = {
+    "peers/pendulum-linear": 71.1,
+    "peers/pendulum-network": 253.5,
+    "peers/path-tracking-network": 19.6,
+}
 STARTS = 40_000
 
 
@@ -69,7 +82,14 @@ def learned_rows():
 def peer_rows():
     for name, path in available(PEERS):
         timing, result, share, failures = measure(path)
-        yield name, at_least(share, 0.95, "{:.1%}"), failures, result.volume, PEERS[name], at_most(timing.seconds, 30)
+        yield (
+            name,
+            at_least(share, 0.95, "{:.1%}"),
+            failures,
+            result.volume,
+            PEERS[name],
+            at_most(timing.seconds, 30),
+        )
 
 
 def first_run_rows():
@@ -77,11 +97,22 @@ def first_run_rows():
         for command in (["stability", path], ["demo", "--out", scratch("demo")]):
             with tempfile.TemporaryDirectory() as empty:
                 timing = time_gpcert(*command, repeats=1, env={"GPCERT_CACHE_DIR": empty})
-            yield f"stability on {name}" if command[0] == "stability" else "demo", at_most(timing.seconds, 60)
+            yield (
+                f"stability on {name}" if command[0] == "stability" else "demo",
+                at_most(timing.seconds, 60),
+            )
 
 
 if __name__ == "__main__":
     header = ["Problem", "Share of the basin", "Failed starts", "Seconds"]
-    print_table("Regions of attraction", [*header, "Simulation, s", "Speed-up", "`check`, s", "GB"], learned_rows())
-    print_table("Beside verified Lyapunov functions", [*header[:3], "Area", "Peer's area", "Seconds"], peer_rows())
+    print_table(
+        "Regions of attraction",
+        [*header, "Simulation, s", "Speed-up", "`check`, s", "GB"],
+        learned_rows(),
+    )
+    print_table(
+        "Beside verified Lyapunov functions",
+        [*header[:3], "Area", "Peer's area", "Seconds"],
+        peer_rows(),
+    )
     print_table("The first run, with compilation", ["Command", "Seconds"], first_run_rows())
