@@ -29,6 +29,7 @@ nav:
   # Derivations, a line each.
   - Enclosing the loop: proofs/enclosures.md
   - The proof of a region: proofs/stability.md
+  - Probabilities by tubes: proofs/tubes.md
   - Probabilities on a grid: proofs/grid.md
   - The stochastic core: proofs/stochastic-core.md
   - The standard deviation over a box: proofs/deviation.md

@@ -9,11 +9,12 @@ import support
 from scipy.stats import chi2, norm
 
 from gpcert import archive
-from gpcert.analyses.reach.tubes import search
+from gpcert.analyses.reach.tubes import growth
+from gpcert.analyses.reach.tubes.covering import cover_starts
+from gpcert.analyses.reach.tubes.growth import grow_region, trial
 from gpcert.analyses.reach.tubes.prover import Prover
 from gpcert.analyses.reach.tubes.region import TubeRegion
 from gpcert.analyses.reach.tubes.risks import confinement_risk
-from gpcert.analyses.reach.tubes.search import cover_starts, grow_region, trial
 from gpcert.errors import InputError, ProofError
 from gpcert.problem.problem import Problem
 from gpcert.problem.reach import ReachQuestion
@@ -30,7 +31,7 @@ DISC = Ellipsoid([0, 0], [[9.0, 2.0], [2.0, 6.0]])
 
 @pytest.fixture(autouse=True)
 def little_work(monkeypatch):
-    monkeypatch.setattr(search, "_REGION_WORK", 2e5)
+    monkeypatch.setattr(growth, "_MAX_EFFORT", 1e8)
 
 
 def square(radius, center=(0, 0)):

@@ -9,8 +9,9 @@ from gpcert.analyses.reach.grid.bounds import obstacle
 from gpcert.analyses.reach.grid.search import is_slow, search_grid
 from gpcert.analyses.reach.points import PointBounds
 from gpcert.analyses.reach.result import ReachResult
+from gpcert.analyses.reach.tubes.covering import cover_starts
+from gpcert.analyses.reach.tubes.growth import grow_region, trial
 from gpcert.analyses.reach.tubes.prover import Prover
-from gpcert.analyses.reach.tubes.search import cover_starts, grow_region, trial
 from gpcert.analyses.reach.witness import worst_start
 from gpcert.errors import InputError
 from gpcert.problem.problem import Problem

@@ -126,7 +126,7 @@ def _leaving_ellipsoid(
 
 @inlined_row
 def _largest_variance(tube: Tube, metric: Array) -> float:
-    """A bound on the top eigenvalue of the noise's covariance in `metric`, by Gershgorin's discs."""
+    """Gershgorin's bound on the top eigenvalue of the noise's covariance in `metric`."""
     size, images, rounding, largest = len(tube.axes), tube.matrix, 0.0, 0.0
     for i in range(size):
         for k in range(size):

@@ -83,9 +83,9 @@ class Tracer:
         endless = self.question.horizon == math.inf
         self.horizon = ENDLESS_STEPS if endless else int(self.question.horizon)
         self.allowed_risk = 1 - self.question.probability
-        self._enclosure = Enclosure(problem.loop, problem.domain)
+        self.enclosure = Enclosure(problem.loop, problem.domain)
         self._sets = pack_sets(problem.domain, self.question)
-        self._table = plant_band(problem, self._enclosure) or NoiseTable(self._enclosure, 0.1)
+        self._table = plant_band(problem, self.enclosure) or NoiseTable(self.enclosure, 0.1)
         self._metric = np.diag(1 / problem.domain.widths) if frame is None else frame.metric
         # The ring need not be long where it would be slow.
         self.long_memory = min(max(20_000 // (self.horizon + 1), 4), MAX_MEMORY)
@@ -107,7 +107,7 @@ class Tracer:
         noisy = loop.noise_std > 0
         tolerance = 0.02 * np.min(loop.noise_std[noisy] / widths[noisy], initial=1e-2)
         return Plant(
-            loop=self._enclosure.confined,
+            loop=self.enclosure.confined,
             tolerance=max(float(tolerance), 1e-7),
             deviations=self._table.packed,
             noise_std=loop.noise_std,
@@ -133,7 +133,7 @@ class Tracer:
 
         def follow_chunk(thread: int, start: int, stop: int) -> None:
             tube = new_tube(self._plant.loop, self._metric, memory)
-            work = self._enclosure.workspace(thread)
+            work = self.enclosure.workspace(thread)
             follow_rows(self._plant, task, hub, work, tube, starts, out, rows[start:stop])
 
         while len(rows := np.flatnonzero(~out.complete)):

@@ -47,7 +47,7 @@ def wall_risk(tube: Tube, sets: Sets, radius: float, cuts: Cuts, index: int) -> 
 
 @inlined_row
 def _set_plane(tube: Tube, axis: int, sign: float, wall: float, clearance: float) -> None:
-    """Starts that keep to `tube.plane` are now at least `clearance` from the wall, but for noise."""
+    """Starts that keep to `tube.plane` are now `clearance` or more from the wall, less noise."""
     size, own = len(tube.axes), 0.0
     for k in range(size):
         tube.plane[k] = sign * tube.generators[k, axis]

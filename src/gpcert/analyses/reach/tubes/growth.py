@@ -1,0 +1,152 @@
+"""The search for a large region of starts whose tubes prove the question's probability."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpcert.analyses.reach.events import bounding_box
+from gpcert.analyses.reach.tubes.prover import Prover
+from gpcert.analyses.reach.tubes.region import SPARE, TubeRegion
+from gpcert.analyses.reach.tubes.rounds import MAX_TREE_NUMBERS, MEMORY, Rounds
+from gpcert.analyses.reach.tubes.tracer import Goal, Style, box_starts
+from gpcert.analyses.reach.tubes.walls import no_cuts
+from gpcert.search.budget import Budget
+from gpcert.search.tree import GrowingTree
+from gpcert.sets.box import Box
+from gpcert.values import Array, IntArray
+
+# The cap on work, in rough nanoseconds of one core.
+_MAX_EFFORT = 1.2e10
+# The search ends when the volume that it seems to miss is this share of what it has.
+_MISSING = 0.005
+# A cell whose centre is not proved inherits this share of its parent's hope.
+_FADING = 0.35
+# The hope of a cell that is cut through its middle.
+_CUT_HOPE = 0.15
+_TRIAL_POINTS, _TRIAL_STEPS = 512, 2**18
+# The half-sides of the cells that styles are tried on, as shares of the domain's widths.
+_TRIAL_CELLS = (0, 0.005, 0.015, 0.03)
+# Until the tree has this many nodes, a cell has hope if it holds a point of the trial's.
+_SEEDED_NODES = 4096
+
+
+class Trial(NamedTuple):
+    """Single starts spread over the domain, their lower bounds, and the share that is proved."""
+
+    points: Array
+    lower: Array
+    share: float
+
+
+def trial(prover: Prover) -> Trial:
+    points = prover.problem.domain.sample(_trial_size(prover), np.random.default_rng(0))
+    lower = prover.lower_bounds(points)
+    return Trial(points, lower, float(np.mean(lower >= prover.question.probability)))
+
+
+def _trial_size(prover: Prover) -> int:
+    return min(_TRIAL_POINTS, 16 + _TRIAL_STEPS // (prover.horizon + 1))
+
+
+def grow_region(prover: Prover, budget: Budget) -> TubeRegion:
+    """Cover as much as the budget allows of the starts that tubes can prove."""
+    growth = _Growth(prover)
+    try:
+        growth.run(budget)
+    except KeyboardInterrupt:
+        budget.interrupted = True
+    return TubeRegion(prover.frame, growth.style, growth.region)
+
+
+class _Open(NamedTuple):
+    """The leaves that may be worth halving."""
+
+    cells: IntArray
+    axes: IntArray
+    hope: Array  # a guess at the share of the cell that halving could add
+    covered: Array  # a guess at the share of the root that the cell's cuts keep
+
+
+class _Growth:
+    """`region` is valid whenever the search is interrupted."""
+
+    def __init__(self, prover: Prover) -> None:
+        self.prover, self.rounds = prover, Rounds(prover)
+        self.tree = GrowingTree(_possible_starts(prover))
+        self.goal = Goal(SPARE * prover.allowed_risk, SPARE * prover.allowed_risk)
+        self.style, self.region = prover.styles(MEMORY)[0], self.tree.region()
+        self.settled = 0.0
+
+    def run(self, budget: Budget) -> None:
+        tree = self.tree
+        self.style, self.seeds = self._best_style()
+        leaves = self._try(np.zeros(1, np.int64), np.ones(1))
+        while True:
+            self.region = tree.region()
+            promise = leaves.hope * tree.shares(leaves.cells)
+            negligible = _MISSING * (self.settled + leaves.covered.sum()) + 1e-7
+            accuracy = negligible / max(promise.sum(), negligible)
+            spent = self.rounds.effort / _MAX_EFFORT
+            budget.report("Following tubes", max(spent, accuracy))
+            is_full = tree.count * tree.domain.dimension > MAX_TREE_NUMBERS
+            if budget.stops(satisfied=max(spent, accuracy) >= 1) or is_full or not len(promise):
+                return
+            chosen = self.rounds.choose(promise)
+            children = tree.split(leaves.cells[chosen], leaves.axes[chosen])
+            parts = zip(leaves, self._try(children, np.repeat(leaves.hope[chosen], 2)), strict=True)
+            leaves = _Open(*(np.concatenate([old[~chosen], new]) for old, new in parts))
+
+    def _best_style(self) -> tuple[Style, Array]:
+        """The style that proves most of a sample of cells, and the centres that it proves."""
+        root, frame = self.tree.domain, self.prover.frame
+        points = root.sample(_trial_size(self.prover), np.random.default_rng(0))
+        if frame is not None:
+            # A small region may hold none of the even sample.
+            near = np.geomspace(1e-3, 1, len(points) // 4)[:, None]
+            points = np.vstack([points, frame.center + near * (points[: len(near)] - frame.center)])
+        points = points[root.contains(points)]
+        radii = np.outer(_TRIAL_CELLS, root.widths)[:, None]
+        low, high = (np.clip(points + sign * radii, root.low, root.high) for sign in (-1, 1))
+        starts, styles = box_starts(np.vstack(low), np.vstack(high)), self.prover.styles(MEMORY)
+        risks = [self.prover.follow(starts, style, self.goal).risks for style in styles]
+        proved = np.array(risks) <= self.goal.enough
+        best = int(proved.sum(axis=1).argmax())
+        return styles[best], points[proved[best, : len(points)]]
+
+    def _try(self, cells: IntArray, inherited: Array) -> _Open:
+        tree, cuts = self.tree, no_cuts(len(cells), self.tree.domain.dimension, growing=True)
+        starts = box_starts(tree.low[cells], tree.high[cells], cuts)
+        outcomes = self.rounds.follow(starts, self.style, self.goal)
+        proved, axes = outcomes.risks <= self.goal.enough, outcomes.growth.argmax(axis=1)
+        tree.accept(cells[proved], cuts.planes[proved], cuts.counts[proved])
+
+        # How far across the cell its deepest cut goes, from 0 to 1.
+        used = np.arange(cuts.planes.shape[1]) < cuts.counts[:, None]
+        depth = (0.5 - 0.5 * cuts.planes[:, :, -1]).max(axis=1, where=used, initial=0.0)
+        hope = _CUT_HOPE * np.minimum(2 * depth, 1.0) ** 2
+        hope[~proved] = np.maximum(
+            _FADING * inherited[~proved], self._signs_of_life(cells[~proved])
+        )
+        covered = tree.shares(cells) * proved * (1 - depth)
+        keep = (hope > 0) & tree.can_split(cells, axes)
+        self.settled += covered[~keep].sum()
+        return _Open(cells[keep], axes[keep], hope[keep], covered[keep])
+
+    def _signs_of_life(self, cells: IntArray) -> Array:
+        """1 for a cell whose centre is proved, and ½ for one that holds another proved point."""
+        low, high = self.tree.low[cells], self.tree.high[cells]
+        centers = box_starts(0.5 * (low + high), 0.5 * (low + high))
+        signs = 1.0 * (self.rounds.follow(centers, self.style, self.goal).risks <= self.goal.enough)
+        if self.tree.count > _SEEDED_NODES:
+            return signs
+        seeded = ((low[:, None] <= self.seeds) & (self.seeds <= high[:, None])).all(2).any(1)
+        return np.maximum(signs, 0.5 * seeded)
+
+
+def _possible_starts(prover: Prover) -> Box:
+    """The domain, or its part in the target's box if a run must start in the target."""
+    domain, question = prover.problem.domain, prover.question
+    if question.target is None or (question.when in ("end", "within") and question.horizon > 0):
+        return domain
+    outer = bounding_box(question.target)
+    return Box(*np.clip([outer.low, outer.high], domain.low, domain.high))
