@@ -9,7 +9,7 @@ from gpcert.results import Result
 from gpcert.search.budget import Progress
 
 if TYPE_CHECKING:
-    from gpcert.analyses.propagation.result import ReachEstimate
+    from gpcert.analyses.propagation.reach_estimate import ReachEstimate
     from gpcert.analyses.reach.result import ReachResult
 
 
@@ -29,7 +29,7 @@ SECTIONS = {
     ),
     "reach": Section(
         "reach.analysis:reach",
-        ("reach.result:ReachResult", "propagation.result:ReachEstimate"),
+        ("reach.result:ReachResult", "propagation.reach_estimate:ReachEstimate"),
         "reach.proof:verify",
     ),
     "invariant": Section(

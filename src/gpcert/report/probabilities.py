@@ -43,7 +43,7 @@ from gpcert.results import Estimate
 from gpcert.values import Array
 
 if TYPE_CHECKING:
-    from gpcert.analyses.propagation.result import ReachEstimate
+    from gpcert.analyses.propagation.reach_estimate import ReachEstimate
     from gpcert.analyses.reach.result import ReachResult
 
 _MAX_STEPS = 100

@@ -20,6 +20,7 @@ from gpcert.numerics.threads import for_chunks
 from gpcert.sets.box import Box
 from gpcert.sets.ellipsoid import Ellipsoid
 from gpcert.system.loop import Loop
+from gpcert.system.model import Model
 from gpcert.values import Array, BoolArray, IntArray, require
 
 BATCH = 8192
@@ -245,6 +246,11 @@ class Simulator:
         else:
             rows = np.hstack([points, random.choice(self.inputs[:steps], len(points))])
         return rows[np.isfinite(rows).all(axis=1)]
+
+
+def most_fixed_runs(model: Model) -> int:
+    """So many runs can each have their own functions, whatever their rank, with memory to spare."""
+    return _MAX_COEFFICIENTS // (2 * _MAX_FUNCTION_RANK * len(model.learned))
 
 
 def keep(wanted: BoolArray | None, runs: IntArray, states: Array) -> tuple[IntArray, Array]:

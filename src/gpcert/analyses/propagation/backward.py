@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpcert.analyses.propagation.reach_estimate import ReachEstimate
 from gpcert.analyses.propagation.refinement import Tick, simulator_of
-from gpcert.analyses.propagation.result import ReachEstimate
 from gpcert.analyses.propagation.rules import (
     FIRST_SPACING,
     Resolution,

@@ -11,19 +11,18 @@ from gpcert.analyses.propagation.methods import Name, Plan, question_of, steps
 from gpcert.analyses.propagation.moments import Moments
 from gpcert.analyses.propagation.monte_carlo import half_widths
 from gpcert.analyses.propagation.refinement import Tick
-from gpcert.analyses.propagation.result import Propagation
+from gpcert.analyses.propagation.result import SIMULATION_TARGETS, Propagation
 from gpcert.analyses.propagation.rules import FIRST_SPACING, Resolution, Unsuited
 from gpcert.numerics.threads import for_chunks
 from gpcert.problem.problem import Problem
+from gpcert.system.simulation import most_fixed_runs
 
 # The largest errors of the mean and the deviation, in deviations, and of the escaped probability.
-QUADRATURE_TARGETS = np.array([0.01, 0.01, 0.003])
-SIMULATION_TARGETS = np.array([0.02, 0.02, 0.007])
+_QUADRATURE_TARGETS = np.array([0.01, 0.01, 0.003])
 _MAX_ATTEMPTS = 6
 _FIRST_RUNS, _FEWEST_RUNS, _MOST_RUNS = 2**16, 2**11, 2**21
 # Steps of single runs, over all the runs of one attempt.
 _SIMULATION_WORK = 2**26
-_FIXED_RUNS = 2**15
 _CHECKING_RUNS = 2**13
 
 
@@ -35,7 +34,7 @@ def by_quadrature(problem: Problem, tick: Tick) -> Iterator[tuple[Propagation, b
         plans = [Plan("quadrature", each) for each in (resolution, resolution.coarser())]
         fine, coarse = _side_by_side(problem, plans, tick)
         result = _result(problem, fine, fine.moments.distance_to(coarse.moments))
-        if (result.largest_errors <= QUADRATURE_TARGETS).all():
+        if (result.largest_errors <= _QUADRATURE_TARGETS).all():
             yield result, True
         resolution = resolution.finer()
     raise Unsuited(f"its answers still differ after {_MAX_ATTEMPTS} refinements")
@@ -72,7 +71,7 @@ def by_one_gaussian(
 def _affordable_runs(problem: Problem, wanted: int) -> int:
     question = question_of(problem)
     if (question.uncertainty or problem.uncertainty) == "fixed" and problem.model.learned:
-        wanted = min(wanted, _FIXED_RUNS)
+        wanted = min(wanted, most_fixed_runs(problem.model))
     return min(wanted, max(_SIMULATION_WORK // (question.horizon + 1), _FEWEST_RUNS))
 
 
@@ -89,8 +88,8 @@ def _simulated(problem: Problem, runs: int, tick: Tick) -> tuple[History, Moment
 
 
 def _side_by_side(problem: Problem, plans: list[Plan], tick: Tick) -> list[History]:
-    """Each plan on a thread of its own, a step at a time."""
-    histories = [History(problem, plan) for plan in plans]
+    """Each plan on a thread of its own, a step at a time. Only the first keeps distributions."""
+    histories = [History(problem, plan, keeps=plan is plans[0]) for plan in plans]
     sequences = [steps(problem, plan) for plan in plans]
     horizon, number, going = histories[0].horizon, 0, [True] * len(plans)
 

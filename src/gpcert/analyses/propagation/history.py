@@ -14,11 +14,11 @@ _MAX_BYTES = 2**27
 
 
 class History:
-    def __init__(self, problem: Problem, plan: Plan) -> None:
+    def __init__(self, problem: Problem, plan: Plan, *, keeps: bool = True) -> None:
         self.problem, self.plan, self.horizon = problem, plan, question_of(problem).horizon
         self.moments = Moments.all_escaped(self.horizon + 1, len(problem.states))
         self._kept: dict[int, Distribution] = {}
-        self._bytes = 0
+        self._bytes, self._room = 0, _MAX_BYTES * keeps
         self._replay: Iterator[tuple[int, Step]] = iter(())
         self._replayed = self.horizon
 
@@ -29,7 +29,7 @@ class History:
         self.moments.mean[number], self.moments.std[number] = step.distribution.moments
         self._bytes += _size(step.distribution) - _size(self._kept.pop(number, None))
         self._kept[number] = step.distribution
-        while self._bytes > _MAX_BYTES and len(self._kept) > 1:
+        while self._bytes > self._room and len(self._kept) > 1:
             self._bytes -= _size(self._kept.pop(next(iter(self._kept))))
 
     def distribution(self, wanted: int) -> Distribution | None:

@@ -1,4 +1,4 @@
-"""The estimates. None of them proves anything, but for the verdict on ergodicity."""
+"""What `[propagate]` and `[stationary]` give: estimates, but for the verdict on ergodicity."""
 
 import math
 from functools import cached_property
@@ -12,17 +12,17 @@ from gpcert.analyses.propagation.history import History
 from gpcert.analyses.propagation.methods import Plan, question_of
 from gpcert.analyses.propagation.moments import Moments
 from gpcert.analyses.propagation.monte_carlo import CONFIDENCE
-from gpcert.analyses.propagation.refinement import simulator_of
-from gpcert.analyses.propagation.success import SuccessMap
 from gpcert.errors import InputError, suggestion
-from gpcert.problem.reach import ReachQuestion, Region
+from gpcert.numerics.quadrature import NAMES
+from gpcert.problem.reach import Region
 from gpcert.results import Estimate, Verdict, named
-from gpcert.values import Array, BoolArray, frozen, require, require_shape
+from gpcert.values import Array, frozen, require, require_shape
 
 # Closer to 1 than this, a rate of convergence rests on tails that are cut off.
 UNRESOLVED_RATE = 1 - 1e-7
 _SLOW_RATE = 0.999
-_RULE_NAMES = {"gauss": "Gauss product rules", "stroud": "Stroud's CN:3-1 rule"}
+# The widest confidence intervals that Monte Carlo aims for, in the order of `largest_errors`.
+SIMULATION_TARGETS = np.array([0.02, 0.02, 0.007])
 _METHOD_NAMES = {
     "quadrature": "quadrature",
     "moment_matching": "moment matching",
@@ -150,13 +150,15 @@ class Propagation(_DistributionEstimate):
         ]
         if self.plan.resolution is None and not self.plan.runs and max(mean, std) > 0.1:
             lines.append("One Gaussian describes this loop poorly. Leave method out.")
+        if self.plan.runs and (self.largest_errors > SIMULATION_TARGETS).any():
+            lines.append("These intervals are wide. Raise runs to narrow them.")
         if self.reason:
             lines.append(f"Quadrature was not used: {self.reason}.")
         return lines + self._bounded_errors()
 
     def _error_source(self) -> str:
         if self.plan.resolution is not None:
-            return f"from {_RULE_NAMES[self.plan.resolution.kind]} at two resolutions"
+            return f"from {NAMES[self.plan.resolution.kind]} at two resolutions"
         if self.plan.runs:
             return f"from {CONFIDENCE:.0%} confidence intervals on {self.plan.runs:,} runs"
         return "against a short simulation"
@@ -304,76 +306,4 @@ class Stationary(_DistributionEstimate):
             "error": {"mean": error.mean[0], "std": error.std[0], "escape_rate": error.escaped[0]},
             "ergodic": self.ergodic,
             "ergodic_reason": self.ergodic_reason,
-        }
-
-
-@frozen
-class ReachEstimate(Estimate):
-    """Estimated probabilities of success, for all starts.
-
-    `volume` is that of the starts that reach the wanted probability, and `start_estimate` the least
-    probability found in the question's `start`. The errors are the mean, over the starts that have
-    some chance, and the largest.
-    """
-
-    section: ClassVar[str] = "reach"
-    success: SuccessMap
-    volume: float
-    start_estimate: float | None
-    error: float
-    largest_error: float
-
-    def __post_init__(self) -> None:
-        require(self.problem.reach is not None, "the problem has no [reach] section")
-        require(len(self.success.rule.edges) == len(self.problem.states), "the rule does not fit")
-
-    @property
-    def question(self) -> ReachQuestion:
-        assert self.problem.reach is not None
-        return self.problem.reach
-
-    def probability(self, points: ArrayLike) -> Array:
-        """The estimate for each start: (n, states) → (n,)."""
-        starts = self.problem.as_points(points)
-        with np.errstate(all="ignore"):
-            return self.success.at(simulator_of(self.problem), self.question, starts)
-
-    def contains(self, points: ArrayLike) -> BoolArray:
-        """Whether each start's estimate reaches the wanted probability."""
-        return self.probability(points) >= self.question.probability
-
-    def query(self, points: ArrayLike) -> dict[str, np.ndarray]:
-        estimate = self.probability(points)
-        inside = estimate >= self.question.probability
-        return {"inside": inside.astype(np.int64), "estimate": estimate}
-
-    def headline(self) -> str:
-        share = self.volume / self.problem.domain.volume
-        return (
-            f"estimated by quadrature, not proved. About {share:.1%} of the domain succeeds with "
-            f"probability {self.question.probability:g} or more."
-        )
-
-    def details(self) -> list[str]:
-        rule = self.success.rule
-        lines = [
-            f"Error, from {_RULE_NAMES[rule.kind]} at two resolutions (the finer has {rule.size:,} "
-            f"nodes): {self.error:.2g} on average and {self.largest_error:.2g} at most."
-        ]
-        if self.start_estimate is not None:
-            lines.append(
-                f"The least probability found among the starts: {self.start_estimate:.4g}."
-            )
-        return lines
-
-    def figures(self) -> dict[str, Any]:
-        return {
-            "kind": "estimate",
-            "verdict": "unknown",
-            "reason": "An estimate by quadrature proves nothing.",
-            "method": "quadrature",
-            "rule": self.success.rule.kind,
-            "volume": self.volume,
-            "start_estimate": self.start_estimate,
-            "error": {"mean": self.error, "largest": self.largest_error},
         }

@@ -157,7 +157,12 @@ def widest_stds(simulator: Simulator, mixture: Mixture, step: int) -> Array:
 
 def narrowest_stds(simulator: Simulator, box: Box) -> Array:
     """The least noise on each axis, from anywhere in a box, but a fraction of the box at most."""
-    return np.minimum(probe_mixture(simulator, box).stds.min(axis=0), box.widths / 8)
+    stds = [probe_mixture(simulator, box).stds, box.widths / 8]
+    # The noise is least at the data, which points spread over a large box may all miss.
+    for _, posterior in simulator.loop.model.learned[:1]:
+        logged = posterior.rows[:, : box.dimension]
+        stds.append(simulator.moments(logged[box.contains(logged)])[1])
+    return np.nanmin(np.vstack(stds), axis=0)
 
 
 def probe_mixture(simulator: Simulator, box: Box) -> Mixture:
