@@ -118,7 +118,7 @@ class Sketch:
         return least, np.linalg.inv(metric) * radii[best], float(rates[best]), tilt
 
     def _overreach(self, metrics: Array, radii: Array, goal: Goal) -> Array | float:
-        """By what factor each set is too long, if its own starts must lie well inside the region."""
+        """By what factor each set is too long, if its starts must lie well inside the region."""
         if goal.own_region or goal.start is not None:
             return 1.0
         return np.maximum(1.1 * radii * _norms(np.linalg.inv(metrics)), 1.0)

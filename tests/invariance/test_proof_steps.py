@@ -1,0 +1,117 @@
+"""Each bound under the local proofs, against samples and exact distributions."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from loops import random_loop
+from scipy.stats import ncx2
+
+import gpcert
+from gpcert.analyses.invariance.cells import leaves
+from gpcert.analyses.invariance.drift import TiltedDrift, noise_bounds, stretch_for
+from gpcert.analyses.invariance.gauge import Gauge, ellipsoid_of
+from gpcert.analyses.invariance.local_bounds import LocalBounds
+from gpcert.analyses.invariance.nest import Level
+from gpcert.sets.ellipsoid import sample_ball
+
+SEEDS = st.integers(0, 2**32 - 1)
+
+
+def random_gauge(random, radius, offset):
+    basis = radius * (np.eye(2) + 0.3 * random.standard_normal((2, 2)))
+    return Gauge(ellipsoid_of(offset * random.standard_normal(2), basis))
+
+
+def exactly(matrix):
+    return np.vectorize(Fraction, otypes=[object])(matrix)
+
+
+def is_definite(matrix):
+    return matrix[0, 0] > 0 and matrix[0, 0] * matrix[1, 1] > matrix[0, 1] * matrix[1, 0]
+
+
+@given(SEEDS, st.floats(0, 5))
+def test_a_gauge_holds_its_ellipsoid_from_both_sides_in_exact_arithmetic(seed, thinness):
+    random = np.random.default_rng(seed)
+    turn = np.linalg.qr(random.standard_normal((2, 2)))[0]
+    basis = 10 ** random.uniform(-8, 8, (2, 1)) * turn * [1, 10**-thinness]
+    gauge = Gauge(ellipsoid_of(np.zeros(2), basis))
+    shape, metric, hull = map(exactly, (gauge.ellipsoid.shape, gauge.frame.metric, gauge.hull))
+    assert is_definite(metric.T @ metric - shape)
+    assert is_definite(hull.T @ shape @ hull - exactly(np.eye(2)))
+    assert 1 <= gauge.own_reach < 1 + 1e-8 + 1e-13 * 100**thinness
+
+
+def test_an_ellipsoid_too_thin_to_bound_is_refused():
+    with pytest.raises(gpcert.ProofError, match="too thin"):
+        Gauge(gpcert.Ellipsoid([0, 0], [[1, 1 - 1e-15], [1 - 1e-15, 1]]))
+
+
+@given(st.lists(st.integers(1, 40), max_size=30), st.integers(1, 4))
+def test_any_list_of_splits_covers_the_ball(splits, dimension):
+    cells = leaves(np.array([1, *splits]), dimension)
+    points = sample_ball(200, dimension, np.random.default_rng(0))
+    assert (np.abs(points[:, None] - cells.centers) <= cells.halves).all(axis=2).any(axis=1).all()
+
+
+@settings(max_examples=30)
+@given(
+    SEEDS,
+    st.sampled_from(["squared_exponential", "matern32", "exponential", "sum"]),
+    st.sampled_from(["linear", "relu"]),
+    st.sampled_from([0, 3, 8]),
+    st.sampled_from([0.0, 0.5, 0.9, 1.0]),
+    st.sampled_from([0.0, 0.7]),
+)
+def test_a_drift_holds_at_sampled_states(seed, kernel, law, depth, rate, tilt):
+    random = np.random.default_rng(seed)
+    loop = random_loop(random, kernel, law)
+    local = LocalBounds(gpcert.Problem(loop.model, loop.controller, gpcert.Box([-1, -1], [1, 1])))
+    region = random_gauge(random, 10 ** random.uniform(-2, 0), 0.05)
+    gauge, splits = random_gauge(random, 0.1, 0.01), np.arange(1, 2**depth)
+    drift = Level(gauge.ellipsoid, rate, tilt, 1, splits, splits).drift(local, region)
+
+    points = region.frame.points(sample_ball(3000, 2, random))
+    means, std = loop.predict(points)
+    before = np.linalg.norm((points - gauge.center) @ gauge.frame.metric.T, axis=1)
+    after = (means - gauge.center) @ gauge.frame.metric.T
+    noise = (gauge.frame.metric * std[:, None] ** 2) @ gauge.frame.metric.T
+    tilted = np.linalg.solve(np.eye(2) - tilt * noise / drift.largest, after[..., None])[..., 0]
+    excess = np.sqrt(np.sum(after * tilted, axis=1)) - rate * before
+    largest = np.linalg.eigvalsh(noise).max()
+    assert excess.max() <= drift.offset
+    assert largest <= drift.largest * 1.001
+    assert np.trace(noise, axis1=1, axis2=2).max() <= drift.total * 1.001
+    if depth == 8 and tilt == 0 and kernel == "squared_exponential":
+        assert drift.offset < max(excess.max(), 0) + 0.1 * before.max()
+
+
+@given(st.floats(0, 0.999), st.floats(0.01, 3), st.integers(1, 6))
+def test_one_steps_risk_is_above_the_exact_one(mean, share, noisy):
+    std = share * (1 - mean)
+    drift = TiltedDrift(mean, 0.0, std**2, noisy * std**2, 0.0, noisy)
+    assert ncx2.sf(1 / std**2, noisy, (mean / std) ** 2 + 1e-12) <= drift.step_risk(1.0) + 1e-12
+
+
+def test_one_steps_risk_is_nearly_exact_in_a_slow_loop():
+    drift = TiltedDrift(0.999, 0.0, 0.0005**2, 3 * 0.0005**2, 0.0, 3)
+    assert drift.step_risk(1.0) < 1.05 * ncx2.sf(4e6, 3, 1998.0**2)
+
+
+@pytest.mark.parametrize("start", [[1.0, 0.0], [0.0, 1.0], [0.8, 0.6]])
+def test_a_tilt_proves_what_the_plain_drift_cannot_and_stays_above_simulation(start):
+    matrix, std, random = np.diag([0.97, 0.2]), np.array([0.012, 0.1]), np.random.default_rng(0)
+    gauge = Gauge(ellipsoid_of(np.zeros(2), np.eye(2)))
+    risks = {}
+    for tilt in (0.0, 0.8):
+        rate = np.linalg.norm(stretch_for(gauge, std, tilt) @ matrix, 2)
+        drift = TiltedDrift(rate, 0.0, *noise_bounds(gauge, std), tilt, 2)
+        risks[tilt] = drift.exceedance(1.0, 1.0, 20)
+    assert risks[0.8][5] < 0.3 < risks[0.0][5]
+    states = np.tile(start, (20_000, 1))
+    for risk in risks[0.8][1:]:
+        states = states @ matrix + std * random.standard_normal(states.shape)
+        assert np.mean(np.linalg.norm(states, axis=1) > 1) <= risk
