@@ -24,6 +24,7 @@ nav:
   - Importing a model: importing.md
   - Regions of attraction: stability.md
   - Probabilities of success: reach.md
+  - Invariant sets: invariant.md
   - Distributions over time: propagate.md
 
   # Derivations, a line each.
@@ -33,5 +34,6 @@ nav:
   - Probabilities on a grid: proofs/grid.md
   - The stochastic core: proofs/stochastic-core.md
   - The standard deviation over a box: proofs/deviation.md
+  - Invariant sets: proofs/invariance.md
   - Propagation: proofs/propagation.md
   - Fast prediction and simulation: proofs/prediction.md

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpcert.analyses.invariance.analysis import invariant as invariant
+    from gpcert.analyses.invariance.level_sets import level_sets as level_sets
     from gpcert.analyses.propagation.analysis import propagate as propagate
     from gpcert.analyses.propagation.analysis import stationary as stationary
     from gpcert.analyses.stability.analysis import stability as stability
@@ -51,6 +52,7 @@ _HOMES = {
     "from_gpytorch": "io.importers.gpytorch",
     "from_sklearn": "io.importers.sklearn",
     "invariant": "analyses.invariance.analysis",
+    "level_sets": "analyses.invariance.level_sets",
     "load": "io.saved",
     "load_problem": "io.problem_file",
     "make_problem": "io.problem_file",
