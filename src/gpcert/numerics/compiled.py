@@ -23,6 +23,8 @@ import platformdirs
 from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
+from gpcert.numerics.linking import LinkOnlyCompiler
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent.parent
@@ -30,16 +32,17 @@ _IMPORT = re.compile(r"^from gpcert([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE
 # Division by zero gives infinity or NaN, which proof steps reject. Fast-math would void the
 # rounding bounds, and is inherited from the caller unless set.
 _STRICT = {"error_model": "numpy", "fastmath": False}
+# Without reference counts, passing arrays costs no atomic operations.
+_ROW = _STRICT | {"_nrt": False, "no_cfunc_wrapper": True, "pipeline_class": LinkOnlyCompiler}
 
 
 def row(function: F) -> F:
-    # Without reference counts, passing arrays costs no atomic operations.
-    return cast(F, register_jitable(_nrt=False, **_STRICT)(function))
+    return cast(F, register_jitable(**_ROW)(function))
 
 
 def inlined_row(function: F) -> F:
     """A `row` that is always merged into its caller. Each call site adds to compile time."""
-    return cast(F, register_jitable(_nrt=False, forceinline=True, **_STRICT)(function))
+    return cast(F, register_jitable(forceinline=True, **_ROW)(function))
 
 
 def summing_row(function: F) -> F:
@@ -47,8 +50,8 @@ def summing_row(function: F) -> F:
 
     Only for a plain sum of products, whose rounding bound holds in any order.
     """
-    options = _STRICT | {"fastmath": {"reassoc", "contract"}}
-    return cast(F, register_jitable(_nrt=False, forceinline=True, **options)(function))
+    options = _ROW | {"fastmath": {"reassoc", "contract"}}
+    return cast(F, register_jitable(forceinline=True, **options)(function))
 
 
 def entry(function: F) -> F:
