@@ -112,7 +112,7 @@ class Posterior:
             whitener, eigenvalues = short_whitener(form[0], noise, error)
             if len(form[1]) == len(rows):
                 return Predictor(kernel, rows, self.weights, trapezoid(whitener, eigenvalues))
-            weights, whitener = through_pivots(self.weights, *form), through_pivots(whitener, *form)
+            weights, whitener = through_pivots(self.weights, whitener, *form)
         return Predictor(kernel, rows[form[1]], weights, whitener)
 
     @cached_property

@@ -98,10 +98,18 @@ def trapezoid(whitener: Array, eigenvalues: Array) -> Array:
     the others.
     """
     large = eigenvalues > _LARGE_EIGENVALUE
-    rotated = np.linalg.qr(whitener[~large, ::-1], mode="r")[:, ::-1]
-    return np.vstack([whitener[large], rotated])
+    return np.vstack([whitener[large], _rotated(whitener[~large])])
 
 
-def through_pivots(matrix: Array, factor: Array, pivots: IntArray) -> Array:
-    """M′ with M′·k(rows[pivots], x) ≈ matrix·k(rows, x), from k ≈ F·F[pivots]⁻¹·k[pivots]."""
-    return scipy.linalg.solve_triangular(factor[pivots], (matrix @ factor).T, lower=True, trans=1).T
+def through_pivots(
+    weights: Array, whitener: Array, factor: Array, pivots: IntArray
+) -> tuple[Array, Array]:
+    """The weights and W for k(rows[pivots], x) alone, from k ≈ F·F[pivots]⁻¹·k[pivots]."""
+    # F[pivots]⁻¹ is lower triangular, so it keeps the zeros at the ends of the rows.
+    stacked = np.vstack([weights @ factor, _rotated(whitener @ factor)])
+    solved = scipy.linalg.solve_triangular(factor[pivots], stacked.T, lower=True, trans=1).T
+    return solved[0], solved[1:]
+
+
+def _rotated(matrix: Array) -> Array:
+    return np.linalg.qr(matrix[:, ::-1])[1][:, ::-1]
