@@ -17,6 +17,7 @@ from gpcert.gp.kernels import simple_kernel
 from gpcert.gp.posterior import condition
 from gpcert.problem.invariant import InvariantQuestion
 from gpcert.system.priors import FormulaPrior, LinearPrior, zero_prior
+from gpcert.system.simulation import Simulator
 
 RUNS = 2000
 # Four standard errors of a share near 0.9.
@@ -117,6 +118,19 @@ def test_a_clipped_unstable_plant_has_only_a_whole_run_set(law):
     result = solve(clipped_problem(law), horizon=30)
     assert result.method == "local"
     assert 0.9 < inside_from_the_boundary(result, 30).all(axis=0).mean(axis=1).min() < 0.999
+
+
+def test_one_fixed_plant_has_only_a_whole_run_set_and_a_wider_one():
+    problem = replace(slow_problem(), uncertainty="fixed")
+    for keys in ({}, {"method": "theorem2"}, {"method": "global", "horizon": 30}):
+        assert "one fixed plant" in solve(problem, **keys).reason
+    result, redrawn = solve(problem, horizon=30), solve(slow_problem(), horizon=30)
+    assert 1.2 * redrawn.volume < result.volume < 3 * redrawn.volume
+    starts = Gauge(result.ellipsoid).frame.points(np.array([[-1.0], [1.0]]))
+    simulator = Simulator(problem.loop, problem.domain, "fixed")
+    assert simulator.success(starts, 30, "always", result.ellipsoid, runs=500).min() > 0.9
+    with pytest.raises(gpcert.ProofError):
+        gpcert.check(replace(redrawn, problem=result.problem))
 
 
 def test_bounded_errors_widen_the_set():

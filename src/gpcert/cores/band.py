@@ -32,7 +32,7 @@ def plant_band(problem: Problem, enclosure: Enclosure) -> PlantBand | None:
             'uncertainty = "fixed" needs a bound on the inputs all over the domain, and none was '
             "found; give the controller limits"
         )
-    zones, rest = [], find_equilibrium(enclosure, _likely_rest(problem))
+    zones, rest = [], find_equilibrium(enclosure, likely_rest(problem))
     if rest is not None and rest.spectral_radius < 1 and problem.domain.contains(rest.point):
         center, stray = problem.loop.rows(rest.point[None])[0], _stray(enclosure, rest)
         zones = [_zone(whole, center, size * stray) for size in _ZONE_SIZES]
@@ -40,7 +40,7 @@ def plant_band(problem: Problem, enclosure: Enclosure) -> PlantBand | None:
     return PlantBand(problem.loop, [*useful, whole], problem.confidence)
 
 
-def _likely_rest(problem: Problem) -> Array:
+def likely_rest(problem: Problem) -> Array:
     if problem.stability is not None:
         return problem.stability.target
     if problem.reach is not None and problem.reach.target is not None:

@@ -16,6 +16,7 @@ from gpcert.analyses.invariance.result import InvariantResult, asked, claim, ref
 from gpcert.analyses.invariance.sketch import ball_samples
 from gpcert.analyses.invariance.staying import given_level, staying_levels
 from gpcert.analyses.invariance.witness import staying_upper
+from gpcert.cores.band import likely_rest
 from gpcert.cores.equilibrium import Equilibrium, find_equilibrium
 from gpcert.errors import InputError, ModelError, ProofError
 from gpcert.numerics.blas import one_blas_thread
@@ -66,11 +67,15 @@ class _Search:
 
     def run(self) -> None:
         question = self._question
-        if self._local.is_fixed and question.horizon is None:
-            self.obstacles.append("for one fixed plant only whole runs can be proved; set horizon")
+        if not self._problem.is_about_fixed_plant:
+            with self._noting_obstacles():
+                self._try_global()
+        elif question.horizon is None or question.method == "global":
+            self.obstacles.append(
+                "for one fixed plant only whole runs can be proved, by local bounds; set horizon, "
+                "and leave method out"
+            )
             return
-        with self._noting_obstacles():
-            self._try_global()
         if question.set is not None and self.best is None:
             with self._noting_obstacles():
                 self._try_to_refute(question.set)
@@ -87,8 +92,6 @@ class _Search:
 
     def _try_global(self) -> None:
         self._budget.report("Bounding the loop everywhere", 0.0)
-        if self._local.is_fixed:
-            raise ModelError("global bounds say nothing about one fixed plant")
         bound = global_bound(self._problem.loop)
         resting_point(bound)
         self._bound = bound
@@ -141,20 +144,11 @@ class _Search:
 
     @cached_property
     def _equilibrium(self) -> Equilibrium | None:
-        problem = self._problem
-        if self._question.set is not None:
-            target = self._question.set.center
-        elif problem.stability is not None and problem.stability.target is not None:
-            target = problem.stability.target
-        elif problem.controller is not None:
-            target = problem.as_points(problem.controller.setpoint[None])[0]
-        else:
-            target = problem.domain.center
+        given = self._question.set
+        target = likely_rest(self._problem) if given is None else given.center
         return find_equilibrium(self._local.enclosure, target)
 
     def _try_to_refute(self, ellipsoid: Ellipsoid) -> None:
-        if self._local.is_fixed:
-            return
         gauge = Gauge(ellipsoid)
         starts = gauge.frame.points(ball_samples(ellipsoid.dimension) * (1 - 1e-6))
         levels = gauge.frame.level_upper(self._problem.loop.mean(starts))

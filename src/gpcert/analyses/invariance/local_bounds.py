@@ -7,12 +7,13 @@ import numpy as np
 
 from gpcert.analyses.invariance.cells import Cells
 from gpcert.analyses.invariance.gauge import Gauge
-from gpcert.errors import ModelError
+from gpcert.cores.band import plant_band
 from gpcert.gp.deviation import Deviation
 from gpcert.numerics.rounding import TINY, UP, gamma, length_upper, norm_upper
 from gpcert.problem.problem import Problem
 from gpcert.sets.frame import Frame
 from gpcert.system.enclosure import Enclosure, Linearisation
+from gpcert.system.plant_band import PlantBand
 from gpcert.values import Array
 
 
@@ -67,23 +68,36 @@ class Images(NamedTuple):
 
 
 class LocalBounds:
-    """A problem's loop, prepared for bounding."""
+    """A problem's loop, prepared for bounding.
+
+    For one fixed plant, the GPs' doubt is no noise: it is a band, which joins the mean's error.
+    """
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.loop = problem, problem.loop
-        learned = problem.model.learned
-        self.is_fixed = problem.uncertainty == "fixed" and bool(learned)
-        self.noisy_states = max(1, len({*np.flatnonzero(self.loop.noise_std), *dict(learned)}))
+        self._drawn = {} if problem.is_about_fixed_plant else dict(problem.model.learned)
+        self.noisy_states = max(1, len({*np.flatnonzero(self.loop.noise_std), *self._drawn}))
 
     @cached_property
     def enclosure(self) -> Enclosure:
         return Enclosure(self.loop, self.problem.domain)
 
     @cached_property
-    def _deviations(self) -> list[tuple[int, Deviation]]:
-        if self.is_fixed:
-            raise ModelError("no bound on one fixed plant is available")
-        return [(state, Deviation(posterior)) for state, posterior in self.problem.model.learned]
+    def _band(self) -> PlantBand | None:
+        return plant_band(self.problem, self.enclosure)
+
+    @cached_property
+    def _deviations(self) -> dict[int, Deviation]:
+        return {state: Deviation(posterior) for state, posterior in self._drawn.items()}
+
+    def at(self, points: Array) -> Linearisation:
+        return self._banded(self.enclosure.at(points))
+
+    def predict(self, points: Array) -> tuple[Array, Array]:
+        """The next state's mean and standard deviation, as computed: for searches only."""
+        if self._drawn:
+            return self.loop.predict(points)
+        return self.loop.mean(points), np.tile(self.loop.noise_std, (len(points), 1))
 
     def images(self, region: Gauge, cells: Cells, gauge: Gauge, stretch: Array) -> Images:
         """The next means are multiplied by `stretch`, once they are in the gauge's coordinates."""
@@ -113,14 +127,10 @@ class LocalBounds:
         """For each cell, an upper bound on each next state's standard deviation."""
         return self.std_bounds(self._enclose(region, cells)[2])[1]
 
-    def std_at(self, points: Array) -> Array:
-        """The same at points, as computed: for searches only."""
-        return self.loop.predict(points)[1]
-
     def std_bounds(self, found: Linearisation) -> tuple[Array, Array]:
         """A lower and an upper bound on each next state's standard deviation, for each set."""
         bounds = np.zeros((2, *found.value.shape))
-        for state, deviation in self._deviations:
+        for state, deviation in self._deviations.items():
             bounds[:, :, state] = deviation.bounds(found.low, found.high)
         lower, upper = np.hypot(bounds, self.loop.noise_std)
         return lower / UP, upper * UP
@@ -132,7 +142,13 @@ class LocalBounds:
         halves = (cells.halves + 2 * region.frame.box_level_upper(blur)) * UP
         points, sides = region.center + cells.centers @ hull.T, hull * halves[:, None, :]
         boxes = 0 if cells.whole else size
-        return points, sides, self.enclosure.over(points, np.swapaxes(sides, 1, 2), boxes)
+        found = self.enclosure.over(points, np.swapaxes(sides, 1, 2), boxes)
+        return points, sides, self._banded(found)
+
+    def _banded(self, found: Linearisation) -> Linearisation:
+        if self._band is None:
+            return found
+        return found._replace(error=(found.error + self._band.widths(found.low, found.high)) * UP)
 
 
 def _apply(matrices: Array, vectors: Array) -> Array:

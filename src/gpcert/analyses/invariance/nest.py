@@ -82,7 +82,7 @@ class Nest:
             return self.levels[0].drift(local, gauge).run_risk(gauge.own_reach, horizon)
         if self.outer is None or (self.levels and horizon is not None):
             raise ProofError("the evidence is for another kind of claim")
-        if local.is_fixed:
+        if local.problem.is_about_fixed_plant:
             raise ProofError("global bounds say nothing about one fixed plant")
         risk = self.outer.risk_upper(global_bound(local.loop), horizon)
         gauges = [Gauge(part.ellipsoid) for part in self.parts]

@@ -87,7 +87,7 @@ def _noise_splits(local: LocalBounds, region: Gauge, slack: float, cap: float) -
     """Each state's noise is compared with the most that samples show of it."""
 
     def sampled(points: Array) -> Array:
-        return np.nan_to_num(local.std_at(region.center + points @ region.hull.T)).max(axis=0)
+        return np.nan_to_num(local.predict(region.center + points @ region.hull.T)[1]).max(axis=0)
 
     size = len(region.center)
     typical = sampled(ball_samples(size)) + TINY

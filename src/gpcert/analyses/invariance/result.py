@@ -121,7 +121,10 @@ class InvariantResult(Certificate):
                 "run outside now and then. For whole runs, set horizon."
             )
         if not (domain.contains(center - halves) and domain.contains(center + halves)):
-            lines.append("The set reaches beyond the domain, which plays no part in this claim.")
+            lines.append(
+                "The set reaches beyond the domain, which plays no part in this claim. Unless the "
+                "noise is that large, it says more about missing data than about the loop."
+            )
         if volumes := self.volumes():
             listed = ", ".join(f"{volume:.4g} at {level}" for level, volume in volumes.items())
             lines.append(f"By probability, the volume is {listed}.")

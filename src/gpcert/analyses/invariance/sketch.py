@@ -62,7 +62,7 @@ class Sketch:
         self._inverse = inverse = region.frame.metric
         points = region.center + ball_samples(len(center)) @ region.hull.T
         # A few enclosures show the size of the loop's bounded errors.
-        found, (means, std) = local.enclosure.at(points[:: _RIM // 2]), local.loop.predict(points)
+        found, (means, std) = local.at(points[:: _RIM // 8]), local.predict(points)
         self.defined = all(np.isfinite(part).all() for part in (found.error, means, std))
         if not self.defined:
             return

@@ -51,8 +51,8 @@ def given_level(
 
 def noise_ball(local: LocalBounds, center: Array) -> Ellipsoid:
     """About where one step from the centre lands. States with no noise get a like share."""
-    widths, found = local.problem.domain.widths, local.enclosure.at(center[None])
-    sizes = 3 * local.loop.predict(center[None])[1] + found.error + np.abs(found.spread).sum(axis=2)
+    widths, found = local.problem.domain.widths, local.at(center[None])
+    sizes = 3 * local.predict(center[None])[1] + found.error + np.abs(found.spread).sum(axis=2)
     shares = np.nan_to_num(sizes[0] / widths, posinf=0.0) + THINNEST
     return ellipsoid_of(center, np.diag(np.maximum(shares, 0.01 * shares.max()) * widths))
 

@@ -13,7 +13,7 @@ from gpcert.values import Array
 
 def staying_upper(local: LocalBounds, gauge: Gauge, starts: Array) -> Array:
     """For each start, bounds P(the next state is in the ellipsoid). It is 1 for a start outside."""
-    found = local.enclosure.at(starts)
+    found = local.at(starts)
     lower, upper = local.std_bounds(found)
     with np.errstate(all="ignore"):
         bounds = np.fmin(_by_a_face(gauge, found, lower, upper), _by_the_noise(gauge, lower))
