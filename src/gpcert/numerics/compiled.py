@@ -21,6 +21,7 @@ from typing import Any, TypeVar, cast
 import numba
 import platformdirs
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 from gpcert.numerics.linking import LinkOnlyCompiler
@@ -71,7 +72,9 @@ class _ForgivingCache(FunctionCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
-            return super().load_overload(sig, target_context)
+            # Numba would first import all that it can compile, which loading does not need.
+            rtsys.initialize(target_context)
+            return self._load_overload(sig, target_context)
         except Exception:
             self._forget()
             return None
