@@ -66,7 +66,7 @@ def read_settings(
 ) -> list[GpSettings]:
     """The checked settings of each state."""
     count = len(data.states)
-    choices = list(kernel) if isinstance(kernel, list | tuple) else [kernel] * count
+    choices: list[Any] = list(kernel) if isinstance(kernel, list | tuple) else [kernel] * count
     require(len(choices) == count, f"kernel needs one entry, or one for each of {count} states")
     scales = _lengthscales(data, gp_inputs, lengthscales)
     signals = _deviations("signal_std", signal_std, count)
