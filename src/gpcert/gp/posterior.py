@@ -24,7 +24,7 @@ from gpcert.values import Array, as_array, frozen, require, set_array
 
 MAX_ROWS = 10_000
 # So few kernel values are not worth loading compiled code for.
-_FEW_ENTRIES = 2**12
+_FEW_ENTRIES = 2**18
 _VARIANCE_ERROR = 2e-5
 _SKETCH_LEFTOVER = 2e-3
 _SKETCH_VARIANCE_ERROR = 0.03
