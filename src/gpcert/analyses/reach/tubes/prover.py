@@ -3,12 +3,11 @@
 import numpy as np
 import scipy.linalg
 
+from gpcert.analyses.reach.events import question_of
 from gpcert.analyses.reach.tubes.tracer import Goal, Style, Tracer, box_starts, success_lower
 from gpcert.cores.equilibrium import find_equilibrium
 from gpcert.errors import InputError
 from gpcert.problem.problem import Problem
-from gpcert.sets.box import Box
-from gpcert.sets.ellipsoid import Ellipsoid
 from gpcert.sets.frame import Frame
 from gpcert.system.enclosure import Enclosure
 from gpcert.values import Array
@@ -50,7 +49,7 @@ class Prover(Tracer):
 def propose_frame(problem: Problem) -> Frame | None:
     """Coordinates that whiten the settled noise about a stable equilibrium, if there is one."""
     domain = problem.domain
-    found = find_equilibrium(Enclosure(problem.loop, domain), _likely_rest(problem))
+    found = find_equilibrium(Enclosure(problem.loop, domain), question_of(problem).aim(domain))
     if found is None or found.spectral_radius > 1 - 1e-6 or not domain.contains(found.point):
         return None
     noise = problem.loop.predict(found.point[None])[1][0] / domain.widths
@@ -65,13 +64,3 @@ def propose_frame(problem: Problem) -> Frame | None:
             return Frame(found.point, (axes / np.sqrt(variances)).T / domain.widths)
     except InputError:
         return None
-
-
-def _likely_rest(problem: Problem) -> Array:
-    """The middle of the target, as far as the domain bounds it."""
-    domain, target = problem.domain, problem.reach and problem.reach.target
-    if isinstance(target, Box):
-        return np.clip([target.low, target.high], domain.low, domain.high).mean(axis=0)
-    if isinstance(target, Ellipsoid):
-        return np.where(target.bounded_axes, target.center, domain.center)
-    return domain.center

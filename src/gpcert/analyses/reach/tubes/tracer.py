@@ -163,8 +163,7 @@ class Tracer:
             risks = np.minimum.accumulate(risks, axis=1)
         # A level lies inside those before it, so their bounds hold for it too.
         risks = np.minimum.accumulate(risks, axis=0)
-        useful = risks[:, 0 if self.question.when == "always" else 1 :].min(axis=1, initial=1) < 1
-        return Hub(self.frame.center, self.frame.metric, levels[useful], risks[useful])
+        return Hub(self.frame.center, self.frame.metric, levels, risks)
 
 
 def _parallelotopes(frame: Frame, problem: Problem) -> tuple[Starts, Array]:
