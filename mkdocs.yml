@@ -14,8 +14,11 @@ markdown_extensions:
       permalink: true
 nav:
   - Home: index.md
+  - Tutorial: tutorial.md
   - Which analysis: analyses.md
   - What a certificate means: certificates.md
+  - Commands: commands.md
+  - Python: python.md
   # Pages for users, a line each.
   - The problem file: problem-file.md
   - Logs: logs.md

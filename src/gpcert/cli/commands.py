@@ -220,6 +220,22 @@ def check(
     raise typer.Exit(result.exit_status)
 
 
+@app.command()
+def papers(
+    figures: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[FIGURE]...", help="Such as vinogradska-5. Default: all."),
+    ] = None,
+    out: OutFolder = Path("gpcert-papers"),
+) -> None:
+    """Redraw the two papers' figures with gpcert's results."""
+    from gpcert.papers.redrawing import redraw
+
+    with showing_progress() as progress:
+        for path, notes in redraw(figures, out, progress):
+            print("\n  ".join([str(path), *notes]), flush=True)
+
+
 def _deliver(
     compute: Callable[["Progress"], Any], source: Path, out: Path | None, as_json: bool
 ) -> None:

@@ -40,7 +40,7 @@ def draw(chart: Chart, ax: Axes | None = None) -> Axes:
     ax.set_xlabel(chart.labels[0], parse_math=False)
     ax.set_ylabel(chart.labels[1], parse_math=False)
     if ax.get_legend_handles_labels()[0]:
-        ax.legend(loc="upper right", fontsize="small")
+        ax.legend(loc="best", fontsize="small")
     return ax
 
 
@@ -62,5 +62,7 @@ def _mark(ax: Axes, mark: Mark) -> None:
 def _shade(ax: Axes, shading: Shading, chart: Chart) -> None:
     left, right, bottom, top = chart.limits.ravel()
     ax.imshow(shading.pixels(), extent=(left, right, bottom, top), aspect="auto")
-    scale = ListedColormap(shading.scale().pixels()[0] / 255)
+    # A colour bar ignores opacity, so its colours are mixed with white here.
+    pixels = shading.scale().pixels()[0] / 255
+    scale = ListedColormap(1 - (1 - pixels[:, :3]) * pixels[:, 3:])
     ax.figure.colorbar(ScalarMappable(cmap=scale), ax=ax, label=shading.label)
