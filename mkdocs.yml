@@ -17,6 +17,7 @@ nav:
   - Tutorial: tutorial.md
   - Which analysis: analyses.md
   - What a certificate means: certificates.md
+  - When nothing is proved: troubleshooting.md
   - Commands: commands.md
   - Python: python.md
   # Pages for users, a line each.
@@ -29,6 +30,8 @@ nav:
   - Probabilities of success: reach.md
   - Invariant sets: invariant.md
   - Distributions over time: propagate.md
+  - The papers: papers.md
+  - Architecture: architecture.md
 
   # Derivations, a line each.
   - Enclosing the loop: proofs/enclosures.md

@@ -17,7 +17,7 @@ from gpcert.analyses.stability.analysis import stability
 from gpcert.numerics.quadrature import gauss_legendre
 from gpcert.papers.sheet import Sheet, demo_problem, draw_plane, new_sheet
 from gpcert.problem.problem import Problem
-from gpcert.report.chart import BLACK, BLUE, GREY, Style, ORANGE, Mark, Shading, States, curve
+from gpcert.report.chart import BLACK, BLUE, GREY, ORANGE, Mark, Shading, States, Style, curve
 from gpcert.report.outlines import centres, grid, limits_of
 from gpcert.sets.box import Box
 from gpcert.system.simulation import Simulator
@@ -45,7 +45,7 @@ def quadrature_rules() -> Sheet:
         lines = [curve(at, y[[0, -1]]) for at in x] + [curve(x[[0, -1]], at) for at in y]
         layers.append(Mark(f"step {step}", Style(colour, 0.25), lines))
         sheet.notes.append(f"Step {step} has {len(x) - 1} × {len(y) - 1} cells.")
-    window = Box([-1.2, -1.5], [0.4, 2.5])
+    window = Box([-1, -0.8], [0.3, 1.4])
     draw_plane(sheet.panels[1], "Mountain car: the cells follow the mass", problem, layers, window)
     return sheet
 

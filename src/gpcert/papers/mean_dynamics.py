@@ -34,7 +34,7 @@ _CORE = Style(BLACK, 1.5)
 _SETTLING_STEPS = (10, 20, 30, 40, 50)
 # The disturbances act on the velocity for these steps. Each panel has its own bound.
 _DISTURBED_STEPS = slice(5, 10)
-_PUSHES = (0.02, 0.15, 0.5)
+_PUSHES = (0.02, 0.15, 0.7)
 
 
 def stability_regions() -> Sheet:

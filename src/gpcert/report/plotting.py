@@ -36,6 +36,7 @@ def draw(chart: Chart, ax: Axes | None = None) -> Axes:
         elif any(len(path) for path in layer.paths):
             _mark(ax, layer)
     ax.set(xlim=chart.limits[0], ylim=chart.limits[1])
+    ax.locator_params(nbins=6)
     # Dollar signs in a name are not mathematics.
     ax.set_xlabel(chart.labels[0], parse_math=False)
     ax.set_ylabel(chart.labels[1], parse_math=False)
