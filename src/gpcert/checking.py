@@ -73,7 +73,9 @@ def _differences(stored: Any, given: Any, free: set[str], place: str) -> Iterato
     if dataclasses.is_dataclass(given) and type(stored) is type(given):
         for name in (field.name for field in dataclasses.fields(given) if field.name not in free):
             inner = f"{place}.{name}" if place else name
-            yield from _differences(getattr(stored, name), getattr(given, name), free, inner)
+            # A control law may have weights and length scales too, and no fit chooses those.
+            below = set() if name == "controller" else free
+            yield from _differences(getattr(stored, name), getattr(given, name), below, inner)
     elif isinstance(given, tuple) and isinstance(stored, tuple) and len(stored) == len(given):
         for number, (one, other) in enumerate(zip(stored, given, strict=True)):
             yield from _differences(one, other, free, f"{place}[{number}]")

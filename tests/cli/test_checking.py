@@ -4,8 +4,11 @@ import pytest
 from support import scalar_gp_problem
 
 import gpcert
+from gpcert.control.controller import Controller
+from gpcert.control.laws import RbfLaw
 from gpcert.gp.posterior import condition
 from gpcert.problem.invariant import InvariantQuestion
+from gpcert.system.priors import LinearPrior
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +52,18 @@ def test_other_data_is_another_problem_even_if_the_hyperparameters_are_free(resu
 def test_another_question_is_another_problem(result, change):
     with pytest.raises(gpcert.ProofError, match=next(iter(change))):
         gpcert.check(result, replace(result.problem, **change))
+
+
+@pytest.mark.parametrize("field", ["weights", "lengthscales"])
+def test_another_rbf_controller_is_another_problem(result, field):
+    law = RbfLaw([[0.0]], [[1.0]], [[0.1]])
+    model = gpcert.Model(("x",), ("u",), LinearPrior([[0.5, 1]], [0]), (None,), [0.1])
+    stored, given = (
+        replace(result.problem, model=model, controller=Controller(one, [0], [0], [[-1, 1]]))
+        for one in (law, replace(law, **{field: [[9.0]]}))
+    )
+    with pytest.raises(gpcert.ProofError, match=f"controller.law.{field}"):
+        gpcert.check(replace(result, problem=stored), given, fitted=["lengthscales"])
 
 
 def test_a_model_is_not_a_certificate(result):
