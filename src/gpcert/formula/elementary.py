@@ -22,11 +22,16 @@ _DERIVATIVE_ERROR = 2.0**-40
 
 @row
 def _hull(one: float, other: float, error: float) -> Interval:
-    """The interval between two numbers of this relative error. Signs are kept, and so is NaN."""
+    """The interval between two numbers of this relative error. Signs are kept, and so is NaN.
+
+    Either may have underflowed, even to a signed zero, and a later root would magnify that.
+    """
     if math.isnan(one + other):
         return math.nan, math.nan
     low, high = min(one, other), max(one, other)
-    return low - error * abs(low), high + error * abs(high)
+    low, high = low - error * abs(low) - TINY, high + error * abs(high) + TINY
+    signs = math.copysign(1.0, one) + math.copysign(1.0, other)
+    return max(low, 0.0) if signs > 0 else low, min(high, 0.0) if signs < 0 else high
 
 
 @row
@@ -75,7 +80,6 @@ def ranges(op: int, power: float, low: float, high: float) -> tuple[Interval, In
         return values, slopes, interval_product((-2.0 * values[1], -2.0 * values[0]), slopes)
     if op == EXP:
         values = _hull(np.exp(low), np.exp(high), _VALUE_ERROR)
-        values = (values[0], values[1] + TINY)
         return values, values, values
     if op == LOG:
         values = _hull(np.log(low), np.log(high), _VALUE_ERROR)
