@@ -113,6 +113,10 @@ def test_a_saved_result_holds(result, tmp_path):
     assert loaded.summary() == result.summary()
 
 
+def test_the_wording_of_the_claim_cannot_be_edited(result):
+    assert replace(result, reason="The whole domain converges.").headline() == result.headline()
+
+
 @pytest.mark.parametrize("edit", EDITS)
 def test_rejects(result, edit):
     with pytest.raises(ProofError):

@@ -82,5 +82,15 @@ class Frame:
         return float(max(spare, 0.0) * unit_volume * np.prod(radius / scales))
 
     def ellipsoid(self, radius: float) -> Ellipsoid:
-        """V ≤ radius as users write it, to within rounding."""
-        return Ellipsoid(self.center, self.metric.T @ self.metric / radius**2)
+        """As users write it: a set within V ≤ radius that holds V ≤ radius / `ellipsoid_slack`."""
+        shape = self.metric.T @ self.metric + np.diag(self._padding)
+        return Ellipsoid(self.center, shape / radius**2)
+
+    @property
+    def ellipsoid_slack(self) -> float:
+        return float(np.sqrt(1 + 2 * self._padding @ self.half_widths_upper**2) * UP)
+
+    @property
+    def _padding(self) -> Array:
+        """Covers the rounding of a shape and of its determinant, which a slanted set magnifies."""
+        return 4 * self.dimension * gamma(self.dimension + 4) * np.square(self.metric).sum(axis=0)

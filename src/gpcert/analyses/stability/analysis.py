@@ -65,16 +65,9 @@ def stability(
     growth = Growth(enclosure, core, found.spectral_radius)
     basin = growth.run(budget)
     thin = thin_data_share(problem.loop, _sample(basin, growth.witnesses))
-    ending = (
-        "converges to the equilibrium"
-        if core.inner
-        else "enters a small set around the equilibrium for good"
-    )
-    reason = f"Every run from the region stays in the domain and {ending}."
     return replace(
         result,
         verdict="proved",
-        reason=reason,
         basin=basin,
         coverage=Coverage(growth.share, thin, growth.limit),
     )

@@ -19,7 +19,7 @@ def off_target(
     problem: Problem, question: StabilityQuestion, found: Equilibrium | None, *, refuted: bool
 ) -> tuple[str, Array | None]:
     """Why no stable equilibrium serves the target, and any feed-forward that would mend it."""
-    opening = "No stable equilibrium lies within tolerance of the target."
+    opening = "No stable equilibrium in the domain lies within tolerance of the target."
     if not refuted:
         opening = (
             "No stable equilibrium was found within tolerance of the target, though one is not "

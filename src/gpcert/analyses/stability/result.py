@@ -17,7 +17,7 @@ from gpcert.problem.stability import StabilityQuestion
 from gpcert.results import Certificate, named, rounded_down, rounded_up
 from gpcert.sets.ellipsoid import Ellipsoid
 from gpcert.system.coverage import thin_data_sentence
-from gpcert.values import Array, BoolArray, frozen, require, set_array
+from gpcert.values import Array, BoolArray, frozen, require, set_array, set_field
 
 Limit = Literal["accuracy", "work", "memory", "time", "interrupt"]
 
@@ -31,7 +31,7 @@ _LIMITS = {
     "time": "The search used the time that it was given.",
     "interrupt": "The search was interrupted.",
 }
-# Writing a core as `center` and `shape` rounds it, so a set is moved by this much to the safe side.
+# Sets are moved by this much to the safe side: runs only approach the level at which they end.
 _INWARD, _OUTWARD = 1 - 1e-6, 1 + 1e-6
 
 
@@ -74,6 +74,9 @@ class StabilityResult(Certificate):
         )
         for core in self.cores:
             require(core.frame.dimension == size, "a core must span the loop's states")
+        if self.basin is not None:
+            # The claim is worded from the proof, so a saved file cannot state another.
+            set_field(self, "reason", _claim(self.basin.core))
 
     @property
     def question(self) -> StabilityQuestion:
@@ -104,7 +107,7 @@ class StabilityResult(Certificate):
         """For a loop with bounded errors: the set that every run enters, and then stays in."""
         if self.basin is None or self.basin.core.inner:
             return None
-        return _ellipsoid(self.basin.core, self.basin.core.floor * _OUTWARD)
+        return _around(self.basin.core, self.basin.core.floor)
 
     @property
     def settling(self) -> Ellipsoid | None:
@@ -120,9 +123,7 @@ class StabilityResult(Certificate):
         core, bounds = self.disturbance_core, self.question.disturbance
         if core is None or bounds is None or (radii := disturbed_radii(core, bounds)) is None:
             return None, None
-        return _ellipsoid(core, radii[0] * _INWARD), _ellipsoid(
-            core, max(radii[1], 1e-12) * _OUTWARD
-        )
+        return _ellipsoid(core, radii[0] * _INWARD), _around(core, max(radii[1], 1e-12))
 
     def contains(self, points: ArrayLike) -> BoolArray:
         checked = self.problem.as_points(points)
@@ -235,8 +236,21 @@ class StabilityResult(Certificate):
         return ", ".join(f"{name} ±{rounded_up(reach, 3)}" for name, reach in reaches)
 
 
+def _claim(core: Core) -> str:
+    ending = (
+        "converges to the equilibrium"
+        if core.inner
+        else "enters a small set around the equilibrium for good"
+    )
+    return f"Every run from the region stays in the domain and {ending}."
+
+
 def _ellipsoid(core: Core, radius: float) -> Ellipsoid | None:
     return core.frame.ellipsoid(radius) if radius > 1e-100 else None
+
+
+def _around(core: Core, radius: float) -> Ellipsoid | None:
+    return _ellipsoid(core, radius * core.frame.ellipsoid_slack * _OUTWARD)
 
 
 def _described(ellipsoid: Ellipsoid | None) -> dict[str, Any]:
