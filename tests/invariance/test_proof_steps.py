@@ -70,7 +70,7 @@ def test_a_drift_holds_at_sampled_states(seed, kernel, law, depth, rate, tilt):
     random = np.random.default_rng(seed)
     loop = random_loop(random, kernel, law)
     local = LocalBounds(gpcert.Problem(loop.model, loop.controller, gpcert.Box([-1, -1], [1, 1])))
-    region = random_gauge(random, 10 ** random.uniform(-2, 0), 0.05)
+    region = random_gauge(random, 10 ** random.uniform(-2, 1), 0.05)
     gauge, splits = random_gauge(random, 0.1, 0.01), np.arange(1, 2**depth)
     drift = Level(gauge.ellipsoid, rate, tilt, 1, splits, splits).drift(local, region)
 
@@ -85,7 +85,7 @@ def test_a_drift_holds_at_sampled_states(seed, kernel, law, depth, rate, tilt):
     assert excess.max() <= drift.offset
     assert largest <= drift.largest * 1.001
     assert np.trace(noise, axis1=1, axis2=2).max() <= drift.total * 1.001
-    if depth == 8 and tilt == 0 and kernel == "squared_exponential":
+    if (depth, tilt, kernel) == (8, 0, "squared_exponential") and region.hull.max() < 1:
         assert drift.offset < max(excess.max(), 0) + 0.1 * before.max()
 
 

@@ -3,8 +3,8 @@
 The derivation and the symbols are those of docs/proofs/deviation.md.
 """
 
-import functools
 import itertools
+import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -105,7 +105,7 @@ class Coefficients:
         if kernel.linear is not None:
             loadings = np.zeros((len(nodes), len(self.pairs), kernel.variable_count))
             loadings[:, 0] = kernel.linear.features(nodes)
-            for axis in np.flatnonzero(kernel.linear.slope_std):
+            for axis in np.flatnonzero(kernel.linear.slope_std).tolist():
                 loadings[:, self._places[0, 1 + axis], axis] = kernel.linear.slope_std[axis]
             prior += loadings @ loadings.swapaxes(1, 2)
             cross += loadings @ kernel.linear.features(rows).T
@@ -141,7 +141,7 @@ class Coefficients:
         ]
         for number, factor in enumerate(term.factors):
             others = (shape[0] for other, shape in enumerate(shapes) if other != number)
-            scale = functools.reduce(np.multiply, others, term.signal_std**2)
+            scale = term.signal_std**2 * math.prod(others)
             if number == 0:
                 cross[:, 0] += scale * shapes[0][0]
             if degree == 0:

@@ -75,7 +75,7 @@ def generators(bound: GlobalBound, center: Array) -> Array:
     return np.hstack([bound.spread, move[:, None], np.diag((bound.radius + error) * UP)])
 
 
-def spread_out(multipliers: Array, size: int) -> Array:
+def spread_out(multipliers: np.ndarray, size: int) -> np.ndarray:
     """A multiplier for each column: the linear part and the noise have `size` columns each."""
     return np.repeat(multipliers, [size] + [1] * (len(multipliers) - 2) + [size])
 

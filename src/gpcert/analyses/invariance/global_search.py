@@ -56,7 +56,7 @@ def resting_point(bound: GlobalBound) -> Array:
             "the loop's linear part, in which a clipped input is only a bounded term, is not "
             f"stable (spectral radius {bound.spectral_radius:.6g})"
         )
-    return np.linalg.solve(np.eye(len(bound.matrix)) - bound.matrix, bound.offset)
+    return np.linalg.solve(np.eye(len(bound.matrix)) - bound.matrix, bound.offset).astype(float)
 
 
 def alpha_at(bound: GlobalBound, position: float) -> float:

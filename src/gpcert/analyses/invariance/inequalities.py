@@ -106,7 +106,9 @@ def _least_volume(bound: GlobalBound, disturbance: Array) -> tuple[Array, float]
     @functools.cache
     def solve(position: float) -> tuple[float, Any]:
         alpha.value = alpha_at(bound, position)
-        return (-problem.value, shape.value) if _solved(problem) else (math.inf, None)
+        if not _solved(problem):
+            return math.inf, None
+        return -float(np.asarray(problem.value)), shape.value
 
     best = least_on(lambda position: solve(position)[0], -3, 9, 12)
     cost, found = solve(best)

@@ -8,11 +8,13 @@ import numpy as np
 from gpcert.analyses.invariance.cells import Cells
 from gpcert.analyses.invariance.gauge import Gauge
 from gpcert.cores.band import plant_band
+from gpcert.errors import ModelError
 from gpcert.gp.deviation import Deviation
 from gpcert.numerics.rounding import TINY, UP, gamma, length_upper, norm_upper
 from gpcert.problem.problem import Problem
 from gpcert.sets.frame import Frame
 from gpcert.system.enclosure import Enclosure, Linearisation
+from gpcert.system.global_bounds import GlobalBound, global_bound
 from gpcert.system.plant_band import PlantBand
 from gpcert.values import Array
 
@@ -83,6 +85,13 @@ class LocalBounds:
         return Enclosure(self.loop, self.problem.domain)
 
     @cached_property
+    def _global_bound(self) -> GlobalBound | None:
+        try:
+            return global_bound(self.loop)
+        except ModelError:
+            return None
+
+    @cached_property
     def _band(self) -> PlantBand | None:
         return plant_band(self.problem, self.enclosure)
 
@@ -143,7 +152,24 @@ class LocalBounds:
         points, sides = region.center + cells.centers @ hull.T, hull * halves[:, None, :]
         boxes = 0 if cells.whole else size
         found = self.enclosure.over(points, np.swapaxes(sides, 1, 2), boxes)
-        return points, sides, self._banded(found)
+        return points, sides, self._banded(self._capped(found, points, sides))
+
+    def _capped(self, found: Linearisation, points: Array, sides: Array) -> Linearisation:
+        """On a cell many length scales wide, a state's global bound beats its Taylor remainder."""
+        bound = self._global_bound
+        if bound is None:
+            return found
+        rounding = gamma(points.shape[1] + 2)
+        matrix_error = bound.matrix_error + rounding * np.abs(bound.matrix)
+        error = bound.radius + np.abs(bound.spread).sum(axis=1) + rounding * np.abs(bound.offset)
+        error = (error + (np.abs(points) + np.abs(sides).sum(axis=2)) @ matrix_error.T) * UP
+        better = error < found.error
+        return found._replace(
+            value=np.where(better, points @ bound.matrix.T + bound.offset, found.value),
+            slope=np.where(better[:, :, None], bound.matrix, found.slope),
+            spread=np.where(better[:, :, None], 0.0, found.spread),
+            error=np.where(better, error, found.error),
+        )
 
     def _banded(self, found: Linearisation) -> Linearisation:
         if self._band is None:

@@ -121,7 +121,7 @@ class Sketch:
         """By what factor each set is too long, if its starts must lie well inside the region."""
         if goal.own_region or goal.start is not None:
             return 1.0
-        return np.maximum(1.1 * radii * _norms(np.linalg.inv(metrics)), 1.0)
+        return np.maximum(1.1 * radii / np.linalg.norm(metrics, -2, axis=(1, 2)), 1.0)
 
     def _first_metrics(self) -> Array:
         """The region's own shape, and those in which the best linear fit contracts."""
