@@ -127,6 +127,7 @@ def test_an_offset_and_a_state_with_no_noise(method):
     result = solve(gpcert.Problem(model, None, gpcert.Box([0, 0], [1, 1])), method=method)
     np.testing.assert_allclose(result.ellipsoid.center, [10_000, 10_001])
     assert (result.half_widths < 5).all()
+    assert "lag = 10001 ± " in result.describe()
 
 
 def test_twelve_states():

@@ -82,7 +82,7 @@ class _Search:
         if self._is_settled() or question.method not in ("auto", "nested"):
             return
         if question.horizon is None and self._bound is None:
-            self.obstacles.append("with horizon set, bounds near the equilibrium would do")
+            self.obstacles.append("try horizon, which needs only bounds near a stable equilibrium")
             return
         for effort in _EFFORTS:
             with self._noting_obstacles():

@@ -1,5 +1,6 @@
 """The answer to `[invariant]`."""
 
+import math
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -111,9 +112,9 @@ class InvariantResult(Certificate):
         spans = zip(self.problem.states, center, halves, strict=True)
         lines = [
             f"The set has a volume of {self.volume:.4g}, and spans "
-            + ", ".join(f"{name} = {at:.6g} ± {rounded_up(half, 3)}" for name, at, half in spans)
+            + ", ".join(f"{name} = {_span(at, half)}" for name, at, half in spans)
             + ".",
-            f"It rests on {_METHODS[str(self.method)]}.",
+            f"It was proved by {_METHODS[str(self.method)]}.",
         ]
         if asked(self.problem).horizon is None:
             lines.append(
@@ -143,6 +144,12 @@ class InvariantResult(Certificate):
             "volumes": self.volumes() or None,
             "witness": self.witness,
         }
+
+
+def _span(center: float, half: float) -> str:
+    """A short `center ± half` that holds the exact one, however far it lies from zero."""
+    shown = round(float(center), 2 - math.floor(math.log10(half))) + 0.0
+    return f"{shown:.15g} ± {rounded_up(half + abs(shown - center), 3)}"
 
 
 def asked(problem: Problem) -> InvariantQuestion:
