@@ -15,12 +15,15 @@ from gpcert.analyses.reach.tubes.growth import grow_region, trial
 from gpcert.analyses.reach.tubes.prover import Prover
 from gpcert.analyses.reach.tubes.region import TubeRegion
 from gpcert.analyses.reach.tubes.risks import confinement_risk
+from gpcert.analyses.reach.tubes.tracer import Tracer
+from gpcert.cores.contraction import Core
 from gpcert.errors import InputError, ProofError
 from gpcert.problem.problem import Problem
 from gpcert.problem.reach import ReachQuestion
 from gpcert.search.budget import Budget
 from gpcert.sets.box import Box
 from gpcert.sets.ellipsoid import Ellipsoid
+from gpcert.sets.frame import Frame
 from gpcert.system.model import Model
 from gpcert.system.priors import FormulaPrior, LinearPrior
 from gpcert.system.simulation import Simulator
@@ -244,6 +247,8 @@ def test_a_saved_region_is_proved_again_and_edits_are_not(tmp_path):
     for edited in [
         replace(region, cells=replace(cells, accepted=cells.children == 0)),
         replace(region, cells=replace(cells, domain=square(1.5))),
+        replace(region, cells=replace(cells, cuts=cells.cuts[:0], cut_cells=cells.cut_cells[:0])),
+        replace(region, cells=replace(cells, cuts=cells.cuts + np.float32([0, 0, 0.5]))),
         replace(region, style=replace(region.style, radius=1.0)),
     ]:
         with pytest.raises(ProofError):
@@ -268,3 +273,35 @@ def test_an_interrupted_search_leaves_a_valid_region():
     region.verify(problem)
     assert budget.interrupted
     assert region.volume > 0
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        {"target": square(0.3)},
+        {"target": DISC, "avoid": (square(0.1, (0.9, 0)),)},
+        {"when": "always", "target": square(0.7)},
+        {"when": "each", "target": square(0.7)},
+        {"when": "within", "target": square(0.25), "horizon": math.inf},
+    ],
+)
+def test_a_contracting_core_serves_as_a_hub(question):
+    problem = spiral(**question)
+    core = Core(Frame([0, 0], np.eye(2)), radius=0.99, rate=0.9, offset=1e-9, inner=0.0)
+    known = Tracer(problem, core).known_risks
+    angles = np.linspace(0, 2 * np.pi, 12)
+    for level, risk in zip(known.levels[::3], known.risks[::3, -1], strict=True):
+        truth = simulated(problem, level * np.column_stack([np.cos(angles), np.sin(angles)]))
+        assert 1 - truth.min() <= risk + 3 * math.sqrt(risk / 400)
+    assert known.risks[known.levels < 0.5, -1].max() < 0.01
+    with pytest.raises(ProofError):
+        assert Tracer(problem, replace(core, rate=0.8)).known_risks
+
+
+def test_a_core_counts_the_latent_variance():
+    question = ReachQuestion(1, 0.9, target=Box([-0.1], [0.1]))
+    problem = support.scalar_gp_problem(reach=question)
+    core = Core(Frame([0], [[1.0]]), radius=0.5, rate=0.6, offset=0.02, inner=0.0)
+    known = Tracer(problem, core).known_risks
+    std = problem.predict([[0.0]])[1].item()
+    assert 2 * norm.sf((0.08 - 0.6 * known.levels[-1]) / std) <= known.risks[-1, 1] < 0.1

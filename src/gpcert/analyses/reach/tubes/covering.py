@@ -21,7 +21,7 @@ _TRIAL_POINTS = 128
 
 def cover_starts(prover: Prover, budget: Budget) -> StartCover:
     """A bound near the least that the starts' own tubes would give, one by one."""
-    best = StartCover(prover.frame, prover.styles(MEMORY)[0], (), 0.0)
+    best = StartCover(prover.hub, prover.styles(MEMORY)[0], (), 0.0)
     if not all(np.isfinite(bounding_box(start).widths).all() for start in prover.question.start):
         return best
     rounds, allowed = Rounds(prover), SPARE**2 * prover.allowed_risk
@@ -32,7 +32,7 @@ def cover_starts(prover: Prover, budget: Budget) -> StartCover:
             worst = max(cover.risks.max(initial=0.0) for cover in covers)
             if (lower := float(success_lower(np.array(worst / SPARE)))) > best.lower:
                 trees = tuple(cover.tree.region() for cover in covers)
-                best = StartCover(prover.frame, style, trees, lower)
+                best = StartCover(prover.hub, style, trees, lower)
             floor = max(floor, *(cover.floor for cover in covers))
             wanted = 1.1 * floor + _NEGLIGIBLE * allowed
             in_doubt = floor <= allowed < worst

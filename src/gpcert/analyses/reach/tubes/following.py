@@ -46,15 +46,16 @@ class Plant(NamedTuple):
 
 
 class Hub(NamedTuple):
-    """`risks[j, r]` bounds the risk over r steps from wherever ‖metric·(x − center)‖∞ ≤ levels[j].
+    """`risks[j, r]` bounds the risk over r steps from wherever ‖metric·(x − center)‖ ≤ levels[j].
 
-    The levels fall. There may be none.
+    The norm is Euclidean if `is_round`, or else the maximum. The levels fall; there may be none.
     """
 
     center: Array
     metric: Array
     levels: Array
     risks: Array
+    is_round: bool
 
 
 class Task(NamedTuple):
@@ -177,11 +178,12 @@ def _judge(
 @inlined_row
 def _lowest_level(hub: Hub, tube: Tube, count: int, radius: float) -> int:
     """The last level of the hub that holds the tube with its confined noise, or −1."""
-    level = len(hub.levels) - 1
+    level, squares = len(hub.levels) - 1, 0.0
     for i in range(len(tube.axes)):
         if level >= 0:
             middle, reach, std = project(tube, count, hub.metric[i], hub.center)
-            while level >= 0 and not (abs(middle) + reach + radius * std) * UP <= hub.levels[level]:
+            squares = (abs(middle) + reach + radius * std) ** 2 + (squares if hub.is_round else 0.0)
+            while level >= 0 and not math.sqrt(squares) * UP <= hub.levels[level]:
                 level -= 1
     return level
 

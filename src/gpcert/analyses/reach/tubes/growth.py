@@ -55,7 +55,7 @@ def grow_region(prover: Prover, budget: Budget) -> TubeRegion:
         growth.run(budget)
     except KeyboardInterrupt:
         budget.interrupted = True
-    return TubeRegion(prover.frame, growth.style, growth.region)
+    return TubeRegion(prover.hub, growth.style, growth.region)
 
 
 class _Open(NamedTuple):
@@ -94,7 +94,7 @@ class _Growth:
             chosen = self.rounds.choose(promise)
             children = tree.split(leaves.cells[chosen], leaves.axes[chosen])
             parts = zip(leaves, self._try(children, np.repeat(leaves.hope[chosen], 2)), strict=True)
-            leaves = _Open(*(np.concatenate([old[~chosen], new]) for old, new in parts))
+            leaves = _Open._make(np.concatenate([old[~chosen], new]) for old, new in parts)
 
     def _best_style(self) -> tuple[Style, Array]:
         """The style that proves most of a sample of cells, and the centres that it proves."""
@@ -107,7 +107,10 @@ class _Growth:
         points = points[root.contains(points)]
         radii = np.outer(_TRIAL_CELLS, root.widths)[:, None]
         low, high = (np.clip(points + sign * radii, root.low, root.high) for sign in (-1, 1))
-        starts, styles = box_starts(np.vstack(low), np.vstack(high)), self.prover.styles(MEMORY)
+        starts, styles = (
+            box_starts(np.concatenate(low), np.concatenate(high)),
+            self.prover.styles(MEMORY),
+        )
         risks = [self.prover.follow(starts, style, self.goal).risks for style in styles]
         proved = np.array(risks) <= self.goal.enough
         best = int(proved.sum(axis=1).argmax())
@@ -136,11 +139,10 @@ class _Growth:
         """1 for a cell whose centre is proved, and ½ for one that holds another proved point."""
         low, high = self.tree.low[cells], self.tree.high[cells]
         centers = box_starts(0.5 * (low + high), 0.5 * (low + high))
-        signs = 1.0 * (self.rounds.follow(centers, self.style, self.goal).risks <= self.goal.enough)
-        if self.tree.count > _SEEDED_NODES:
-            return signs
-        seeded = ((low[:, None] <= self.seeds) & (self.seeds <= high[:, None])).all(2).any(1)
-        return np.maximum(signs, 0.5 * seeded)
+        is_proved = self.rounds.follow(centers, self.style, self.goal).risks <= self.goal.enough
+        seeds = self.seeds if self.tree.count <= _SEEDED_NODES else self.seeds[:0]
+        holds = np.all((low[:, None] <= seeds) & (seeds <= high[:, None]), axis=2)
+        return np.where(is_proved, 1.0, 0.5 * np.any(holds, axis=1))
 
 
 def _possible_starts(prover: Prover) -> Box:

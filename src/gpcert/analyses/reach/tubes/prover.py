@@ -5,7 +5,9 @@ import scipy.linalg
 
 from gpcert.analyses.reach.events import question_of
 from gpcert.analyses.reach.tubes.tracer import Goal, Style, Tracer, box_starts, success_lower
-from gpcert.cores.equilibrium import find_equilibrium
+from gpcert.cores.contraction import Core
+from gpcert.cores.contraction_search import largest_core
+from gpcert.cores.equilibrium import Equilibrium, find_equilibrium
 from gpcert.errors import InputError
 from gpcert.problem.problem import Problem
 from gpcert.sets.frame import Frame
@@ -15,13 +17,16 @@ from gpcert.values import Array
 # The risks of the noise leaving its ellipsoid at one step, as shares of the risk that is allowed.
 _LEAK_SHARES = (1e-8, 1e-5, 2e-4, 1.5e-3, 6e-3, 3e-2)
 _POINTS_PER_BATCH = 2**14
+# With fewer states than this, the grid does better than a core.
+_CORE_STATES = 3
+_BRISKNESS = (0.4, 0.6, 0.8)
 
 
 class Prover(Tracer):
     """A tracer that chooses its own hub and styles."""
 
     def __init__(self, problem: Problem) -> None:
-        super().__init__(problem, propose_frame(problem))
+        super().__init__(problem, propose_hub(problem))
 
     def lower_bounds(self, points: Array) -> Array:
         """A proved lower bound on the probability of success from each point."""
@@ -46,12 +51,32 @@ class Prover(Tracer):
         return risks
 
 
-def propose_frame(problem: Problem) -> Frame | None:
-    """Coordinates that whiten the settled noise about a stable equilibrium, if there is one."""
-    domain = problem.domain
-    found = find_equilibrium(Enclosure(problem.loop, domain), question_of(problem).aim(domain))
+def propose_hub(problem: Problem) -> Frame | Core | None:
+    """Parallelotopes about a stable equilibrium or, if their tubes fail, a contracting core."""
+    domain, enclosure = problem.domain, Enclosure(problem.loop, problem.domain)
+    found = find_equilibrium(enclosure, question_of(problem).aim(domain))
     if found is None or found.spectral_radius > 1 - 1e-6 or not domain.contains(found.point):
         return None
+    frame = _whitening_frame(problem, found)
+    if problem.is_about_fixed_plant or domain.dimension < _CORE_STATES or _worth(problem, frame):
+        return frame
+    cores = [largest_core(enclosure, found, briskness) for briskness in _BRISKNESS]
+    return max([frame, *filter(None, cores)], key=lambda hub: _worth(problem, hub))
+
+
+def _worth(problem: Problem, hub: Frame | Core | None) -> float:
+    """The rough volume of the hub's largest level that proves the question with risk to spare."""
+    tracer = Tracer(problem, hub)
+    if tracer.frame is None:
+        return 0.0
+    known = tracer.known_risks
+    good = known.levels[known.risks[:, -1] <= 0.5 * tracer.allowed_risk]
+    return tracer.frame.volume_lower(good.max(initial=0.0))
+
+
+def _whitening_frame(problem: Problem, found: Equilibrium) -> Frame | None:
+    """Coordinates in which the settled noise is about the same in all directions."""
+    domain = problem.domain
     noise = problem.loop.predict(found.point[None])[1][0] / domain.widths
     # A floor keeps the shape full where states have no noise.
     noise = np.maximum(noise, max(0.05 * noise.max(), 1e-5))

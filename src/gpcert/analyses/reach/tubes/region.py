@@ -5,6 +5,7 @@ import numpy as np
 from gpcert.analyses.reach.events import bounding_box, is_target, placement, question_of
 from gpcert.analyses.reach.tubes.tracer import Goal, Style, Tracer, box_starts, success_lower
 from gpcert.analyses.reach.tubes.walls import Cuts, no_cuts
+from gpcert.cores.contraction import Core
 from gpcert.errors import ProofError
 from gpcert.problem.problem import Problem
 from gpcert.search.budget import Budget, Progress
@@ -21,7 +22,7 @@ _CELLS_PER_BATCH = 2**14
 class TubeRegion:
     """Cells from which the probability of success is at least the question's."""
 
-    hub: Frame | None
+    hub: Frame | Core | None
     style: Style
     cells: CellRegion
 
@@ -44,7 +45,7 @@ class StartCover:
     Each set of starts has a tree, whose leaves are proved wherever they may meet the set.
     """
 
-    hub: Frame | None
+    hub: Frame | Core | None
     style: Style
     trees: tuple[CellRegion, ...]
     lower: float

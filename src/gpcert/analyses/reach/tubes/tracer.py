@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpcert.analyses.reach.events import question_of
+from gpcert.analyses.reach.tubes.core_risks import core_curves
 from gpcert.analyses.reach.tubes.following import (
     WHEN,
     Hub,
@@ -20,6 +21,8 @@ from gpcert.analyses.reach.tubes.risks import confinement_risk, pack_sets
 from gpcert.analyses.reach.tubes.tube import new_tube
 from gpcert.analyses.reach.tubes.walls import Cuts, no_cuts
 from gpcert.cores.band import plant_band
+from gpcert.cores.contraction import Core, verify_core
+from gpcert.errors import ProofError
 from gpcert.numerics.rounding import DOWN, TINY, UP, gamma, product_bounds
 from gpcert.numerics.threads import for_chunks
 from gpcert.problem.problem import Problem
@@ -74,12 +77,14 @@ def success_lower(risks: Array) -> Array:
 
 
 class Tracer:
-    """Tubes may end early in a hub: nested parallelotopes in `frame`, whose own tubes are known."""
+    """Tubes may end early in a hub: nested parallelotopes in a frame, or the levels of a core."""
 
-    def __init__(self, problem: Problem, frame: Frame | None) -> None:
+    def __init__(self, problem: Problem, hub: Frame | Core | None) -> None:
+        frame = hub.frame if isinstance(hub, Core) else hub
         size = problem.domain.dimension
         require(frame is None or frame.dimension == size, "the hub must span the states")
         self.problem, self.question, self.frame = problem, question_of(problem), frame
+        self.hub = hub
         endless = self.question.horizon == math.inf
         self.horizon = ENDLESS_STEPS if endless else int(self.question.horizon)
         self.allowed_risk = 1 - self.question.probability
@@ -92,10 +97,10 @@ class Tracer:
 
     def radius_for(self, leak: float) -> float:
         """About the least radius that the noise passes, at one step, with at most that risk."""
-        return float(_RADII[min(np.count_nonzero(self._leaks > leak), len(_RADII) - 1)])
+        return float(_RADII[min(int(np.sum(self._leaks > leak)), len(_RADII) - 1)])
 
     def follow(self, starts: Starts, style: Style, goal: Goal) -> Outcomes:
-        return self._follow(starts, style, goal, self._hub, recorded=0)
+        return self._follow(starts, style, goal, self.known_risks, recorded=0)
 
     @cached_property
     def _leaks(self) -> Array:
@@ -144,26 +149,33 @@ class Tracer:
         return out
 
     @cached_property
-    def _hub(self) -> Hub:
+    def known_risks(self) -> Hub:
+        """The risks from the hub's levels."""
         size = len(self._metric)
-        none = Hub(np.zeros(size), np.eye(size), np.zeros(0), np.zeros((0, 0)))
-        if self.frame is None:
+        center = np.zeros(size) if self.frame is None else self.frame.center
+        none = Hub(center, self._metric, np.zeros(0), np.zeros((0, 0)), False)
+        if self.hub is None:
             return none
-        none = none._replace(center=self.frame.center)
-        starts, levels = _parallelotopes(self.frame, self.problem)
-        risks = np.ones((len(levels), self.horizon + 1))
-        for share in (0.1, 0.003, 1e-6):
-            radius = self.radius_for(share * self.allowed_risk / (self.horizon + 1))
-            style = Style(radius, self.long_memory)
-            curves = self._follow(starts, style, Goal(0.0), none, self.horizon + 1).curves
-            if self.question.when == "each":
-                curves = np.maximum.accumulate(curves, axis=1)
-            risks = np.minimum(risks, curves)
+        if isinstance(self.hub, Core):
+            if self.problem.is_about_fixed_plant:
+                raise ProofError("a contracting core says nothing about one fixed plant")
+            verify_core(self.enclosure, self.hub)
+            levels, risks = core_curves(self.enclosure, self.hub, self.question, self.horizon)
+        else:
+            starts, levels = _parallelotopes(self.hub, self.problem)
+            risks = np.ones((len(levels), self.horizon + 1))
+            for share in (0.1, 0.003, 1e-6):
+                radius = self.radius_for(share * self.allowed_risk / (self.horizon + 1))
+                style = Style(radius, self.long_memory)
+                curves = self._follow(starts, style, Goal(0.0), none, self.horizon + 1).curves
+                risks = np.minimum(risks, curves)
+        if self.question.when == "each":
+            risks = np.maximum.accumulate(risks, axis=1)
         if self.question.when == "within":
             risks = np.minimum.accumulate(risks, axis=1)
         # A level lies inside those before it, so their bounds hold for it too.
         risks = np.minimum.accumulate(risks, axis=0)
-        return Hub(self.frame.center, self.frame.metric, levels, risks)
+        return none._replace(levels=levels, risks=risks, is_round=isinstance(self.hub, Core))
 
 
 def _parallelotopes(frame: Frame, problem: Problem) -> tuple[Starts, Array]:
