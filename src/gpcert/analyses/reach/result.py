@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 Limit = Literal["accuracy", "work", "noise", "time", "tubes"]
 
-_SAMPLE = 2**16
+_SAMPLE = 2**15
 _LIMITS: dict[Limit, str] = {
     "accuracy": "The search met its own accuracy target. More seconds would tighten the bounds.",
     "work": "The grid stopped at its limit of work or size, before the bounds were close.",
@@ -155,6 +155,10 @@ class ReachResult(Certificate):
         return "unknown", f"It is neither proved nor refuted that from {starts} a run {enough}."
 
     def figures(self) -> dict[str, Any]:
+        return dict(self._figures)
+
+    @cached_property
+    def _figures(self) -> dict[str, Any]:
         question, domain = self.question, self.problem.domain
         figures = {
             "volume": self.volume,
@@ -164,15 +168,15 @@ class ReachResult(Certificate):
             "horizon": question.horizon,
             "methods": self.methods,
             "limited_by": self.limit,
-            "thin_data_share": self._thin_data_share,
+            "thin_data_share": self._thin_data_share(),
         }
         if question.start:
             figures |= {"start_lower": self.start_lower, "witness": self.witness}
         if self.grid:
-            lower, estimate, upper = self.stored_bounds(self._sample)
+            survey = self.grid.survey(self.problem)
             figures |= {
-                "estimated_volume": np.mean(estimate >= question.probability) * domain.volume,
-                "mean_gap": np.mean(upper - lower),
+                "estimated_volume": max(survey.likely, self.volume),
+                "mean_gap": survey.mean_gap,
                 "highest_upper": self.grid.highest(self.problem),
             }
         return figures
@@ -196,8 +200,8 @@ class ReachResult(Certificate):
             lines.append(
                 f"No start has a probability above {rounded_up(figures['highest_upper'])}."
             )
-        if self.problem.model.learned and self._thin_data_share is not None:
-            lines.append(thin_data_sentence(self._thin_data_share))
+        if self.problem.model.learned and figures["thin_data_share"] is not None:
+            lines.append(thin_data_sentence(figures["thin_data_share"]))
         if self.limit == "tubes" and (reason := obstacle(self.problem)):
             lines.append(f"Tubes were used because {reason}.")
         return [*lines, _LIMITS[self.limit]]
@@ -206,13 +210,9 @@ class ReachResult(Certificate):
         upper = self.stored_bounds(point[None])[2][0]
         return bool(is_start(self.problem, point) and upper < self.question.probability)
 
-    @cached_property
-    def _sample(self) -> Array:
-        return self.problem.domain.sample(_SAMPLE, np.random.default_rng(0))
-
-    @cached_property
     def _thin_data_share(self) -> float | None:
-        inside = self._sample[self.contains(self._sample)]
+        points = self.problem.domain.sample(_SAMPLE, np.random.default_rng(0))
+        inside = points[self.contains(points)]
         return thin_data_share(self.problem.loop, inside) if len(inside) else None
 
     @cached_property

@@ -1,6 +1,7 @@
 """What the grid method stores, and what follows from it for points, sets and the whole domain."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from gpcert.analyses.reach.events import (
     question_of,
     start_events,
 )
-from gpcert.analyses.reach.grid.mesh import Mesh
+from gpcert.analyses.reach.grid.mesh import Mesh, cell_corners
 from gpcert.analyses.reach.grid.motion import Dynamics
 from gpcert.analyses.reach.grid.sweeps import Recursion, Side, error_scale, sweep_limit
 from gpcert.errors import ProofError
@@ -36,6 +37,15 @@ def obstacle(problem: Problem) -> str | None:
     if problem.uncertainty == "fixed" and problem.model.learned:
         return 'a grid cannot prove anything about uncertainty = "fixed"'
     return None
+
+
+class Survey(NamedTuple):
+    """Estimates from the middles of the cells. The first three are volumes."""
+
+    proved: float  # where the lower bound is high enough
+    likely: float  # the estimate
+    possible: float  # the upper bound
+    mean_gap: float
 
 
 @frozen
@@ -78,6 +88,17 @@ class GridBounds:
         settled = start_events(problem, points, points)
         lower, upper = settled.lower(below - _ROUNDING), settled.upper(above + _ROUNDING)
         return lower, np.clip(middle, lower, upper), upper
+
+    def survey(self, problem: Problem) -> Survey:
+        low, high = self.mesh.cell_boxes()
+        middles, sizes = 0.5 * (low + high), (high - low).prod(axis=-1)
+        settled, wanted = start_events(problem, middles, middles), question_of(problem).probability
+        lower, estimate, upper = (
+            settled.lower(cell_corners(values).mean(axis=0, dtype=float))
+            for values in (self.lower, self.estimate, self.upper)
+        )
+        proved, likely, possible = (sizes[x >= wanted].sum() for x in (lower, estimate, upper))
+        return Survey(proved, likely, possible, float(np.average(upper - lower, weights=sizes)))
 
     def lower_over(self, problem: Problem, region: Region) -> float:
         """A lower bound on the probability from every start in the region."""

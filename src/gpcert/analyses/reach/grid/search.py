@@ -20,14 +20,17 @@ from gpcert.values import Array
 
 # The accuracy at which the search stops: the part of the estimated region that may stay unproved,
 # and the average distance between the bounds.
-MISSING_SHARE, MEAN_GAP = 0.035, 0.017
+_MISSING_SHARE, _MEAN_GAP = 0.035, 0.017
 # The side of a cell, in standard deviations of a step: the first choice, and the most that works.
 _USUAL_CELL, _WIDEST_CELL = 0.58, 0.94 * MAX_BLUR * MAX_CELL
 _FEWEST_TILES = {1: 24, 2: 14}  # along an axis, by the number of axes
+_ROOMY_TILES = 4000
 _MAX_CUTS = 24
 _LEAST_REFINEMENT, _MOST_REFINEMENT = 1.2, 2.0
-_MAX_WORK, _SLOW_WORK, _PLANNING_WORK = 2e6, 7e5, 30.0  # in steps of a tile
-_SAMPLE = 2**16
+# In steps of one tile.
+_PLANNING_WORK, _QUICK_WORK, _SLOW_WORK, _MAX_WORK = 30.0, 1e4, 7e5, 2e6
+# Beyond this probability the grid's own numerical error is what limits it, so it is not refined.
+_MAX_PROBABILITY = 1 - 2e-6
 
 Stop = Literal["accuracy", "work", "noise", "time"]
 
@@ -64,16 +67,18 @@ def search_grid(problem: Problem, budget: Budget) -> GridOutcome:
                 problem, mesh, lower, recursion.upper(), recursion.estimate()
             )
             excess = _excess(problem, bounds)
-            if budget.stops(satisfied=excess <= 1):
-                return GridOutcome(bounds, "accuracy" if excess <= 1 else "time")
-
             work = recursion.work + _PLANNING_WORK * math.prod(mesh.tiles)
             spent += work
+            # More accuracy than is needed is taken while it costs next to nothing.
+            shortfall = excess * (10 if spent < _QUICK_WORK else 1)
+            if budget.stops(satisfied=shortfall <= 1):
+                break
+
             affordable = max(_MAX_WORK - spent, 0) / work if budget.seconds is None else math.inf
             # The error goes as the square of the cells' size.
-            wanted = np.clip(1.15 * math.sqrt(excess), 1.3, _MOST_REFINEMENT)
+            wanted = np.clip(1.15 * math.sqrt(shortfall), 1.3, _MOST_REFINEMENT)
             mesh = _refined(problem, mesh, min(wanted, affordable ** (1 / len(mesh.edges))))
-            if mesh is None:
+            if mesh is None or question_of(problem).probability > _MAX_PROBABILITY:
                 return GridOutcome(bounds, "accuracy" if excess <= 1 else "work")
     except KeyboardInterrupt:
         budget.interrupted = True
@@ -90,13 +95,12 @@ def is_slow(problem: Problem) -> bool:
 
 def _excess(problem: Problem, bounds: GridBounds) -> float:
     """How many times too large the error is."""
-    question = question_of(problem)
-    wanted, points = question.probability, problem.domain.sample(_SAMPLE, np.random.default_rng(0))
-    lower, estimate, upper = bounds.at(problem, points)
+    question, survey = question_of(problem), bounds.survey(problem)
+    wanted = question.probability
     # On a coarse grid the estimate itself can miss a region that the upper bound allows.
-    likely = np.mean(estimate >= wanted) or np.mean(upper >= wanted)
-    missing = 1 - np.mean(lower >= wanted) / likely if likely else 0.0
-    excess = max(missing / MISSING_SHARE, np.mean(upper - lower) / MEAN_GAP)
+    likely = survey.likely or survey.possible
+    missing = 1 - survey.proved / likely if likely else 0.0
+    excess = max(missing / _MISSING_SHARE, survey.mean_gap / _MEAN_GAP)
     start_lower = min((bounds.lower_over(problem, x) for x in question.start), default=1.0)
     undecided = start_lower < wanted and worst_start(problem, bounds) is None
     return float(max(excess, _MOST_REFINEMENT**2) if undecided else excess)
@@ -111,7 +115,9 @@ def _first_mesh(problem: Problem, *, hurried: bool) -> Mesh | None:
     widest = _WIDEST_CELL * stds.min(axis=0)
     usual = np.minimum(_USUAL_CELL * np.median(stds, axis=0), widest)
     usual = np.minimum(usual, domain.widths / (CELLS * _FEWEST_TILES[domain.dimension]))
-    for growth in np.geomspace(1.6 if hurried else 1.0, 2.5, 8):
+    # The smaller the noise, the less of a region lies near its edge, where accuracy is lost.
+    crowding = np.prod(domain.widths / (CELLS * usual)) / _ROOMY_TILES
+    for growth in np.geomspace(1.5 if hurried else np.clip(crowding**0.5, 1, 1.4), 2.5, 8):
         if mesh := _mesh(problem, np.minimum(growth * usual, widest)):
             return mesh
     return None

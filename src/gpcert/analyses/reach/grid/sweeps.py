@@ -148,7 +148,9 @@ class Recursion:
             left = _ENDLESS_STEPS if self._endless else limit - done
             work += old.summary[..., WORK].sum() + _FLAT_WORK * len(plan.tiles) + _SWEEP_WORK
             self._report(done / count if count else max(done / (done + left), work / MAX_WORK))
-            settled = max(fall, rise) * left <= 0.03 * self._scale
+            # Tiles that turn flat and back keep the values moving by a few times `flat`.
+            allowed = 2.5 * rules.flat * left if self._endless else 0.03 * self._scale
+            settled = max(fall, rise) * left <= allowed
             if count is None and done > 1 and (settled or work > MAX_WORK):
                 break
             if work > 2 * MAX_WORK:
