@@ -1,6 +1,5 @@
 """Pictures of estimated distributions."""
 
-import functools
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,7 +25,8 @@ from gpcert.values import Array
 if TYPE_CHECKING:
     from gpcert.analyses.propagation.result import Propagation, Stationary
 
-_MAX_COLUMNS, _ROWS = 60, 200
+_MAX_COLUMNS, _ROWS = 60, 150
+_SAMPLES = 40_000
 
 
 def propagation_exhibits(result: "Propagation") -> list[Exhibit]:
@@ -35,19 +35,18 @@ def propagation_exhibits(result: "Propagation") -> list[Exhibit]:
     times, label = np.arange(count, dtype=float) * (dt or 1), "time (s)" if dt else "step"
     span = np.array([-0.5, count - 0.5]) * (dt or 1)
     steps = np.round(centres(span / (dt or 1), min(count, _MAX_COLUMNS))).astype(int).tolist()
-    distribution = functools.cache(result.distribution)
+    # Counting samples is quick for every method, and cannot step over a narrow peak.
+    size = _SAMPLES // len(problem.states)
+    samples = [
+        result.sample(size, step) if np.isfinite(result.mean[step, 0]) else result.mean[:0]
+        for step in steps
+    ]
 
     def density_chart(states: States) -> Chart:
         mean, std = result.mean[:, states[0]], result.std[:, states[0]]
         walls = limits_of(problem.domain, states)[0]
         limits = np.array(padded(np.clip(np.append(mean - 3 * std, mean + 3 * std), *walls)))
-        values = centres(limits, _ROWS)
-        columns = [
-            distribution(step).marginal(states[0], values)
-            if np.isfinite(mean[step])
-            else 0 * values
-            for step in steps
-        ]
+        columns = [np.histogram(each[:, states[0]], _ROWS, tuple(limits))[0] for each in samples]
         layers: list[Layer] = [
             Shading("estimated density, over its peak", ORANGE, _over_peak(np.transpose(columns))),
             Mark("estimated mean", ESTIMATED._replace(colour=BLACK), [curve(times, mean)]),
