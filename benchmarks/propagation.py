@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.signal import find_peaks
 from scipy.stats import norm
 
 import gpcert
@@ -79,10 +80,10 @@ def mode_rows() -> Iterator[list[object]]:
             question = dataclasses.replace(problem.propagate, method=method)
             result = gpcert.propagate(dataclasses.replace(problem, propagate=question))
             density = densities[method] = result.marginal(0, x)
-            middle = density[1:-1]
-            peaks = (middle > density[:-2]) & (middle > density[2:]) & (middle > middle.max() / 10)
+            # The padding lets a mode lie at a wall.
+            peaks = find_peaks(np.pad(density, 1), prominence=0.5)[0] - 1
             distance = 0.5 * np.abs(density - densities["monte_carlo"]).sum() * (x[1] - x[0])
-            yield [method, ", ".join(f"{at:.2f}" for at in x[1:-1][peaks]), distance]
+            yield [method, ", ".join(f"{at:.2f}" for at in x[peaks]), distance]
 
 
 def limit_rows() -> Iterator[list[object]]:

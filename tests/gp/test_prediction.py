@@ -57,7 +57,8 @@ def test_every_kernel_predicts_within_its_tolerance(name):
     assert np.abs(error).max() < 1e-11 * covariances.scale
     wanted = plain_moments(gp, points)
     assert largest_error(gp.predict(points), wanted, 0.003) < 2e-5
-    assert largest_error((gp.mean(points), wanted[1]), wanted, 0.003) < 1e-6
+    means = gp.mean(np.vstack([points, points]))[: len(points)]
+    assert largest_error((means, wanted[1]), wanted, 0.003) < 1e-6
     assert largest_error(gp.sketch.predict(points), wanted, 0.003) < 0.015
 
 

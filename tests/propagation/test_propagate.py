@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import support
 from loops import random_loop
+from scipy.signal import find_peaks
 from scipy.stats import multivariate_normal, norm
 
 import gpcert
@@ -196,12 +197,11 @@ def test_the_mountain_car_splits_and_moment_matching_misses_it():
     positions = np.linspace(-1.6, 0.8, 121)
 
     def modes(result):
-        density = result.marginal("position", positions)
-        middle = density[1:-1]
-        return np.sum((middle > density[:-2]) & (middle > density[2:]) & (middle > 0.1))
+        density = np.pad(result.marginal("position", positions), 1)
+        return len(find_peaks(density, prominence=0.5)[0])
 
     matched = asked(problem, method="moment_matching")
-    assert modes(gpcert.propagate(problem)) >= 2
+    assert modes(gpcert.propagate(problem)) == 2
     assert modes(matched) == 1
     assert "describes this loop poorly" in matched.describe()
 

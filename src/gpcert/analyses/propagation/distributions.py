@@ -21,6 +21,7 @@ _FAR = 8.5
 # A point mass is given this share of the domain's width as its standard deviation.
 THIN = 1e-9
 _PROBABILITY_SAMPLES = 2**18
+_QUANTILES = 32
 
 
 def bell(z: Array) -> Array:
@@ -210,7 +211,7 @@ def gaussians_in(
 class Samples(Distribution):
     """Simulated states. Those with one `ancestor` share the early part of their run.
 
-    Densities are kernel estimates, with Scott's bandwidth.
+    Densities are kernel estimates, with Scott's bandwidth for the sharpest mode.
     """
 
     points: Array
@@ -236,14 +237,24 @@ class Samples(Distribution):
     def _smoothed(self, axes: Sequence[int]) -> Mixture:
         count, stds = len(self.points), np.zeros(self.domain.dimension)
         for axis in axes:
-            lower, upper = np.percentile(self.points[:, axis], [25, 75])
-            spread = min(self.moments[1][axis], (upper - lower) / 1.349 or np.inf)
-            stds[axis] = spread * count ** (-1 / (len(axes) + 4))
+            stds[axis] = _peak_width(self.points[:, axis]) * count ** (-1 / (len(axes) + 4))
         stds = np.broadcast_to(stds, self.points.shape)
         return Mixture(self.domain, np.full(count, 1 / count), self.points, stds)
 
     def _sample(self, count: int, random: np.random.Generator) -> Array:
         return random.choice(self.points, count, replace=count > len(self.points))
+
+
+def _peak_width(values: Array) -> float:
+    """The standard deviation of a Gaussian sample, but near that of the sharpest mode of others.
+
+    It comes from the mean of the density's fourth power, between quantiles.
+    """
+    gaps = np.diff(np.quantile(values, np.linspace(0, 1, _QUANTILES + 1)))
+    if not (least := gaps.min()):
+        return 0.0
+    sharpness = (math.sqrt(5) * np.mean((least / gaps) ** 4)) ** 0.25
+    return float(_QUANTILES * least / sharpness / math.sqrt(2 * math.pi))
 
 
 @frozen
