@@ -30,6 +30,8 @@ nav:
   - Probabilities of success: reach.md
   - Invariant sets: invariant.md
   - Distributions over time: propagate.md
+  - Sweeping settings: sweep.md
+  - Running on a cluster: cluster.md
   - The papers: papers.md
   - Architecture: architecture.md
 

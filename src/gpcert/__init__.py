@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from gpcert.sections import reach as reach
     from gpcert.sets.box import Box as Box
     from gpcert.sets.ellipsoid import Ellipsoid as Ellipsoid
+    from gpcert.sweeps.running import sweep as sweep
     from gpcert.system.model import Model as Model
     from gpcert.workflow import fit as fit
     from gpcert.workflow import run as run
@@ -61,6 +62,7 @@ _HOMES = {
     "run": "workflow",
     "stability": "analyses.stability.analysis",
     "stationary": "analyses.propagation.analysis",
+    "sweep": "sweeps.running",
 }
 
 if not TYPE_CHECKING:

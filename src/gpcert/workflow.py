@@ -70,7 +70,8 @@ def run(
         place = source or "the problem"
         raise InputError(f"{place} asks nothing: add one of the sections {', '.join(SECTIONS)}")
     for section in answers.problem.sections:
-        outcome = answers.outcomes[section] = _answer(section, answers.problem, seconds, progress)
+        outcome = answer_section(section, answers.problem, seconds, progress)
+        answers.outcomes[section] = outcome
         try:
             if out is not None:
                 _record(answers, outcome, Path(out))
@@ -85,9 +86,11 @@ def run(
     return answers
 
 
-def _answer(
-    section: str, problem: Problem, seconds: float | None, progress: Progress | None
+def answer_section(
+    section: str, problem: Problem, seconds: float | None, progress: Progress | None = None
 ) -> Outcome:
+    """One section's result, or the failure that stands in for it."""
+
     def named_progress(stage: str, fraction: float) -> None:
         if progress is not None:
             progress(f"{section}: {stage}", fraction)

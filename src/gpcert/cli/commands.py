@@ -10,6 +10,7 @@ import typer
 import gpcert
 from gpcert.cli.output import print_answer, print_csv
 from gpcert.cli.progress import showing_progress
+from gpcert.cli.scheduler import connected
 from gpcert.errors import GpcertError, InputError, ModelError, ProofError, located
 
 if TYPE_CHECKING:
@@ -53,6 +54,10 @@ Seconds = Annotated[
         callback=_positive,
         help="Search for this long, instead of to the usual accuracy.",
     ),
+]
+Scheduler = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Share the work among this Dask scheduler's workers."),
 ]
 
 
@@ -162,6 +167,57 @@ _add_analysis("reach", "Prove how likely the loop is to reach or stay in a set."
 _add_analysis("invariant", "Prove a small ellipsoid that holds the state.")
 _add_analysis("propagate", "Estimate how a distribution of states evolves.")
 _add_analysis("stationary", "Estimate the distribution in which the loop ends.")
+
+
+@app.command()
+def sweep(
+    problem: ProblemFile,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=VALUES",
+            help="A key and its values, such as model.rows=50,100,200 or "
+            "controller.gain.0.1=-4:-1:7 (first:last:count). May be repeated.",
+        ),
+    ] = None,
+    scale: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=FACTORS",
+            help="Multiply the file's value instead, such as controller.gain=0.25:4:5:log.",
+        ),
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SECTION", help="Run only this section. May be repeated."),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option("--out", "-o", metavar="DIR", help="For the table, plot and results."),
+    ] = None,
+    seconds: Seconds = None,
+    scheduler: Scheduler = None,
+    as_json: AsJson = False,
+) -> None:
+    """Tabulate and plot the proved volumes over a range of settings."""
+    from gpcert.sweeps.settings import parse_assignments
+
+    values, factors = parse_assignments(vary or []), parse_assignments(scale or [])
+    with connected(scheduler) as executor, showing_progress() as progress:
+        table = gpcert.sweep(
+            problem,
+            values,
+            scale=factors,
+            only=only or (),
+            out=out,
+            seconds=seconds,
+            executor=executor,
+            progress=progress,
+        )
+    print_answer(table, as_json)
+    if out is not None:
+        print(f"The plot is {out / 'sweep.png'}", file=sys.stderr)
+    raise typer.Exit(table.exit_status)
 
 
 @app.command()

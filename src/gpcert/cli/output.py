@@ -5,11 +5,11 @@ import json
 import sys
 from typing import TYPE_CHECKING, Any, Protocol
 
+from gpcert.io.spreadsheets import inert
+
 if TYPE_CHECKING:
     import numpy as np
 
-# A spreadsheet runs a cell that starts with one of these as a formula.
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _ROWS_PER_WRITE = 2**16
 
 
@@ -25,10 +25,7 @@ def print_answer(answer: Answer, as_json: bool = False) -> None:
 
 def print_csv(columns: dict[str, "np.ndarray"]) -> None:
     """Each number is written in the fewest digits that read back as exactly that number."""
-    header = [
-        f"'{name}" if name.lstrip(" ").startswith(_FORMULA_STARTS) else name for name in columns
-    ]
-    csv.writer(sys.stdout, lineterminator="\n").writerow(header)
+    csv.writer(sys.stdout, lineterminator="\n").writerow(map(inert, columns))
     for start in range(0, min(map(len, columns.values())), _ROWS_PER_WRITE):
         parts = (column[start : start + _ROWS_PER_WRITE].tolist() for column in columns.values())
         rows = zip(*(map(repr, part) for part in parts), strict=True)

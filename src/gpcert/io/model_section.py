@@ -31,6 +31,7 @@ class LinearPriorKeys(Keys):
 
 class ModelKeys(LogKeys):
     data: Any = None
+    rows: int | None = None
     prior_mean: Any = "linear"
     kernel: Any = "squared_exponential"
     gp_inputs: tuple[str, ...] | None = None
@@ -76,9 +77,14 @@ class ModelKeys(LogKeys):
 
         prior = self._prior()
         log = read_transitions(self.data, self, folder)
+        available = len(log.rows)
+        require(
+            self.rows is None or 1 <= self.rows <= available,
+            f"rows must be 1 to {available}, the number of usable steps in the data",
+        )
         model = fit_model(
-            log.rows,
-            log.successors,
+            log.rows[: self.rows],
+            log.successors[: self.rows],
             states=self.states,
             inputs=self.inputs,
             prior_mean=prior,

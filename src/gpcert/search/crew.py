@@ -1,0 +1,171 @@
+"""A search's batches, shared among an executor's workers.
+
+An executor does not say which worker will take a task, and workers come and go. So each worker
+keeps a replica of what the search works with, and a task brings only its rows and the latest
+changes. A worker that cannot catch up from those hands the task back, and it is sent again with
+everything.
+"""
+
+import itertools
+import os
+import platform
+import threading
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpcert.search.tasks import Tasks, packed, unpacked
+
+Arrays = Sequence[np.ndarray]
+
+# A shorter task costs more to send than it saves.
+_LEAST_TASK_SECONDS = 0.03
+_TASKS_PER_WORKER = 3
+_RECENT_CHANGES = 2
+_MAX_REPLICAS = 3
+
+
+class _Update(NamedTuple):
+    """What takes a replica to `version`: the latest changes, one a version, or a new start."""
+
+    search: str
+    version: int
+    changes: tuple[bytes, ...]
+    start: bytes | None = None
+
+
+class _Reply(NamedTuple):
+    columns: Arrays
+    seconds: float
+    worker: str
+
+
+class Crew:
+    """`tool` is what batches work with, caches included. `rebuild` makes a worker's own."""
+
+    def __init__(self, executor: Executor | None, tool: Any, rebuild: Callable[[], Any]) -> None:
+        self._tasks: Tasks[_Reply | None] = Tasks(executor)
+        self._tool, self._rebuild, self._search = tool, rebuild, uuid.uuid4().hex
+        self._shared, self._version = np.zeros(0), 0
+        self._changes: deque[bytes] = deque(maxlen=_RECENT_CHANGES)
+        self._workers: set[str] = set()
+        self._row_seconds = 0.0
+
+    def run(
+        self, work: Callable[..., Arrays], rows: Arrays, shared: np.ndarray | None = None
+    ) -> Arrays:
+        """`work(tool, *rows)`, or `work(tool, shared, *rows)`, however the rows are divided.
+
+        `work` returns arrays with a row for each of the given rows, which must depend on no other.
+        `shared` is a vector that every row may read. Between batches it may change and grow.
+        """
+        count = len(rows[0])
+        pieces = self._pieces(count)
+        if pieces > 1:
+            replies = self._spread(work, rows, shared, pieces)
+            seconds = sum(reply.seconds for reply in replies)
+            parts = zip(*(reply.columns for reply in replies), strict=True)
+            columns: Arrays = [np.concatenate(part) for part in parts]
+        else:
+            columns, seconds = _timed(work, self._tool, shared, rows)
+        self._row_seconds = seconds / max(count, 1)
+        return columns
+
+    def _pieces(self, count: int) -> int:
+        """The clock decides only where rows are worked on, so it changes no result."""
+        if self._tasks.executor is None:
+            return 1
+        worthwhile = int(count * self._row_seconds / _LEAST_TASK_SECONDS)
+        # There are always more tasks than known workers, so that others are found.
+        return min(count, worthwhile, _TASKS_PER_WORKER * max(len(self._workers), 1))
+
+    def _spread(
+        self, work: Callable[..., Arrays], rows: Arrays, shared: np.ndarray | None, pieces: int
+    ) -> list[_Reply]:
+        if shared is not None:
+            self._changes.append(packed(_change(self._shared, shared)))
+            self._shared, self._version = shared.copy(), self._version + 1
+        recent = _Update(self._search, self._version, tuple(self._changes))
+        whole = cache(lambda: recent._replace(changes=(), start=packed((self._rebuild, shared))))
+
+        edges = itertools.pairwise(np.arange(pieces + 1) * len(rows[0]) // pieces)
+        jobs = [packed((work, [array[first:stop] for array in rows])) for first, stop in edges]
+        for piece, job in enumerate(jobs):
+            self._tasks.add(piece, partial(_work_on, recent if self._workers else whole(), job))
+        replies = {}
+        for piece, reply in self._tasks.answers():
+            if reply is None:
+                self._tasks.add(piece, partial(_work_on, whole(), jobs[piece]))
+            else:
+                replies[piece] = reply
+                self._workers.add(reply.worker)
+        return [replies[piece] for piece in range(pieces)]
+
+
+def _timed(
+    work: Callable[..., Arrays], tool: Any, shared: np.ndarray | None, rows: Arrays
+) -> tuple[Arrays, float]:
+    started = time.perf_counter()
+    columns = work(tool, *rows) if shared is None else work(tool, shared, *rows)
+    return columns, time.perf_counter() - started
+
+
+def _change(old: np.ndarray, new: np.ndarray) -> Arrays:
+    """The gaps between the entries that differ, their values, and the entries that are added."""
+    places = np.flatnonzero(old != new[: len(old)]) if len(old) else np.zeros(0, np.int64)
+    return np.diff(places, prepend=0), new[places], new[len(old) :]
+
+
+def _changed(old: np.ndarray, gaps: np.ndarray, values: np.ndarray, added: np.ndarray) -> Any:
+    new = np.concatenate([old, added])
+    new[np.cumsum(gaps)] = values
+    return new
+
+
+@dataclass
+class _Replica:
+    tool: Any
+    shared: Any
+    version: int
+
+
+# A worker's replicas, by search, with the latest used last.
+_replicas: dict[str, _Replica] = {}
+# A batch uses all of a process's threads and their scratch space, so batches take turns.
+_turn = threading.Lock()
+
+
+def _work_on(update: _Update, job: bytes) -> _Reply | None:
+    work, rows = unpacked(job)
+    with _turn:
+        replica = _caught_up(update)
+        if replica is None:
+            return None
+        columns, seconds = _timed(work, replica.tool, replica.shared, rows)
+    return _Reply(columns, seconds, f"{platform.node()}:{os.getpid()}")
+
+
+def _caught_up(update: _Update) -> _Replica | None:
+    replica = _replicas.pop(update.search, None)
+    if update.start is not None:
+        rebuild, shared = unpacked(update.start)
+        replica = _Replica(replica.tool if replica else rebuild(), shared, update.version)
+    if replica is None:
+        return None
+    _replicas[update.search] = replica
+    if len(_replicas) > _MAX_REPLICAS:
+        del _replicas[next(iter(_replicas))]
+    behind = update.version - replica.version
+    if not 0 <= behind <= len(update.changes):
+        return None
+    for change in update.changes[len(update.changes) - behind :]:
+        replica.shared = _changed(replica.shared, *unpacked(change))
+    replica.version = update.version
+    return replica

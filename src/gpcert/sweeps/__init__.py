@@ -1,0 +1,1 @@
+"""One problem over a range of settings."""

@@ -1,0 +1,158 @@
+"""Running a sweep. Problems are built here, where their files are, and answered on the executor."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from gpcert.errors import GpcertError, InputError, located
+from gpcert.files import PathLike, replacing, write_text
+from gpcert.io.problem_file import make_model, make_problem, read_sections
+from gpcert.io.schema import as_table, require_known
+from gpcert.problem.problem import SECTIONS, Problem
+from gpcert.results import Failure, Outcome
+from gpcert.search.budget import Budget, Progress
+from gpcert.search.tasks import Tasks
+from gpcert.sweeps.settings import Axis, applied, combinations, make_axes
+from gpcert.sweeps.table import Answer, Sweep
+from gpcert.system.model import Model
+from gpcert.values import require
+from gpcert.workflow import answer_section
+
+_SWEPT = ("stability", "reach", "invariant", "stationary")
+# The keys of [model] that say how to use a model, and play no part in its fit.
+_AFTER_FIT = ("uncertainty", "confidence", "accept")
+
+
+def sweep(
+    problem: PathLike | Mapping[str, Any],
+    vary: Mapping[str, Iterable[Any]] | None = None,
+    *,
+    scale: Mapping[str, Iterable[float]] | None = None,
+    only: Sequence[str] = (),
+    out: PathLike | None = None,
+    seconds: float | None = None,
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+) -> Sweep:
+    """Answer a problem, given as a file or as its sections, at every combination of settings.
+
+    `vary` gives values for keys such as "controller.gain.0.1", and `scale` gives factors for the
+    problem's own values. `only` names the sections to run. The folder `out` gets the table, the
+    plot and every result. After Ctrl-C, the sweep holds what had been answered.
+    """
+    Budget(seconds)  # Refuses a bad time once, not at every setting.
+    budget, axes = Budget(progress=progress), make_axes(vary or {}, scale or {})
+    tasks: Tasks[tuple[Outcome, Answer]] = Tasks(executor)
+    with located("the problem" if isinstance(problem, Mapping) else problem):
+        sections, folder = _read(problem)
+        asked, choices = _asked(sections, axes, only), combinations(axes)
+        problems = _problems({name: {} for name in asked} | sections, axes, folder, progress)
+    table = Sweep(axes, choices, asked, [{} for _ in choices])
+    if out is not None:
+        _write_table(table, Path(out))
+    for row, built in enumerate(problems):
+        for section in asked:
+            if isinstance(built, Problem):
+                tasks.add(row, partial(_answer, section, built, seconds))
+            else:
+                failure = Failure(section, str(built), built.exit_status)
+                _record(table, row, failure, Answer.of(failure), out)
+    try:
+        with budget.interruptible():
+            budget.report("sweeping", 0)
+            for row, (outcome, answer) in tasks.answers(lambda: budget.interrupted):
+                _record(table, row, outcome, answer, out)
+                budget.report("sweeping", sum(map(len, table.answers)) / len(choices) / len(asked))
+    finally:
+        if out is not None:
+            _write_table(table, Path(out))
+    if out is not None:
+        _write_plot(table, Path(out))
+    return table
+
+
+def _read(problem: PathLike | Mapping[str, Any]) -> tuple[dict[str, Any], Path]:
+    require(not isinstance(problem, Problem), "a sweep takes a problem's file or its sections")
+    if isinstance(problem, Mapping):
+        sections, folder = dict(problem), Path()
+    else:
+        sections, folder = read_sections(problem), Path(problem).parent
+    require("model" in sections, "the section [model] is missing")
+    if isinstance(sections["model"], Model):
+        sections["model"] = {"file": sections["model"]}
+    return sections, folder
+
+
+def _asked(sections: Mapping[str, Any], axes: Sequence[Axis], only: Sequence[str]) -> list[str]:
+    """The sections to run. The limiting spread needs no keys, so by default it is among them."""
+    named, varied = [only] if isinstance(only, str) else only, {axis.path[0] for axis in axes}
+    require_known(named, _SWEPT, "section to run")
+    asked = [name for name in _SWEPT if name in (named or {*sections, *varied, "stationary"})]
+    for name in SECTIONS:
+        require(name in asked or name not in varied, f"[{name}] is varied, but not run")
+    return asked
+
+
+def _problems(
+    sections: Mapping[str, Any], axes: Sequence[Axis], folder: Path, progress: Progress | None
+) -> list[Problem | GpcertError]:
+    """Each setting's problem, or why it has none. Settings with the same model share one fit."""
+    refits = [axis.path[0] == "model" and axis.path[1] not in _AFTER_FIT for axis in axes]
+    models: dict[tuple[int, ...], Model | GpcertError] = {}
+    problems: list[Problem | GpcertError] = []
+    for choice in combinations(axes):
+        setting = applied(sections, axes, choice)
+        with located("[model]"):
+            keys = as_table(setting["model"])
+        usage = {key: keys.pop(key) for key in _AFTER_FIT if key in keys}
+        fit = tuple(place for place, counts in zip(choice, refits, strict=True) if counts)
+        if fit not in models:
+            models[fit] = _or_error(make_model, keys, progress, folder)
+        built = models[fit]
+        setting["model"] = {"file": built, **usage}
+        is_model = isinstance(built, Model)
+        problems.append(_or_error(make_problem, setting, None, folder) if is_model else built)
+    if all(isinstance(built, InputError) for built in problems):
+        raise InputError(str(problems[0]))
+    return problems
+
+
+def _or_error(build: Any, *arguments: Any) -> Any:
+    try:
+        return build(*arguments)
+    except GpcertError as error:
+        return error
+
+
+def _answer(section: str, problem: Problem, seconds: float | None) -> tuple[Outcome, Answer]:
+    outcome = answer_section(section, problem, seconds)
+    return outcome, Answer.of(outcome)
+
+
+def _record(table: Sweep, row: int, outcome: Outcome, answer: Answer, out: PathLike | None) -> None:
+    table.answers[row][outcome.section] = answer
+    if out is None:
+        return
+    path = Path(out, str(row + 1), f"{outcome.section}.gpcert")
+    if isinstance(outcome, Failure):
+        # An earlier sweep's result would pass for this setting's.
+        with suppress(OSError):
+            path.unlink()
+    else:
+        outcome.save(path)
+
+
+def _write_table(table: Sweep, out: Path) -> None:
+    write_text(out / "sweep.csv", table.describe() + "\n")
+    write_text(out / "sweep.json", json.dumps(table.summary(), indent=1) + "\n")
+
+
+def _write_plot(table: Sweep, out: Path) -> None:
+    from matplotlib.figure import Figure
+
+    with replacing(out / "sweep.png") as file:
+        table.plot(Figure()).savefig(file, format="png", dpi=120)
