@@ -29,7 +29,7 @@ Limit = Literal["accuracy", "work", "noise", "time", "tubes"]
 _SAMPLE = 2**15
 _LIMITS: dict[Limit, str] = {
     "accuracy": "The search met its own accuracy target. More seconds would tighten the bounds.",
-    "work": "The grid stopped at its limit of work or size, before the bounds were close.",
+    "work": "The bounds are not close, and a finer grid would cost too much or gain too little.",
     "noise": "The noise is too small for a grid on this domain, so there is no upper bound. A "
     "smaller domain may allow one.",
     "time": "The search was stopped before it had finished.",

@@ -29,7 +29,6 @@ _MAX_CUTS = 24
 _LEAST_REFINEMENT, _MOST_REFINEMENT = 1.2, 2.0
 # In steps of one tile.
 _PLANNING_WORK, _QUICK_WORK, _SLOW_WORK, _MAX_WORK = 30.0, 1e4, 7e5, 2e6
-# Beyond this probability the grid's own numerical error is what limits it, so it is not refined.
 _MAX_PROBABILITY = 1 - 2e-6
 
 Stop = Literal["accuracy", "work", "noise", "time"]
@@ -78,7 +77,7 @@ def search_grid(problem: Problem, budget: Budget) -> GridOutcome:
             # The error goes as the square of the cells' size.
             wanted = np.clip(1.15 * math.sqrt(shortfall), 1.3, _MOST_REFINEMENT)
             mesh = _refined(problem, mesh, min(wanted, affordable ** (1 / len(mesh.edges))))
-            if mesh is None or question_of(problem).probability > _MAX_PROBABILITY:
+            if mesh is None or not _refining_helps(problem):
                 return GridOutcome(bounds, "accuracy" if excess <= 1 else "work")
     except KeyboardInterrupt:
         budget.interrupted = True
@@ -91,6 +90,12 @@ def is_slow(problem: Problem) -> bool:
     """Whether the first grid would take more than some seconds."""
     mesh, steps = _first_mesh(problem, hurried=False), min(question_of(problem).horizon, 100)
     return mesh is not None and math.prod(mesh.tiles) * (steps + _PLANNING_WORK) > _SLOW_WORK
+
+
+def _refining_helps(problem: Problem) -> bool:
+    """Not if bounded errors keep the bounds apart, or the numerical error is all that is left."""
+    has_errors = problem.controller is not None and problem.controller.has_errors
+    return not has_errors and question_of(problem).probability <= _MAX_PROBABILITY
 
 
 def _excess(problem: Problem, bounds: GridBounds) -> float:
