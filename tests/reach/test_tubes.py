@@ -239,7 +239,8 @@ def test_starts_that_fail_give_zero(start):
 
 
 def test_a_saved_region_is_proved_again_and_edits_are_not(tmp_path):
-    problem = spiral(target=square(0.2))
+    # With more noise the cuts keep so much clearance that the cells would hold without them.
+    problem = spiral(noise=0.001, target=square(0.2), avoid=(square(0.02, (-0.9, 0)),))
     archive.write(tmp_path / "region", grow_region(Prover(problem), Budget()))
     region = archive.read(tmp_path / "region", lambda _: TubeRegion)
     region.verify(problem)
@@ -254,7 +255,7 @@ def test_a_saved_region_is_proved_again_and_edits_are_not(tmp_path):
         with pytest.raises(ProofError):
             edited.verify(problem)
     with pytest.raises(ProofError):
-        region.verify(spiral(target=square(0.1)))
+        region.verify(spiral(noise=0.001, target=square(0.02)))
     with pytest.raises(InputError):
         replace(region.style, memory=0)
     with pytest.raises(InputError):
