@@ -29,6 +29,7 @@ nav:
   - Regions of attraction: stability.md
   - Probabilities of success: reach.md
   - Invariant sets: invariant.md
+  - One fixed plant, and new logs: fixed-plant.md
   - Distributions over time: propagate.md
   - Sweeping settings: sweep.md
   - Running on a cluster: cluster.md
@@ -42,6 +43,7 @@ nav:
   - Probabilities on a grid: proofs/grid.md
   - The stochastic core: proofs/stochastic-core.md
   - The standard deviation over a box: proofs/deviation.md
+  - The band round one fixed plant: proofs/band.md
   - Invariant sets: proofs/invariance.md
   - Propagation: proofs/propagation.md
   - Fast prediction and simulation: proofs/prediction.md

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from gpcert.sets.ellipsoid import Ellipsoid as Ellipsoid
     from gpcert.sweeps.running import sweep as sweep
     from gpcert.system.model import Model as Model
+    from gpcert.validation.testing import validate as validate
     from gpcert.workflow import fit as fit
     from gpcert.workflow import run as run
 
@@ -63,6 +64,7 @@ _HOMES = {
     "stability": "analyses.stability.analysis",
     "stationary": "analyses.propagation.analysis",
     "sweep": "sweeps.running",
+    "validate": "validation.testing",
 }
 
 if not TYPE_CHECKING:

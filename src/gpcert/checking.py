@@ -22,7 +22,7 @@ _FITTED_FIELDS = {
     "noise_std": {"noise_std", "noise_variance"},
 }
 # The weights are checked against the data, and no claim rests on the model checks.
-_DERIVED_FIELDS = {"weights", "findings", "scores"}
+_DERIVED_FIELDS = {"weights", "findings", "scores", "log_settings"}
 
 
 def check(

@@ -292,6 +292,26 @@ def papers(
             print("\n  ".join([str(path), *notes]), flush=True)
 
 
+@app.command()
+def validate(
+    file: SavedFile,
+    log: Annotated[Path, typer.Argument(metavar="LOG", help="A new log of the plant.")],
+    problem: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Read the log as this problem file's [model] says."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Test whether a new log contradicts a saved result."""
+    from gpcert.io.problem_file import log_settings
+
+    with showing_progress():
+        settings = None if problem is None else log_settings(problem)
+        validation = gpcert.validate(gpcert.load(file), log, settings)
+    print_answer(validation, as_json)
+    raise typer.Exit(validation.exit_status)
+
+
 def _deliver(
     compute: Callable[["Progress"], Any], source: Path, out: Path | None, as_json: bool
 ) -> None:

@@ -4,22 +4,29 @@ Where the zones lie is a guess that needs no proof. It depends on the problem al
 problem's certificates rest on one band, and hold together.
 """
 
+import itertools
+
 import numpy as np
 
 from gpcert.cores.equilibrium import Equilibrium, find_equilibrium
-from gpcert.errors import ModelError
+from gpcert.errors import InputError, ModelError
+from gpcert.numerics.rounding import DOWN
 from gpcert.problem.problem import Problem
 from gpcert.sets.box import Box
+from gpcert.sets.frame import Frame
 from gpcert.system.enclosure import Enclosure
-from gpcert.system.plant_band import PlantBand, reachable_arguments
+from gpcert.system.local_model import PackedLocal, Zone, no_local_model, tabulate
+from gpcert.system.plant_band import BandedEnclosure, PlantBand, reachable_arguments
 from gpcert.values import Array
 
-# In multiples of how far settled runs are expected to stray.
-_ZONE_SIZES = (1.5, 3.0, 6.0, 12.0)
-_EXPECTED_FACTOR, _EXPECTED_NOISE = 6.0, 4.5
+# Sizes are multiples of how far settled runs are expected to stray. Risks are shares of the whole.
+_BOX_SIZES, _BOXES_RISK = (1.5, 3.0, 6.0, 12.0), 0.5
+_LOCAL_ZONES = (Zone(1.2, 2**16, 0.375), Zone(3.0, 2**15, 0.125))
+_EXPECTED_FACTOR, _EXPECTED_NOISE = 7.0, 4.5
 _DOUBLINGS = 10
-# Zones are snapped to this share of the whole, which hides the last bits of the equilibrium.
+# Boxes are snapped to this share of the whole, which hides the last bits of the equilibrium.
 _QUANTUM = 2.0**-16
+_MAX_STATES_WITH_DIAGONALS = 4
 
 
 def plant_band(problem: Problem, enclosure: Enclosure) -> PlantBand | None:
@@ -32,12 +39,43 @@ def plant_band(problem: Problem, enclosure: Enclosure) -> PlantBand | None:
             'uncertainty = "fixed" needs a bound on the inputs all over the domain, and none was '
             "found; give the controller limits"
         )
-    zones, rest = [], find_equilibrium(enclosure, likely_rest(problem))
-    if rest is not None and rest.spectral_radius < 1 and problem.domain.contains(rest.point):
-        center, stray = problem.loop.rows(rest.point[None])[0], _stray(enclosure, rest)
-        zones = [_zone(whole, center, size * stray) for size in _ZONE_SIZES]
+    zones = []
+    if (rest := _rest(problem, enclosure)) is not None:
+        settled = _Settled(enclosure, rest)
+        center, stray = problem.loop.rows(rest.point[None])[0], settled.stray_of_arguments()
+        zones = [_box(whole, center, size * stray) for size in _BOX_SIZES]
     useful = [zone for zone in zones if 0 < np.prod(zone.widths / whole.widths) < 0.25]
-    return PlantBand(problem.loop, [*useful, whole], problem.confidence)
+    return PlantBand(problem.loop, [*useful, whole], _BOXES_RISK * _risk(problem))
+
+
+def enclosure_of_plants(problem: Problem, enclosure: Enclosure) -> Enclosure:
+    """Of every plant that the problem is about, given the enclosure of the mean."""
+    band = plant_band(problem, enclosure)
+    return enclosure if band is None else BandedEnclosure(problem.loop, problem.domain, band)
+
+
+def local_model(problem: Problem, enclosure: Enclosure) -> PackedLocal:
+    """It has levels only for one fixed plant with a stable equilibrium."""
+    if not problem.is_about_fixed_plant or (rest := _rest(problem, enclosure)) is None:
+        return no_local_model(problem.loop.dimension)
+    try:
+        with np.errstate(all="ignore"):
+            frame, facets = _Settled(enclosure, rest).polytope()
+    except (InputError, np.linalg.LinAlgError):
+        return no_local_model(problem.loop.dimension)
+    zones = [zone._replace(risk=zone.risk * _risk(problem)) for zone in _LOCAL_ZONES]
+    return tabulate(enclosure, frame, rest.jacobian, facets, zones)
+
+
+def _risk(problem: Problem) -> float:
+    return (1 - problem.confidence) * DOWN
+
+
+def _rest(problem: Problem, enclosure: Enclosure) -> Equilibrium | None:
+    found = find_equilibrium(enclosure, likely_rest(problem))
+    if found is None or found.spectral_radius >= 1 or not problem.domain.contains(found.point):
+        return None
+    return found
 
 
 def likely_rest(problem: Problem) -> Array:
@@ -51,24 +89,49 @@ def likely_rest(problem: Problem) -> Array:
     return setpoint if problem.domain.contains(setpoint) else problem.domain.center
 
 
-def _stray(enclosure: Enclosure, rest: Equilibrium) -> Array:
-    """About how far the GPs' arguments get from the equilibrium, in the linearised loop."""
-    loop, point, step = enclosure.loop, rest.point[None], enclosure.at(rest.point[None])
-    bounded = step.error[0].copy()
-    for state, posterior in loop.model.learned:
-        bounded[state] += _EXPECTED_FACTOR * np.sqrt(posterior.predict(loop.rows(point))[1][0])
-    nudges = np.diag(1e-4 * enclosure.domain.widths)
-    slopes = (loop.rows(point + nudges) - loop.rows(point - nudges)).T / (2 * np.diag(nudges))
-    responses, power = slopes[None], rest.jacobian
-    for _ in range(_DOUBLINGS):
-        responses, power = np.concatenate([responses, responses @ power]), power @ power
-    worst = np.abs(responses).sum(axis=0) @ bounded
-    worst += np.abs(responses @ step.spread[0]).sum(axis=(0, 2)) + (step.high - step.low)[0] / 2
-    noise = np.sqrt(np.square(responses).sum(axis=0) @ loop.noise_std**2)
-    return np.nan_to_num(worst + _EXPECTED_NOISE * noise)
+class _Settled:
+    """About where runs settle, in the linearised loop: a zonotope of errors, and the noise."""
+
+    def __init__(self, enclosure: Enclosure, rest: Equilibrium) -> None:
+        loop, point, step = enclosure.loop, rest.point[None], enclosure.at(rest.point[None])
+        self._center, self._widths = rest.point, enclosure.domain.widths
+        bounded = step.error[0].copy()
+        for state, posterior in loop.model.learned:
+            bounded[state] += _EXPECTED_FACTOR * np.sqrt(posterior.predict(loop.rows(point))[1][0])
+        powers, power = np.eye(loop.dimension)[None], rest.jacobian
+        for _ in range(_DOUBLINGS):
+            powers, power = np.concatenate([powers, powers @ power]), power @ power
+        self._errors = np.hstack(list(powers @ np.hstack([np.diag(bounded), step.spread[0]])))
+        self._noise = np.hstack(list(powers * (_EXPECTED_NOISE * loop.noise_std)))
+        nudges = np.diag(1e-4 * self._widths)
+        changes = loop.rows(point + nudges) - loop.rows(point - nudges)
+        self._gain, self._jitter = changes.T / (2 * np.diag(nudges)), (step.high - step.low)[0] / 2
+
+    def stray_of_arguments(self) -> Array:
+        return np.nan_to_num(self._stray(self._gain) + self._jitter)
+
+    def polytope(self) -> tuple[Frame, Array]:
+        """A frame and more directions, along each of which runs stray by about 1."""
+        size, widths = len(self._center), self._widths
+        errors, noise = self._errors / widths[:, None], self._noise / widths[:, None]
+        lengths = np.linalg.norm(errors, axis=0) + 1e-300
+        shape = errors / lengths @ errors.T * lengths.sum() + noise @ noise.T
+        metric = self._normalised(np.linalg.eigh(shape)[1].T / widths)
+        pairs = itertools.combinations(metric if size <= _MAX_STATES_WITH_DIAGONALS else [], 2)
+        diagonals = [first + sign * second for first, second in pairs for sign in (1, -1)]
+        gains = self._gain[np.isfinite(self._gain).all(axis=1) & self._gain.any(axis=1)]
+        return Frame(self._center, metric), self._normalised(np.vstack([gains, *diagonals]))
+
+    def _stray(self, directions: Array) -> Array:
+        errors, noise = directions @ self._errors, directions @ self._noise
+        return np.abs(errors).sum(axis=1) + np.linalg.norm(noise, axis=1)
+
+    def _normalised(self, directions: Array) -> Array:
+        floor = 1e-6 * np.abs(directions) @ self._widths
+        return directions / (self._stray(directions) + floor)[:, None]
 
 
-def _zone(whole: Box, center: Array, reach: Array) -> Box:
+def _box(whole: Box, center: Array, reach: Array) -> Box:
     quantum = _QUANTUM * whole.widths
     first = np.ceil((center - reach - whole.low) / quantum - 1.25)
     last = np.floor((center + reach - whole.low) / quantum + 1.25)

@@ -49,7 +49,7 @@ def core_in_frame(
     """The largest core up to V = 1 that is proved at this rate within `max_cells`, or None."""
     offset, inner = offset_upper(enclosure, frame), 0.0
     radius = min(1.0, frame.radius_within(enclosure.domain))
-    if enclosure.graph.graph.is_uncertain:
+    if enclosure.is_uncertain:
         offset *= _ERROR_ALLOWANCE
     else:
         # Twice the offset leaves room for another machine's rounding when this is checked.

@@ -5,6 +5,7 @@ multilinear interpolant by a series of ever finer corrections, which the prior b
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,78 +13,86 @@ import scipy.special
 
 from gpcert.gp.coefficients import Coefficients
 from gpcert.gp.kernels import Kernel
+from gpcert.gp.posterior import Posterior
 from gpcert.gp.remainders import highest_degree, remainder, shortest_scales
-from gpcert.numerics.normal import tail_upper
-from gpcert.numerics.rounding import DOWN, TINY, UP
+from gpcert.numerics.rounding import DOWN, TINY, UP, product_bounds
 from gpcert.values import Array
 
 # The part of the risk that the corrections get. They are small, so a higher quantile costs little.
 _CORRECTIONS_SHARE = 0.05
-_LEAST_INTERVALS = 4
-_MAX_HALVINGS_PER_AXIS = 40
+_MAX_HALVINGS_PER_EDGE = 30
+# The relative accuracy assumed of SciPy's χ² tail.
+_TAIL_ERROR = 1e-6
 
 
 class Band(NamedTuple):
-    """But for some risk, |g − mean| ≤ factor·σ + extra everywhere in a box at once.
+    """But for some risk, all over a parallelotope at once, each of some independent GPs has
 
-    The box begins at `low`, and has `counts` intervals of length `steps` along each axis. σ is the
-    largest latent standard deviation on a cell that holds the point. The counts are powers of two,
-    and a variable that the GP ignores has one interval, of no length.
+        g_i − mean_i = factor·σ_i·z_i ± extras[i],  with ‖z‖₂ ≤ 1.
+
+    A lattice divides each edge into `counts` parts, and σ_i is the largest latent standard
+    deviation on a cell of that lattice that holds the point. The mean is the exact posterior's.
     """
 
-    low: Array
-    steps: Array
     counts: Array
     factor: float
-    extra: float
+    extras: Array
 
 
 def narrowest_band(
-    kernel: Kernel, low: Array, high: Array, risk: float, typical_std: float
+    kernels: Sequence[Kernel], edges: Array, least: Array, risk: float, typical_stds: Array
 ) -> Band:
-    """The band about the exact posterior mean that is narrowest where σ is `typical_std`."""
-    widths = np.where(kernel.sees, (high - low) * UP + TINY, 0.0)
-    counts = halvings(kernel, widths, np.where(kernel.sees, _LEAST_INTERVALS, 1.0))
-    vertices = np.prod(counts + kernel.sees, axis=1) * UP
-    tails = (1 - _CORRECTIONS_SHARE) * risk / (2 * vertices) * DOWN
-    factors = -scipy.special.ndtri(0.999 * tails)
-    extras = _corrections(kernel, widths / counts, vertices, _CORRECTIONS_SHARE * risk * DOWN)
-    best = int(np.argmin(factors * typical_std + extras))
-    factor = factors[best] if tail_upper(factors[best]) <= tails[best] else math.inf
-    return Band(low, widths / counts[best], counts[best], float(factor), float(extras[best]))
+    """The band that is narrowest where the σ_i are `typical_stds`.
+
+    `edges` is (k, variables). The counts are `least` times powers of two.
+    """
+    counts, count = halvings(kernels, edges, least), len(kernels)
+    seen = np.any([(edges[:, kernel.sees] != 0).any(axis=1) for kernel in kernels], axis=0)
+    vertices = np.prod(counts[:, seen] + 1, axis=1) * UP
+    tails = (1 - _CORRECTIONS_SHARE) * risk / vertices * DOWN
+    factors = np.sqrt(scipy.special.chdtri(count, 0.999 * tails))
+    odds = vertices * count / (_CORRECTIONS_SHARE * risk) * UP
+    extras = np.column_stack([_corrections(k, edges[seen], counts[:, seen], odds) for k in kernels])
+    best = int(np.argmin(factors + np.linalg.norm(extras / (typical_stds + TINY), axis=1)))
+    tail = scipy.special.chdtrc(count, factors[best] ** 2 * DOWN) * (1 + _TAIL_ERROR)
+    factor = float(factors[best]) if tail <= tails[best] else math.inf
+    return Band(counts[best], factor, extras[best])
 
 
-def about_stored_mean(band: Band, coefficients: Coefficients) -> Band:
-    """The same band, widened by what the stored weights may be off from the exact ones."""
-    misfit, posterior = coefficients.misfit, coefficients.posterior
-    if posterior.noise_variance.all():
-        return band._replace(factor=(band.factor + misfit) * UP)
-    far_corner = band.low + band.steps * band.counts
-    prior_std = coefficients.prior_std_upper(band.low[None], far_corner[None])[0]
-    return band._replace(extra=(band.extra + misfit * prior_std) * UP)
+def weights_error(coefficients: Coefficients, low: Array, high: Array, std: Array) -> Array:
+    """How far the stored mean may be from the exact one, on boxes where σ is at most `std`."""
+    noisy = coefficients.posterior.noise_variance.all()
+    return coefficients.misfit * (std if noisy else coefficients.prior_std_upper(low, high)) * UP
 
 
-def halvings(kernel: Kernel, widths: Array, counts: Array) -> Array:
+def typical_std(posterior: Posterior, points: Array) -> float:
+    """A latent standard deviation on the low side of those at the points. Any value is sound."""
+    variances = np.maximum(posterior.predict(points)[1], 1e-12 * posterior.kernel.variance(points))
+    return math.sqrt(np.quantile(variances, 0.25))
+
+
+def halvings(kernels: Sequence[Kernel], edges: Array, counts: Array) -> Array:
     """Ever finer lattices, from `counts` on. Each halves the side that spans most length scales."""
-    scales = np.min([shortest_scales(term) for term in kernel.terms], axis=0)
-    sides = widths / scales / counts
+    scales = np.min([shortest_scales(term) for kernel in kernels for term in kernel.terms], axis=0)
+    sides = np.linalg.norm(edges / scales, axis=1) / counts
     axes = np.flatnonzero(sides > 0)
-    lengths = sides[axes] * 0.5 ** np.arange(_MAX_HALVINGS_PER_AXIS)[:, None]
+    lengths = sides[axes] * 0.5 ** np.arange(_MAX_HALVINGS_PER_EDGE)[:, None]
     # Rounding the logarithms keeps the order of equal sides the same in any units.
     order = np.argsort(-np.log2(lengths).round(9), axis=None, kind="stable")
-    halved = np.tile(axes, _MAX_HALVINGS_PER_AXIS)[order, None] == np.arange(len(widths))
-    return counts * 2.0 ** np.cumsum(np.vstack([np.zeros(len(widths)), halved]), axis=0)
+    halved = np.tile(axes, _MAX_HALVINGS_PER_EDGE)[order, None] == np.arange(len(edges))
+    return counts * 2.0 ** np.cumsum(np.vstack([np.zeros(len(edges)), halved]), axis=0)
 
 
-def _corrections(kernel: Kernel, steps: Array, vertices: Array, risk: float) -> Array:
-    """For each lattice, a bound on |g − its interpolant| all over the box, but for `risk`."""
+def _corrections(kernel: Kernel, edges: Array, counts: Array, odds: Array) -> Array:
+    """For each lattice, a bound on |g − its interpolant| that fails with risk vertices/odds."""
     # The quantile of the k-th correction is the root of first + k·growth.
-    first, growth = 2 * np.log(vertices / risk), 2 * (kernel.sees.sum() + 1) * math.log(2)
-    total = np.zeros(len(steps))
+    first, growth = 2 * np.log(odds), 2 * (len(edges) + 1) * math.log(2)
+    total = np.zeros(len(counts))
     for term in kernel.terms:
-        law = remainder(term, min(1, highest_degree(term)))
-        reach = np.sqrt(np.square(steps / shortest_scales(term)).sum(axis=1)) / 2 * UP
+        law, scaled = remainder(term, min(1, highest_degree(term))), edges / shortest_scales(term)
+        gram, error = product_bounds(scaled, scaled.T)
+        squares = np.sum((1 / counts) @ (np.abs(gram) + error) / counts, axis=1)
+        std = term.signal_std * law.constant * (np.sqrt(squares) / 2 * UP) ** law.exponent
         series = 1 / (1 - 2.0**-law.exponent)
-        std = term.signal_std * law.constant * reach**law.exponent
         total += std * series * np.sqrt(first + growth * series)
     return total * UP + TINY

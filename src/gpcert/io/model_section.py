@@ -96,6 +96,8 @@ class ModelKeys(LogKeys):
             dt=log.dt,
             progress=progress,
         )
+        settings = self.model_dump_json(include=set(LogKeys.model_fields), exclude_defaults=True)
+        model = dataclasses.replace(model, log_settings=settings)
         if not log.dropped:
             return model
         return dataclasses.replace(model, findings=(*model.findings, _losses(log)))

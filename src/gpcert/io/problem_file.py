@@ -54,6 +54,15 @@ def fitted_keys(path: PathLike) -> set[str]:
     return {"lengthscales", "signal_std", "noise_std"} - keys.keys() if "data" in keys else set()
 
 
+def log_settings(path: PathLike) -> dict[str, Any]:
+    """The keys of a problem file's `[model]`, checked but with nothing read or fitted."""
+    with located(path):
+        keys = as_table(_checked(read_sections(path))["model"])
+        with located("[model]"):
+            ModelKeys.parse(keys)
+    return keys
+
+
 def read_sections(path: PathLike) -> dict[str, Any]:
     """A problem file's sections, as `make_problem` takes them."""
     text, too_deep = read_text(path, MAX_FILE_BYTES), f"nested more than {MAX_NESTING} deep"

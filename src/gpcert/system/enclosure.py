@@ -9,11 +9,13 @@ rounding included. Each η is one input's own error, such as the gap between a c
 Sets are those of `sets.zonotope`.
 """
 
+import copy
 import math
 from typing import NamedTuple
 
 import numpy as np
 
+from gpcert.control.controller import Controller
 from gpcert.formula.affine import (
     CENTER,
     ERROR,
@@ -216,6 +218,20 @@ class Enclosure:
             np.outer([-np.inf, np.inf], np.ones(loop.dimension)),
         )
         self._workspaces: dict[int, Workspace] = {}
+
+    def with_controller(self, controller: Controller) -> "Enclosure":
+        """The same plant in another loop, with the GPs not prepared again."""
+        other = copy.copy(self)
+        other.loop, other._workspaces = Loop(self.loop.model, controller), {}
+        other.graph = graph, rows, outputs = _with_linear_kernels(other.loop)
+        packed = pack_graph(graph, symbols=rows[len(self.loop.model.states) :], ranged=rows)
+        other.packed = self.packed._replace(states=tuple(outputs), rows=tuple(rows), graph=packed)
+        return other
+
+    @property
+    def is_uncertain(self) -> bool:
+        """Whether bounded errors keep runs from converging to a point."""
+        return self.graph.graph.is_uncertain
 
     @property
     def confined(self) -> PackedLoop:

@@ -65,6 +65,7 @@ class Model:
     """Each state has its own GP g, or None, and Gaussian process noise w, which may be zero.
 
     `extent` is the range of the states in the data, and `dt` the length of a step in seconds.
+    `log_settings` holds, as JSON, the keys with which its log was read, for reading new ones.
     """
 
     states: tuple[str, ...]
@@ -76,6 +77,7 @@ class Model:
     dt: float | None = None
     findings: tuple[Finding, ...] = ()
     scores: Scores | None = None
+    log_settings: str = "{}"
 
     def __post_init__(self) -> None:
         for name in ("states", "inputs", "posteriors"):

@@ -6,10 +6,12 @@ import numpy as np
 
 from gpcert.analyses.stability.basin import Basin
 from gpcert.analyses.stability.diagnosis import off_target, why_no_core
+from gpcert.analyses.stability.gains import MAX_FACTOR, gain_margins
 from gpcert.analyses.stability.growth import Growth
 from gpcert.analyses.stability.margins import disturbed_radii, largest_multiple, settling_radius
 from gpcert.analyses.stability.proof import is_on_target, is_refuted, tolerance_of
 from gpcert.analyses.stability.result import Coverage, StabilityResult
+from gpcert.cores.band import enclosure_of_plants
 from gpcert.cores.contraction import Core
 from gpcert.cores.contraction_search import largest_core
 from gpcert.cores.equilibrium import Equilibrium, find_equilibrium
@@ -24,6 +26,8 @@ from gpcert.values import Array
 # The share of the linearised loop's contraction that a core claims: less makes it larger.
 _BRISKNESS = (0.25, 0.05)
 _BRISKER = (0.5, 0.75, 0.9)
+_ROOMY = 0.5
+_SPARE = 2e-3
 
 
 def stability(
@@ -34,8 +38,6 @@ def stability(
         raise InputError("the problem has no [stability] section")
     problem.model.require_fit()
     budget = Budget(seconds, progress)
-    if problem.uncertainty == "fixed" and problem.model.learned:
-        return StabilityResult(problem, "unknown", "Stability is proved only for the model's mean.")
     budget.report("Proving a core", 0.0)
     enclosure, tolerance = Enclosure(problem.loop, problem.domain), tolerance_of(problem, question)
     found = find_equilibrium(enclosure, question.target, tolerance)
@@ -56,8 +58,8 @@ def stability(
             feedforward=feedforward,
         )
 
-    cores = (largest_core(enclosure, found, briskness) for briskness in _BRISKNESS)
-    core = next((core for core in cores if core is not None), None)
+    enclosure = enclosure_of_plants(problem, enclosure)
+    core = _main_core(enclosure, found)
     if core is None or not is_on_target(problem, question, core):
         return replace(result, reason=why_no_core(enclosure, found, core))
     result = _with_options(result, enclosure, found, core)
@@ -70,7 +72,32 @@ def stability(
         verdict="proved",
         basin=basin,
         coverage=Coverage(growth.share, thin, growth.limit),
+        gain_margins=_stated_margins(enclosure, core),
     )
+
+
+def _main_core(enclosure: Enclosure, found: Equilibrium) -> Core | None:
+    if not enclosure.is_uncertain:
+        cores = (largest_core(enclosure, found, briskness) for briskness in _BRISKNESS)
+        return next((core for core in cores if core is not None), None)
+    # A brisk rate makes the set in which runs end small, but tubes need room to land around it.
+    best = None
+    for briskness in (*_BRISKER[::-1], *_BRISKNESS):
+        core = largest_core(enclosure, found, briskness)
+        if core and (best is None or core.floor / core.radius < best.floor / best.radius):
+            best = core
+        if best and best.floor < _ROOMY * best.radius:
+            break
+    return best
+
+
+def _stated_margins(enclosure: Enclosure, core: Core) -> Array | None:
+    """A little inside what is proved, so that another machine can prove them again."""
+    if not (core.inner and enclosure.loop.model.inputs):
+        return None
+    proved = gain_margins(enclosure, core)
+    inward = np.clip(proved * [1 + _SPARE, 1 - _SPARE], [0.0, 1.0], [1.0, np.inf])
+    return np.where(proved == MAX_FACTOR, proved, inward)
 
 
 def _with_options(

@@ -22,6 +22,7 @@ from gpcert.search.budget import Budget
 from gpcert.sets.cells import CellRegion
 from gpcert.sets.cuts import Planes
 from gpcert.system.enclosure import Enclosure, PackedLoop, Workspace
+from gpcert.system.plant_band import fill_band
 from gpcert.values import Array, BoolArray, IntArray, frozen, require, require_shape
 
 # Another machine's rounding may delay a landing.
@@ -86,6 +87,9 @@ def verify_basin(enclosure: Enclosure, basin: Basin, budget: Budget) -> None:
             _prove_cells(packed, work, goal, tube, *stored, part[first:stop], proved)
 
         for_chunks(prove_chunk, len(part), 256)
+        while fill_band(enclosure):
+            proved[part[:, 0]] = False
+            for_chunks(prove_chunk, len(part), 256)
 
     for done in range(0, len(claims), _CELLS_PER_REPORT):
         budget.report("Proving the cells", done / len(claims))

@@ -12,6 +12,7 @@ from gpcert.problem.stability import StabilityQuestion
 from gpcert.results import named
 from gpcert.system.enclosure import Enclosure
 from gpcert.system.loop import Loop
+from gpcert.system.plant_band import BandedEnclosure
 from gpcert.values import Array
 
 
@@ -66,7 +67,12 @@ def why_no_core(enclosure: Enclosure, found: Equilibrium, core: Core | None) -> 
             "The equilibrium is not strictly inside the domain, so no core fits; widen the range "
             f"of {name!r}."
         )
-    if enclosure.graph.graph.is_uncertain:
+    if isinstance(enclosure, BandedEnclosure):
+        return (
+            "No ellipsoid was found in which the loop's contraction outweighs the band of the "
+            "model's error; log more steps near the equilibrium, or speed up the loop."
+        )
+    if enclosure.is_uncertain:
         return (
             "No ellipsoid was found in which the loop's contraction outweighs its bounded errors; "
             "reduce the errors, speed up the loop, or widen the inputs' limits."

@@ -19,6 +19,7 @@ from gpcert.search.budget import Budget
 from gpcert.search.tree import GrowingTree
 from gpcert.system.effort import step_cost
 from gpcert.system.enclosure import Enclosure
+from gpcert.system.plant_band import fill_band
 from gpcert.values import Array, IntArray
 
 # The search is content to miss a share of the basin that rises with the steps it has taken: it
@@ -127,6 +128,8 @@ class Growth:
             try_cells(packed, work, goal, tube, self.rounds, self.max_steps, trials, first, stop)
 
         for_chunks(try_chunk, len(cells), max(32, len(cells) // 64))
+        while fill_band(self.enclosure):
+            for_chunks(try_chunk, len(cells), max(32, len(cells) // 64))
         self.steps += int(trials.work.sum())
         return trials
 

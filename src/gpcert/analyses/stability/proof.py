@@ -3,8 +3,10 @@
 import numpy as np
 
 from gpcert.analyses.stability.basin import verify_basin
+from gpcert.analyses.stability.gains import gain_margins
 from gpcert.analyses.stability.refutation import has_no_stable_equilibrium
 from gpcert.analyses.stability.result import StabilityResult
+from gpcert.cores.band import enclosure_of_plants
 from gpcert.cores.contraction import Core, verify_core
 from gpcert.cores.equilibrium import DEFAULT_TOLERANCE, spectral_radius
 from gpcert.errors import ProofError
@@ -31,6 +33,8 @@ def is_on_target(problem: Problem, question: StabilityQuestion, core: Core) -> b
 
 def is_refuted(enclosure: Enclosure, problem: Problem, question: StabilityQuestion) -> bool:
     """Whether it is proved that the domain holds no stable equilibrium within tolerance."""
+    if problem.is_about_fixed_plant:
+        return False  # what the mean lacks, the plant may have
     tolerance, domain = tolerance_of(problem, question), problem.domain
     low = np.maximum(np.nextafter(question.target - tolerance, -np.inf), domain.low)
     high = np.minimum(np.nextafter(question.target + tolerance, np.inf), domain.high)
@@ -43,18 +47,17 @@ def verify(result: StabilityResult, progress: Progress | None = None) -> None:
         raise ProofError("the verdict does not match what is stored")
     if result.verdict == "unknown":
         return
-    if problem.uncertainty == "fixed" and problem.model.learned:
-        raise ProofError("stability is not proved for one fixed plant")
     enclosure = Enclosure(problem.loop, problem.domain)
     _verify_equilibrium(enclosure, result)
     if basin is None:
         if not is_refuted(enclosure, problem, result.question):
             raise ProofError("a stable equilibrium near the target could not be ruled out")
         return
+    enclosure = enclosure_of_plants(problem, enclosure)
     for core in result.cores:
         if not np.array_equal(core.frame.center, result.equilibrium):
             raise ProofError("a core is not centred on the stated equilibrium")
-        if bool(core.inner) == enclosure.graph.graph.is_uncertain:
+        if bool(core.inner) == enclosure.is_uncertain:
             raise ProofError("a core does not prove the kind of convergence that is claimed")
     if not is_on_target(problem, result.question, basin.core):
         raise ProofError("the equilibrium is not within tolerance of the target")
@@ -64,6 +67,12 @@ def verify(result: StabilityResult, progress: Progress | None = None) -> None:
         if core.inner and not end <= basin.core.radius:
             raise ProofError("two cores may hold different equilibria")
     verify_basin(enclosure, basin, Budget(progress=progress))
+    if (stated := result.gain_margins) is not None:
+        if not basin.core.inner:
+            raise ProofError("gain margins need an equilibrium that runs converge to")
+        proved = gain_margins(enclosure, basin.core)
+        if not ((proved[:, 0] <= stated[:, 0]) & (stated[:, 1] <= proved[:, 1])).all():
+            raise ProofError("the gain margins could not be proved")
 
 
 def _verify_equilibrium(enclosure: Enclosure, result: StabilityResult) -> None:

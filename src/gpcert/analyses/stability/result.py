@@ -49,7 +49,8 @@ class StabilityResult(Certificate):
     """The starts whose mean runs provably stay in the domain and converge.
 
     `settle_core` and `disturbance_core` are cores with the brisker rates that suit those options.
-    `feedforward` would move the equilibrium to the target.
+    `feedforward` would move the equilibrium to the target. `gain_margins` has a [low, high] for
+    each input: the factors on its deviation from rest with which a contracting core remains.
     """
 
     section: ClassVar[str] = "stability"
@@ -60,6 +61,7 @@ class StabilityResult(Certificate):
     settle_core: Core | None = None
     disturbance_core: Core | None = None
     feedforward: Array | None = None
+    gain_margins: Array | None = None
 
     def __post_init__(self) -> None:
         require(self.problem.stability, "the problem has no [stability] section")
@@ -68,6 +70,9 @@ class StabilityResult(Certificate):
             set_array(self, "equilibrium", (size,))
         if self.feedforward is not None:
             set_array(self, "feedforward", (len(self.problem.model.inputs),))
+        if self.gain_margins is not None:
+            set_array(self, "gain_margins", (len(self.problem.model.inputs), 2))
+            require(self.basin, "only a proved result has gain margins")
         require(
             (self.equilibrium is None) == (self.spectral_radius is None),
             "the equilibrium needs its spectral radius",
@@ -149,6 +154,10 @@ class StabilityResult(Certificate):
         if self.basin is not None:
             figures["core"] = _described(self.core) | {"rate": self.basin.core.rate}
             figures["largest_disturbance"] = largest_disturbance(self.basin.core)
+        if self.gain_margins is not None:
+            figures["gain_margins"] = dict(
+                zip(self.problem.model.inputs, self.gain_margins, strict=True)
+            )
         if self.end is not None:
             figures["end"] = _described(self.end)
         if self.coverage is not None:
@@ -172,7 +181,11 @@ class StabilityResult(Certificate):
             place = named(self.problem.states, self.equilibrium)
             lines.append(f"Equilibrium: {place}, with spectral radius {self.spectral_radius:.4g}.")
         if self.basin is not None:
-            lines += [*self._region_lines(self.basin.core), *self._option_lines()]
+            lines += [
+                *self._region_lines(self.basin.core),
+                *self._gain_lines(),
+                *self._option_lines(),
+            ]
         return lines
 
     def _region_lines(self, core: Core) -> list[str]:
@@ -185,7 +198,10 @@ class StabilityResult(Certificate):
                 f"Runs end within {self._reach(core, core.floor * _OUTWARD)} of the equilibrium."
             )
         if self.coverage is not None:
-            estimate = f"That is an estimated {self.coverage.share_of_basin:.1%} of the true basin."
+            basin = "mean's" if self.problem.is_about_fixed_plant else "true"
+            estimate = (
+                f"That is an estimated {self.coverage.share_of_basin:.1%} of the {basin} basin."
+            )
             lines[0] += f" {estimate} {_LIMITS[self.coverage.limit]}"
             if self.problem.model.learned:
                 lines.append(thin_data_sentence(self.coverage.thin_data_share))
@@ -197,6 +213,16 @@ class StabilityResult(Certificate):
             f"every step adds {pushes}."
         )
         return lines
+
+    def _gain_lines(self) -> list[str]:
+        if self.gain_margins is None:
+            return []
+        margins = zip(self.problem.model.inputs, self.gain_margins, strict=True)
+        ranges = ", ".join(
+            f"{name} ×{rounded_up(low, 3)} to ×{rounded_down(high, 3)}"
+            for name, (low, high) in margins
+        )
+        return [f"Gain margins, one input at a time: {ranges}. The core may shrink within them."]
 
     def _option_lines(self) -> list[str]:
         lines, settle, (start, _) = [], self.question.settle, self.disturbed

@@ -22,6 +22,8 @@ from gpcert.sets.zonotope import (
     squared_length,
 )
 from gpcert.system.enclosure import Enclosure, PackedLoop, Workspace, enclose
+from gpcert.system.noise_table import PackedDeviations, look_up
+from gpcert.system.plant_band import packed_band
 from gpcert.values import Array, IntArray
 
 # The rank of a node that is not wholly proved.
@@ -41,6 +43,7 @@ class Goal(NamedTuple):
     radius: float
     tolerance: float  # the coarsest lattice that the core can bear
     nodes: Any
+    band: PackedDeviations  # of one fixed plant; for the mean, it is empty
 
 
 class Tube(NamedTuple):
@@ -51,6 +54,8 @@ class Tube(NamedTuple):
     high: Array
     wall: Array  # a plane that starts must keep to
     stack: IntArray
+    widths: Array  # of the band, at the last step
+    cells: IntArray
 
 
 def lattice_tolerance(enclosure: Enclosure, core: Core) -> float:
@@ -61,7 +66,9 @@ def lattice_tolerance(enclosure: Enclosure, core: Core) -> float:
 
 def new_goal(enclosure: Enclosure, core: Core, nodes: Any) -> Goal:
     frame, tolerance = core.frame, lattice_tolerance(enclosure, core)
-    return Goal(frame.center, frame.metric, float(core.radius), tolerance, nodes)
+    return Goal(
+        frame.center, frame.metric, float(core.radius), tolerance, nodes, packed_band(enclosure)
+    )
 
 
 def new_tube(packed: PackedLoop) -> Tube:
@@ -74,6 +81,8 @@ def new_tube(packed: PackedLoop) -> Tube:
         high=np.zeros(size),
         wall=np.zeros(size + 1),
         stack=np.zeros(2 * _MAX_VISITS + 2, np.int64),
+        widths=np.zeros(size),
+        cells=np.zeros((3, len(packed.rows)), np.int64),
     )
 
 
@@ -95,12 +104,16 @@ def start(packed: PackedLoop, goal: Goal, tube: Tube, low: Array, high: Array) -
 def advance(
     packed: PackedLoop, work: Workspace, goal: Goal, tube: Tube, step: int, tolerance: float
 ) -> bool:
-    """Replace the tube by a set that holds the successors of its points in the domain."""
+    """Replace the tube by a set that holds the successors of its points in the domain.
+
+    That is proved only if the band had no gaps: fill them, and follow the tube again.
+    """
     axes, generators = packed.states, tube.generators
     size, columns = len(axes), len(packed.graph.columns)
     boxes = size + _MEMORY * columns
     if not enclose(packed, work, tube.center, generators, boxes, boxes + size, tolerance):
         return False
+    look_up(goal.band, work.low, work.high, tube.cells, tube.widths)
     map_generators(axes, work.slope, generators, boxes + size, scratch(axes))
     slot = generators[size + step % _MEMORY * columns :][:columns]
     if step >= _MEMORY:
@@ -111,7 +124,9 @@ def advance(
             moved += abs(work.slope[axis, other]) * work.spans[other]
         for column in range(columns):
             slot[column, axis] = work.slope[axis, column] if column >= size else 0.0
-        slot[axis, axis] = (work.error[axis] + gamma(size + 1) * moved) * UP + TINY
+        slot[axis, axis] = (
+            work.error[axis] + tube.widths[axis] + gamma(size + 1) * moved
+        ) * UP + TINY
         tube.center[axis] = work.value[axis]
 
     measure_spans(axes, generators[size:], boxes - size, boxes, tube.errors)

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple, get_args
 
+from gpcert.analyses.reach.tubes.local_step import prefer_local_model
 from gpcert.analyses.reach.tubes.risks import (
     FIRST_AVOIDED,
     Sets,
@@ -27,6 +28,7 @@ from gpcert.numerics.rounding import UP, midpoint_radius
 from gpcert.problem.reach import When
 from gpcert.sets.zonotope import squared_length
 from gpcert.system.enclosure import PackedLoop, Workspace, enclose
+from gpcert.system.local_model import PackedLocal
 from gpcert.system.noise_table import PackedDeviations, look_up
 from gpcert.values import Array, BoolArray, IntArray
 
@@ -36,13 +38,14 @@ _END, _WITHIN, _ALWAYS, _EACH = (WHEN[name] for name in ("end", "within", "alway
 
 class Plant(NamedTuple):
     """The loop. `deviations` bound the latent standard deviations, which add to the noise; or, for
-    one fixed plant, the band, which adds to the bounded error."""
+    one fixed plant, the band, which adds to the bounded error. `local` may have no levels."""
 
     loop: PackedLoop
     tolerance: float
     deviations: PackedDeviations
     noise_std: Array
     is_fixed: bool
+    local: PackedLocal
 
 
 class Hub(NamedTuple):
@@ -133,6 +136,8 @@ def follow_rows(
                 break
             out.complete[index] &= _add_uncertainty(plant, work, tube)
             slot = size + step % task.memory * columns
+            if len(plant.local.levels):
+                prefer_local_model(plant.local, work, tube, count, slot, task.radius)
             advance(tube, count, slot, plant.loop.graph.columns, work)
             count, step, spent = max(count, slot + columns), step + 1, spent + task.leak
             measure(tube, count)

@@ -20,7 +20,7 @@ from gpcert.analyses.reach.tubes.following import (
 from gpcert.analyses.reach.tubes.risks import confinement_risk, pack_sets
 from gpcert.analyses.reach.tubes.tube import new_tube
 from gpcert.analyses.reach.tubes.walls import Cuts, no_cuts
-from gpcert.cores.band import plant_band
+from gpcert.cores.band import local_model, plant_band
 from gpcert.cores.contraction import Core, verify_core
 from gpcert.errors import ProofError
 from gpcert.numerics.rounding import DOWN, TINY, UP, gamma, product_bounds
@@ -117,6 +117,7 @@ class Tracer:
             deviations=self._table.packed,
             noise_std=loop.noise_std,
             is_fixed=self.problem.is_about_fixed_plant,
+            local=local_model(self.problem, self.enclosure),
         )
 
     def _follow(
@@ -136,8 +137,10 @@ class Tracer:
             curves=np.ones((count, recorded)),
         )
 
+        is_local = len(self._plant.local.levels) > 0
+
         def follow_chunk(thread: int, start: int, stop: int) -> None:
-            tube = new_tube(self._plant.loop, self._metric, memory)
+            tube = new_tube(self._plant.loop, self._metric, memory, round_errors=is_local)
             work = self.enclosure.workspace(thread)
             follow_rows(self._plant, task, hub, work, tube, starts, out, rows[start:stop])
 

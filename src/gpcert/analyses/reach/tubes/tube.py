@@ -26,6 +26,8 @@ from gpcert.values import Array, IntArray
 
 # Rows of `vectors`. SIZE bounds the distance from the centre and, like LOW and HIGH, leaves out n.
 CENTER, LOW, HIGH, SIZE, STD, NEW_STD, SPARE, OTHER_SPARE = range(8)
+# A step's errors may be round: their ε have a length of at most 1, and not only each of them.
+STRAIGHT, ROUND, LAST_ROUND = range(3)
 
 
 class Tube(NamedTuple):
@@ -38,20 +40,40 @@ class Tube(NamedTuple):
     noise: Array
     errors: Array
     generators: Array
+    kinds: IntArray  # of each generator, if the tube may have round errors; otherwise empty
     # Scratch space.
     matrix: Array
     plane: Array
     cells: IntArray
 
 
-def new_tube(loop: PackedLoop, metric: Array, memory: int) -> Tube:
+def new_tube(loop: PackedLoop, metric: Array, memory: int, *, round_errors: bool = False) -> Tube:
     """Room for the errors of `memory` steps."""
     size = len(loop.states)
     rows = np.zeros((5 * size + memory * len(loop.graph.columns), size))
     noise, errors, generators = np.split(rows, [size, 2 * size])
     matrix, cells = np.zeros((size, size)), np.zeros((3, len(loop.rows)), np.int64)
     axes, vectors, plane = loop.graph.axes, np.zeros((8, size)), np.zeros(size + 1)
-    return Tube(axes, metric, vectors, rows, noise, errors, generators, matrix, plane, cells)
+    kinds = np.zeros(len(generators) if round_errors else 0, np.int64)
+    return Tube(axes, metric, vectors, rows, noise, errors, generators, kinds, matrix, plane, cells)
+
+
+@row
+def _generators_reach(tube: Tube, count: int, direction: Array) -> float:
+    if len(tube.kinds) == 0:
+        return reach_along(tube.axes, direction, tube.generators, count, count)
+    reach = squares = 0.0
+    for k in range(count):
+        along = 0.0
+        for axis in range(len(tube.axes)):
+            along += direction[axis] * tube.generators[k, axis]
+        if tube.kinds[k] == STRAIGHT:
+            reach += abs(along)
+        else:
+            squares += along * along
+        if tube.kinds[k] == LAST_ROUND:
+            reach, squares = reach + math.sqrt(squares), 0.0
+    return reach
 
 
 @row
@@ -62,6 +84,10 @@ def measure(tube: Tube, count: int) -> None:
     measure_spans(axes, tube.errors, 0, len(axes), vectors[SPARE])
     measure_spans(axes, tube.generators, count, count, vectors[SIZE])
     for i in range(len(axes)):
+        if len(tube.kinds):
+            for j in range(len(axes)):
+                vectors[OTHER_SPARE, j] = 1.0 if j == i else 0.0
+            vectors[SIZE, i] = _generators_reach(tube, count, vectors[OTHER_SPARE]) * UP + TINY
         reach = (vectors[SIZE, i] + vectors[SPARE, i]) * UP + gamma(2) * abs(vectors[CENTER, i])
         vectors[LOW, i], vectors[HIGH, i] = vectors[CENTER, i] - reach, vectors[CENTER, i] + reach
         vectors[SIZE, i] = reach
@@ -76,7 +102,7 @@ def project(tube: Tube, count: int, direction: Array, origin: Array) -> tuple[fl
         middle += direction[i] * offset
         size += abs(direction[i]) * (abs(offset) + tube.vectors[SIZE, i])
         noise_size += abs(direction[i]) * tube.vectors[STD, i]
-    reach = reach_along(axes, direction, tube.generators, count, count)
+    reach = _generators_reach(tube, count, direction)
     reach += reach_along(axes, direction, tube.errors, 0, len(axes))
     std = reach_along(axes, direction, tube.noise, 0, len(axes))
     rounding = gamma(count + 2 * len(axes) + 6)
