@@ -49,7 +49,7 @@ def simulate(problem: Problem, points: np.ndarray, runs: int, seed: int = 0) -> 
 def truth(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """Random starts and their simulated probabilities, with more runs where it is a close call."""
     cost = len(problem.states) ** 2 * problem.reach.horizon / 400
-    points = problem.domain.sample(int(4000 / cost**0.5), np.random.default_rng(1))
+    points = problem.domain.sample(int(8000 / cost**0.5), np.random.default_rng(1))
 
     def compute() -> np.ndarray:
         found = simulate(problem, points, 4)
@@ -58,7 +58,7 @@ def truth(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
             found[again] = simulate(problem, points[again], runs, seed)
         return found
 
-    return points, cached("reach-truth-4-64-1500", problem, compute)
+    return points, cached("reach-truth-8000-4-64-1500", problem, compute)
 
 
 def share(result) -> float:

@@ -230,7 +230,7 @@ def test_blur_weights_are_as_accurate_as_the_proof_assumes(precision):
     center, reach = 9.1, cutoff(precision)
     table = bands(nodes, 1.0, np.array([center]), reach)
     computed = np.zeros((3, len(nodes)))
-    computed[:, table.first[0] :][:, : table.count[0]] = table.weights
+    computed[:, table.first[0] :][:, : table.length[0]] = table.weights
     factors = [lambda z: 1, lambda z: z, lambda z: z * z - 1]
     for order, factor in enumerate(factors):
         exact = np.zeros(len(nodes))

@@ -28,9 +28,9 @@ def mix_rows(
     )
 
 
-@overload(mix_rows, jit_options={"_nrt": False, "forceinline": True})
+@overload(mix_rows, jit_options={"_nrt": False, "forceinline": True})  # type: ignore[typeddict-unknown-key]
 def _compiled(out, at, weights, first, count, rows, start, step):  # type: ignore[no-untyped-def]
-    return lambda out, at, weights, first, count, rows, start, step: _vectorised(
+    return lambda out, at, weights, first, count, rows, start, step: _vectorised(  # type: ignore[call-arg]
         out, at, weights, first, count, rows, start, step
     )
 

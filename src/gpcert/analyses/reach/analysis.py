@@ -81,7 +81,7 @@ def _tubes_gain(result: ReachResult, prover: Prover) -> bool:
     tried = trial(prover)
     known = result.contains(tried.points)
     gained = (tried.lower >= result.question.probability) & ~known
-    return not known.any() or np.sum(gained) > _WORTHWHILE_GAIN * np.sum(known)
+    return bool(not known.any() or gained.sum() > _WORTHWHILE_GAIN * known.sum())
 
 
 def _concluded(result: ReachResult) -> ReachResult:

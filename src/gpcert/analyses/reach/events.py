@@ -95,7 +95,8 @@ def placement(
     if isinstance(region, Box):
         inside = ((low >= region.low) & (high <= region.high)).all(axis=-1)
         before = np.less_equal if faces else np.less
-        return inside, (before(region.low, high) & before(low, region.high)).all(axis=-1)
+        meets = (before(region.low, high) & before(low, region.high)).all(axis=-1)
+        return np.asarray(inside), np.asarray(meets)
     axes = region.bounded_axes
     shape, low, high = region.shape[np.ix_(axes, axes)], low[..., axes], high[..., axes]
     with np.errstate(all="ignore"):

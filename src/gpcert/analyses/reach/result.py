@@ -160,7 +160,7 @@ class ReachResult(Certificate):
     @cached_property
     def _figures(self) -> dict[str, Any]:
         question, domain = self.question, self.problem.domain
-        figures = {
+        figures: dict[str, Any] = {
             "volume": self.volume,
             "domain_share": self.volume / domain.volume,
             "probability": question.probability,

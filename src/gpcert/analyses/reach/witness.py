@@ -15,8 +15,8 @@ _SAMPLE = 4096
 def worst_start(problem: Problem, grid: GridBounds | None) -> Array | None:
     """Of many starts, the one with the least upper bound, if that is below the probability."""
     question = question_of(problem)
-    points = [_candidates(problem, region) for region in question.start]
-    points = np.vstack([*points, grid.mesh.points()] if grid else points)
+    parts = [_candidates(problem, region) for region in question.start]
+    points = np.vstack([*parts, grid.mesh.points()] if grid else parts)
     points = points[is_start(problem, points)]
     upper = grid.at(problem, points)[2] if grid else start_events(problem, points, points).upper(1)
     return points[upper.argmin()] if (upper < question.probability).any() else None

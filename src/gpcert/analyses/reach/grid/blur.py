@@ -19,10 +19,10 @@ _QUADRATURE_NODES = 10
 
 
 class Bands(NamedTuple):
-    """A row for each lattice point: the weights of `count` nodes from `first`, stored at `at`."""
+    """A row for each lattice point: the weights of `length` nodes from `first`, stored at `at`."""
 
     first: IntArray
-    count: IntArray
+    length: IntArray
     at: IntArray
     weights: Array  # (3, all rows' weights): of the value, and of the first two derivatives
 
@@ -75,7 +75,7 @@ def joined(parts: list[Bands]) -> Bands:
     offsets = np.cumsum([0] + [part.weights.shape[1] for part in parts[:-1]])
     return Bands(
         np.concatenate([part.first for part in parts]),
-        np.concatenate([part.count for part in parts]),
+        np.concatenate([part.length for part in parts]),
         np.concatenate([part.at + offset for part, offset in zip(parts, offsets, strict=True)]),
         np.hstack([part.weights for part in parts]),
     )

@@ -106,7 +106,7 @@ class Pieces(NamedTuple):
         """At a point of each box, to within 10⁻¹⁴ of the largest corner. Others are moved in."""
         share = (np.clip(points, self.low, self.high) - self.low) / (self.high - self.low)
         weights = [np.where(up, share, 1 - share).prod(axis=1) for up in _corners(share.shape[1])]
-        return (weights * self.corners).sum(axis=0)
+        return (np.array(weights) * self.corners).sum(axis=0)
 
     def least(self, low: Array, high: Array) -> Array:
         """The least value on a box inside each box, as accurately."""

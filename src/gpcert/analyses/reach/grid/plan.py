@@ -105,7 +105,7 @@ def _windows(plane: Mesh, low: Array, high: Array) -> np.ndarray:
     """The tiles that boxes (axis, n) meet. A box with a NaN meets everything."""
     known = (low <= high).all(axis=0)
     low, high = np.where(known, low, -np.inf), np.where(known, high, np.inf)
-    windows = np.zeros(len(known), WINDOW)
+    windows = np.zeros(low.shape[1], WINDOW)
     for axis, side in enumerate(plane.edges):
         windows["start"][:, axis] = np.searchsorted(side[1:], low[axis])
         windows["stop"][:, axis] = np.searchsorted(side[:-1], high[axis], side="right")
@@ -115,14 +115,15 @@ def _windows(plane: Mesh, low: Array, high: Array) -> np.ndarray:
 
 def _shared_bands(plane: Mesh, precision: float, tiles: np.ndarray, blurs: Array) -> Bands:
     """One table for each blur in use along each axis. Each tile's `row` is made to point in it."""
-    parts = [Bands(*np.zeros((3, 0), np.int64), np.zeros((3, 0)))]
+    none = np.zeros(0, np.int64)
+    parts = [Bands(none, none, none, np.zeros((3, 0)))]
     for axis in range(2):
         row, points = tiles["row"][:, axis], tiles["points"][:, axis]
         for blur in np.unique(blurs[axis, tiles["usable"]]):
             users = tiles["usable"] & (blurs[axis] == blur)
             wanted = _covered(row[users], points[users])
             row[users] = np.searchsorted(wanted, row[users]) + sum(len(p.at) for p in parts)
-            lattice = wanted * spacing(precision)
+            lattice = wanted.astype(float) * spacing(precision)
             parts.append(bands(plane.nodes[axis], blur, lattice, cutoff(precision)))
     return joined(parts)
 

@@ -46,9 +46,8 @@ def new_scratch(plan: Plan) -> Scratch:
     stride, columns = _padded(tiles["points"][:, 0]), tiles["points"][:, 1]
     span = _padded(NODES * (tiles["read"]["stop"] - tiles["read"]["start"])[:, 1])
     sizes = (3 * stride * span, 6 * stride * columns + LANES, columns)
-    return Scratch(
-        *(np.zeros(size.max(initial=0)) for size in sizes), np.zeros(LANES), np.zeros(NODES**2)
-    )
+    halfway, fields, weights = (np.zeros(size.max(initial=0)) for size in sizes)
+    return Scratch(halfway, fields, weights, np.zeros(LANES), np.zeros(NODES**2))
 
 
 @inlined_row
