@@ -18,9 +18,9 @@ def start_rows():
 
 def report_rows():
     for name, plant in PLANTS.items():
-        answers = gpcert.run(plant.problem())
+        answers = gpcert.run(problem := plant.problem())
         began = time.perf_counter()
-        page = report_html(answers.problem, list(answers.outcomes.values()), name, [])
+        page = report_html(problem, list(answers.outcomes.values()), name, [])
         seconds, megabytes = time.perf_counter() - began, len(page.encode()) / 1e6
         yield name, at_most(seconds, 5, "{:.1f} s"), at_most(megabytes, 5, "{:.2f} MB")
 

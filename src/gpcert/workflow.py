@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from gpcert.errors import INTERRUPTED, InputError, explained
+from gpcert.errors import INTERRUPTED, InputError, ModelError, explained
 from gpcert.files import PathLike, write_text
-from gpcert.io.problem_file import load_model, load_problem, make_model
+from gpcert.io.problem_file import load_model, load_problem, make_model, read_sections
 from gpcert.learning.result import FitResult
 from gpcert.problem.problem import Problem
 from gpcert.report.page import report_html
@@ -17,12 +17,17 @@ from gpcert.search.budget import Progress
 from gpcert.sections import SECTIONS, analysis
 from gpcert.values import frozen
 
+Finished = Callable[[Outcome], None]
+
 
 @frozen
 class Run:
-    """What each section came to. `run["stability"]` is that section's result."""
+    """What each section came to. `run["stability"]` is that section's result.
 
-    problem: Problem
+    There is no `problem` if the model was too poor to design its controller.
+    """
+
+    problem: Problem | None
     outcomes: dict[str, Outcome]
 
     def __getitem__(self, section: str) -> Any:
@@ -56,7 +61,7 @@ def run(
     *,
     seconds: float | None = None,
     progress: Progress | None = None,
-    finished: Callable[[Outcome], None] = lambda outcome: None,
+    finished: Finished = lambda outcome: None,
 ) -> Run:
     """Run every analysis that has a section, each for `seconds` if that is given.
 
@@ -65,24 +70,23 @@ def run(
     does.
     """
     source = None if isinstance(problem, Problem) else Path(problem)
-    answers = Run(problem if isinstance(problem, Problem) else load_problem(problem, progress), {})
-    if not answers.problem.sections:
+    try:
+        loaded = problem if isinstance(problem, Problem) else load_problem(problem, progress)
+    except ModelError as error:
+        return _refused(str(source), error, out, finished)
+    if not loaded.sections:
         place = source or "the problem"
         raise InputError(f"{place} asks nothing: add one of the sections {', '.join(SECTIONS)}")
-    for section in answers.problem.sections:
-        outcome = answer_section(section, answers.problem, seconds, progress)
-        answers.outcomes[section] = outcome
-        try:
-            if out is not None:
-                _record(answers, outcome, Path(out))
-        finally:
-            finished(outcome)
+    answers = Run(loaded, {})
+    for section in loaded.sections:
+        outcome = answer_section(section, loaded, seconds, progress)
+        _record(answers, outcome, out, finished)
         if outcome.exit_status == INTERRUPTED:
             break
     if out is not None:
         if progress is not None:
             progress("drawing the report", 0)
-        _write_report(answers, source, Path(out), seconds)
+        _write_report(loaded, list(answers.outcomes.values()), source, Path(out), seconds)
     return answers
 
 
@@ -102,14 +106,27 @@ def answer_section(
         return Failure(section, *explained(error))
 
 
-def _record(answers: Run, latest: Outcome, out: Path) -> None:
-    if not isinstance(latest, Failure):
-        latest.save(out / f"{latest.section}.gpcert")
-    write_text(out / "summary.json", json.dumps(answers.summary(), indent=1) + "\n")
+def _refused(source: PathLike, error: ModelError, out: PathLike | None, finished: Finished) -> Run:
+    answers = Run(None, {})
+    for section in [name for name in read_sections(source) if name in SECTIONS] or ["model"]:
+        _record(answers, Failure(section, *explained(error)), out, finished)
+    return answers
 
 
-def _write_report(answers: Run, source: Path | None, out: Path, seconds: float | None) -> None:
-    outcomes = list(answers.outcomes.values())
+def _record(answers: Run, latest: Outcome, out: PathLike | None, finished: Finished) -> None:
+    answers.outcomes[latest.section] = latest
+    try:
+        if out is not None:
+            if not isinstance(latest, Failure):
+                latest.save(Path(out, f"{latest.section}.gpcert"))
+            write_text(Path(out, "summary.json"), json.dumps(answers.summary(), indent=1) + "\n")
+    finally:
+        finished(latest)
+
+
+def _write_report(
+    problem: Problem, outcomes: list[Outcome], source: Path | None, out: Path, seconds: float | None
+) -> None:
     certified = [outcome.section for outcome in outcomes if isinstance(outcome, Certificate)]
     commands = [["check", out / f"{section}.gpcert"] for section in certified]
     if source is not None:
@@ -120,4 +137,4 @@ def _write_report(answers: Run, source: Path | None, out: Path, seconds: float |
     if source is None:
         lines.insert(0, f"# In Python: gpcert.run(problem, {str(out)!r}, seconds={seconds})")
     title = f"gpcert report: {source.stem}" if source else "gpcert report"
-    write_text(out / "report.html", report_html(answers.problem, outcomes, title, lines))
+    write_text(out / "report.html", report_html(problem, outcomes, title, lines))

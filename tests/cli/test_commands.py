@@ -171,3 +171,21 @@ def test_a_failed_section_loses_no_other(
     assert {path.stem for path in tmp_path.glob("*.gpcert")} == kept
     assert json.loads((tmp_path / "summary.json").read_text())["reach"]["error"]
     assert "No result" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("controller", ['type = "lqr"', 'type = "linear"\ngain = [[-0.5]]'])
+def test_an_unfit_model_stops_a_run_and_the_summary_says_why(command, tmp_path, controller):
+    random = np.random.default_rng(0)
+    x = random.uniform(-1, 1, 100)
+    log = np.column_stack([x, -0.5 * x, random.normal(0.6 * x, 0.01)])
+    np.savetxt(tmp_path / "closed.csv", log, delimiter=",", header="x,u,next", comments="")
+    (tmp_path / "closed.toml").write_text(
+        'model = { data = "closed.csv", states = ["x"], inputs = ["u"], next_states = ["next"] }\n'
+        f"[controller]\n{controller}\nsetpoint = [0]\n[stability]\n[stationary]\n"
+    )
+    ending = command("run", tmp_path / "closed.toml", "--out", tmp_path)
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert (ending.status, ending.err.count("failed its checks")) == (1, 1)
+    assert all(
+        "failed its checks" in summary[name]["reason"] for name in ("stability", "stationary")
+    )

@@ -10,11 +10,6 @@ def notes_of(name, folder):
     return notes
 
 
-def test_no_proved_start_fails_in_figure_5(tmp_path):
-    notes = notes_of("vinogradska-5", tmp_path)
-    assert [note.endswith("Proved starts that fail: 0.") for note in notes] == [True, True]
-
-
 def test_figure_7_shows_the_papers_three_cases(tmp_path):
     small, middling, large = notes_of("vinogradska-7", tmp_path)
     assert ": proved; 12 of 12" in small

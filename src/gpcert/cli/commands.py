@@ -125,19 +125,25 @@ def run(
     problem: ProblemFile, out: OutFolder, seconds: Seconds = None, as_json: AsJson = False
 ) -> None:
     """Run every analysis that has a section, and write a report."""
-    said = set()
+    from gpcert.results import Failure
+
+    reasons: list[str] = []
 
     def say(outcome: "Outcome") -> None:
-        # An unfit model stops every section for the same long reason.
-        if not as_json and outcome.headline() not in said:
-            said.add(outcome.headline())
+        if isinstance(outcome, Failure):
+            # An unfit model stops every section for the same long reason.
+            reason = "as above" if outcome.reason in reasons else outcome.reason
+            reasons.append(reason)
+            print(f"{outcome.section}: no result: {reason}", file=sys.stderr)
+        elif not as_json:
             print_answer(outcome)
 
     with showing_progress() as progress:
         answers = gpcert.run(problem, out, seconds=seconds, progress=progress, finished=say)
     if as_json:
         print_answer(answers, as_json)
-    print(f"The report is {out / 'report.html'}", file=sys.stderr)
+    if answers.problem is not None:
+        print(f"The report is {out / 'report.html'}", file=sys.stderr)
     raise typer.Exit(answers.exit_status)
 
 

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gpcert.search.budget import Progress
 
 _SECONDS_BETWEEN_LINES = 5.0
+_TELLING_FRACTION = 0.02
 _COMPILING = (
     "Compiling for this machine and this number of states and inputs. "
     "It takes some seconds, once: the code is kept for later runs."
@@ -74,9 +75,11 @@ def _lines() -> Iterator["Progress"]:
         nonlocal current, began, done_before, shown
         now = time.monotonic()
         # The start of a stage may be spent compiling, which says nothing of its speed.
-        if stage != current or fraction < done_before or done_before == 0:
+        if stage != current or fraction < done_before or done_before < _TELLING_FRACTION:
             current, began, done_before = stage, now, fraction
-        elif now - shown >= _SECONDS_BETWEEN_LINES and done_before < fraction < 1:
+        elif (
+            now - shown >= _SECONDS_BETWEEN_LINES and done_before + _TELLING_FRACTION < fraction < 1
+        ):
             shown = now
             left = (now - began) * (1 - fraction) / (fraction - done_before)
             print(f"{stage}: {fraction:.0%}, about {left:.0f} s left", file=sys.stderr)

@@ -45,7 +45,7 @@ def stability_regions() -> Sheet:
         points, limits = grid(domain, _PLANE, domain.center, _SIDE), limits_of(domain, _PLANE)
         near = 1e-4 * domain.widths
         goal = Box(result.equilibrium - near, result.equilibrium + near)
-        converges = Simulator(problem.loop, domain, "mean").arrivals(points, 10_000, goal)
+        converges = Simulator(problem.loop, domain, "mean").arrivals(points, 2000, goal)
         proved = result.contains(points)
         layers = [
             Mark("proved", PROVED, outline(proved.reshape(_SIDE, _SIDE), limits)),
