@@ -1,6 +1,8 @@
 """Which code answers each section of a problem. It is imported only when it is asked for."""
 
 from collections.abc import Callable
+from concurrent.futures import Executor
+from functools import partial
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,6 +21,7 @@ class Section(NamedTuple):
     analysis: str
     results: tuple[str, ...]
     verifier: str | None = None
+    takes_executor: bool = False
 
 
 SECTIONS = {
@@ -26,11 +29,13 @@ SECTIONS = {
         "stability.analysis:stability",
         ("stability.result:StabilityResult",),
         "stability.proof:verify",
+        takes_executor=True,
     ),
     "reach": Section(
         "reach.analysis:reach",
         ("reach.result:ReachResult", "propagation.reach_estimate:ReachEstimate"),
         "reach.proof:verify",
+        takes_executor=True,
     ),
     "invariant": Section(
         "invariance.analysis:invariant",
@@ -42,21 +47,28 @@ SECTIONS = {
 }
 
 
-def analysis(section: str, problem: Problem) -> Callable[..., Any]:
-    """The function that answers that section of this problem."""
+def analysis(
+    section: str, problem: Problem, executor: Executor | None = None
+) -> Callable[..., Any]:
+    """The function that answers that section of this problem, on the executor if it can."""
     if section == "reach" and problem.reach is not None and problem.reach.method == "quadrature":
         return _imported("propagation.analysis:reach_by_quadrature")
-    return _imported(SECTIONS[section].analysis)
+    function = _imported(SECTIONS[section].analysis)
+    return partial(function, executor=executor) if SECTIONS[section].takes_executor else function
 
 
 def reach(
-    problem: Problem, *, seconds: float | None = None, progress: Progress | None = None
+    problem: Problem,
+    *,
+    seconds: float | None = None,
+    progress: Progress | None = None,
+    executor: Executor | None = None,
 ) -> "ReachResult | ReachEstimate":
     """The starts whose probability of success is provably high enough.
 
     With `method = "quadrature"` the answer is an estimate instead, and proves nothing.
     """
-    return analysis("reach", problem)(problem, seconds=seconds, progress=progress)
+    return analysis("reach", problem, executor)(problem, seconds=seconds, progress=progress)
 
 
 def verifier(section: str) -> Callable[..., None]:

@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,7 @@ def run(
     *,
     seconds: float | None = None,
     progress: Progress | None = None,
+    executor: Executor | None = None,
     finished: Finished = lambda outcome: None,
 ) -> Run:
     """Run every analysis that has a section, each for `seconds` if that is given.
@@ -79,7 +81,7 @@ def run(
         raise InputError(f"{place} asks nothing: add one of the sections {', '.join(SECTIONS)}")
     answers = Run(loaded, {})
     for section in loaded.sections:
-        outcome = answer_section(section, loaded, seconds, progress)
+        outcome = answer_section(section, loaded, seconds, progress, executor)
         _record(answers, outcome, out, finished)
         if outcome.exit_status == INTERRUPTED:
             break
@@ -91,7 +93,11 @@ def run(
 
 
 def answer_section(
-    section: str, problem: Problem, seconds: float | None, progress: Progress | None = None
+    section: str,
+    problem: Problem,
+    seconds: float | None,
+    progress: Progress | None = None,
+    executor: Executor | None = None,
 ) -> Outcome:
     """One section's result, or the failure that stands in for it."""
 
@@ -101,7 +107,8 @@ def answer_section(
 
     try:
         named_progress("starting", 0)
-        return analysis(section, problem)(problem, seconds=seconds, progress=named_progress)
+        answer = analysis(section, problem, executor)
+        return answer(problem, seconds=seconds, progress=named_progress)
     except (Exception, KeyboardInterrupt) as error:
         return Failure(section, *explained(error))
 

@@ -161,7 +161,7 @@ def test_a_drafted_problem_can_be_fitted_and_its_model_saved(command, folder, tm
 def test_a_failed_section_loses_no_other(
     command, folder, tmp_path, monkeypatch, error, status, kept
 ):
-    def analysis(section, _):
+    def analysis(section, *_):
         if section == "reach":
             raise error
         return lambda *_, **__: gpcert.load(folder / f"{section}.gpcert")

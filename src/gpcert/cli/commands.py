@@ -14,6 +14,8 @@ from gpcert.cli.scheduler import connected
 from gpcert.errors import GpcertError, InputError, ModelError, ProofError, located
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     from gpcert.results import Outcome
     from gpcert.search.budget import Progress
 
@@ -122,7 +124,11 @@ def init(
 
 @app.command()
 def run(
-    problem: ProblemFile, out: OutFolder, seconds: Seconds = None, as_json: AsJson = False
+    problem: ProblemFile,
+    out: OutFolder,
+    seconds: Seconds = None,
+    as_json: AsJson = False,
+    scheduler: Scheduler = None,
 ) -> None:
     """Run every analysis that has a section, and write a report."""
     from gpcert.results import Failure
@@ -138,8 +144,10 @@ def run(
         elif not as_json:
             print_answer(outcome)
 
-    with showing_progress() as progress:
-        answers = gpcert.run(problem, out, seconds=seconds, progress=progress, finished=say)
+    with connected(scheduler) as executor, showing_progress() as progress:
+        answers = gpcert.run(
+            problem, out, seconds=seconds, progress=progress, executor=executor, finished=say
+        )
     if as_json:
         print_answer(answers, as_json)
     if answers.problem is not None:
@@ -158,18 +166,44 @@ def _add_analysis(section: str, purpose: str) -> None:
     def command(
         problem: ProblemFile, out: OutFile = None, seconds: Seconds = None, as_json: AsJson = False
     ) -> None:
-        from gpcert.sections import analysis
-
-        def compute(progress: "Progress") -> Any:
-            loaded = gpcert.load_problem(problem, progress)
-            with located(problem):
-                return analysis(section, loaded)(loaded, seconds=seconds, progress=progress)
-
-        _deliver(compute, problem, out, as_json)
+        _analyse(section, problem, out, seconds, as_json)
 
 
-_add_analysis("stability", "Prove from which starts the mean dynamics converge.")
-_add_analysis("reach", "Prove how likely the loop is to reach or stay in a set.")
+def _add_search(section: str, purpose: str) -> None:
+    """An analysis that can use a cluster."""
+
+    @app.command(section, help=purpose)
+    def command(
+        problem: ProblemFile,
+        out: OutFile = None,
+        seconds: Seconds = None,
+        as_json: AsJson = False,
+        scheduler: Scheduler = None,
+    ) -> None:
+        with connected(scheduler) as executor:
+            _analyse(section, problem, out, seconds, as_json, executor)
+
+
+def _analyse(
+    section: str,
+    problem: Path,
+    out: Path | None,
+    seconds: float | None,
+    as_json: bool,
+    executor: "Executor | None" = None,
+) -> None:
+    from gpcert.sections import analysis
+
+    def compute(progress: "Progress") -> Any:
+        loaded = gpcert.load_problem(problem, progress)
+        with located(problem):
+            return analysis(section, loaded, executor)(loaded, seconds=seconds, progress=progress)
+
+    _deliver(compute, problem, out, as_json)
+
+
+_add_search("stability", "Prove from which starts the mean dynamics converge.")
+_add_search("reach", "Prove how likely the loop is to reach or stay in a set.")
 _add_analysis("invariant", "Prove a small ellipsoid that holds the state.")
 _add_analysis("propagate", "Estimate how a distribution of states evolves.")
 _add_analysis("stationary", "Estimate the distribution in which the loop ends.")

@@ -1,10 +1,11 @@
-"""When a search stops, and how it says where it is."""
+"""When a search stops, whose cores it may use, and how it says where it is."""
 
 import math
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from typing import Literal
 
@@ -17,9 +18,18 @@ Progress = Callable[[str, float], None]
 class Budget:
     """Without `seconds`, a search stops on its own target or cap on work, so it repeats exactly."""
 
-    def __init__(self, seconds: float | None = None, progress: Progress | None = None) -> None:
+    def __init__(
+        self,
+        seconds: float | None = None,
+        progress: Progress | None = None,
+        executor: Executor | None = None,
+    ) -> None:
         require(seconds is None or 0 < seconds < math.inf, "seconds must be a positive number")
-        self.seconds = seconds
+        require(
+            executor is None or isinstance(executor, Executor),
+            "executor must be a concurrent.futures.Executor; for Dask, pass client.get_executor()",
+        )
+        self.seconds, self.executor = seconds, executor
         self.interrupted = False
         self._progress = progress
         self._started = time.monotonic()

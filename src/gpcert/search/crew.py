@@ -90,7 +90,8 @@ class Crew:
         self, work: Callable[..., Arrays], rows: Arrays, shared: np.ndarray | None, pieces: int
     ) -> list[_Reply]:
         if shared is not None:
-            self._changes.append(packed(_change(self._shared, shared)))
+            if self._version:
+                self._changes.append(packed(_change(self._shared, shared)))
             self._shared, self._version = shared.copy(), self._version + 1
         recent = _Update(self._search, self._version, tuple(self._changes))
         whole = cache(lambda: recent._replace(changes=(), start=packed((self._rebuild, shared))))
@@ -119,7 +120,7 @@ def _timed(
 
 def _change(old: np.ndarray, new: np.ndarray) -> Arrays:
     """The gaps between the entries that differ, their values, and the entries that are added."""
-    places = np.flatnonzero(old != new[: len(old)]) if len(old) else np.zeros(0, np.int64)
+    places = np.flatnonzero(old != new[: len(old)])
     return np.diff(places, prepend=0), new[places], new[len(old) :]
 
 

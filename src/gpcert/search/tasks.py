@@ -11,7 +11,6 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from typing import Any, Generic, TypeVar
 
 import gpcert
-from gpcert.values import require
 
 T = TypeVar("T")
 
@@ -26,10 +25,6 @@ class Tasks(Generic[T]):
     """
 
     def __init__(self, executor: Executor | None) -> None:
-        require(
-            executor is None or isinstance(executor, Executor),
-            "executor must be a concurrent.futures.Executor; for Dask, pass client.get_executor()",
-        )
         self.executor = executor
         self._here: deque[tuple[int, Callable[[], T]]] = deque()
         self._away: dict[Future[bytes], tuple[int, Callable[[], T]]] = {}

@@ -70,7 +70,7 @@ def _panels(rows: list[dict[str, Any]]) -> dict[str, _Panel]:
 def _draw_lines(ax: Axes, across: Axis, lines: Array, is_proved: bool) -> None:
     labels = [across.shown(place) for place in range(len(across.values))]
     is_numeric = not any(isinstance(label, str) for label in labels)
-    places = np.array(labels, float) if is_numeric else np.arange(len(labels))
+    places = np.array(labels if is_numeric else range(len(labels)), float)
     order, style = np.argsort(places), ("-" if is_proved else "--") if is_numeric else ""
     colours: Any = matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(lines)))
     if len(lines) == 1:

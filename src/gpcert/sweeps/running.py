@@ -1,12 +1,12 @@
 """Running a sweep. Problems are built here, where their files are, and answered on the executor."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from gpcert.errors import GpcertError, InputError, located
 from gpcert.files import PathLike, replacing, write_text
@@ -21,6 +21,8 @@ from gpcert.sweeps.table import Answer, Sweep
 from gpcert.system.model import Model
 from gpcert.values import require
 from gpcert.workflow import answer_section
+
+T = TypeVar("T")
 
 _SWEPT = ("stability", "reach", "invariant", "stationary")
 # The keys of [model] that say how to use a model, and play no part in its fit.
@@ -44,7 +46,7 @@ def sweep(
     problem's own values. `only` names the sections to run. The folder `out` gets the table, the
     plot and every result. After Ctrl-C, the sweep holds what had been answered.
     """
-    Budget(seconds)  # Refuses a bad time once, not at every setting.
+    Budget(seconds, executor=executor)  # Refuses bad ones once, not at every setting.
     budget, axes = Budget(progress=progress), make_axes(vary or {}, scale or {})
     tasks: Tasks[tuple[Outcome, Answer]] = Tasks(executor)
     with located("the problem" if isinstance(problem, Mapping) else problem):
@@ -112,16 +114,17 @@ def _problems(
         fit = tuple(place for place, counts in zip(choice, refits, strict=True) if counts)
         if fit not in models:
             models[fit] = _or_error(make_model, keys, progress, folder)
-        built = models[fit]
-        setting["model"] = {"file": built, **usage}
-        is_model = isinstance(built, Model)
-        problems.append(_or_error(make_problem, setting, None, folder) if is_model else built)
+        if isinstance(model := models[fit], GpcertError):
+            problems.append(model)
+        else:
+            setting["model"] = {"file": model, **usage}
+            problems.append(_or_error(make_problem, setting, None, folder))
     if all(isinstance(built, InputError) for built in problems):
         raise InputError(str(problems[0]))
     return problems
 
 
-def _or_error(build: Any, *arguments: Any) -> Any:
+def _or_error(build: Callable[..., T], *arguments: Any) -> T | GpcertError:
     try:
         return build(*arguments)
     except GpcertError as error:

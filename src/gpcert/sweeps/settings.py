@@ -144,9 +144,9 @@ def _spaced(ends: np.ndarray, count: int, logarithmic: object) -> list[float]:
     require(2 <= count <= MAX_SETTINGS, f"a range needs 2 to {MAX_SETTINGS} values")
     require(not logarithmic or np.sign(ends).prod() > 0, "a log range must keep clear of zero")
     if logarithmic:
-        values = np.geomspace(*ends, count)
+        values = np.geomspace(ends[0], ends[1], count)
     else:
-        values = np.linspace(*ends, count)
+        values = np.linspace(ends[0], ends[1], count)
         values[np.abs(values) < 1e-14 * np.abs(ends).max()] = 0
     # Twelve digits turn 0.30000000000000004 back into what was meant.
     rounded = [float(f"{value:.12g}") for value in values]

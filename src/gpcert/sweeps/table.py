@@ -67,7 +67,7 @@ class Sweep:
     def describe(self) -> str:
         """The table as CSV, at full precision."""
         rows, text = self.rows(), io.StringIO()
-        lines = [rows[0].keys(), *(row.values() for row in rows)]
+        lines = [list(rows[0]), *(list(row.values()) for row in rows)]
         csv.writer(text, lineterminator="\n").writerows(
             [inert(cell) if isinstance(cell, str) else cell for cell in line] for line in lines
         )

@@ -1,5 +1,6 @@
 """`[reach]`: the grid where it can resolve the noise, and tubes for what it leaves."""
 
+from concurrent.futures import Executor
 from dataclasses import replace
 
 import numpy as np
@@ -24,10 +25,14 @@ _SUFFICIENT_SHARE = 0.97
 
 
 def reach(
-    problem: Problem, *, seconds: float | None = None, progress: Progress | None = None
+    problem: Problem,
+    *,
+    seconds: float | None = None,
+    progress: Progress | None = None,
+    executor: Executor | None = None,
 ) -> ReachResult:
     """The starts whose probability of success is provably high enough."""
-    question, budget = question_of(problem), Budget(seconds, progress)
+    question, budget = question_of(problem), Budget(seconds, progress, executor)
     problem.model.require_fit()
     reason = obstacle(problem)
     if reason and question.method == "grid":

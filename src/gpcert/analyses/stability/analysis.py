@@ -1,6 +1,8 @@
 """`[stability]`: find the equilibrium, prove a core around it, and grow that to the basin."""
 
+from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from gpcert.cores.equilibrium import Equilibrium, find_equilibrium
 from gpcert.errors import InputError
 from gpcert.problem.problem import Problem
 from gpcert.search.budget import Budget, Progress
+from gpcert.search.crew import Crew
 from gpcert.sets.ellipsoid import sample_ball
 from gpcert.system.coverage import thin_data_share
 from gpcert.system.enclosure import Enclosure
@@ -31,13 +34,17 @@ _SPARE = 2e-3
 
 
 def stability(
-    problem: Problem, *, seconds: float | None = None, progress: Progress | None = None
+    problem: Problem,
+    *,
+    seconds: float | None = None,
+    progress: Progress | None = None,
+    executor: Executor | None = None,
 ) -> StabilityResult:
     """The starts from which the mean dynamics provably converge without leaving the domain."""
     if (question := problem.stability) is None:
         raise InputError("the problem has no [stability] section")
     problem.model.require_fit()
-    budget = Budget(seconds, progress)
+    budget = Budget(seconds, progress, executor)
     budget.report("Proving a core", 0.0)
     enclosure, tolerance = Enclosure(problem.loop, problem.domain), tolerance_of(problem, question)
     found = find_equilibrium(enclosure, question.target, tolerance)
@@ -64,7 +71,8 @@ def stability(
         return replace(result, reason=why_no_core(enclosure, found, core))
     result = _with_options(result, enclosure, found, core)
     budget.report("Proving a core", 1.0)
-    growth = Growth(enclosure, core, found.spectral_radius)
+    crew = Crew(executor, enclosure, partial(_workers_enclosure, problem))
+    growth = Growth(enclosure, core, found.spectral_radius, crew)
     basin = growth.run(budget)
     thin = thin_data_share(problem.loop, _sample(basin, growth.witnesses))
     return replace(
@@ -74,6 +82,10 @@ def stability(
         coverage=Coverage(growth.share, thin, growth.limit),
         gain_margins=_stated_margins(enclosure, core),
     )
+
+
+def _workers_enclosure(problem: Problem) -> Enclosure:
+    return enclosure_of_plants(problem, Enclosure(problem.loop, problem.domain))
 
 
 def _main_core(enclosure: Enclosure, found: Equilibrium) -> Core | None:

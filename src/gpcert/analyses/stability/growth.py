@@ -1,9 +1,10 @@
 """The search that grows a core to nearly the whole basin.
 
 Each round halves the leaves that promise most and tries their children. A round's cells see only
-what earlier rounds proved, so the result does not depend on how they are shared among threads.
+what earlier rounds proved, so the result does not depend on how they are divided among workers.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from gpcert.analyses.stability.witnesses import SAMPLES, find_witnesses
 from gpcert.cores.contraction import Core
 from gpcert.numerics.threads import for_chunks
 from gpcert.search.budget import Budget
+from gpcert.search.crew import Arrays, Crew
 from gpcert.search.tree import GrowingTree
 from gpcert.system.effort import step_cost
 from gpcert.system.enclosure import Enclosure
@@ -43,7 +45,10 @@ class _Open(NamedTuple):
 class Growth:
     """After `run`, `share` estimates the part of the basin proved, and `limit` says why no more."""
 
-    def __init__(self, enclosure: Enclosure, core: Core, spectral_radius: float) -> None:
+    def __init__(
+        self, enclosure: Enclosure, core: Core, spectral_radius: float, crew: Crew
+    ) -> None:
+        self.crew = crew
         self.enclosure, self.core, self.tree = enclosure, core, GrowingTree(enclosure.domain)
         self.tree.nodes["rank"] = NEVER
         self.witnesses, self.max_steps = find_witnesses(enclosure, core, spectral_radius)
@@ -120,16 +125,9 @@ class Growth:
 
     def _run_trials(self, cells: IntArray) -> Trials:
         self.rounds += 1
-        trials = new_trials(self.tree.low[cells], self.tree.high[cells])
-        packed, goal = self.enclosure.confined, new_goal(self.enclosure, self.core, self.tree.nodes)
-
-        def try_chunk(thread: int, first: int, stop: int) -> None:
-            work, tube = self.enclosure.workspace(thread), new_tube(packed)
-            try_cells(packed, work, goal, tube, self.rounds, self.max_steps, trials, first, stop)
-
-        for_chunks(try_chunk, len(cells), max(32, len(cells) // 64))
-        while fill_band(self.enclosure):
-            for_chunks(try_chunk, len(cells), max(32, len(cells) // 64))
+        tree, work = self.tree, partial(_try_batch, self.core, self.rounds, self.max_steps)
+        rows = tree.low[cells], tree.high[cells]
+        trials = Trials(*rows, *self.crew.run(work, rows, tree.nodes[: tree.count]))
         self.steps += int(trials.work.sum())
         return trials
 
@@ -146,3 +144,20 @@ class Growth:
         cells = self.tree.region()
         ranks, steps = np.concatenate(self.landings)[cells.accepted].T.astype(np.int16)
         return Basin(self.core, cells, ranks, steps)
+
+
+def _try_batch(
+    core: Core, rank: int, max_steps: int, enclosure: Enclosure, nodes: np.ndarray, *corners: Array
+) -> Arrays:
+    """The fields of `Trials` that follow the cells' corners."""
+    trials, count = new_trials(*corners), len(corners[0])
+    packed, goal = enclosure.confined, new_goal(enclosure, core, nodes)
+
+    def try_chunk(thread: int, first: int, stop: int) -> None:
+        work, tube = enclosure.workspace(thread), new_tube(packed)
+        try_cells(packed, work, goal, tube, rank, max_steps, trials, first, stop)
+
+    while True:
+        for_chunks(try_chunk, count, max(32, count // 64))
+        if not fill_band(enclosure):
+            return trials[len(corners) :]

@@ -24,7 +24,7 @@ def cover_starts(prover: Prover, budget: Budget) -> StartCover:
     best = StartCover(prover.hub, prover.styles(MEMORY)[0], (), 0.0)
     if not all(np.isfinite(bounding_box(start).widths).all() for start in prover.question.start):
         return best
-    rounds, allowed = Rounds(prover), SPARE**2 * prover.allowed_risk
+    rounds, allowed = Rounds(prover, budget.executor), SPARE**2 * prover.allowed_risk
     try:
         style, floor = _best_style(rounds)
         covers = [_Cover(rounds, start, style) for start in prover.question.start]

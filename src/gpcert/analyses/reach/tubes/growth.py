@@ -50,7 +50,7 @@ def _trial_size(prover: Prover) -> int:
 
 def grow_region(prover: Prover, budget: Budget) -> TubeRegion:
     """Cover as much as the budget allows of the starts that tubes can prove."""
-    growth = _Growth(prover)
+    growth = _Growth(prover, Rounds(prover, budget.executor))
     try:
         growth.run(budget)
     except KeyboardInterrupt:
@@ -70,8 +70,8 @@ class _Open(NamedTuple):
 class _Growth:
     """`region` is valid whenever the search is interrupted."""
 
-    def __init__(self, prover: Prover) -> None:
-        self.prover, self.rounds = prover, Rounds(prover)
+    def __init__(self, prover: Prover, rounds: Rounds) -> None:
+        self.prover, self.rounds = prover, rounds
         self.tree = GrowingTree(_possible_starts(prover))
         self.goal = Goal(SPARE * prover.allowed_risk, SPARE * prover.allowed_risk)
         self.style, self.region = prover.styles(MEMORY)[0], self.tree.region()

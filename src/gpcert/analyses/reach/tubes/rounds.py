@@ -1,10 +1,15 @@
 """What the searches over cells share. They propose; only the tracer's bounds accept."""
 
+from concurrent.futures import Executor
+from functools import partial
+
 import numpy as np
 
 from gpcert.analyses.reach.tubes.following import Outcomes, Starts
 from gpcert.analyses.reach.tubes.prover import Prover
-from gpcert.analyses.reach.tubes.tracer import Goal, Style
+from gpcert.analyses.reach.tubes.tracer import Goal, Style, Tracer, box_starts
+from gpcert.analyses.reach.tubes.walls import Cuts
+from gpcert.search.crew import Arrays, Crew
 from gpcert.system.effort import step_cost
 from gpcert.values import Array, BoolArray
 
@@ -19,12 +24,18 @@ _MAX_ROUND_STEPS = 2**22
 class Rounds:
     """Follows tubes a round at a time. `effort` is their work so far, in rough nanoseconds."""
 
-    def __init__(self, prover: Prover) -> None:
+    def __init__(self, prover: Prover, executor: Executor | None) -> None:
         self.prover, self.effort = prover, 0.0
         self._step_cost = step_cost(prover.enclosure)
+        self._crew = Crew(executor, prover, partial(Tracer, prover.problem, prover.hub))
 
     def follow(self, starts: Starts, style: Style, goal: Goal) -> Outcomes:
-        outcomes = self.prover.follow(starts, style, goal)
+        """As `Tracer.follow`, for boxes."""
+        cuts = starts.cuts
+        work = partial(_follow_boxes, style, goal, cuts.growing, starts.in_target)
+        rows = starts.lows, starts.highs, cuts.planes, cuts.counts
+        cuts.planes[:], cuts.counts[:], *columns = self._crew.run(work, rows)
+        outcomes = Outcomes(*columns)
         self.effort += self._step_cost * int((outcomes.steps + 1).sum())
         return outcomes
 
@@ -35,3 +46,11 @@ class Rounds:
         chosen = np.zeros(len(priorities), bool)
         chosen[np.argsort(-priorities, kind="stable")[:size]] = True
         return chosen
+
+
+def _follow_boxes(
+    style: Style, goal: Goal, growing: bool, in_target: bool, tracer: Tracer, *rows: np.ndarray
+) -> Arrays:
+    low, high, planes, counts = rows
+    starts = box_starts(low, high, Cuts(planes, counts, growing), in_target=in_target)
+    return planes, counts, *tracer.follow(starts, style, goal)
