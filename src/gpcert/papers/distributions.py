@@ -12,10 +12,10 @@ from gpcert.analyses.propagation.distributions import Mixture
 from gpcert.analyses.propagation.result import Propagation
 from gpcert.analyses.reach import events
 from gpcert.analyses.reach.analysis import reach
-from gpcert.analyses.reach.points import PointBounds
+from gpcert.analyses.reach.tubes.prover import Prover
 from gpcert.analyses.stability.analysis import stability
 from gpcert.numerics.quadrature import gauss_legendre
-from gpcert.papers.sheet import Sheet, demo_problem, draw_plane, new_sheet
+from gpcert.papers.sheet import Sheet, box, demo_problem, draw_plane, new_sheet
 from gpcert.problem.problem import Problem
 from gpcert.report.chart import BLACK, BLUE, GREY, ORANGE, Mark, Shading, States, Style, curve
 from gpcert.report.outlines import centres, grid, limits_of
@@ -45,14 +45,14 @@ def quadrature_rules() -> Sheet:
         lines = [curve(at, y[[0, -1]]) for at in x] + [curve(x[[0, -1]], at) for at in y]
         layers.append(Mark(f"step {step}", Style(colour, 0.25), lines))
         sheet.notes.append(f"Step {step} has {len(x) - 1} × {len(y) - 1} cells.")
-    window = Box([-1, -0.8], [0.3, 1.4])
+    window = box((-1, 0.3), (-0.8, 1.4))
     draw_plane(sheet.panels[1], "Mountain car: the cells follow the mass", problem, layers, window)
     return sheet
 
 
 def split_distribution() -> Sheet:
     sheet, problem = new_sheet(3), demo_problem("mountain-car")
-    window, hilltop = Box([-1.4, -1.5], [0.6, 1.5]), Box([-0.15, -3], [0.15, 3])
+    window, hilltop = box((-1.4, 0.6), (-1.5, 1.5)), box((-0.15, 0.15), (-3, 3))
     axes = [centres(limits, 150) for limits in limits_of(window, (0, 1))]
     for ax, method in zip(
         sheet.panels, ("quadrature", "monte_carlo", "moment_matching"), strict=True
@@ -83,7 +83,7 @@ def cart_pole_success() -> Sheet:
     wide = Box(domain.low / 2, domain.high / 2)
     maps = _estimates(_asking(noisy, horizon=15, target=wide, rule="stroud"), points)
     _draw_maps(sheet, sheet.panels, "more noise, 15 steps", problem, states, maps)
-    maps = {_SIMULATED: _simulated(problem, points), _PROVED: PointBounds(problem).lower(points)}
+    maps = {_SIMULATED: _simulated(problem, points), _PROVED: Prover(problem).lower_bounds(points)}
     _draw_maps(sheet, sheet.panels[2:], "own noise, 100 steps", problem, states, maps)
     return sheet
 

@@ -10,7 +10,7 @@ from gpcert.analyses.invariance.analysis import invariant
 from gpcert.errors import ProofError
 from gpcert.gp.kernels import simple_kernel
 from gpcert.gp.posterior import condition
-from gpcert.papers.sheet import Sheet, demo_problem, draw_plane, new_sheet
+from gpcert.papers.sheet import Sheet, box, demo_problem, draw_plane, new_sheet
 from gpcert.problem.invariant import InvariantQuestion
 from gpcert.problem.problem import Problem
 from gpcert.report.chart import BLACK, BLUE, GREEN, PURPLE, SIMULATED, SIMULATED_DOTS, Mark, Style
@@ -35,7 +35,7 @@ def run_among_sets() -> Sheet:
     ]
     for ax, (method, title), path in zip(sheet.panels, _METHODS.items(), paths, strict=True):
         sets = {f"p = {level}": _proved(problem, level, method) for level in _LEVELS}
-        window = Box([-2.1] * 3, [2.1] * 3) if method == "theorem1" else _around(sets)
+        window = box(*[(-2.1, 2.1)] * 3) if method == "theorem1" else _around(sets)
         draw_plane(ax, title, problem, [path, *_outlines(sets)], window, _TANKS)
         for label, ellipsoid in sets.items():
             sheet.notes.append(

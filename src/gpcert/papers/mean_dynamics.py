@@ -8,7 +8,8 @@ import numpy as np
 
 from gpcert.analyses.stability.analysis import stability
 from gpcert.analyses.stability.result import StabilityResult
-from gpcert.papers.sheet import Sheet, demo_problem, draw_plane, new_sheet
+from gpcert.errors import ProofError
+from gpcert.papers.sheet import Sheet, box, demo_problem, draw_plane, new_sheet
 from gpcert.problem.problem import Problem
 from gpcert.problem.stability import Settle, StabilityQuestion
 from gpcert.report.chart import (
@@ -43,6 +44,8 @@ def stability_regions() -> Sheet:
         result = _stability(name)
         problem, domain = result.problem, result.problem.domain
         points, limits = grid(domain, _PLANE, domain.center, _SIDE), limits_of(domain, _PLANE)
+        if result.equilibrium is None or result.core is None:
+            raise ProofError(result.reason)
         near = 1e-4 * domain.widths
         goal = Box(result.equilibrium - near, result.equilibrium + near)
         converges = Simulator(problem.loop, domain, "mean").arrivals(points, 2000, goal)
@@ -57,7 +60,7 @@ def stability_regions() -> Sheet:
             _edge("Algorithm 1", _CORE, problem, result.core),
         ]
         draw_plane(ax, name, problem, layers)
-        in_core = result.core.contains(points).sum() if result.core else 0
+        in_core = result.core.contains(points).sum()
         sheet.notes.append(
             f"{name}: the ellipsoid holds {in_core / converges.sum():.1%} of the starts that "
             f"converge, and the region {proved.sum() / converges.sum():.1%}. "
@@ -104,7 +107,7 @@ def disturbed_runs() -> Sheet:
             Mark("", POINT, [start]),
         ]
         title = f"pushes of ±{push}: {'proved' if guaranteed else 'not proved'}"
-        draw_plane(ax, title, problem, layers, Box([-0.5, -1], [0.4, 1]))
+        draw_plane(ax, title, problem, layers, box((-0.5, 0.4), (-1, 1)))
         returned = np.sum(np.abs(runs[-1]).max(axis=1) < 0.1)
         sheet.notes.append(f"{title}; {returned} of 12 runs came back.")
     return sheet

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -31,6 +32,10 @@ def new_sheet(columns: int, rows: int = 1) -> Sheet:
 @functools.cache
 def demo_problem(name: str) -> Problem:
     return PLANTS[name].problem()
+
+
+def box(*ranges: tuple[float, float]) -> Box:
+    return Box(*np.transpose(ranges))
 
 
 def draw_plane(
