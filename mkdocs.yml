@@ -14,36 +14,38 @@ markdown_extensions:
       permalink: true
 nav:
   - Home: index.md
-  - Tutorial: tutorial.md
-  - Which analysis: analyses.md
-  - What a certificate means: certificates.md
-  - When nothing is proved: troubleshooting.md
-  - Commands: commands.md
-  - Python: python.md
-  # Pages for users, a line each.
-  - The problem file: problem-file.md
-  - Logs: logs.md
-  - Controllers: controllers.md
-  - Fitting and checking a model: fitting.md
-  - Importing a model: importing.md
-  - Regions of attraction: stability.md
-  - Probabilities of success: reach.md
-  - Invariant sets: invariant.md
-  - One fixed plant, and new logs: fixed-plant.md
-  - Distributions over time: propagate.md
-  - Sweeping settings: sweep.md
-  - Running on a cluster: cluster.md
-  - The papers: papers.md
-  - Architecture: architecture.md
-
-  # Derivations, a line each.
-  - Enclosing the loop: proofs/enclosures.md
-  - The proof of a region: proofs/stability.md
-  - Probabilities by tubes: proofs/tubes.md
-  - Probabilities on a grid: proofs/grid.md
-  - The stochastic core: proofs/stochastic-core.md
-  - The standard deviation over a box: proofs/deviation.md
-  - The band round one fixed plant: proofs/band.md
-  - Invariant sets: proofs/invariance.md
-  - Propagation: proofs/propagation.md
-  - Fast prediction and simulation: proofs/prediction.md
+  - Getting started:
+      - Tutorial: tutorial.md
+      - Which analysis: analyses.md
+      - What a certificate means: certificates.md
+      - When nothing is proved: troubleshooting.md
+  - The model and the loop:
+      - The problem file: problem-file.md
+      - Logs: logs.md
+      - Controllers: controllers.md
+      - Fitting and checking a model: fitting.md
+      - Importing a model: importing.md
+  - The analyses:
+      - Regions of attraction: stability.md
+      - Probabilities of success: reach.md
+      - Invariant sets: invariant.md
+      - One fixed plant, and new logs: fixed-plant.md
+      - Distributions over time: propagate.md
+      - Sweeping settings: sweep.md
+  - Reference:
+      - Commands: commands.md
+      - Python: python.md
+      - Running on a cluster: cluster.md
+      - The papers: papers.md
+      - Architecture: architecture.md
+  - Proofs:
+      - Enclosing the loop: proofs/enclosures.md
+      - The proof of a region: proofs/stability.md
+      - Probabilities by tubes: proofs/tubes.md
+      - Probabilities on a grid: proofs/grid.md
+      - The stochastic core: proofs/stochastic-core.md
+      - The standard deviation over a box: proofs/deviation.md
+      - The band round one fixed plant: proofs/band.md
+      - Invariant sets: proofs/invariance.md
+      - Propagation: proofs/propagation.md
+      - Fast prediction and simulation: proofs/prediction.md

@@ -46,6 +46,7 @@ def stability_exhibits(result: "StabilityResult") -> list[Exhibit]:
     problem, names = result.problem, result.problem.states
     center = resting_point(problem) if result.equilibrium is None else result.equilibrium
     window = window_around(result, center)
+    label = "proved to converge" if result.end is None else "proved to end in a small set"
     name = "target" if result.equilibrium is None else "equilibrium"
 
     def line(states: States) -> Chart:
@@ -53,7 +54,7 @@ def stability_exhibits(result: "StabilityResult") -> list[Exhibit]:
         x, after = points[:, 0], problem.loop.mean(points)[:, 0]
         limits = np.vstack([limits_of(window, states), padded(after, 0.2)])
         layers: list[Layer] = [
-            intervals("proved to converge", PROVED, result.contains(points), limits),
+            intervals(label, PROVED, result.contains(points), limits),
             Mark("no change", GUIDE, [curve(x, x)]),
             Mark("the model's mean", Style(BLACK, 1.5), [curve(x, after)]),
             Mark(name, POINT, [curve(center, center)]),
@@ -69,6 +70,7 @@ def stability_exhibits(result: "StabilityResult") -> list[Exhibit]:
         if len(names) > 2
         else [
             ("contracting core", PROVED_DETAIL, result.core),
+            ("that small set", Style(BLACK, 1.0), result.end),
             ("proved to settle in time", Style(GREEN, 1.5), result.settling),
             ("proved under the disturbance", Style(PURPLE, 2.5), result.disturbed[0]),
         ]
@@ -77,8 +79,8 @@ def stability_exhibits(result: "StabilityResult") -> list[Exhibit]:
     def plane(states: States) -> Chart:
         layers: list[Layer] = [
             *(
-                Mark(label, style, [shadow(each, states, window)])
-                for label, style, each in sets
+                Mark(kind, style, [shadow(each, states, window)])
+                for kind, style, each in sets
                 if each
             ),
             *data_marks(problem, states),
@@ -89,7 +91,7 @@ def stability_exhibits(result: "StabilityResult") -> list[Exhibit]:
 
     def cut(states: States, through: Array, side: int) -> list[Layer]:
         inside = result.contains(grid(window, states, through, side)).reshape(side, side)
-        return [Mark("proved to converge", PROVED, outline(inside, limits_of(window, states)))]
+        return [Mark(label, PROVED, outline(inside, limits_of(window, states)))]
 
     caption = "The proved starts, over the data and some runs of the mean dynamics."
     caption += PROJECTED * (len(names) > 2)
