@@ -94,7 +94,7 @@ def demo(
     seconds: Seconds = None,
     as_json: AsJson = False,
 ) -> None:
-    """Simulate a built-in plant, write its log and problem file, and run it."""
+    """Simulate a built-in plant, and run its problem."""
     from gpcert.demos.plants import plant_named
 
     problem = plant_named(name).write(out, seed)
