@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import io
 import json
 import subprocess
@@ -111,6 +112,13 @@ def test_check_compares_only_the_keys_that_are_given(command, folder, tmp_path):
     assert checked("horizon = 3", "horizon = 4").status == 0
     other = checked("lengthscales = [[1.5]]", "lengthscales = [[1.4]]")
     assert (other.status, "lengthscales" in other.err) == (1, True)
+
+
+def test_check_does_not_vouch_for_an_unknown_result(command, folder, tmp_path):
+    proved = gpcert.load(folder / "invariant.gpcert")
+    dataclasses.replace(proved, verdict="unknown", evidence=None).save(tmp_path / "edited.gpcert")
+    ending = command("check", tmp_path / "edited.gpcert")
+    assert (ending.status, "holds" in ending.out, "not checked" in ending.out) == (1, False, True)
 
 
 def test_a_refuted_claim_exits_with_1(command, tmp_path):

@@ -130,6 +130,17 @@ def test_an_offset_and_a_state_with_no_noise(method):
     assert "lag = 10001 ± " in result.describe()
 
 
+@pytest.mark.parametrize("probability", [0.3, 0.9])
+@pytest.mark.parametrize("method", ["theorem1", "theorem2"])
+def test_another_set_cannot_be_credited_to_a_theorem(method, probability):
+    result = solve(support.linear_problem(STABLE, 0.01), probability)
+    problem = dataclasses.replace(
+        result.problem, invariant=InvariantQuestion(probability, method=method)
+    )
+    with pytest.raises(gpcert.ProofError, match=r"[Tt]heorem"):
+        gpcert.check(dataclasses.replace(result, problem=problem))
+
+
 def test_twelve_states():
     random = np.random.default_rng(0)
     matrix = random.standard_normal((12, 12))

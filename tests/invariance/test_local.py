@@ -240,6 +240,8 @@ def test_a_verdict_needs_its_evidence():
         replace(nested(), evidence=None)
     with pytest.raises(gpcert.InputError, match="out of range"):
         with_level(nested(), 0, mean_splits=np.array([1, -3]))
+    with pytest.raises(gpcert.InputError, match="64-bit"):
+        with_level(nested(), 0, mean_splits=np.arange(1, 256, dtype=np.uint8))
 
 
 @pytest.mark.parametrize("original", [nested, whole_run])

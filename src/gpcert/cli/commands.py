@@ -312,7 +312,11 @@ def check(
         except ProofError as error:
             raise GpcertError(f"{file}: the certificate is rejected: {error}") from None
     about = "" if problem is None else f", and it is about {problem}"
-    print(f"The certificate holds{about}.\n{result.describe()}")
+    if getattr(result, "verdict", None) == "unknown":
+        print(f"The verdict is unknown{about}. Its stated reason is not checked.")
+    else:
+        print(f"The certificate holds{about}.")
+    print(result.describe())
     raise typer.Exit(result.exit_status)
 
 

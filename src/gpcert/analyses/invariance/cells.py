@@ -25,6 +25,8 @@ class Cells(NamedTuple):
 
 
 def require_splits(name: str, splits: IntArray) -> None:
+    # In a narrower type, children would wrap round and leave gaps.
+    require(splits.dtype == np.int64, f"{name} must hold 64-bit integers")
     require(splits.ndim == 1 and len(splits) <= MAX_SPLITS, f"{name} is not a list of nodes")
     require(((splits >= 1) & (splits < 2**MAX_DEPTH)).all(), f"{name} has a node out of range")
 

@@ -41,10 +41,13 @@ def tightest(bound: GlobalBound, noise_radius: float, widths: Array) -> GlobalSe
     return rescaled(bound, GlobalSet(ellipsoid_of(center, basis), noise_radius, multipliers))
 
 
-def rescaled(bound: GlobalBound, candidate: GlobalSet) -> GlobalSet:
-    """The candidate, enlarged until the proof step accepts it, and a little more."""
+def rescaled(
+    bound: GlobalBound, candidate: GlobalSet, passes: Callable[[GlobalSet], bool] = lambda _: True
+) -> GlobalSet:
+    """The candidate, enlarged until the proof step and `passes` accept it, and a little more."""
     for growth in np.geomspace(1e-8, 1, 17):
-        if candidate.enlarged(1 + growth).stretch_upper(bound) <= 1:
+        grown = candidate.enlarged(1 + growth)
+        if grown.stretch_upper(bound) <= 1 and passes(grown):
             return candidate.enlarged(1 + 2 * growth)
     raise ModelError("the loop's linear part is too near instability for double precision")
 

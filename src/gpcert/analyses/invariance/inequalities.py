@@ -8,6 +8,7 @@ from typing import Any
 import cvxpy
 import numpy as np
 
+from gpcert.analyses.invariance import theorems
 from gpcert.analyses.invariance.gauge import Gauge, ellipsoid_of
 from gpcert.analyses.invariance.global_proof import GlobalSet, generators, needed_radius, spread_out
 from gpcert.analyses.invariance.global_search import (
@@ -18,9 +19,7 @@ from gpcert.analyses.invariance.global_search import (
     rescaled,
     resting_point,
 )
-from gpcert.analyses.invariance.tails import chi_radius
 from gpcert.errors import ModelError
-from gpcert.numerics.rounding import length_upper
 from gpcert.sets.ellipsoid import Ellipsoid
 from gpcert.system.global_bounds import GlobalBound
 from gpcert.values import Array
@@ -32,20 +31,12 @@ _SOLVER_ERROR = 1e-5
 
 def theorem1(bound: GlobalBound, risk: float, widths: Array) -> GlobalSet:
     """Inequality (20) of Griffioen et al. Raises ModelError where the theorem is not proved."""
-    size = len(widths)
-    quantile = chi_radius(size, risk) ** 2
-    if needed_radius(bound, risk, None) ** 2 > 2 * quantile:
-        raise ModelError(
-            f"Theorem 1 is not proved for so low a probability with {size} "
-            f"state{'s' * (size > 1)}; it is from 0.77 up, and the other methods always are"
-        )
-    variances = quantile * bound.latent_std**2 + size / risk * bound.noise_std**2
-    return _theorem(bound, variances, 1.0, risk, widths)
+    return _theorem("theorem1", bound, risk, widths)
 
 
 def theorem2(bound: GlobalBound, risk: float, widths: Array) -> GlobalSet:
-    """Inequality (23), which does not involve the probability: that only scales the answer."""
-    return _theorem(bound, len(widths) * bound.std**2, 1 / math.sqrt(risk), risk, widths)
+    """Inequality (23), in which the probability only scales the answer."""
+    return _theorem("theorem2", bound, risk, widths)
 
 
 def multipliers_for(bound: GlobalBound, ellipsoid: Ellipsoid, radius: float) -> GlobalSet | None:
@@ -69,21 +60,17 @@ def multipliers_for(bound: GlobalBound, ellipsoid: Ellipsoid, radius: float) -> 
     return GlobalSet(ellipsoid, radius, found + min(1e-7, abs(1 - found.sum()) / (2 * len(found))))
 
 
-def _theorem(
-    bound: GlobalBound, variances: Array, factor: float, risk: float, widths: Array
-) -> GlobalSet:
+def _theorem(method: str, bound: GlobalBound, risk: float, widths: Array) -> GlobalSet:
     """Both theorems give a third of α each to the mean's ball, the GPs and the process noise."""
-    center, size = resting_point(bound), len(widths)
-    lengths = length_upper(generators(bound, center).T)
-    box = np.linalg.norm(lengths[-size:])
-    ball = lengths[:-size].sum() + box
-    disturbance = 3 * (ball**2 + variances + (THINNEST * widths) ** 2)
-    basis, alpha = _least_volume(bound, disturbance)
+    center = resting_point(bound)
+    floor = 3 * (THINNEST * widths) ** 2 / (risk if method == "theorem2" else 1.0)
+    basis, alpha = _least_volume(bound, theorems.disturbance(method, bound, center, risk) + floor)
     # These multipliers show the theorem's answer to be a case of the tighter inequality.
-    shares = np.append(lengths[:-size], lengths[-size:] ** 2 / box) / ball
-    multipliers = np.r_[1 - alpha, alpha / 3 * shares, 2 * alpha / 3] + _LEAST_MULTIPLIER
-    ellipsoid, radius = ellipsoid_of(center, basis * factor), needed_radius(bound, risk, None)
-    return rescaled(bound, GlobalSet(ellipsoid, radius, multipliers))
+    parts = theorems.ball_parts(bound, center)
+    multipliers = np.r_[1 - alpha, alpha / 3 * parts / parts.sum(), 2 * alpha / 3]
+    ellipsoid, radius = ellipsoid_of(center, basis), needed_radius(bound, risk, None)
+    candidate = GlobalSet(ellipsoid, radius, multipliers + _LEAST_MULTIPLIER)
+    return rescaled(bound, candidate, lambda found: theorems.solves(method, bound, found, risk))
 
 
 def _least_volume(bound: GlobalBound, disturbance: Array) -> tuple[Array, float]:

@@ -5,9 +5,11 @@ import numpy as np
 from gpcert.analyses.invariance.gauge import Gauge
 from gpcert.analyses.invariance.local_bounds import LocalBounds
 from gpcert.analyses.invariance.result import InvariantResult, asked, claim, refutation
+from gpcert.analyses.invariance.theorems import solves
 from gpcert.analyses.invariance.witness import staying_upper
 from gpcert.errors import ModelError, ProofError
 from gpcert.search.budget import Progress
+from gpcert.system.global_bounds import global_bound
 
 
 def verify(result: InvariantResult, progress: Progress | None = None) -> None:
@@ -34,8 +36,18 @@ def verify(result: InvariantResult, progress: Progress | None = None) -> None:
             raise ProofError("the evidence is not about the given set")
         try:
             risk = result.evidence.risk_upper(local, question.horizon)
+            _require_method(result)
         except ModelError as error:
             raise ProofError(str(error)) from None
         if not risk <= question.risk:
             raise ProofError(f"the evidence proves a probability of only {max(1 - risk, 0):.6g}")
         result.volumes()
+
+
+def _require_method(result: InvariantResult) -> None:
+    if result.method not in ("theorem1", "theorem2"):
+        return
+    assert result.evidence is not None
+    outer, bound = result.evidence.outer, global_bound(result.problem.loop)
+    if outer is None or not solves(result.method, bound, outer, asked(result.problem).risk):
+        raise ProofError(f"the set does not solve the inequality of {result.method}")

@@ -125,6 +125,8 @@ class InvariantResult(Certificate):
             lines.append(
                 "The set reaches beyond the domain, which plays no part in this claim. Unless the "
                 "noise is that large, it says more about missing data than about the loop."
+                + " A set for whole runs may be far smaller."
+                * (asked(self.problem).horizon is None)
             )
         if volumes := self.volumes():
             listed = ", ".join(f"{volume:.4g} at {level}" for level, volume in volumes.items())
