@@ -37,6 +37,7 @@ MAX_WORK = 1e6
 _FLAT_WORK, _SWEEP_WORK = 0.03, 10.0
 # With no horizon, errors are budgeted as if runs were this long.
 _ENDLESS_STEPS = 300
+_LONG_HORIZON = 200
 _TILES_PER_CHUNK = 32
 _PLANNING_SHARE = 0.16  # of the time, roughly
 
@@ -121,6 +122,9 @@ class Recursion:
 
     def _rules(self, floor: float, flat_share: float) -> Rules:
         tails = 3.1 * self._precision
+        if _LONG_HORIZON < self._question.horizon < math.inf:
+            # The flat tiles' jitter must be small enough for the sweeps to settle.
+            flat_share = 0.01
         return Rules(floor, flat_share * self._step_error + 2 * tails, tails)
 
     def _sweeps(
