@@ -1,8 +1,10 @@
 """The executor behind `--scheduler`."""
 
+import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gpcert.errors import InputError, located
 
@@ -27,9 +29,14 @@ def connected(address: str | None) -> Iterator["Executor | None"]:
             client = Client(address, timeout=_PATIENCE_SECONDS, set_as_default=False)
         except (OSError, ValueError, RuntimeError) as error:
             raise InputError(f"cannot connect: {error}") from None
-    with client:
+    with client, warnings.catch_warnings():
+        warnings.showwarning = _say
         try:
             client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
         except TimeoutError:
             raise InputError(f"--scheduler {address}: it has no workers") from None
         yield client.get_executor(pure=False)
+
+
+def _say(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"gpcert: {message}", file=sys.stderr)

@@ -48,18 +48,21 @@ class Tasks(Generic[T]):
                 if self._here:
                     label, call = self._here.popleft()
                     yield label, call()
-                    continue
-                future = next(iter(wait(self._away, _POLL_SECONDS, FIRST_COMPLETED).done), None)
-                if future is None:
-                    continue
-                try:
-                    reply = future.result()
-                except Exception as error:
-                    self._give_up(error)
                 else:
-                    yield self._away.pop(future)[0], unpacked(reply)
+                    yield from self._arrivals()
         finally:
             self._recall()
+
+    def _arrivals(self) -> Iterator[tuple[int, T]]:
+        for future in wait(self._away, _POLL_SECONDS, FIRST_COMPLETED).done:
+            if future not in self._away:
+                return
+            try:
+                reply = future.result()
+            except Exception as error:
+                self._give_up(error)
+            else:
+                yield self._away.pop(future)[0], unpacked(reply)
 
     def _give_up(self, error: Exception) -> None:
         cause = f"{type(error).__name__}: {error}"

@@ -72,14 +72,15 @@ def _draw_lines(ax: Axes, across: Axis, lines: Array, is_proved: bool) -> None:
     is_numeric = not any(isinstance(label, str) for label in labels)
     places = np.array(labels if is_numeric else range(len(labels)), float)
     order, style = np.argsort(places), ("-" if is_proved else "--") if is_numeric else ""
-    colours: Any = matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(lines)))
+    colours: Any = matplotlib.colormaps["viridis"](np.linspace(0, 0.75, len(lines)))
     if len(lines) == 1:
         colours = [BLUE if is_proved else ORANGE]
     for line, colour in zip(lines, colours, strict=True):
         ax.plot(places[order], line[order], f"o{style}", color=colour, markersize=4)
+    on_floor: Any = {"transform": ax.get_xaxis_transform(), "clip_on": False, "in_layout": False}
     for line, colour in zip(lines, colours, strict=True):
-        missing, floor = places[np.isnan(line)], ax.get_xaxis_transform()
-        ax.plot(missing, np.zeros(len(missing)), "x", color=colour, transform=floor, clip_on=False)
+        missing = places[np.isnan(line)]
+        ax.plot(missing, np.zeros(len(missing)), "x", color=colour, **on_floor)
     if not is_numeric:
         texts = [f"{label!s:.30}" for label in labels]
         ax.set_xticks(places, texts, rotation=30, horizontalalignment="right")
@@ -88,7 +89,8 @@ def _draw_lines(ax: Axes, across: Axis, lines: Array, is_proved: bool) -> None:
     if _is_wide(lines[~np.isnan(lines)]):
         ax.set_yscale("log")
     else:
-        ax.set_ylim(0, 1.08 * np.nan_to_num(lines).max() or 1)
+        # Zero stands clear of the crosses.
+        ax.set_ylim(np.array([-0.06, 1.06]) * (np.nan_to_num(lines).max() or 1))
     ax.grid(alpha=0.3)
 
 
