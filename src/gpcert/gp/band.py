@@ -73,7 +73,8 @@ def typical_std(posterior: Posterior, points: Array) -> float:
 
 def halvings(kernels: Sequence[Kernel], edges: Array, counts: Array) -> Array:
     """Ever finer lattices, from `counts` on. Each halves the side that spans most length scales."""
-    scales = np.min([shortest_scales(term) for kernel in kernels for term in kernel.terms], axis=0)
+    terms = [term for kernel in kernels for term in kernel.terms]
+    scales = np.min([*map(shortest_scales, terms)], axis=0, initial=np.inf)
     sides = np.linalg.norm(edges / scales, axis=1) / counts
     axes = np.flatnonzero(sides > 0)
     lengths = sides[axes] * 0.5 ** np.arange(_MAX_HALVINGS_PER_EDGE)[:, None]

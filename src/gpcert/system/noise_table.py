@@ -17,7 +17,7 @@ from gpcert.gp.remainders import shortest_scales
 from gpcert.numerics.compiled import inlined_row, row
 from gpcert.numerics.rounding import DOWN, TINY, UNIT, UP
 from gpcert.system.enclosure import Enclosure
-from gpcert.values import Array, BoolArray, IntArray
+from gpcert.values import Array, IntArray
 
 _MAX_CELLS = 2**20
 # A box that meets more cells than this gets the bound for the whole domain.
@@ -139,7 +139,7 @@ class _Grid:
         self._deviation = Deviation(posterior)
         self.ceiling = coarsened(self._deviation.bounds(low[None], high[None])[1])[0]
         low, high = _near_the_data(posterior, low, high)
-        anchor, widths, seen = posterior.rows[0], high - low, _seen_variables(posterior)
+        anchor, widths, seen = posterior.rows[0], high - low, posterior.kernel.sees
         self._tolerance = self._affordable_tolerance(posterior, widths, precision)
         coarse = np.minimum(self._deviation.steps(self._tolerance), 2 * widths)
         for across in np.linspace(min(0.5 / precision, 12), 0, 25):
@@ -183,14 +183,8 @@ def coarsened(bounds: Array) -> Array:
 def _near_the_data(posterior: Posterior, low: Array, high: Array) -> tuple[Array, Array]:
     """The part of a box that is worth a grid, with some width along every axis."""
     least, most = posterior.rows.min(axis=0), posterior.rows.max(axis=0)
-    scales = np.min([shortest_scales(term) for term in posterior.kernel.terms], axis=0)
+    scales = np.min([*map(shortest_scales, posterior.kernel.terms)], axis=0, initial=np.inf)
     extent = np.where(most > least, most - least, np.where(most != 0, np.abs(most), 1.0))
     margin = np.minimum(4 * scales, 10 * extent)
     low, high = np.clip([low, high], least - margin, most + margin)
     return low, np.maximum(high, low + 1e-3 * extent)
-
-
-def _seen_variables(posterior: Posterior) -> BoolArray:
-    kernel = posterior.kernel
-    seen = np.any([np.isfinite(shortest_scales(term)) for term in kernel.terms], axis=0)
-    return seen if kernel.linear is None else seen | (kernel.linear.slope_std != 0)
