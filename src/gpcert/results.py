@@ -52,7 +52,7 @@ class Result(ABC):
         if problem.uncertainty == "fixed":
             return (
                 "About one fixed, unknown plant: it holds with posterior probability "
-                f"{problem.confidence:g}, if the GP prior is right."
+                f"{problem.confidence}, if the GP prior is right."
             )
         return "About the GP model drawn afresh at each step, not about one fixed plant."
 

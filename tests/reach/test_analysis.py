@@ -10,6 +10,7 @@ from support import linear_problem, scalar_gp_problem
 
 import gpcert
 from gpcert.analyses.reach.grid.mesh import Mesh
+from gpcert.analyses.reach.result import ReachResult
 from gpcert.errors import InputError, ProofError
 from gpcert.problem.reach import ReachQuestion
 from gpcert.sets.box import Box
@@ -217,3 +218,9 @@ def test_an_edited_result_is_rejected(contraction, edit):
 def test_a_problem_without_the_section_is_bad_input():
     with pytest.raises(InputError, match=r"no \[reach\]"):
         gpcert.reach(linear_problem([[0.5]], 0.1))
+
+
+def test_a_confidence_is_not_rounded_up():
+    question = ReachQuestion(1, 0.9)
+    problem = scalar_gp_problem(reach=question, uncertainty="fixed", confidence=0.9999999)
+    assert "probability 0.9999999," in ReachResult(problem, "unknown", "", "tubes").reading()

@@ -68,7 +68,7 @@ class _Pictures:
         self.result, self.question = result, result.question
         self.center = _middle(result.problem, result.question)
         self.window = window_around(result, self.center)
-        self.level = f"P ≥ {self.question.probability:g}"
+        self.level = f"P ≥ {self.question.probability:.15g}"
 
     def line(self, states: States) -> Chart:
         result, limits = self.result, np.vstack([limits_of(self.window, states), [-0.03, 1.03]])
