@@ -16,8 +16,12 @@ from gpcert.analyses.reach.tubes.prover import Prover
 from gpcert.analyses.reach.tubes.region import TubeRegion
 from gpcert.analyses.reach.tubes.risks import confinement_risk
 from gpcert.analyses.reach.tubes.tracer import Tracer
+from gpcert.control.controller import Controller
+from gpcert.control.laws import LinearLaw
 from gpcert.cores.contraction import Core
 from gpcert.errors import InputError, ProofError
+from gpcert.gp.kernels import Kernel, LinearTerm
+from gpcert.gp.posterior import condition
 from gpcert.problem.problem import Problem
 from gpcert.problem.reach import ReachQuestion
 from gpcert.search.budget import Budget
@@ -159,6 +163,28 @@ def test_the_latent_variance_counts_as_noise():
     assert (missed <= risks).all()
     assert risks[0] <= 2.1 * missed[0]
     assert risks[30] < 1e-6
+
+
+@pytest.mark.parametrize("uncertainty", ["redrawn", "fixed"])
+def test_a_kernel_may_be_only_linear(uncertainty):
+    # One datum leaves the slope a standard deviation of 0.1, so from x = 1 a third of runs miss.
+    posterior = condition(Kernel((), LinearTerm([1e3], [0.0])), np.ones((1, 1)), np.zeros(1), 0.01)
+    question = ReachQuestion(1, 0.9, target=Box([-0.1], [0.1]))
+    problem = support.scalar_gp_problem(reach=question, uncertainty=uncertainty)
+    model = replace(problem.model, posteriors=(posterior,), noise_std=[0.001])
+    problem = replace(problem, model=model, domain=Box([-1.2], [1.2]))
+    near, far = Prover(problem).lower_bounds(np.array([[0.0], [1.0]]))
+    assert far <= (0.6827 if uncertainty == "redrawn" else 0)
+    assert near > 0.9
+
+
+def test_with_no_target_the_hub_is_at_the_setpoint():
+    # The middle of the domain is an unstable equilibrium.
+    prior = FormulaPrior(("x + 0.3*x*(1 - x**2) + u", "0.5*y"))
+    model = Model(("x", "y"), ("u",), prior, (None, None), [0.01, 0.01])
+    controller = Controller(LinearLaw([[0.0, -0.1]]), [1, 0], [0], [[-1, 1]])
+    problem = Problem(model, controller, square(1.5), reach=ReachQuestion(50, 0.9, "always"))
+    assert Prover(problem).frame.center == pytest.approx([1, 0], abs=1e-6)
 
 
 def test_a_loop_with_no_stable_equilibrium():

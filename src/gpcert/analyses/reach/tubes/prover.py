@@ -5,6 +5,7 @@ import scipy.linalg
 
 from gpcert.analyses.reach.events import question_of
 from gpcert.analyses.reach.tubes.tracer import Goal, Style, Tracer, box_starts, success_lower
+from gpcert.cores.band import likely_rest
 from gpcert.cores.contraction import Core
 from gpcert.cores.contraction_search import largest_core
 from gpcert.cores.equilibrium import Equilibrium, find_equilibrium
@@ -54,7 +55,9 @@ class Prover(Tracer):
 def propose_hub(problem: Problem) -> Frame | Core | None:
     """Parallelotopes about a stable equilibrium or, if their tubes fail, a contracting core."""
     domain, enclosure = problem.domain, Enclosure(problem.loop, problem.domain)
-    found = find_equilibrium(enclosure, question_of(problem).aim(domain))
+    question = question_of(problem)
+    guess = likely_rest(problem) if question.target is None else question.aim(domain)
+    found = find_equilibrium(enclosure, guess)
     if found is None or found.spectral_radius > 1 - 1e-6 or not domain.contains(found.point):
         return None
     frame = _whitening_frame(problem, found)
