@@ -25,8 +25,8 @@ from gpcert.system.plant_band import fill_band
 from gpcert.values import Array, IntArray
 
 # The search is content to miss a share of the basin that rises with the steps it has taken: it
-# stops at 0.01% if that is cheap, and at 1.4% at the latest.
-_LEAST_MISS, _MISS_PER_STEP, _MOST_MISS = 1e-4, 7e-9, 0.014
+# stops at 0.01% if that is cheap, and at 1.8% at the latest.
+_LEAST_MISS, _MISS_PER_STEP, _MOST_MISS = 1e-4, 7e-9, 0.018
 # The cap on work, in rough nanoseconds of one core.
 _MAX_EFFORT = 6e10
 _MAX_TREE_NUMBERS = 24_000_000

@@ -129,13 +129,21 @@ def _follow(
             return FAILED, 0, 0.0, step + 1
         for face in range(2 * size):
             if needs_cut(packed, tube, face, planes[:count]):
-                count, squares = add_cut(planes, count, tube.wall), 1e-300
-                for k in range(size):
-                    squares += tube.wall[k] ** 2
-                loss = max(loss, min(0.5, 0.4 * tube.errors[face >> 1] / math.sqrt(squares)))
+                count = add_cut(planes, count, tube.wall)
+                loss = max(loss, _loss(tube.wall, tube.errors[face >> 1]))
                 if count == len(planes) or planes[count - 1, size] <= -1:
                     return FAILED, 0, 0.0, step + 1
     return (LOST if extent < 0.1 * first_extent else FAILED), 0, 0.0, max_steps
+
+
+@inlined_row
+def _loss(wall: Array, errors: float) -> float:
+    """The share of a cell that lies within `errors` beyond a plane, if a·ε is taken as normal."""
+    squares = 1e-300
+    for k in range(len(wall) - 1):
+        squares += wall[k] ** 2
+    scale = math.sqrt(1.5 / squares)
+    return 0.5 * (math.erf((wall[-1] + errors) * scale) - math.erf(wall[-1] * scale))
 
 
 @inlined_row
