@@ -11,7 +11,6 @@ from scipy.stats import norm
 
 import gpcert
 from gpcert.analyses.invariance.gauge import Gauge, enlarged
-from gpcert.analyses.invariance.result import claim
 from gpcert.demos.plants import PLANTS
 from gpcert.gp.kernels import simple_kernel
 from gpcert.gp.posterior import condition
@@ -180,7 +179,7 @@ def test_a_refutation_does_not_survive_edits():
 def with_question(result, **changes):
     question = replace(result.problem.invariant, **changes)
     problem = replace(result.problem, invariant=question)
-    return replace(result, problem=problem, reason=claim(question))
+    return replace(result, problem=problem)
 
 
 def with_level(result, index, **changes):
@@ -201,7 +200,6 @@ EDITS = {
     "probability": lambda r: with_question(r, probability=0.97),
     "horizon": lambda r: with_question(r, horizon=None if r.problem.invariant.horizon else 30),
     "set": lambda r: with_question(r, set=enlarged(r.ellipsoid, 0.5)),
-    "reason": lambda r: replace(r, reason="It stays inside for ever."),
     "smaller": lambda r: with_level(r, -1, ellipsoid=enlarged(r.ellipsoid, 0.9)),
     "moved": lambda r: with_level(r, -1, ellipsoid=moved(r.ellipsoid)),
     "noise": lambda r: replace(
@@ -227,6 +225,12 @@ NEST_EDITS = {
 def test_an_edited_claim_is_rejected(original, edit):
     with pytest.raises(gpcert.ProofError):
         gpcert.check(EDITS[edit](original()))
+
+
+def test_the_claim_is_worded_from_the_evidence_and_not_read_from_the_file():
+    reworded = replace(whole_run(), reason="It stays inside for ever.")
+    gpcert.check(reworded)
+    assert reworded.reason.startswith("From any start in the ellipsoid, the whole run of")
 
 
 @pytest.mark.parametrize("edit", NEST_EDITS)

@@ -201,7 +201,6 @@ EDITS = {
     "a wider grid": lambda r: _with_grid(r, mesh=Mesh((1.01 * r.grid.mesh.edges[0],))),
     "a reversed grid": lambda r: _with_grid(r, mesh=Mesh((r.grid.mesh.edges[0][::-1],))),
     "the verdict": lambda r: replace(r, verdict="refuted"),
-    "the reason": lambda r: replace(r, reason=r.reason.replace("0.999", "0.99999")),
     "a witness": lambda r: replace(r, witness=np.array([0.9])),
     "the horizon": lambda r: _with_question(r, horizon=11),
     "the starts": lambda r: _with_question(r, start=(Box([-0.5], [0.5]),)),
@@ -213,6 +212,13 @@ EDITS = {
 def test_an_edited_result_is_rejected(contraction, edit):
     with pytest.raises((ProofError, InputError)):
         gpcert.check(EDITS[edit](contraction))
+
+
+def test_the_claim_is_worded_from_the_evidence_and_not_read_from_the_file(contraction):
+    reworded = replace(contraction, reason="Every run succeeds.")
+    gpcert.check(reworded)
+    assert reworded.reason == contraction.reason
+    assert reworded.reason.endswith("with probability at least 0.999.")
 
 
 def test_a_problem_without_the_section_is_bad_input():

@@ -12,7 +12,7 @@ from gpcert.analyses.invariance.global_search import resting_point, tightest
 from gpcert.analyses.invariance.local_bounds import LocalBounds
 from gpcert.analyses.invariance.nest import Nest
 from gpcert.analyses.invariance.nesting import Nesting
-from gpcert.analyses.invariance.result import InvariantResult, asked, claim, refutation
+from gpcert.analyses.invariance.result import InvariantResult, asked
 from gpcert.analyses.invariance.sketch import ball_samples
 from gpcert.analyses.invariance.staying import given_level, staying_levels
 from gpcert.analyses.invariance.witness import staying_upper
@@ -46,9 +46,9 @@ def invariant(
     except KeyboardInterrupt:
         search.obstacles = ["the search was interrupted"]
     if search.best is not None:
-        return InvariantResult(problem, "proved", claim(question), search.best)
+        return InvariantResult(problem, "proved", "", search.best)
     if search.witness is not None:
-        return InvariantResult(problem, "refuted", refutation(question), witness=search.witness)
+        return InvariantResult(problem, "refuted", "", witness=search.witness)
     outcome = "No set is proved" if question.set is None else "The given set is not proved"
     obstacles = "; ".join(dict.fromkeys(search.obstacles))
     return InvariantResult(problem, "unknown", f"{outcome}: {obstacles}.")

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpcert.analyses.invariance.gauge import Gauge
 from gpcert.analyses.invariance.local_bounds import LocalBounds
-from gpcert.analyses.invariance.result import InvariantResult, asked, claim, refutation
+from gpcert.analyses.invariance.result import InvariantResult, asked
 from gpcert.analyses.invariance.theorems import solves
 from gpcert.analyses.invariance.witness import staying_upper
 from gpcert.errors import ModelError, ProofError
@@ -17,8 +17,6 @@ def verify(result: InvariantResult, progress: Progress | None = None) -> None:
     if result.verdict == "unknown":
         return
     question, local = asked(result.problem), LocalBounds(result.problem)
-    if result.reason != (claim if result.verdict == "proved" else refutation)(question):
-        raise ProofError("the stated reason is not the claim that the evidence is for")
     if progress is not None:
         progress("Checking the ellipsoid", 0.0)
     if result.witness is not None and question.set is not None:

@@ -17,7 +17,7 @@ from gpcert.problem.problem import Problem
 from gpcert.results import Certificate, named, rounded_up
 from gpcert.sets.ellipsoid import Ellipsoid
 from gpcert.system.global_bounds import global_bound
-from gpcert.values import Array, BoolArray, frozen, require, set_array
+from gpcert.values import Array, BoolArray, frozen, require, set_array, set_field
 
 _CURVE = (0.5, 0.8, 0.9, 0.95, 0.99, 0.999)
 _METHODS = {
@@ -52,6 +52,9 @@ class InvariantResult(Certificate):
         if self.witness is not None:
             set_array(self, "witness", (size,))
             require(question.set is not None, "only a given set can be refuted")
+        if self.verdict != "unknown":
+            # The claim is worded here, so a saved file cannot state another.
+            set_field(self, "reason", (_claim if self.evidence else _refutation)(question))
 
     @property
     def ellipsoid(self) -> Ellipsoid | None:
@@ -160,7 +163,7 @@ def asked(problem: Problem) -> InvariantQuestion:
     return problem.invariant
 
 
-def claim(question: InvariantQuestion) -> str:
+def _claim(question: InvariantQuestion) -> str:
     """The reason of a proved result."""
     event = (
         "the state at each single step lies in it"
@@ -173,7 +176,7 @@ def claim(question: InvariantQuestion) -> str:
     )
 
 
-def refutation(question: InvariantQuestion) -> str:
+def _refutation(question: InvariantQuestion) -> str:
     """The reason of a refuted result."""
     return (
         "From some starts in the given set, the very next state lies in it with probability below "

@@ -93,5 +93,4 @@ def _concluded(result: ReachResult) -> ReachResult:
     """With the verdict that its evidence supports."""
     if result.question.start and result.witness is None:
         result = replace(result, witness=worst_start(result.problem, result.grid))
-    verdict, reason = result.conclusion()
-    return replace(result, verdict=verdict, reason=reason)
+    return replace(result, verdict=result.supported_verdict())

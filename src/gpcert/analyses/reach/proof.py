@@ -10,8 +10,7 @@ def verify(result: ReachResult, progress: Progress | None = None) -> None:
     for evidence in (result.grid, result.tubes, result.cover):
         if evidence is not None:
             evidence.verify(result.problem, progress)
-    verdict, reason = result.conclusion()
-    if (result.verdict, result.reason) != (verdict, reason):
-        raise ProofError(f"the stored bounds support another conclusion: {verdict}. {reason}")
+    if (verdict := result.supported_verdict()) != result.verdict:
+        raise ProofError(f"the stored bounds support another verdict: {verdict}")
     if result.witness is not None and not result.is_refuted_at(result.witness):
         raise ProofError("the stored start refutes nothing")

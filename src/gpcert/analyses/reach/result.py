@@ -19,7 +19,7 @@ from gpcert.analyses.reach.tubes.region import StartCover, TubeRegion
 from gpcert.problem.reach import ReachQuestion
 from gpcert.results import Certificate, Verdict, named, rounded_down, rounded_up
 from gpcert.system.coverage import thin_data_sentence, thin_data_share
-from gpcert.values import Array, BoolArray, frozen, require, set_array
+from gpcert.values import Array, BoolArray, frozen, require, set_array, set_field
 
 if TYPE_CHECKING:
     from gpcert.analyses.reach.points import PointBounds
@@ -64,6 +64,8 @@ class ReachResult(Certificate):
         )
         if self.witness is not None:
             set_array(self, "witness", (count,))
+        # The claim is worded here, so a saved file cannot state another.
+        set_field(self, "reason", self._claim())
 
     @property
     def question(self) -> ReachQuestion:
@@ -133,26 +135,17 @@ class ReachResult(Certificate):
         inside = (lower >= self.question.probability).astype(np.int64)
         return {"inside": inside, "lower": lower, "estimate": estimate, "upper": upper}
 
-    def conclusion(self) -> tuple[Verdict, str]:
-        """The verdict and reason that the evidence supports, if the evidence itself is right."""
+    def supported_verdict(self) -> Verdict:
+        """The verdict that the evidence supports, if the evidence itself is right."""
         wanted = self.question.probability
-        enough = f"{_success(self.question)} with probability at least {wanted:.15g}"
-        if self.start_lower is None and self.volume > 0:
-            return "proved", f"From every start in the region, a run {enough}."
-        if self.start_lower is not None and self.start_lower >= wanted:
-            return "proved", f"From every given start, a run {enough}."
-        if self.witness is not None and self.is_refuted_at(self.witness):
-            place = named(self.problem.states, self.witness)
-            return "refuted", f"From {place}, the probability of success is below {wanted:.15g}."
-        if is_hopeless(self.problem):
-            return "refuted", "The target lies outside the domain, or in a set to avoid."
-        if self.grid and self.grid.highest(self.problem) < wanted:
-            return (
-                "refuted",
-                f"From every start, the probability of success is below {wanted:.15g}.",
-            )
-        starts = "every given start" if self.question.start else "any start"
-        return "unknown", f"It is neither proved nor refuted that from {starts} a run {enough}."
+        if self.volume > 0 if self.start_lower is None else self.start_lower >= wanted:
+            return "proved"
+        refuted = (
+            (self.witness is not None and self.is_refuted_at(self.witness))
+            or is_hopeless(self.problem)
+            or (self.grid is not None and self.grid.highest(self.problem) < wanted)
+        )
+        return "refuted" if refuted else "unknown"
 
     def figures(self) -> dict[str, Any]:
         return dict(self._figures)
@@ -209,6 +202,23 @@ class ReachResult(Certificate):
     def is_refuted_at(self, point: Array) -> bool:
         upper = self.stored_bounds(point[None])[2][0]
         return bool(is_start(self.problem, point) and upper < self.question.probability)
+
+    def _claim(self) -> str:
+        question = self.question
+        wanted = np.format_float_positional(question.probability, trim="-")
+        enough = f"a run {_success(question)} with probability at least {wanted}"
+        if self.verdict == "proved":
+            starts = "every given start" if question.start else "every start in the region"
+            return f"From {starts}, {enough}."
+        if self.verdict == "unknown":
+            starts = "every given start" if question.start else "any start"
+            return f"It is neither proved nor refuted that from {starts} {enough}."
+        if self.witness is not None:
+            place = named(self.problem.states, self.witness)
+            return f"From a given start near {place}, the probability of success is below {wanted}."
+        if is_hopeless(self.problem):
+            return "The target lies outside the domain, or in a set to avoid."
+        return f"From every start, the probability of success is below {wanted}."
 
     def _thin_data_share(self) -> float | None:
         points = self.problem.domain.sample(_SAMPLE, np.random.default_rng(0))
