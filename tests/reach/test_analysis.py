@@ -99,6 +99,16 @@ def test_starts_may_be_the_targets_own_ellipsoid():
     assert result.verdict == "proved"
 
 
+def test_a_grid_far_finer_than_the_noise_counts_as_more_work(monkeypatch):
+    # The starts all but touch the set to avoid, so no grid decides them.
+    avoid, start = (Ellipsoid(at, 100 * np.eye(2)) for at in ([0.5, 0], [0.62, 0.160001]))
+    question = ReachQuestion(2, 0.5, "end", None, (avoid,), (start,), "grid")
+    monkeypatch.setattr("gpcert.analyses.reach.grid.search._MAX_WORK", 5e4)
+    result = gpcert.reach(linear_problem(0.5 * np.eye(2), 0.25, reach=question))
+    assert (result.verdict, result.limit) == ("unknown", "work")
+    assert 14 < result.grid.mesh.tiles[0] < 28
+
+
 def test_a_target_outside_the_domain_is_refuted():
     result = checked(on_line(0.5, 0.0, 5, 0.5, target=Box([2], [3])))
     assert result.verdict == "refuted"

@@ -66,7 +66,7 @@ def search_grid(problem: Problem, budget: Budget) -> GridOutcome:
                 problem, mesh, lower, recursion.upper(), recursion.estimate()
             )
             excess = _excess(problem, bounds)
-            work = recursion.work + _PLANNING_WORK * math.prod(mesh.tiles)
+            work = recursion.work + recursion.wide_work + _PLANNING_WORK * math.prod(mesh.tiles)
             spent += work
             # More accuracy than is needed is taken while it costs next to nothing.
             shortfall = excess * (10 if spent < _QUICK_WORK else 1)
@@ -76,7 +76,9 @@ def search_grid(problem: Problem, budget: Budget) -> GridOutcome:
             affordable = max(_MAX_WORK - spent, 0) / work if budget.seconds is None else math.inf
             # The error goes as the square of the cells' size.
             wanted = np.clip(1.15 * math.sqrt(shortfall), 1.3, _MOST_REFINEMENT)
-            mesh = _refined(problem, mesh, min(wanted, affordable ** (1 / len(mesh.edges))))
+            # Work goes as the number of tiles, and that of wide steps as its square.
+            power = len(mesh.edges) * (1 + recursion.wide_work / work)
+            mesh = _refined(problem, mesh, min(wanted, affordable ** (1 / power)))
             if mesh is None or not _refining_helps(problem):
                 return GridOutcome(bounds, "accuracy" if excess <= 1 else "work")
     except KeyboardInterrupt:

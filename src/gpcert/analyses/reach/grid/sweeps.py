@@ -35,6 +35,8 @@ from gpcert.values import Array
 # Work is counted in steps of one resolved tile. A recursion that has had this much stops early.
 MAX_WORK = 1e6
 _FLAT_WORK, _SWEEP_WORK = 0.03, 10.0
+# Where the noise spans many cells, a step costs that much again for every so many tiles it reads.
+_TILES_READ_PER_WORK = 64
 # With no horizon, errors are budgeted as if runs were this long.
 _ENDLESS_STEPS = 300
 _LONG_HORIZON = 200
@@ -80,7 +82,9 @@ class Recursion:
         self._scratch = [new_scratch(self._plan) for _ in range(thread_count())]
         self._last, self._earlier = (node_roles(problem, mesh, last=x) for x in (True, False))
         self._finished = 0
-        self.work = 0.0
+        read = self._plan.tiles["read"]
+        self._wide_costs = (read["stop"] - read["start"]).prod(axis=1) // _TILES_READ_PER_WORK
+        self.work = self.wide_work = 0.0
 
     def lower(self, sweeps: int | None = None) -> Side:
         """After so many sweeps, or by default when more would change little."""
@@ -151,6 +155,7 @@ class Recursion:
 
             left = _ENDLESS_STEPS if self._endless else limit - done
             work += old.summary[..., WORK].sum() + _FLAT_WORK * len(plan.tiles) + _SWEEP_WORK
+            self.wide_work += (old.summary[..., WORK].ravel() * self._wide_costs).sum()
             self._report(done / count if count else max(done / (done + left), work / MAX_WORK))
             # Tiles that turn flat and back keep the values moving by a few times `flat`.
             allowed = 2.5 * rules.flat * left if self._endless else 0.03 * self._scale
