@@ -21,7 +21,7 @@ from gpcert.values import Array
 
 # Sizes are multiples of how far settled runs are expected to stray. Risks are shares of the whole.
 _BOX_SIZES, _BOXES_RISK = (1.5, 3.0, 6.0, 12.0), 0.5
-_LOCAL_ZONES = (Zone(1.2, 2**16, 0.375), Zone(3.0, 2**15, 0.125))
+_LOCAL_ZONES = (Zone(1.2, 2**15, 0.3), Zone(2.4, 2**16, 0.2))
 _EXPECTED_FACTOR, _EXPECTED_NOISE = 7.0, 4.5
 _DOUBLINGS = 10
 # Boxes are snapped to this share of the whole, which hides the last bits of the equilibrium.
@@ -45,7 +45,7 @@ def plant_band(problem: Problem, enclosure: Enclosure) -> PlantBand | None:
         center, stray = problem.loop.rows(rest.point[None])[0], settled.stray_of_arguments()
         zones = [_box(whole, center, size * stray) for size in _BOX_SIZES]
     useful = [zone for zone in zones if 0 < np.prod(zone.widths / whole.widths) < 0.25]
-    return PlantBand(problem.loop, [*useful, whole], _BOXES_RISK * _risk(problem))
+    return PlantBand(problem.loop, problem.domain, [*useful, whole], _BOXES_RISK * _risk(problem))
 
 
 def enclosure_of_plants(problem: Problem, enclosure: Enclosure) -> Enclosure:
@@ -57,12 +57,12 @@ def enclosure_of_plants(problem: Problem, enclosure: Enclosure) -> Enclosure:
 def local_model(problem: Problem, enclosure: Enclosure) -> PackedLocal:
     """It has levels only for one fixed plant with a stable equilibrium."""
     if not problem.is_about_fixed_plant or (rest := _rest(problem, enclosure)) is None:
-        return no_local_model(problem.loop.dimension)
+        return no_local_model(1 / problem.domain.widths)
     try:
         with np.errstate(all="ignore"):
             frame, facets = _Settled(enclosure, rest).polytope()
     except (InputError, np.linalg.LinAlgError):
-        return no_local_model(problem.loop.dimension)
+        return no_local_model(1 / problem.domain.widths)
     zones = [zone._replace(risk=zone.risk * _risk(problem)) for zone in _LOCAL_ZONES]
     return tabulate(enclosure, frame, rest.jacobian, facets, zones)
 

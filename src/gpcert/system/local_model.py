@@ -28,7 +28,7 @@ _MAX_EFFORT = 5e9  # multiplications, to expand one GP all over one zone
 # Of a zone's size: far more than the rounding of its cells, which is checked.
 _BLUR = 1e-6
 # Along a typical direction, an ellipsoid reaches this much further than a box of the same size.
-_ROUNDNESS = 1.15
+ROUNDNESS = 1.15
 
 
 class PackedLocal(NamedTuple):
@@ -57,9 +57,10 @@ class Zone(NamedTuple):
     risk: float
 
 
-def no_local_model(size: int) -> PackedLocal:
+def no_local_model(weights: Array) -> PackedLocal:
+    size = len(weights)
     zeros, none, rows = np.zeros(size), np.zeros(0), np.zeros((0, size))
-    return PackedLocal(zeros, np.eye(size), rows, none, rows, np.zeros(0, bool), zeros, none)
+    return PackedLocal(zeros, np.eye(size), rows, none, rows, np.zeros(0, bool), weights, none)
 
 
 def tabulate(
@@ -83,9 +84,9 @@ def tabulate(
             if level > levels[-1] and np.isfinite(met).all():
                 levels.append(level)
                 largest.append(coarsened(met))
-    if not largest:
-        return no_local_model(frame.dimension)
     weights = np.linalg.norm(frame.metric, axis=0)
+    if not largest:
+        return no_local_model(weights)
     errors, is_round, sizes = _merged(*np.hsplit(np.array(largest), 2), weights)
     center, slope, heights = frame.center.copy(), np.array(slope, order="C"), np.array(levels[1:])
     return PackedLocal(center, slope, directions, heights, errors, is_round, weights, sizes)
@@ -97,7 +98,7 @@ def _merged(semi_axes: Array, radii: Array, weights: Array) -> tuple[Array, Bool
     second = (radii @ weights)[:, None]
     rounded = np.sqrt((first + second) * (semi_axes**2 / first + radii / weights)) * UP + TINY
     square = (semi_axes + radii) * UP
-    sizes = np.array([square @ weights, _ROUNDNESS * (first + second)[:, 0]])
+    sizes = np.array([square @ weights, ROUNDNESS * (first + second)[:, 0]])
     is_round = sizes[1] < sizes[0]
     return np.where(is_round[:, None], rounded, square), is_round, sizes.min(axis=0)
 

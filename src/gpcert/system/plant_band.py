@@ -24,9 +24,9 @@ from gpcert.values import Array, BoolArray, IntArray
 _MARGIN = 2.0**-7
 _SAMPLES = 32
 # Of the typical standard deviation: what a cell's expansion may leave out.
-_PRECISION = 0.15
-_LEAST_INTERVALS, _CELLS_ACROSS = 4, 8
-_MAX_CELLS = 2**18
+_PRECISION = 0.1
+_MAX_CELLS_ACROSS = 32
+_MAX_CELLS, _MAX_INNER_CELLS = 2**20, 2**17
 _MAX_EFFORT = 5e10  # multiplications, to expand one GP all over one zone
 
 
@@ -37,11 +37,16 @@ def linear_plant_enclosure(loop: Loop, domain: Box, matrix: Array) -> Enclosure:
     return Enclosure(Loop(model, loop.controller), domain)
 
 
+def controller_enclosure(loop: Loop, domain: Box) -> Enclosure:
+    """For bounds on the inputs. It is finite even where the model's own enclosure is not."""
+    shape = len(loop.model.states), len(loop.model.variables)
+    return linear_plant_enclosure(loop, domain, np.zeros(shape))
+
+
 def reachable_arguments(loop: Loop, domain: Box) -> Box:
     """A box that holds the GPs' arguments from anywhere in the domain, errors included."""
     plant = len(loop.model.states)
-    # Only the controller matters, and the model may have no finite enclosure on so large a set.
-    enclosure = linear_plant_enclosure(loop, domain, np.zeros((plant, len(loop.model.variables))))
+    enclosure = controller_enclosure(loop, domain)
     found = enclosure.over_boxes(domain.center[None], domain.widths * (0.5 + _MARGIN))
     low, high = found.low[0], found.high[0]
     margin = np.pad(_MARGIN * (high - low)[plant:], (plant, 0)) + 1e-12 * (abs(low) + abs(high))
@@ -49,40 +54,43 @@ def reachable_arguments(loop: Loop, domain: Box) -> Box:
 
 
 class PlantBand:
-    """But for a posterior probability of `risk`, every GP lies in its band on all of the zones.
+    """But for a posterior probability of `risk`, the GPs lie in the band on all of the zones.
 
     The zones are finite boxes of the GPs' arguments, each inside the next. They must not depend on
-    the unknown function. `packed` is for `noise_table.look_up`, which then gives the band's width.
+    the unknown function. `packed` is for `noise_table.look_up`, which then gives widths w such that
+    g − mean = w·z with ‖z‖₂ ≤ 1, and so |g − mean| ≤ w. That is for those points of a box whose
+    inputs the controller may give at their states: the rest, often far from the data, are left out.
     """
 
-    def __init__(self, loop: Loop, zones: Sequence[Box], risk: float) -> None:
-        self.loop, self.zones, learned = loop, zones, loop.model.learned
-        each = risk / (max(len(learned), 1) * len(zones)) * DOWN
-        self._tables: list[_Table] = []
-        for _, posterior in learned:
-            deviation = Deviation(posterior)
-            self._tables += [_Table(deviation, zone, each) for zone in zones]
-        shape = len(self._tables), len(loop.model.variables)
-        steps = np.reshape([table.steps for table in self._tables], shape)
-        counts = np.array([table.counts for table in self._tables], np.int64).reshape(shape)
+    def __init__(self, loop: Loop, domain: Box, zones: Sequence[Box], risk: float) -> None:
+        self.loop, self.zones = loop, zones
+        self._controller = controller_enclosure(loop, domain)
+        states, posteriors = zip(*loop.model.learned, strict=True)
+        deviations, each = [Deviation(gp) for gp in posteriors], risk / len(zones) * DOWN
+        limits = [*[_MAX_INNER_CELLS] * (len(zones) - 1), _MAX_CELLS]
+        self._zones = [_Zone(deviations, *pair, each) for pair in zip(zones, limits, strict=True)]
+        # All GPs have the same cells, so one zone answers for all of them.
+        self._rows = [(zone, gp) for gp in range(len(states)) for zone in self._zones]
+        steps = np.array([zone.steps for zone, _ in self._rows])
+        counts = np.array([zone.counts for zone, _ in self._rows])
         offsets = np.concatenate([[0], np.cumsum(counts.prod(axis=1))])
+        last = self._zones[-1]
         self.packed = PackedDeviations(
-            states=np.repeat([state for state, _ in learned], len(zones)).astype(np.int64),
-            origins=np.reshape([table.origin for table in self._tables], shape),
-            rates=np.divide(1.0, steps, out=np.zeros(shape), where=steps > 0),
+            states=np.repeat(states, len(zones)).astype(np.int64),
+            origins=np.array([zone.origin for zone, _ in self._rows]),
+            rates=np.divide(1.0, steps, out=np.zeros(steps.shape), where=steps > 0),
             counts=counts,
             offsets=offsets,
-            ceilings=np.repeat(
-                [table.ceiling() for table in self._tables[len(zones) - 1 :: len(zones)]],
-                len(zones),
+            ceilings=np.array(
+                [last.ceiling(gp) if zone is last else np.inf for zone, gp in self._rows]
             ),
             bounds=np.zeros(offsets[-1]),
         )
 
     @property
     def factors(self) -> Array:
-        """(GPs, zones): the band's multiples of the latent standard deviation."""
-        return np.reshape([table.band.factor for table in self._tables], (-1, len(self.zones)))
+        """For each zone, the band's multiple of the latent standard deviation."""
+        return np.array([zone.band.factor for zone in self._zones])
 
     def widths(self, low: Array, high: Array) -> Array:
         """Bounds on |g − mean| over boxes: two (n, variables) → (n, the loop's states).
@@ -103,10 +111,26 @@ class PlantBand:
     def fill(self) -> bool:
         """Fill the cells that look-ups have missed, and say whether there were any."""
         missed = wanted_cells(self.packed)
-        for table, (bounds, wanted) in zip(self._tables, missed, strict=True):
+        for (zone, gp), (bounds, wanted) in zip(self._rows, missed, strict=True):
             if len(wanted):
-                bounds[wanted] = table.widths(wanted)
+                live = self._are_reached(*zone.boxes(wanted))
+                widths = np.full(len(wanted), TINY)
+                widths[live] = zone.widths(gp, wanted[live])
+                bounds[wanted] = widths
         return any(len(wanted) for _, wanted in missed)
+
+    def _are_reached(self, low: Array, high: Array) -> BoolArray:
+        """Whether the controller may give, at some state of each box, an input of that box."""
+        size = self.loop.dimension
+        # A cell has no extent along a variable that no GP sees, and none along the memory.
+        if size > len(self.loop.model.states) or not self._zones[-1].steps.all():
+            return np.ones(len(low), bool)
+        # Cells that differ only in their inputs are neighbours.
+        fresh = np.append(True, (low[1:, :size] != low[:-1, :size]).any(axis=1))
+        first, last, owners = low[fresh, :size], high[fresh, :size], np.cumsum(fresh) - 1
+        radii = (0.5 * (last - first) + 2 * UNIT * (np.abs(first) + np.abs(last))) * UP
+        given = self._controller.over_boxes(0.5 * (first + last), radii)
+        return ~((given.low[owners] > high) | (given.high[owners] < low)).any(axis=1)
 
 
 @entry
@@ -118,59 +142,80 @@ def _look_up_rows(
             done[i] = look_up(table, low[i], high[i], scratch, out[i])
 
 
-class _Table:
-    """One GP's band on one zone. Cells are unions of the band's own, and share expansions."""
+class _Zone:
+    """The band on one zone. Cells are unions of its lattice's cells, and share expansions."""
 
-    def __init__(self, deviation: Deviation, zone: Box, risk: float) -> None:
-        posterior, self._deviation = deviation.coefficients.posterior, deviation
-        kernel, self.origin = posterior.kernel, zone.low
-        self._widths = np.where(kernel.sees, zone.widths * UP + TINY, 0.0)
-        typical = typical_std(posterior, zone.sample(_SAMPLES, np.random.default_rng(0)))
-        least = np.where(kernel.sees, _LEAST_INTERVALS, 1.0)
-        edges = np.diag(self._widths)
-        self.band = narrowest_band([kernel], edges, least, risk, np.array([typical]))
-        self._expansions = np.minimum(self._count_expansions(typical), self.band.counts)
-        for across in 2.0 ** np.arange(math.log2(_CELLS_ACROSS), -1, -1):
-            counts = np.clip(across, self._expansions, self.band.counts)
-            if counts.prod() <= _MAX_CELLS:
-                break
-        self.counts, self.steps = counts.astype(np.int64), self._widths / counts
+    def __init__(self, deviations: list[Deviation], box: Box, max_cells: int, risk: float) -> None:
+        self._deviations, self.origin = deviations, box.low
+        posteriors = [deviation.coefficients.posterior for deviation in deviations]
+        kernels = [posterior.kernel for posterior in posteriors]
+        seen = np.any([kernel.sees for kernel in kernels], axis=0)
+        self._widths = np.where(seen, box.widths * UP + TINY, 0.0)
+        self.counts = _count_cells(seen, max_cells)
+        self.steps, edges = self._widths / self.counts, np.diag(self._widths)
+        samples = box.sample(_SAMPLES, np.random.default_rng(0))
+        typical = np.array([typical_std(posterior, samples) for posterior in posteriors])
+        self.band = narrowest_band(kernels, edges, self.counts.astype(float), risk, typical)
+        self._expansions = [
+            self._count_expansions(*pair) for pair in zip(deviations, typical, strict=True)
+        ]
+        # How the band's ellipsoid and its box of extras share one ellipsoid. Any ratio is sound.
+        extras = np.linalg.norm(self.band.extras / (self.band.factor * typical + TINY))
+        self._ratio = float(np.clip(np.nan_to_num(extras), 1e-3, 1.0))
 
-    def _count_expansions(self, typical: float) -> Array:
+    def _count_expansions(self, deviation: Deviation, typical: float) -> IntArray:
         """How many along each axis: enough for the precision, as far as they can be afforded."""
-        coefficients = self._deviation.coefficients
-        effort = len(coefficients.pairs) * len(coefficients.posterior.rows) ** 2
-        most = min(max(_MAX_EFFORT / effort, 64), _MAX_CELLS / 4)
-        edges = np.diag(self._widths)
-        options = halvings([coefficients.posterior.kernel], edges, np.ones(len(edges)))
-        options = options[np.log2(options).sum(axis=1) <= math.log2(most)]
-        left_out = self._deviation.remainders(self._widths / options / 2)
-        return options[min(np.count_nonzero(left_out > _PRECISION * typical), len(options) - 1)]
+        posterior = deviation.coefficients.posterior
+        most = max(_MAX_EFFORT / (len(deviation.coefficients.pairs) * len(posterior.rows) ** 2), 64)
+        options = halvings([posterior.kernel], np.diag(self._widths), np.ones(len(self._widths)))
+        options = np.minimum(options, self.counts)
+        options = options[options.prod(axis=1) <= most]
+        left_out = deviation.remainders(self._widths / options / 2)
+        chosen = min(np.count_nonzero(left_out > _PRECISION * typical), len(options) - 1)
+        return options[chosen].astype(np.int64)
 
-    def ceiling(self) -> float:
+    def ceiling(self, gp: int) -> float:
         """A bound on the band's width all over the zone."""
         whole = self._boxes(np.zeros((1, len(self._widths))), self._widths)
-        return float(self._scaled(self._deviation.bounds(*whole)[1], *whole)[0])
+        return float(self._scaled(gp, self._deviations[gp].bounds(*whole)[1], *whole)[0])
 
-    def widths(self, cells: IntArray) -> Array:
-        places = np.stack(np.unravel_index(cells, self.counts), axis=-1)
-        shape = self._expansions.astype(np.int64)
+    def boxes(self, cells: IntArray) -> tuple[Array, Array]:
+        return self._boxes(np.stack(np.unravel_index(cells, self.counts), axis=-1), self.steps)
+
+    def widths(self, gp: int, cells: IntArray) -> Array:
+        if not len(cells):
+            return np.zeros(0)
+        places, shape = (
+            np.stack(np.unravel_index(cells, self.counts), axis=-1),
+            self._expansions[gp],
+        )
         parents = np.ravel_multi_index(tuple((places // (self.counts // shape)).T), shape)
         parents, owners = np.unique(parents, return_inverse=True)
         middles = np.stack(np.unravel_index(parents, shape), axis=-1) + 0.5
         nodes = self.origin + middles * self._widths / shape
         low, high = self._boxes(places, self.steps)
-        return self._scaled(self._deviation.bounds_about(nodes, owners, low, high)[1], low, high)
+        std = self._deviations[gp].bounds_about(nodes, owners, low, high)[1]
+        return self._scaled(gp, std, low, high)
 
     def _boxes(self, places: Array, steps: Array) -> tuple[Array, Array]:
-        origin = self.origin
-        slack = 8 * UNIT * (np.abs(origin) + (places + 1) * steps)
-        return origin + places * steps - slack, origin + (places + 1) * steps + slack
+        slack = 8 * UNIT * (np.abs(self.origin) + (places + 1) * steps)
+        return self.origin + places * steps - slack, self.origin + (places + 1) * steps + slack
 
-    def _scaled(self, std: Array, low: Array, high: Array) -> Array:
-        stored = weights_error(self._deviation.coefficients, low, high, std)
-        widths = (self.band.factor * std + self.band.extras[0] + stored) * UP
+    def _scaled(self, gp: int, std: Array, low: Array, high: Array) -> Array:
+        semi_axes, count = self.band.factor * std, len(self._deviations)
+        radii = self.band.extras[gp] + weights_error(
+            self._deviations[gp].coefficients, low, high, std
+        )
+        squares = (1 + self._ratio) * (semi_axes**2 + count * radii**2 / self._ratio)
+        widths = (semi_axes + radii if count == 1 else np.sqrt(squares)) * UP + TINY
         return np.where(widths < np.inf, coarsened(widths), np.inf)
+
+
+def _count_cells(seen: BoolArray, most: int) -> IntArray:
+    """Powers of two along the axes that matter, as equal as may be."""
+    axes = np.flatnonzero(seen)
+    doublings = np.tile(axes, round(math.log2(_MAX_CELLS_ACROSS)))[: round(math.log2(most))]
+    return 2 ** np.bincount(doublings, minlength=len(seen))
 
 
 class BandedEnclosure(Enclosure):

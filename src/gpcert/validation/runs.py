@@ -13,7 +13,7 @@ from gpcert.analyses.reach.result import ReachResult
 from gpcert.analyses.stability.result import StabilityResult
 from gpcert.problem.problem import Problem
 from gpcert.results import Certificate
-from gpcert.system.plant_band import linear_plant_enclosure
+from gpcert.system.plant_band import controller_enclosure
 from gpcert.values import Array, BoolArray, IntArray
 
 # Of an input's spread in the log: how far it may be from what the controller gives.
@@ -50,8 +50,7 @@ def controlled_runs(problem: Problem, rows: Array, successors: Array) -> Runs:
     plant = successors.shape[1]
     follows = np.append(False, (rows[1:, :plant] == successors[:-1]).all(axis=1))
     before, after = _with_memory(problem, rows[:, :plant], successors, follows)
-    matrix = np.zeros((plant, rows.shape[1]))
-    given = linear_plant_enclosure(problem.loop, problem.domain, matrix).at(before)
+    given = controller_enclosure(problem.loop, problem.domain).at(before)
     slack = _INPUT_TOLERANCE * rows.std(axis=0) + 1e-6 * np.abs(rows)
     kept = ((given.low - slack <= rows) & (rows <= given.high + slack))[:, plant:].all(axis=1)
     closes = kept & ~np.append((kept & follows)[1:], False)

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple, get_args
 
-from gpcert.analyses.reach.tubes.local_step import prefer_local_model
+from gpcert.analyses.reach.tubes.fixed_step import add_band, gather, narrow_arguments
 from gpcert.analyses.reach.tubes.risks import (
     FIRST_AVOIDED,
     Sets,
@@ -129,15 +129,14 @@ def follow_rows(
             if step == task.horizon or worst > task.limit or best <= max(task.enough, 1.02 * worst):
                 break
 
-            center, total = tube.vectors[CENTER], confine(tube, count, task.radius)
-            if not enclose(
-                plant.loop, work, center, tube.generators, count, total, plant.tolerance
-            ):
+            generators, boxes, total = tube.generators, count, confine(tube, count, task.radius)
+            if plant.is_fixed:
+                generators, boxes = tube.gathered, gather(tube, count)
+            center = tube.vectors[CENTER]
+            if not enclose(plant.loop, work, center, generators, boxes, total, plant.tolerance):
                 break
-            out.complete[index] &= _add_uncertainty(plant, work, tube)
             slot = size + step % task.memory * columns
-            if len(plant.local.levels):
-                prefer_local_model(plant.local, work, tube, count, slot, task.radius)
+            out.complete[index] &= _add_uncertainty(plant, work, tube, count, slot, task.radius)
             advance(tube, count, slot, plant.loop.graph.columns, work)
             count, step, spent = max(count, slot + columns), step + 1, spent + task.leak
             measure(tube, count)
@@ -200,14 +199,19 @@ def _note_growth(tube: Tube, growth: Array) -> None:
 
 
 @inlined_row
-def _add_uncertainty(plant: Plant, work: Workspace, tube: Tube) -> bool:
+def _add_uncertainty(
+    plant: Plant, work: Workspace, tube: Tube, count: int, slot: int, radius: float
+) -> bool:
     """Widen the step's error by the band, and set its noise. False if the table had a gap."""
     latent = tube.vectors[NEW_STD]
     for i in range(len(tube.axes)):
         latent[i] = 0.0
+    if plant.is_fixed:
+        narrow_arguments(work, tube, radius)
     complete = look_up(plant.deviations, work.low, work.high, tube.cells, latent)
+    if plant.is_fixed:
+        add_band(plant.local, work, tube, latent, count, slot, radius)
     for i in range(len(tube.axes)):
-        if plant.is_fixed:
-            work.error[i], latent[i] = work.error[i] + latent[i], 0.0
-        latent[i] = math.sqrt(plant.noise_std[i] ** 2 + latent[i] ** 2)
+        drawn = 0.0 if plant.is_fixed else latent[i]
+        latent[i] = math.sqrt(plant.noise_std[i] ** 2 + drawn**2)
     return complete

@@ -137,10 +137,10 @@ class Tracer:
             curves=np.ones((count, recorded)),
         )
 
-        is_local = len(self._plant.local.levels) > 0
-
         def follow_chunk(thread: int, start: int, stop: int) -> None:
-            tube = new_tube(self._plant.loop, self._metric, memory, round_errors=is_local)
+            tube = new_tube(
+                self._plant.loop, self._metric, memory, round_errors=self._plant.is_fixed
+            )
             work = self.enclosure.workspace(thread)
             follow_rows(self._plant, task, hub, work, tube, starts, out, rows[start:stop])
 

@@ -42,6 +42,7 @@ class Tube(NamedTuple):
     generators: Array
     kinds: IntArray  # of each generator, if the tube may have round errors; otherwise empty
     # Scratch space.
+    gathered: Array
     matrix: Array
     plane: Array
     cells: IntArray
@@ -55,7 +56,21 @@ def new_tube(loop: PackedLoop, metric: Array, memory: int, *, round_errors: bool
     matrix, cells = np.zeros((size, size)), np.zeros((3, len(loop.rows)), np.int64)
     axes, vectors, plane = loop.graph.axes, np.zeros((8, size)), np.zeros(size + 1)
     kinds = np.zeros(len(generators) if round_errors else 0, np.int64)
-    return Tube(axes, metric, vectors, rows, noise, errors, generators, kinds, matrix, plane, cells)
+    gathered = np.zeros((len(kinds), size))
+    return Tube(
+        axes,
+        metric,
+        vectors,
+        rows,
+        noise,
+        errors,
+        generators,
+        kinds,
+        gathered,
+        matrix,
+        plane,
+        cells,
+    )
 
 
 @row

@@ -1,0 +1,119 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import linear_problem, scalar_gp_problem
+
+import gpcert
+from gpcert.cli.process import run_command
+from gpcert.demos.plants import PLANTS
+from gpcert.gp.draws import FunctionBasis
+from gpcert.problem.invariant import InvariantQuestion
+from gpcert.validation.steps import fit_of_states
+
+COLUMNS = ["angle", "velocity", "torque", "angle_next", "velocity_next"]
+
+
+def table(plant, seed):
+    return dict(zip(COLUMNS, plant.log(seed).T, strict=True))
+
+
+def weakened(plant):
+    return replace(plant, dynamics=lambda states, inputs: plant.dynamics(states, 0.7 * inputs))
+
+
+def closed_loop_log(plant, problem, starts, steps):
+    random, states, rows = np.random.default_rng(0), starts, []
+    for _ in range(steps + 1):
+        rows.append(problem.loop.rows(states))
+        states = plant.step(states, rows[-1][:, 2:], random)
+    columns = np.swapaxes(rows, 0, 1).reshape(-1, 3).T
+    episodes = np.repeat(np.arange(len(starts)), steps + 1)
+    return dict(zip(COLUMNS, columns, strict=False)) | {"episode": episodes}
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_fresh_log_is_accepted_and_a_weaker_motor_is_not(seed):
+    plant = PLANTS["pendulum"]
+    model = plant.problem().model
+    fresh = gpcert.validate(model, table(plant, seed))
+    assert not fresh.contradicted
+    assert all(fit.within_band > 0.95 for fit in fresh.fits.values())
+    weak = gpcert.validate(model, table(weakened(plant), seed))
+    assert weak.exit_status == 1
+    assert weak.fits["velocity"].trend_with == "torque"
+
+
+def test_plants_drawn_from_the_posterior_are_rarely_rejected():
+    """The log is long and narrow, so its errors are far from independent."""
+    model, random = scalar_gp_problem().model, np.random.default_rng(0)
+    rows = random.uniform(1.5, 3, (200, 1))
+    basis = FunctionBasis(model.posteriors[0], rows)
+    plants = random.normal(basis.values(basis.coefficients(100, random), rows), 0.02)
+    fits = [fit_of_states(model, rows, after[:, None], np.ones(1))[0] for after in plants]
+    assert max(fit.rms for fit in fits) > 1.5
+    assert np.mean([min(fit.size_p, fit.trend_p) < 0.025 for fit in fits]) <= 0.05
+
+
+def test_a_glitch_is_counted_but_more_noise_is_rejected(rig, reached):
+    log = table(rig, 1)
+    log["angle_next"][7] += 1
+    glitched = gpcert.validate(reached, log)
+    assert glitched.fits["angle"].glitches == 1
+    assert not glitched.contradicted
+    noisy = gpcert.validate(reached, table(replace(rig, noise_std=(0.0005, 0.004)), 1))
+    assert "velocity" in noisy.reason
+
+
+def test_runs_under_the_controller_are_judged(rig, fixed, reached, basin):
+    starts = np.column_stack([np.linspace(-0.1, 0.1, 5), np.zeros(5)])
+    log = closed_loop_log(rig, fixed, starts, 130)
+    found = gpcert.validate(reached, log)
+    assert (found.controlled_steps, found.contradicted) == (650, False)
+    assert found.runs[1:4] == (5, 0, 5)
+    assert gpcert.validate(basin, log).runs[1:] == (5, 0, 0, None)
+    fallen = gpcert.validate(reached, closed_loop_log(weakened(rig), fixed, starts, 130))
+    assert fallen.runs.broke >= 4
+    assert fallen.runs.p < 1e-3
+    assert gpcert.validate(reached, table(rig, 1)).runs.obeyed == 0
+
+
+def test_an_invariant_set_is_judged_step_by_step():
+    result = gpcert.invariant(linear_problem([[0.5]], 0.01, invariant=InvariantQuestion(0.9)))
+    noise = 0.01 * np.random.default_rng(0).standard_normal(500)
+    states = np.convolve(noise, 0.5 ** np.arange(40))[:500]
+    assert gpcert.validate(result, {"x1": states}).runs.p > 0.1
+    assert gpcert.validate(result, {"x1": 3 * states}).runs.p < 1e-6
+
+
+def test_a_saved_result_reads_a_log_as_its_own_was_read(tmp_path, capsys):
+    def write(name, seed, pole, header="level_in_cm"):
+        noise = np.random.default_rng(seed).standard_normal(300)
+        levels = np.convolve(noise, pole ** np.arange(60))[:300]
+        np.savetxt(tmp_path / name, levels, header=header, comments="")
+        return str(tmp_path / name)
+
+    def run(*arguments):
+        return run_command([*map(str, arguments)]), capsys.readouterr()
+
+    text = '[model]\ndata = "log.csv"\nstates = ["x"]\ncolumns = {{ x = "{}/100" }}\n[stability]\n'
+    write("log.csv", 0, 0.8)
+    (tmp_path / "problem.toml").write_text(text.format("level_in_cm"))
+    (tmp_path / "other.toml").write_text(text.format("h"))
+    saved = tmp_path / "result.gpcert"
+    run("stability", tmp_path / "problem.toml", "-o", saved)
+    status, output = run("validate", saved, write("same.csv", 1, 0.8), "--json")
+    assert (status, json.loads(output.out)["verdict"]) == (0, "consistent")
+    assert run("validate", saved, write("changed.csv", 1, 0.0))[0] == 1
+    renamed = write("renamed.csv", 1, 0.8, "h")
+    status, output = run("validate", saved, renamed)
+    assert status == 2
+    assert "level_in_cm" in output.err
+    assert run("validate", saved, renamed, "--problem", tmp_path / "other.toml")[0] == 0
+
+
+def test_a_log_in_other_units_is_bad_input(rig, reached):
+    log = {name: column + 100 for name, column in table(rig, 1).items()}
+    with pytest.raises(gpcert.InputError, match="domain"):
+        gpcert.validate(reached, log)
