@@ -21,7 +21,7 @@ from gpcert.values import Array, IntArray
 
 _MAX_CELLS = 2**20
 # A box that meets more cells than this gets the bound for the whole domain.
-_MAX_CELLS_MET = 16_384
+_MAX_CELLS_MET = 4096
 # Multiplications that expanding one GP all over its grid may take. Runs visit a small part of it.
 _MAX_EFFORT = 2e11
 _EMPTY, _WANTED = 0.0, -1.0

@@ -30,6 +30,9 @@ _LEAST_MISS, _MISS_PER_STEP, _MOST_MISS = 1e-4, 7e-9, 0.018
 # The cap on work, in rough nanoseconds of one core.
 _MAX_EFFORT = 6e10
 _MAX_TREE_NUMBERS = 24_000_000
+# With errors: the gain that doubling the work must bring, and the steps to take regardless, for
+# each squared state, once a cell has been proved and before.
+_LEAST_GAIN, _PATIENCE = 0.03, (2e4, 3e5)
 _SMALLEST_ROUND, _LARGEST_ROUND = 32, 16_384
 
 
@@ -58,6 +61,7 @@ class Growth:
         self.rounds = self.steps = 0
         self.covered = self.share = 0.0
         self.limit: Limit = "accuracy"
+        self.history: list[tuple[int, float]] = []  # the steps taken, and the share covered
         self.landings: list[IntArray] = []
         self.open = self._try(np.zeros(1, np.int64), np.ones(1))
 
@@ -90,7 +94,16 @@ class Growth:
         allowed = min(max(_LEAST_MISS, _MISS_PER_STEP * self.steps), _MOST_MISS)
         # One large cell in doubt would make the estimate worthless.
         doubt = 30 * (shares * hope).max(initial=0.0) / covered
-        return allowed / max(1 - self.share, doubt, 1e-12)
+        return max(allowed / max(1 - self.share, doubt, 1e-12), self._stalling(covered))
+
+    def _stalling(self, covered: float) -> float:
+        """With errors, part of the mean's basin is out of reach, so stop once little is gained."""
+        self.history.append((self.steps, covered))
+        earlier = [before for steps, before in self.history if 2 * steps <= self.steps]
+        if not (self.enclosure.is_uncertain and earlier):
+            return 0.0
+        patience = _PATIENCE[self.covered == 0] * self.enclosure.loop.dimension**2
+        return min(self.steps / patience, _LEAST_GAIN / max(1 - earlier[-1] / covered, 1e-12))
 
     def _round(self) -> None:
         cells, axes, _, hope = self.open
