@@ -1,4 +1,4 @@
-"""The band holds whole functions drawn from the posterior, and is not much wider than it must be."""
+"""The band holds whole functions drawn from the posterior, and is not needlessly wide."""
 
 from dataclasses import replace
 
