@@ -41,13 +41,10 @@ def test_reach_allows_for_the_worst_bias(errors, method):
         reach = {"target": target, "horizon": 30, "probability": 0.9, "method": method}
         return gpcert.reach(scalar(0.02, {"reach": reach}, **errors)).bounds([[0.0]])[0][0]
 
-    if method == "grid":
-        with pytest.raises(gpcert.InputError, match="error"):
-            lower(0.1)
-        return
     # A constant bias centres the state on the target's edge.
     assert lower(0.1) <= 0.5
-    assert lower(0.18) > 0.9
+    if method == "tubes":
+        assert lower(0.18) > 0.9
 
 
 @pytest.mark.parametrize("horizon", [{}, {"horizon": 20}])

@@ -102,7 +102,7 @@ class Growth:
         earlier = [before for steps, before in self.history if 2 * steps <= self.steps]
         if not (self.enclosure.is_uncertain and earlier):
             return 0.0
-        patience = _PATIENCE[self.covered == 0] * self.enclosure.loop.dimension**2
+        patience = _PATIENCE[0 if self.covered else 1] * self.enclosure.loop.dimension**2
         return min(self.steps / patience, _LEAST_GAIN / max(1 - earlier[-1] / covered, 1e-12))
 
     def _round(self) -> None:
