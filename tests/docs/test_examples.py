@@ -37,6 +37,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 def test_the_tutorial(capsys):
     follow("tutorial.md")
     assert "inside\n1\n1\n0\n" in capsys.readouterr().out
+    assert "linear law, with gain = [[-6, -2]]" in Path("results/report.html").read_text("utf-8")
     answers = gpcert.load("results/reach.gpcert").query([[0.15, 0], [0.3, -0.8], [0.5, 0]])
     assert answers["inside"].tolist() == [1, 1, 0]
     assert answers["upper"][2] < 0.01

@@ -4,14 +4,18 @@ import base64
 import functools
 import hashlib
 import platform
+import re
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
+import numpy as np
 
 import gpcert
+from gpcert.control.controller import Controller
+from gpcert.control.laws import LinearLaw
 from gpcert.problem.problem import Problem
 from gpcert.report import svg
 from gpcert.report.chart import Exhibit, Shading
@@ -19,6 +23,7 @@ from gpcert.report.exhibits import exhibits
 from gpcert.report.quality import error_exhibit, state_table
 from gpcert.report.views import all_views, one_chart
 from gpcert.results import Certificate, Failure, Outcome, Result
+from gpcert.values import Array
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _QUESTIONS = {
@@ -93,9 +98,28 @@ def _assumptions(problem: Problem, outcomes: Sequence[Outcome]) -> list[str]:
         "model does.",
         *(f"{', '.join(names).capitalize()}: {reading}" for reading, names in readings.items()),
         *dict.fromkeys(finding for result in results for finding in result.findings()),
+        *([_controller_text(problem.controller)] if problem.controller else []),
         f"The domain is {domain}. A run that leaves it has failed, unless the claim is about an "
         "invariant set.",
     ]
+
+
+def _controller_text(controller: Controller) -> str:
+    law = controller.law
+    kind = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(law).__name__).lower()
+    numbers = {"gain": law.gain} if isinstance(law, LinearLaw) else {}
+    numbers |= {key: getattr(controller, key) for key in ("setpoint", "feedforward", "limits")}
+    numbers |= {
+        key: bounds
+        for key in ("sensor_error", "input_error")
+        if np.any(bounds := getattr(controller, key))
+    }
+    listed = "; ".join(f"{key} = {_numbers_text(values)}" for key, values in numbers.items())
+    return f"The controller has a {kind}, with {listed}."
+
+
+def _numbers_text(values: Array) -> str:
+    return f"[{', '.join(map(_numbers_text, values))}]" if values.ndim else f"{values:.6g}"
 
 
 @functools.cache
