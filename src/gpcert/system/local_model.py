@@ -87,7 +87,8 @@ def tabulate(
     weights = np.linalg.norm(frame.metric, axis=0)
     if not largest:
         return no_local_model(weights)
-    errors, is_round, sizes = _merged(*np.hsplit(np.array(largest), 2), weights)
+    semi_axes, radii = np.hsplit(np.array(largest), 2)
+    errors, is_round, sizes = _merged(semi_axes, radii, weights)
     center, slope, heights = frame.center.copy(), np.array(slope, order="C"), np.array(levels[1:])
     return PackedLocal(center, slope, directions, heights, errors, is_round, weights, sizes)
 

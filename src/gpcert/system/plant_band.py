@@ -197,7 +197,7 @@ class _Zone:
         std = self._deviations[gp].bounds_about(nodes, owners, low, high)[1]
         return self._scaled(gp, std, low, high)
 
-    def _boxes(self, places: Array, steps: Array) -> tuple[Array, Array]:
+    def _boxes(self, places: Array | IntArray, steps: Array) -> tuple[Array, Array]:
         slack = 8 * UNIT * (np.abs(self.origin) + (places + 1) * steps)
         return self.origin + places * steps - slack, self.origin + (places + 1) * steps + slack
 

@@ -13,6 +13,7 @@ from gpcert.io.logs import LogKeys, Transitions, read_transitions
 from gpcert.io.schema import as_list
 from gpcert.io.tables import read_table
 from gpcert.results import Certificate, Result
+from gpcert.sets.box import Box
 from gpcert.system.model import Model
 from gpcert.validation.result import Validation
 from gpcert.validation.runs import controlled_runs, tally
@@ -33,11 +34,11 @@ def validate(
     model = result if isinstance(result, Model) else result.problem.model
     rows, successors, *_ = _read(model, log, settings)
     if isinstance(result, Model):
-        inside, ranges = np.ones(len(rows), bool), np.ptp(successors, axis=0)
+        inside, ranges = np.isfinite(rows[:, 0]), np.ptp(successors, axis=0)
     else:
         domain, plant = result.problem.domain, slice(len(model.states))
         states, ranges = rows[:, plant], domain.widths[plant]
-        inside = ((domain.low[plant] <= states) & (states <= domain.high[plant])).all(axis=1)
+        inside = Box(domain.low[plant], domain.high[plant]).contains(states)
         require(inside.any(), "no step of the log begins in the domain; are its units the same?")
     fits = fit_of_states(model, rows[inside], successors[inside], ranges)
     runs = None

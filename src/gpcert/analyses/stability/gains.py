@@ -14,7 +14,7 @@ from gpcert.formula.graph import Graph
 from gpcert.numerics.rounding import TINY, UP, gamma, is_positive_definite
 from gpcert.system.enclosure import Enclosure
 from gpcert.system.jacobian import jacobian_bounds
-from gpcert.values import Array, frozen
+from gpcert.values import Array, BoolArray, frozen
 
 MAX_FACTOR = 100.0
 _STEPS = 0.5 ** np.arange(14)
@@ -104,7 +104,7 @@ def _furthest(jacobians: _Jacobians, limit: float) -> float:
     return reached
 
 
-def _contract(jacobians: _Jacobians, start: float, ends: Array) -> Array:
+def _contract(jacobians: _Jacobians, start: float, ends: Array) -> BoolArray:
     """For each end, whether one norm shrinks with every factor from `start` to it."""
     shapes = _lyapunov_shapes(jacobians.at(0.5 * (start + ends))[0])
     size, passed = shapes.shape[1], is_positive_definite(shapes)

@@ -80,11 +80,13 @@ class _Growth:
     def run(self, budget: Budget) -> None:
         tree = self.tree
         self.style, self.seeds = self._best_style()
+        # For one fixed plant, steps cost more and the edge of what can be proved is less sharp.
+        missing = _MISSING * (2 if self.prover.problem.is_about_fixed_plant else 1)
         leaves = self._try(np.zeros(1, np.int64), np.ones(1))
         while True:
             self.region = tree.region()
             promise = leaves.hope * tree.shares(leaves.cells)
-            negligible = _MISSING * (self.settled + leaves.covered.sum()) + 1e-7
+            negligible = missing * (self.settled + leaves.covered.sum()) + 1e-7
             accuracy = negligible / max(promise.sum(), negligible)
             spent = self.rounds.effort / _MAX_EFFORT
             budget.report("Following tubes", max(spent, accuracy))
