@@ -71,7 +71,7 @@ def nearest_line(means: PackedMeans, table: Table, term: int, point: Array, leve
     if spacing > 0:
         slot = np.int64((key + np.uint64(density)) * _MIXER >> np.uint64(36)) & mask
         while table.slots[slot] != 0:
-            line = np.int64(table.slots[slot])
+            line = int(table.slots[slot])
             same = table.lines[line, TERM] == term
             for axis in range(size):
                 same &= table.lines[line, NODE + axis] == node[axis]
@@ -86,14 +86,14 @@ def nearest_line(means: PackedMeans, table: Table, term: int, point: Array, leve
 
 
 @row
-def _claim_line(table: Table, slot: int) -> int:
+def _claim_line(table: Table, slot: np.int64) -> int:
     if table.slots[-1] == len(table.lines) - 1:
         for other in range(len(table.slots)):
             table.slots[other] = 0
         return 0
     table.slots[-1] += 1
     table.slots[slot] = table.slots[-1]
-    return np.int64(table.slots[-1])
+    return int(table.slots[-1])
 
 
 @summing_row

@@ -104,7 +104,7 @@ class Posterior:
     def sketch(self) -> Predictor:
         """For simulation: the mean and the standard deviation to well under 1% of the latter."""
         kernel, rows, noise = self.kernel, self.rows, self.noise_variance
-        misfit = max(1.0, np.mean(self.weights**2 * noise))
+        misfit = max(1.0, float(np.mean(self.weights**2 * noise)))
         with one_blas_thread():
             if not (form := low_rank(kernel, rows, noise, _SKETCH_LEFTOVER / misfit)):
                 return self.predictor

@@ -79,7 +79,7 @@ def low_rank(
     gram /= noise.T
     factor, pivots = pivoted_cholesky(gram, _OVERSHOOT * leftover / len(rows))
     tails = np.cumsum(np.einsum("ij,ij->j", factor, factor)[::-1])
-    rank = min(max(np.count_nonzero(tails > leftover), CHEAP_RANK), len(pivots))
+    rank = min(max(int(np.count_nonzero(tails > leftover)), CHEAP_RANK), len(pivots))
     return (factor[:, :rank] * noise, pivots[:rank]) if 0 < rank <= _MAX_RANK else None
 
 

@@ -74,10 +74,12 @@ class _ForgivingCache(FunctionCache):
         try:
             # Numba would first import all that it can compile, which loading does not need.
             rtsys.initialize(target_context)
-            return self._load_overload(sig, target_context)
+            loaded = self._load_overload(sig, target_context)
         except Exception:
             self._forget()
             return None
+        # Two processes that save different shapes at once can pick the same file.
+        return loaded if loaded is not None and loaded.signature.args == tuple(sig) else None
 
     def save_overload(self, sig: Any, data: Any) -> None:
         try:

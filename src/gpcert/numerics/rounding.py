@@ -64,7 +64,7 @@ def is_positive_definite(matrices: Array) -> BoolArray:
             definite &= rest[..., 0, 0] > 0
             column = rest[..., 1:, 0] / np.sqrt(rest[..., :1, 0])
             rest = rest[..., 1:, 1:] - column[..., :, None] * column[..., None, :]
-    return definite
+    return np.asarray(definite)
 
 
 def norm_below(matrices: Array, bounds: Array | float) -> BoolArray:

@@ -69,7 +69,8 @@ class CellRegion:
         nodes["child"], nodes["axis"] = self.children, self.axes
         low, high = np.empty((2, len(nodes), self.domain.dimension))
         low[0], high[0] = self.domain.low, self.domain.high
-        levels, level = [], np.zeros(1, np.int64)
+        levels: list[IntArray] = []
+        level = np.zeros(1, np.int64)
         while len(level := level[self.children[level] != 0]):
             require(len(levels) < MAX_DEPTH, f"the cells are nested more than {MAX_DEPTH} deep")
             levels.append(level)

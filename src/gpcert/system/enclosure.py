@@ -302,7 +302,7 @@ class Enclosure:
         dimension = self.loop.dimension
         return self.over(centers, radii[..., None] * np.eye(dimension), dimension, tolerance)
 
-    def at(self, points: Array, tolerance: float = 0.0) -> Linearisation:
+    def at(self, points: Array, tolerance: Array | float = 0.0) -> Linearisation:
         """Values and Jacobians at points."""
         return self.over(points, np.zeros((0, self.loop.dimension)), 0, tolerance)
 

@@ -1,8 +1,8 @@
 """Upper bounds on the GPs' latent standard deviations, for compiled code to look up.
 
-Each GP has a grid of cells over its arguments, with a bound on each, and a look-up takes the largest
-among the cells that its box meets. Cells are filled when they are asked for. A cell's bound depends
-on nothing but the loop, the domain and the precision, so a proof that uses it can be repeated.
+Each GP has a grid of cells over its arguments, with a bound on each, and a look-up takes the
+largest among the cells that its box meets. Cells are filled when they are asked for. A cell's bound
+depends on nothing but the loop, the domain and the precision, so a proof can be repeated.
 """
 
 import itertools

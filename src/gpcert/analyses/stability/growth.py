@@ -4,8 +4,9 @@ Each round halves the leaves that promise most and tries their children. A round
 what earlier rounds proved, so the result does not depend on how they are divided among workers.
 """
 
+from collections.abc import Iterable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -90,7 +91,7 @@ class Growth:
         # A cut cell keeps about half of itself.
         covered = self.covered + 0.5 * shares[self.tree.accepted[cells]].sum()
         covered = max(covered, self.core.volume_lower / self.tree.domain.volume)
-        self.share = covered / (covered + shares @ missed)
+        self.share = covered / (covered + float(shares @ missed))
         allowed = min(max(_LEAST_MISS, _MISS_PER_STEP * self.steps), _MOST_MISS)
         # One large cell in doubt would make the estimate worthless.
         doubt = 30 * (shares * hope).max(initial=0.0) / covered
@@ -116,7 +117,7 @@ class Growth:
         above = self.witnesses[np.arange(len(homes)), homes["axis"]] > homes["split"]
         self.homes = np.where(homes["child"] > 0, homes["child"] + above, self.homes)
         opened = self._try(children, np.repeat(hope[chosen], 2))
-        pairs = zip(self.open, opened, strict=True)
+        pairs: Iterable[Any] = zip(self.open, opened, strict=True)
         self.open = _Open(*(np.concatenate([old[~chosen], new]) for old, new in pairs))
 
     def _try(self, cells: IntArray, parents_hope: Array) -> _Open:

@@ -55,7 +55,7 @@ def verify(result: StabilityResult, progress: Progress | None = None) -> None:
         return
     enclosure = enclosure_of_plants(problem, enclosure)
     for core in result.cores:
-        if not np.array_equal(core.frame.center, result.equilibrium):
+        if not np.all(core.frame.center == result.equilibrium):
             raise ProofError("a core is not centred on the stated equilibrium")
         if bool(core.inner) == enclosure.is_uncertain:
             raise ProofError("a core does not prove the kind of convergence that is claimed")
@@ -77,7 +77,7 @@ def verify(result: StabilityResult, progress: Progress | None = None) -> None:
 
 def _verify_equilibrium(enclosure: Enclosure, result: StabilityResult) -> None:
     """The equilibrium and its spectral radius are computed figures, so they are only compared."""
-    if result.equilibrium is None:
+    if result.equilibrium is None or result.spectral_radius is None:
         return
     step, widths = enclosure.at(result.equilibrium[None]), enclosure.domain.widths
     allowed = 1e-6 * widths + step.error[0] + np.abs(step.spread[0]).sum(axis=1)

@@ -44,11 +44,10 @@ def has_no_stable_equilibrium(enclosure: Enclosure, box: Box) -> bool:
 def _has_no_fixed_point(enclosure: Enclosure, centers: Array, radii: Array) -> BoolArray:
     """Whether, along some direction, f(x) − x keeps one sign all over each cell."""
     found, widths = enclosure.over_boxes(centers, radii), enclosure.domain.widths
-    size, known = len(widths), np.isfinite(found.error).all(axis=1)
+    size, known = len(widths), np.isfinite(found.error.sum(axis=1))
     residuals, slopes = (found.value - centers)[..., None], found.slope - np.eye(size)
-    errors = np.where(known[:, None], found.error + np.abs(found.spread).sum(axis=2), 0.0)[
-        ..., None
-    ]
+    errors = found.error + np.abs(found.spread).sum(axis=2)
+    errors = np.where(known[:, None], errors, 0.0)[..., None]
     # The rows of an approximate inverse look along the directions that Newton's method would take.
     inverses = np.linalg.pinv(slopes * widths / widths[:, None]) / widths
     directions = np.concatenate([np.broadcast_to(np.eye(size), slopes.shape), inverses], axis=1)
