@@ -161,6 +161,7 @@ def _tighten(graph: PackedGraph, form: Array, generators: Array, boxes: int, cou
     reach = reach_along(graph.axes, form[SLOPES:], generators, boxes, count) + form[ERROR]
     for column in range(len(graph.axes), len(graph.columns)):
         reach += abs(form[SLOPES + column])
-    reach += gamma(count + len(graph.columns) + 8) * form[SIZE] + TINY
+    # Three more roundings are allowed for each generator, so that callers may rescale them.
+    reach += gamma(4 * count + len(graph.columns) + 8) * form[SIZE] + TINY
     form[LOW] = max(form[LOW], form[CENTER] - reach)
     form[HIGH] = min(form[HIGH], form[CENTER] + reach)

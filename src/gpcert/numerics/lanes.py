@@ -28,15 +28,15 @@ def mix_rows(
     )
 
 
-@overload(mix_rows, jit_options={"_nrt": False, "forceinline": True})  # type: ignore[typeddict-unknown-key]
-def _compiled(out, at, weights, first, count, rows, start, step):  # type: ignore[no-untyped-def]
-    return lambda out, at, weights, first, count, rows, start, step: _vectorised(  # type: ignore[call-arg]
+@overload(mix_rows, jit_options={"_nrt": False, "forceinline": True})
+def _compiled(out, at, weights, first, count, rows, start, step):
+    return lambda out, at, weights, first, count, rows, start, step: _vectorised(
         out, at, weights, first, count, rows, start, step
     )
 
 
 @intrinsic
-def _vectorised(typing, out, at, weights, first, count, rows, start, step):  # type: ignore[no-untyped-def]
+def _vectorised(typing, out, at, weights, first, count, rows, start, step):
     index = types.intp
     return types.void(out, index, weights, index, index, rows, index, index), _generate
 

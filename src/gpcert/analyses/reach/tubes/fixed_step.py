@@ -29,6 +29,7 @@ def gather(tube: Tube, count: int) -> int:
     """Write a confined tube as its straight generators, and one ellipsoid that holds the rest.
 
     Returns the number of straight ones. Ellipsoids Q_k of sizes s_k add up within ΣQ_k·(Σs)/s_k.
+    The result is only for `enclose`, whose ranges allow for the rounding of the scaled entries.
     """
     size, boxes, total = len(tube.axes), 0, 0.0
     stop = place = count + 2 * size
