@@ -36,6 +36,7 @@ nav:
       - Commands: commands.md
       - Python: python.md
       - Running on a cluster: cluster.md
+      - Running on a GPU: gpu.md
       - The papers: papers.md
       - Architecture: architecture.md
   - Proofs:

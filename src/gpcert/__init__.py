@@ -9,9 +9,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gpcert.analyses.invariance.analysis import invariant as invariant
     from gpcert.analyses.invariance.level_sets import level_sets as level_sets
-    from gpcert.analyses.propagation.analysis import propagate as propagate
-    from gpcert.analyses.propagation.analysis import stationary as stationary
-    from gpcert.analyses.stability.analysis import stability as stability
     from gpcert.checking import check as check
     from gpcert.demos.running import demo as demo
     from gpcert.errors import GpcertError as GpcertError
@@ -26,7 +23,10 @@ if TYPE_CHECKING:
     from gpcert.io.problem_file import make_problem as make_problem
     from gpcert.io.saved import load as load
     from gpcert.problem.problem import Problem as Problem
+    from gpcert.sections import propagate as propagate
     from gpcert.sections import reach as reach
+    from gpcert.sections import stability as stability
+    from gpcert.sections import stationary as stationary
     from gpcert.sets.box import Box as Box
     from gpcert.sets.ellipsoid import Ellipsoid as Ellipsoid
     from gpcert.sweeps.running import sweep as sweep
@@ -58,11 +58,11 @@ _HOMES = {
     "load": "io.saved",
     "load_problem": "io.problem_file",
     "make_problem": "io.problem_file",
-    "propagate": "analyses.propagation.analysis",
+    "propagate": "sections",
     "reach": "sections",
     "run": "workflow",
-    "stability": "analyses.stability.analysis",
-    "stationary": "analyses.propagation.analysis",
+    "stability": "sections",
+    "stationary": "sections",
     "sweep": "sweeps.running",
     "validate": "validation.testing",
 }

@@ -6,13 +6,16 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gpcert.gpu.devices import using_device
 from gpcert.problem.problem import Problem
 from gpcert.results import Result
 from gpcert.search.budget import Progress
 
 if TYPE_CHECKING:
     from gpcert.analyses.propagation.reach_estimate import ReachEstimate
+    from gpcert.analyses.propagation.result import Propagation, Stationary
     from gpcert.analyses.reach.result import ReachResult
+    from gpcert.analyses.stability.result import StabilityResult
 
 
 class Section(NamedTuple):
@@ -48,13 +51,29 @@ SECTIONS = {
 
 
 def analysis(
-    section: str, problem: Problem, executor: Executor | None = None
+    section: str, problem: Problem, executor: Executor | None = None, device: str | None = None
 ) -> Callable[..., Any]:
     """The function that answers that section of this problem, on the executor if it can."""
     if section == "reach" and problem.reach is not None and problem.reach.method == "quadrature":
-        return _imported("propagation.analysis:reach_by_quadrature")
-    function = _imported(SECTIONS[section].analysis)
-    return partial(function, executor=executor) if SECTIONS[section].takes_executor else function
+        function = _imported("propagation.analysis:reach_by_quadrature")
+    else:
+        function = _imported(SECTIONS[section].analysis)
+        if SECTIONS[section].takes_executor:
+            function = partial(function, executor=executor)
+    return using_device(device)(function)
+
+
+def stability(
+    problem: Problem,
+    *,
+    seconds: float | None = None,
+    progress: Progress | None = None,
+    executor: Executor | None = None,
+    device: str | None = None,
+) -> "StabilityResult":
+    """The starts from which the mean dynamics provably converge without leaving the domain."""
+    answer = analysis("stability", problem, executor, device)
+    return answer(problem, seconds=seconds, progress=progress)
 
 
 def reach(
@@ -63,12 +82,37 @@ def reach(
     seconds: float | None = None,
     progress: Progress | None = None,
     executor: Executor | None = None,
+    device: str | None = None,
 ) -> "ReachResult | ReachEstimate":
     """The starts whose probability of success is provably high enough.
 
     With `method = "quadrature"` the answer is an estimate instead, and proves nothing.
     """
-    return analysis("reach", problem, executor)(problem, seconds=seconds, progress=progress)
+    return analysis("reach", problem, executor, device)(problem, seconds=seconds, progress=progress)
+
+
+def propagate(
+    problem: Problem,
+    *,
+    seconds: float | None = None,
+    progress: Progress | None = None,
+    device: str | None = None,
+) -> "Propagation":
+    """Estimate the state's distribution at each step, from the start in `problem.propagate`."""
+    answer = analysis("propagate", problem, device=device)
+    return answer(problem, seconds=seconds, progress=progress)
+
+
+def stationary(
+    problem: Problem,
+    *,
+    seconds: float | None = None,
+    progress: Progress | None = None,
+    device: str | None = None,
+) -> "Stationary":
+    """Estimate the distribution in which the runs that stay in the domain end."""
+    answer = analysis("stationary", problem, device=device)
+    return answer(problem, seconds=seconds, progress=progress)
 
 
 def verifier(section: str) -> Callable[..., None]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from gpcert.errors import INTERRUPTED, InputError, ModelError, explained
 from gpcert.files import PathLike, write_text
+from gpcert.gpu.devices import launcher_for
 from gpcert.io.problem_file import load_model, load_problem, make_model, read_sections
 from gpcert.learning.result import FitResult
 from gpcert.problem.problem import Problem
@@ -63,6 +64,7 @@ def run(
     seconds: float | None = None,
     progress: Progress | None = None,
     executor: Executor | None = None,
+    device: str | None = None,
     finished: Finished = lambda outcome: None,
 ) -> Run:
     """Run every analysis that has a section, each for `seconds` if that is given.
@@ -71,6 +73,8 @@ def run(
     is called as each section ends. One that fails does not stop the rest; Ctrl-C outside a search
     does.
     """
+    if device is not None:
+        launcher_for(device)  # Refuses a missing GPU once, and before any fitting.
     source = None if isinstance(problem, Problem) else Path(problem)
     try:
         loaded = problem if isinstance(problem, Problem) else load_problem(problem, progress)
@@ -81,7 +85,7 @@ def run(
         raise InputError(f"{place} asks nothing: add one of the sections {', '.join(SECTIONS)}")
     answers = Run(loaded, {})
     for section in loaded.sections:
-        outcome = answer_section(section, loaded, seconds, progress, executor)
+        outcome = answer_section(section, loaded, seconds, progress, executor, device)
         _record(answers, outcome, out, finished)
         if outcome.exit_status == INTERRUPTED:
             break
@@ -98,6 +102,7 @@ def answer_section(
     seconds: float | None,
     progress: Progress | None = None,
     executor: Executor | None = None,
+    device: str | None = None,
 ) -> Outcome:
     """One section's result, or the failure that stands in for it."""
 
@@ -107,7 +112,7 @@ def answer_section(
 
     try:
         named_progress("starting", 0)
-        answer = analysis(section, problem, executor)
+        answer = analysis(section, problem, executor, device)
         return answer(problem, seconds=seconds, progress=named_progress)
     except (Exception, KeyboardInterrupt) as error:
         return Failure(section, *explained(error))

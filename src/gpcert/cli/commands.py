@@ -37,6 +37,14 @@ def _positive(seconds: float | None) -> float | None:
     return seconds
 
 
+def _usable(device: str | None) -> str | None:
+    if device is not None:
+        from gpcert.gpu.devices import launcher_for
+
+        launcher_for(device)
+    return device
+
+
 ProblemFile = Annotated[Path, typer.Argument(metavar="PROBLEM", help="A problem file (TOML).")]
 SavedFile = Annotated[Path, typer.Argument(metavar="FILE", help="A saved result (.gpcert).")]
 PointsFile = Annotated[
@@ -55,6 +63,15 @@ Seconds = Annotated[
         metavar="S",
         callback=_positive,
         help="Search for this long, instead of to the usual accuracy.",
+    ),
+]
+DeviceName = Annotated[
+    str | None,
+    typer.Option(
+        metavar="cpu|cuda",
+        callback=_usable,
+        help="With cuda, large batches of tubes, grid sweeps, quadrature and GP predictions run on "
+        "an NVIDIA GPU. All else stays on the CPU.",
     ),
 ]
 Scheduler = Annotated[
@@ -129,6 +146,7 @@ def run(
     seconds: Seconds = None,
     as_json: AsJson = False,
     scheduler: Scheduler = None,
+    device: DeviceName = None,
 ) -> None:
     """Run every analysis that has a section, and write a report."""
     from gpcert.results import Failure
@@ -146,7 +164,13 @@ def run(
 
     with connected(scheduler) as executor, showing_progress() as progress:
         answers = gpcert.run(
-            problem, out, seconds=seconds, progress=progress, executor=executor, finished=say
+            problem,
+            out,
+            seconds=seconds,
+            progress=progress,
+            executor=executor,
+            device=device,
+            finished=say,
         )
     if as_json:
         print_answer(answers, as_json)
@@ -164,9 +188,13 @@ def fit(problem: ProblemFile, out: OutFile = None, as_json: AsJson = False) -> N
 def _add_analysis(section: str, purpose: str) -> None:
     @app.command(section, help=purpose)
     def command(
-        problem: ProblemFile, out: OutFile = None, seconds: Seconds = None, as_json: AsJson = False
+        problem: ProblemFile,
+        out: OutFile = None,
+        seconds: Seconds = None,
+        as_json: AsJson = False,
+        device: DeviceName = None,
     ) -> None:
-        _analyse(section, problem, out, seconds, as_json)
+        _analyse(section, problem, out, seconds, as_json, device)
 
 
 def _add_search(section: str, purpose: str) -> None:
@@ -179,9 +207,10 @@ def _add_search(section: str, purpose: str) -> None:
         seconds: Seconds = None,
         as_json: AsJson = False,
         scheduler: Scheduler = None,
+        device: DeviceName = None,
     ) -> None:
         with connected(scheduler) as executor:
-            _analyse(section, problem, out, seconds, as_json, executor)
+            _analyse(section, problem, out, seconds, as_json, device, executor)
 
 
 def _analyse(
@@ -190,6 +219,7 @@ def _analyse(
     out: Path | None,
     seconds: float | None,
     as_json: bool,
+    device: str | None,
     executor: "Executor | None" = None,
 ) -> None:
     from gpcert.sections import analysis
@@ -197,7 +227,8 @@ def _analyse(
     def compute(progress: "Progress") -> Any:
         loaded = gpcert.load_problem(problem, progress)
         with located(problem):
-            return analysis(section, loaded, executor)(loaded, seconds=seconds, progress=progress)
+            answer = analysis(section, loaded, executor, device)
+            return answer(loaded, seconds=seconds, progress=progress)
 
     _deliver(compute, problem, out, as_json)
 
@@ -261,13 +292,13 @@ def sweep(
 
 
 @app.command()
-def predict(problem: ProblemFile, points: PointsFile) -> None:
+def predict(problem: ProblemFile, points: PointsFile, device: DeviceName = None) -> None:
     """Predict one closed-loop step from each point, as CSV."""
     from gpcert.io.points import read_points
 
     with showing_progress() as progress:
         loaded = gpcert.load_problem(problem, progress)
-        mean, std = loaded.predict(read_points(points, loaded))
+        mean, std = loaded.predict(read_points(points, loaded), device=device)
     print_csv(
         {
             f"{name}_{moment}": values[:, state]

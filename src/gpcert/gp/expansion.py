@@ -26,7 +26,8 @@ class Table(NamedTuple):
     """One thread's polynomials. It is only a cache: a miss computes what a hit would have found."""
 
     slots: NDArray[np.int32]  # open addressing: a line of `lines`, or 0; the last entry counts them
-    lines: Array  # line 0 is for nodes that are not kept
+    lines: Array
+    spare: int  # the line for nodes that are not kept
     node: Array
     offsets: Array  # (variables, BLOCK)
     weights: Array  # (orders, BLOCK)
@@ -43,6 +44,7 @@ def new_table(means: PackedMeans, size_in_bytes: int) -> Table:
     return Table(
         slots=np.zeros(2 * lines + 1, np.int32),
         lines=np.zeros((lines, width)),
+        spare=0,
         node=np.zeros(size),
         offsets=np.zeros((size, BLOCK)),
         weights=np.zeros((MAX_ORDER + 1, BLOCK)),
@@ -67,7 +69,7 @@ def nearest_line(means: PackedMeans, table: Table, term: int, point: Array, leve
         node[axis] = means.anchor[axis] + place * step if spacing > 0 else point[axis]
         whole = np.int64(min(max(place, -1e15), 1e15))
         key = key * _MIXER + np.uint64(whole)
-    line, mask = 0, len(table.slots) - 2
+    line, mask = table.spare, len(table.slots) - 2
     if spacing > 0:
         slot = np.int64((key + np.uint64(density)) * _MIXER >> np.uint64(36)) & mask
         while table.slots[slot] != 0:
@@ -78,7 +80,7 @@ def nearest_line(means: PackedMeans, table: Table, term: int, point: Array, leve
             if same:
                 return line
             slot = (slot + 1) & mask
-        line = _claim_line(table, slot)
+        line = claim_line(table, slot)
     for axis in range(size):
         table.node[axis] = node[axis]
     _expand(means, table, term, order, table.lines[line])
@@ -86,11 +88,11 @@ def nearest_line(means: PackedMeans, table: Table, term: int, point: Array, leve
 
 
 @row
-def _claim_line(table: Table, slot: np.int64) -> int:
+def claim_line(table: Table, slot: np.int64) -> int:
     if table.slots[-1] == len(table.lines) - 1:
         for other in range(len(table.slots)):
             table.slots[other] = 0
-        return 0
+        return table.spare
     table.slots[-1] += 1
     table.slots[slot] = table.slots[-1]
     return int(table.slots[-1])

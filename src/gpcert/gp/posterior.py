@@ -19,6 +19,7 @@ from gpcert.gp.predictor import (
     trapezoid,
 )
 from gpcert.numerics.blas import one_blas_thread
+from gpcert.numerics.ranges import goes_to_gpu
 from gpcert.numerics.threads import for_chunks
 from gpcert.values import Array, as_array, frozen, require, set_array
 
@@ -77,6 +78,8 @@ class Posterior:
         """The mean and the variance of the latent function, without the noise."""
         # The fast form costs about as much to set up as solving for this many points.
         few = len(points) < len(self.rows)
+        if not few and goes_to_gpu(len(points)):
+            return self.predictor.predict(points)
         predict = self._solve if few else self.predictor.predict
         means, variances = np.empty(len(points)), np.empty(len(points))
 

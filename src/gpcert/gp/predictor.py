@@ -4,12 +4,16 @@ Smooth kernels have Gram matrices of low numerical rank. Then W needs only that 
 simulation needs only that many of the data's rows. docs/proofs/prediction.md bounds the errors.
 """
 
+from functools import cached_property
+
 import numpy as np
 import scipy.linalg
 
 from gpcert.gp.covariances import Covariances
 from gpcert.gp.kernels import Kernel
+from gpcert.gp.pointwise import Pointwise, pointwise
 from gpcert.numerics.products import SquaredNorms
+from gpcert.numerics.ranges import goes_to_gpu
 from gpcert.values import Array, IntArray
 
 _ENTRIES_PER_BATCH = 80_000
@@ -30,6 +34,8 @@ class Predictor:
         self.rank, self.size = whitener.shape
 
     def mean(self, points: Array) -> Array:
+        if goes_to_gpu(len(points)):
+            return self._pointwise.mean(points)
         means = np.empty(len(points))
         for part in batches(len(points), self.size):
             means[part] = self._weights @ self.covariances(points[part])
@@ -37,11 +43,19 @@ class Predictor:
 
     def predict(self, points: Array) -> tuple[Array, Array]:
         means, variances = np.empty(len(points)), self.covariances.kernel.variance(points)
+        if goes_to_gpu(len(points)):
+            means, explained = self._pointwise.sums(points)
+            return means, np.maximum(variances - explained, 0.0)
         for part in batches(len(points), self.size):
             covariances = self.covariances(points[part])
             means[part] = self._weights @ covariances
             variances[part] -= self._explained(covariances)
         return means, np.maximum(variances, 0.0, out=variances)
+
+    @cached_property
+    def _pointwise(self) -> Pointwise:
+        own, whitener = self.covariances, self._explained.matrix[: self.rank, : self.size]
+        return pointwise(own.kernel, own.rows, self._weights / own.scale, whitener / own.scale)
 
 
 def batches(count: int, width: int) -> list[slice]:

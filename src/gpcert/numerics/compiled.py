@@ -14,7 +14,8 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -58,13 +59,20 @@ def summing_row(function: F) -> F:
 def entry(function: F) -> F:
     dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_STRICT)(function)
     if not numba.config.DISABLE_JIT:
-        users_choice = numba.config.CACHE_DIR
-        numba.config.CACHE_DIR = str(_cache_root() / _source_key(function.__module__))
-        try:
+        with cached_with(function.__module__):
             dispatcher._cache = _ForgivingCache(function)
-        finally:
-            numba.config.CACHE_DIR = users_choice
     return cast(F, dispatcher)
+
+
+@contextmanager
+def cached_with(*modules: str) -> Iterator[None]:
+    """A cache that Numba sets up inside is valid for the present source of these modules."""
+    users_choice = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(_cache_root() / "-".join(map(_source_key, modules)))
+    try:
+        yield
+    finally:
+        numba.config.CACHE_DIR = users_choice
 
 
 class _ForgivingCache(FunctionCache):

@@ -21,11 +21,13 @@ def mix_rows(
 ) -> None:
     """out[at + l] = Σ_{j < count} weights[first + j]·rows[start + j·step + l], for l < LANES.
 
-    The arrays are flat and contiguous. Compiled code does not check the indices.
+    The arrays are flat, and on the CPU contiguous. Compiled code does not check the indices.
     """
-    out[at : at + LANES] = sum(
-        weights[first + j] * rows[start + j * step :][:LANES] for j in range(count)
-    )
+    for lane in range(LANES):
+        total = 0.0
+        for j in range(count):
+            total += weights[first + j] * rows[start + j * step + lane]
+        out[at + lane] = total
 
 
 @overload(mix_rows, jit_options={"_nrt": False, "forceinline": True})

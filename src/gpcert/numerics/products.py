@@ -19,15 +19,15 @@ class SquaredNorms:
 
     def __init__(self, matrix: Array) -> None:
         rows, columns = matrix.shape
-        self._matrix = np.zeros((rows + -rows % _HEIGHT, columns + -columns % _WIDTH))
-        self._matrix[:rows, :columns] = matrix
-        used = (self._matrix != 0).reshape(-1, _HEIGHT, self._matrix.shape[1]).any(axis=1)
+        self.matrix = np.zeros((rows + -rows % _HEIGHT, columns + -columns % _WIDTH))
+        self.matrix[:rows, :columns] = matrix
+        used = (self.matrix != 0).reshape(-1, _HEIGHT, self.matrix.shape[1]).any(axis=1)
         self._lengths = used.shape[1] - used[:, ::-1].argmax(axis=1)
 
     def __call__(self, vectors: Array) -> Array:
         norms = np.zeros(vectors.shape[1])
-        panel, sums = aligned(_PANEL * _TILE), aligned(len(self._matrix) * _TILE)
-        _add_norms(self._matrix, self._lengths, np.ascontiguousarray(vectors), panel, sums, norms)
+        panel, sums = aligned(_PANEL * _TILE), aligned(len(self.matrix) * _TILE)
+        _add_norms(self.matrix, self._lengths, np.ascontiguousarray(vectors), panel, sums, norms)
         return norms
 
 

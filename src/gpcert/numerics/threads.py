@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
 import numba
 
@@ -30,7 +31,8 @@ def for_chunks(work: Callable[[int, int, int], object], count: int, chunk: int) 
         drain(0)
         return
     with ThreadPoolExecutor(threads - 1) as pool:
-        others = [pool.submit(drain, thread) for thread in range(1, threads)]
+        # The context holds the choice of device.
+        others = [pool.submit(copy_context().run, drain, thread) for thread in range(1, threads)]
         try:
             drain(0)
         except BaseException:

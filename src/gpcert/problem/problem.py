@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from gpcert.control.controller import Controller
 from gpcert.errors import located, suggestion
+from gpcert.gpu.devices import using_device
 from gpcert.problem.invariant import InvariantQuestion
 from gpcert.problem.propagate import PropagateQuestion, StationaryQuestion
 from gpcert.problem.reach import ReachQuestion
@@ -86,9 +87,10 @@ class Problem:
         require(array.shape[1] == len(self.states), f"points need the columns {list(self.states)}")
         return array
 
-    def predict(self, points: ArrayLike) -> tuple[Array, Array]:
+    def predict(self, points: ArrayLike, *, device: str | None = None) -> tuple[Array, Array]:
         """The mean and standard deviation after one step of the closed loop."""
-        return self.loop.predict(self.as_points(points))
+        with using_device(device):
+            return self.loop.predict(self.as_points(points))
 
     def __repr__(self) -> str:
         return f"Problem(states={list(self.states)}, sections={self.sections})"

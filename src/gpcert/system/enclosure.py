@@ -37,9 +37,10 @@ from gpcert.gp.norms import plane_slopes
 from gpcert.gp.packing import LEVELS, PackedMeans, pack_means
 from gpcert.gp.planes import SLOPE, Arguments, enclose_term
 from gpcert.numerics.compiled import entry, inlined_row, row
+from gpcert.numerics.ranges import PerThread, for_ranges
 from gpcert.numerics.rounding import gamma, midpoint_radius
 from gpcert.numerics.scratch import scratch
-from gpcert.numerics.threads import for_chunks, thread_count
+from gpcert.numerics.threads import thread_count
 from gpcert.sets.box import Box
 from gpcert.sets.zonotope import Axes, measure_spans
 from gpcert.system.loop import Loop, LoopGraph
@@ -280,21 +281,9 @@ class Enclosure:
         ):
             raise ValueError("the centres and generators do not match the loop")
 
-        def enclose_chunk(thread: int, start: int, stop: int) -> None:
-            work = self.workspace(thread)
-            _enclose_rows(
-                self.packed,
-                work,
-                centers,
-                generators,
-                int(boxes),
-                tolerances,
-                out,
-                start,
-                stop,
-            )
-
-        for_chunks(enclose_chunk, count, 1024)
+        packed, work = self.packed, PerThread(self.workspace)
+        arguments = packed, work, centers, generators, int(boxes), tolerances, out
+        for_ranges(_enclose_rows, arguments, count, 1024, constant=packed)
         return out
 
     def over_boxes(self, centers: Array, radii: Array, tolerance: float = 0.0) -> Linearisation:

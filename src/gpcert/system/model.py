@@ -12,6 +12,7 @@ from gpcert.errors import InputError, ModelError, suggestion
 from gpcert.files import PathLike
 from gpcert.formula.graph import Graph
 from gpcert.gp.posterior import Posterior
+from gpcert.gpu.devices import using_device
 from gpcert.sets.box import Box
 from gpcert.system.priors import Prior, prior_graph
 from gpcert.values import Array, as_array, frozen, require, set_array, set_field
@@ -131,12 +132,13 @@ class Model:
             variances[:, state] += variance
         return means, np.sqrt(variances)
 
-    def predict(self, rows: ArrayLike) -> tuple[Array, Array]:
+    def predict(self, rows: ArrayLike, *, device: str | None = None) -> tuple[Array, Array]:
         """The mean and standard deviation of the next state, noise included.
 
         (n, states + inputs) → two arrays (n, states).
         """
-        return self.moments(as_array("rows", rows, (None, len(self.variables))))
+        with using_device(device):
+            return self.moments(as_array("rows", rows, (None, len(self.variables))))
 
     def accepting(self, checks: Sequence[str]) -> "Model":
         """The same model, with the named checks no longer blocking."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpcert.numerics.compiled import entry, inlined_row, summing_row
 from gpcert.numerics.quadrature import MAX_DIMENSION, Rule
-from gpcert.numerics.threads import for_chunks
+from gpcert.numerics.ranges import PerThread, accumulate, for_ranges
 from gpcert.values import Array, IntArray
 
 MAX_REACH = 8.0
@@ -57,27 +57,22 @@ class Transition:
     def spread(self, masses: Array) -> Array:
         """The mass at each node, given each Gaussian's."""
         at_nodes = np.zeros(self.rule.size)
-        self._apply(np.ascontiguousarray(masses), at_nodes, True, 0, len(masses))
+        self._apply(np.ascontiguousarray(masses), at_nodes, True, max(len(masses), 1))
         return at_nodes
 
     def average(self, at_nodes: Array) -> Array:
         """The mean under each Gaussian of a function given at the nodes."""
         means = np.zeros(self._means.shape[1])
-
-        def work(_: int, start: int, stop: int) -> None:
-            self._apply(means, at_nodes, False, start, stop)
-
-        for_chunks(work, len(means), _CHUNK)
+        self._apply(means, at_nodes, False, _CHUNK)
         return means
 
-    def _apply(
-        self, at_sources: Array, at_nodes: Array, forward: bool, start: int, stop: int
-    ) -> None:
-        grids = self.rule.shape[0]
-        factors = np.ones((grids, MAX_DIMENSION, max(self.rule.shape[1:])))
-        windows = np.tile(np.array([0, 1]), (grids, MAX_DIMENSION, 1))
+    def _apply(self, at_sources: Array, at_nodes: Array, forward: bool, chunk: int) -> None:
+        shape = self.rule.shape[0], MAX_DIMENSION
+        factors = PerThread(lambda _: np.ones((*shape, max(self.rule.shape[1:]))))
+        windows = PerThread(lambda _: np.tile(np.array([0, 1]), (*shape, 1)))
         given = self._packed, self._means, self._stds
-        _apply(*given, at_sources, at_nodes, forward, start, stop, factors, windows)
+        arguments = *given, at_sources, at_nodes, forward, factors, windows
+        for_ranges(_apply, arguments, len(at_sources), chunk, constant=given)
 
 
 @entry
@@ -88,10 +83,10 @@ def _apply(
     at_sources: Array,
     at_nodes: Array,
     forward: bool,
-    start: int,
-    stop: int,
     factors: Array,
     windows: IntArray,
+    start: int,
+    stop: int,
 ) -> None:
     for source in range(start, stop):
         total = 0.0
@@ -161,7 +156,7 @@ def _visit_box(
                 weight = outer * factor[2, k]
                 if forward:
                     for n in range(count):
-                        at_nodes[at + n] += weight * last[n]
+                        accumulate(at_nodes, at + n, weight * last[n])
                 else:
                     line = 0.0
                     for n in range(count):

@@ -16,7 +16,7 @@ from gpcert.analyses.stability.trial import FAILED, HOPELESS, LOST, Trials, new_
 from gpcert.analyses.stability.tube import NEVER, new_goal, new_tube
 from gpcert.analyses.stability.witnesses import SAMPLES, find_witnesses
 from gpcert.cores.contraction import Core
-from gpcert.numerics.threads import for_chunks
+from gpcert.numerics.ranges import PerThread, for_ranges
 from gpcert.search.budget import Budget
 from gpcert.search.crew import Arrays, Crew
 from gpcert.search.tree import GrowingTree
@@ -166,12 +166,9 @@ def _try_batch(
     """The fields of `Trials` that follow the cells' corners."""
     trials, count = new_trials(*corners), len(corners[0])
     packed, goal = enclosure.confined, new_goal(enclosure, core, nodes)
-
-    def try_chunk(thread: int, first: int, stop: int) -> None:
-        work, tube = enclosure.workspace(thread), new_tube(packed)
-        try_cells(packed, work, goal, tube, rank, max_steps, trials, first, stop)
-
+    work, tube = PerThread(enclosure.workspace), PerThread(lambda _: new_tube(packed))
+    arguments = packed, work, goal, tube, rank, max_steps, trials
     while True:
-        for_chunks(try_chunk, count, max(32, count // 64))
+        for_ranges(try_cells, arguments, count, max(32, count // 64), constant=packed)
         if not fill_band(enclosure):
             return trials[len(corners) :]

@@ -26,8 +26,9 @@ from gpcert.analyses.reach.grid.tiles import (
 )
 from gpcert.errors import ProofError
 from gpcert.numerics.lanes import LANES
+from gpcert.numerics.ranges import PerThread, for_ranges
 from gpcert.numerics.rounding import UP
-from gpcert.numerics.threads import for_chunks, thread_count
+from gpcert.numerics.threads import thread_count
 from gpcert.problem.problem import Problem
 from gpcert.problem.reach import MAX_HORIZON, ReachQuestion
 from gpcert.values import Array
@@ -143,12 +144,10 @@ class Recursion:
         """Step `onward` back. After each sweep, yield its number and the most that a node fell."""
         old, new = (self._function(rules.floor + (last == RAISED)) for _ in range(2))
         limit, work = sweep_limit(self._question), 0.0
-
-        def step(thread: int, start: int, stop: int) -> None:
-            step_tiles(plan, rules, earlier, old, new, onward, self._scratch[thread], start, stop)
-
+        scratch = PerThread(self._scratch.__getitem__)
         for done in range(1, 1 + (limit if count is None else count)):
-            for_chunks(step, len(plan.tiles), _TILES_PER_CHUNK)
+            arguments = plan, rules, earlier, old, new, onward, scratch
+            for_ranges(step_tiles, arguments, len(plan.tiles), _TILES_PER_CHUNK, (plan, earlier))
             old, new = new, old
             fall, rise = (old.summary[..., column].max() for column in (FALL, RISE))
             yield done, (fall if done > 1 else math.inf)

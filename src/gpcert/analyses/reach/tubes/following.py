@@ -103,8 +103,10 @@ def follow_rows(
     starts: Starts,
     out: Outcomes,
     rows: IntArray,
+    start: int,
+    stop: int,
 ) -> None:
-    for index in rows:
+    for index in rows[start:stop]:
         _begin(tube, starts, hub.center, index, out)
         size, columns = len(tube.axes), len(plant.loop.graph.columns)
         count, step = size, 0

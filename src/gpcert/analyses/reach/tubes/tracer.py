@@ -23,8 +23,8 @@ from gpcert.analyses.reach.tubes.walls import Cuts, no_cuts
 from gpcert.cores.band import local_model, plant_band
 from gpcert.cores.contraction import Core, verify_core
 from gpcert.errors import ProofError
+from gpcert.numerics.ranges import PerThread, for_ranges
 from gpcert.numerics.rounding import DOWN, TINY, UP, gamma, product_bounds
-from gpcert.numerics.threads import for_chunks
 from gpcert.problem.problem import Problem
 from gpcert.sets.frame import Frame
 from gpcert.system.enclosure import Enclosure
@@ -137,16 +137,13 @@ class Tracer:
             curves=np.ones((count, recorded)),
         )
 
-        def follow_chunk(thread: int, start: int, stop: int) -> None:
-            tube = new_tube(
-                self._plant.loop, self._metric, memory, round_errors=self._plant.is_fixed
-            )
-            work = self.enclosure.workspace(thread)
-            follow_rows(self._plant, task, hub, work, tube, starts, out, rows[start:stop])
-
+        loop, is_fixed = self._plant.loop, self._plant.is_fixed
+        tube = PerThread(lambda _: new_tube(loop, self._metric, memory, round_errors=is_fixed))
+        given = self._plant, task, hub, PerThread(self.enclosure.workspace), tube, starts, out
+        chunk = 1 + _STEPS_PER_CHUNK // (self.horizon + 1)
         while len(rows := np.flatnonzero(~out.complete)):
             out.curves[rows] = 1.0
-            for_chunks(follow_chunk, len(rows), 1 + _STEPS_PER_CHUNK // (self.horizon + 1))
+            for_ranges(follow_rows, (*given, rows), len(rows), chunk, constant=(loop, hub))
             if not out.complete.all():
                 self._table.fill()
         return out

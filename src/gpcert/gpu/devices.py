@@ -1,0 +1,38 @@
+"""Choosing where large batches run."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+
+from gpcert.errors import InputError, suggestion
+from gpcert.numerics.ranges import gpu_launcher
+
+DEVICES = "cpu", "cuda"
+
+
+@contextmanager
+def using_device(device: str | None) -> Iterator[None]:
+    """Inside, the large batches that can run on `device` do so. None changes nothing."""
+    token = gpu_launcher.set(gpu_launcher.get() if device is None else launcher_for(device))
+    try:
+        yield
+    finally:
+        gpu_launcher.reset(token)
+
+
+def launcher_for(device: str) -> Callable[..., None] | None:
+    """None for the CPU. Raises InputError if the device cannot be used."""
+    if device not in DEVICES:
+        raise InputError(f"unknown device {device!r}; {suggestion(str(device), DEVICES)}")
+    if device == "cpu":
+        return None
+    # Numba has an older `numba.cuda` of its own, which this package replaces.
+    if find_spec("numba_cuda") is None:
+        raise InputError("the device cuda needs an extra: pip install 'gpcert[cuda]'")
+    from numba import cuda
+
+    if not cuda.is_available():
+        raise InputError("the device cuda needs an NVIDIA GPU and its driver, and none was found")
+    from gpcert.gpu.launching import launch
+
+    return launch

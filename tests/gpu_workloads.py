@@ -1,0 +1,109 @@
+"""A small case of each workload that can run on a GPU.
+
+Each is prepared on the CPU, and returns a function that does the work and returns arrays.
+"""
+
+import numpy as np
+from loops import random_loop
+from support import linear_problem
+
+from gpcert.analyses.propagation.transition import Transition
+from gpcert.analyses.reach.grid.mesh import Mesh
+from gpcert.analyses.reach.grid.motion import Dynamics
+from gpcert.analyses.reach.grid.sweeps import Recursion
+from gpcert.analyses.reach.tubes.tracer import Goal, Style, Tracer, box_starts
+from gpcert.analyses.reach.tubes.walls import no_cuts
+from gpcert.analyses.stability.growth import _try_batch
+from gpcert.analyses.stability.tube import NEVER
+from gpcert.cores.contraction import Core
+from gpcert.numerics.quadrature import Rule
+from gpcert.problem.problem import Problem
+from gpcert.problem.reach import ReachQuestion
+from gpcert.search.tree import GrowingTree
+from gpcert.sets.box import Box
+from gpcert.sets.frame import Frame
+from gpcert.system.enclosure import Enclosure
+from gpcert.system.simulation import Simulator
+
+DOMAIN = Box([-1, -1], [1, 1])
+CENTERS = np.array([[0.25, -0.2], [-0.2, 0.1], [0.8, 0.1], [0.3, -0.65]])
+
+
+def _loop(kernel, law="linear"):
+    return random_loop(np.random.default_rng(1), kernel, law)
+
+
+def enclosure():
+    loops = _loop("sum", "tanh"), _loop("product", "relu"), _loop("exponential")
+    enclosures = [Enclosure(loop, DOMAIN) for loop in loops]
+    centers, radii = np.array([[0.1, -0.2], [0.1, -0.2001], [-0.5, 0.4]]), np.full(2, 0.01)
+    # The second batch finds what the first has cached, and the third has no lattice.
+    return lambda: [
+        array
+        for each in enclosures
+        for tolerance in (1e-4, 1e-4, 0.0)
+        for array in each.over_boxes(centers, radii, tolerance)
+    ]
+
+
+def stability_tubes():
+    prepared, tree = Enclosure(_loop("squared_exponential"), DOMAIN), GrowingTree(DOMAIN)
+    tree.nodes["rank"] = NEVER
+    core = Core(Frame(np.zeros(2), np.eye(2)), 0.2, 0.6, 0.01, 0.05)
+    nodes, radii = tree.nodes[: tree.count], np.array([[0.01], [0.03], [0.1], [0.3]])
+    return lambda: _try_batch(core, 1, 8, prepared, nodes, CENTERS - radii, CENTERS + radii)
+
+
+def reach_tubes():
+    loop, question = _loop("squared_exponential"), ReachQuestion(3, 0.9, "end", DOMAIN)
+    problem = Problem(loop.model, loop.controller, DOMAIN, reach=question)
+
+    def follow():
+        starts = box_starts(CENTERS - 0.1, CENTERS + 0.1, no_cuts(*CENTERS.shape, growing=True))
+        # The table of deviations starts empty, so the device must also say which cells it wants.
+        return [*tracers.pop().follow(starts, Style(4.0, 2), Goal(0.0)), *starts.cuts[:2]]
+
+    tracers = [Tracer(problem, None) for _ in range(2)]
+    return follow
+
+
+def grid_sweeps():
+    problem = linear_problem([[0.8]], 0.2, reach=ReachQuestion(2, 0.9, "end", Box([-0.5], [0.5])))
+    recursion = Recursion(Dynamics(problem), Mesh((np.linspace(-1, 1, 5),)), lambda _: None)
+    return lambda: [recursion.lower(2).values]
+
+
+def prediction():
+    models = [_loop(kernel).model for kernel in ("sum", "product", "rational_quadratic")]
+    rows = np.random.default_rng(0).uniform(-1, 1, (4, 3))
+    predictors = [model.learned[0][1].predictor for model in models]
+    return lambda: [
+        array for each in predictors for array in (*each.predict(rows), each.mean(rows))
+    ]
+
+
+def monte_carlo():
+    simulator = Simulator(_loop("matern52"), DOMAIN)
+    return lambda: [simulator.trajectories(CENTERS, 3, seed=5)]
+
+
+def quadrature():
+    rule = Rule("gauss", (np.linspace(-1, 1, 4),) * 2)
+    random = np.random.default_rng(0)
+    transition = Transition(rule, random.uniform(-1, 1, (5, 2)), np.full((5, 2), 0.3), 5.0)
+    masses, function = random.random(5), random.random(rule.size)
+    return lambda: [transition.spread(masses), transition.average(function)]
+
+
+WORKLOADS = {
+    each.__name__: each
+    for each in (
+        enclosure,
+        stability_tubes,
+        reach_tubes,
+        grid_sweeps,
+        prediction,
+        monte_carlo,
+        quadrature,
+    )
+}
