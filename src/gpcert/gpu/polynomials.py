@@ -16,7 +16,7 @@ from gpcert.gp.expansion import Table
 # The first lines are the threads' spare ones.
 MAX_THREADS = 2**15
 
-_SharedTable = namedtuple("_SharedTable", (*Table._fields, "claims"))  # type: ignore[misc]
+_SharedTable: Any = namedtuple("_SharedTable", (*Table._fields, "claims"))
 
 
 class Polynomials:
@@ -46,7 +46,7 @@ def claim_shared_line(table: Any, slot: int) -> int:
     if cuda.atomic.cas(claims, slot, 0, -1) != 0:
         return table.spare
     # Past the end the claim stays at −1, but then the table is full, and is never read again.
-    line = MAX_THREADS + np.int64(cuda.atomic.add(claims, last, 1))
+    line = MAX_THREADS + cuda.atomic.add(claims, last, 1)
     if line >= len(table.lines):
         return table.spare
     claims[slot] = line

@@ -31,14 +31,14 @@ def mix_rows(
 
 
 @overload(mix_rows, jit_options={"_nrt": False, "forceinline": True})
-def _compiled(out, at, weights, first, count, rows, start, step):
+def _compiled(out, at, weights, first, count, rows, start, step):  # type: ignore[no-untyped-def]
     return lambda out, at, weights, first, count, rows, start, step: _vectorised(
         out, at, weights, first, count, rows, start, step
     )
 
 
 @intrinsic
-def _vectorised(typing, out, at, weights, first, count, rows, start, step):
+def _vectorised(typing, out, at, weights, first, count, rows, start, step):  # type: ignore[no-untyped-def]
     index = types.intp
     return types.void(out, index, weights, index, index, rows, index, index), _generate
 

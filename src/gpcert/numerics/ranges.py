@@ -47,6 +47,6 @@ def for_ranges(
 
 
 @summing_row
-def accumulate(totals: Array, index: int, amount: float) -> None:
+def accumulate(totals: Array, index: Any, amount: float) -> None:
     """Add to a sum that other items add to as well. On the CPU, they must all be in one chunk."""
     totals[index] += amount
