@@ -16,7 +16,7 @@ from gpcert.gp.expansion import Table
 # The first lines are the threads' spare ones.
 MAX_THREADS = 2**15
 
-_SharedTable: Any = namedtuple("_SharedTable", (*Table._fields, "claims"))
+_SharedTable = namedtuple("_SharedTable", (*Table._fields, "claims"))  # type: ignore[misc]
 
 
 class Polynomials:
@@ -31,7 +31,7 @@ class Polynomials:
         """The table for one launch. Its scratch space is still that of `table`."""
         self._claims.copy_to_device(self._slots)
         own = table._replace(slots=self._slots, lines=self._lines, spare=thread)
-        return _SharedTable(*own, self._claims)
+        return _SharedTable._make((*own, self._claims))
 
     def publish(self) -> None:
         """Let later launches find what this one has added. A full table starts afresh."""
