@@ -1,3 +1,5 @@
+import signal
+
 from hypothesis import HealthCheck, settings
 
 # The first example may compile, so nothing is judged by the clock.
@@ -9,3 +11,6 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+# A run in the background inherits an ignored Ctrl-C, which the tests of interrupts need.
+signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -86,6 +86,10 @@ def scale_the_weights(result):
     return with_problem(result, model=replace(model, posteriors=posteriors))
 
 
+def without_a_region(result):
+    return replace(result, basin=None, disturbance_core=None, gain_margins=None)
+
+
 EDITS = {
     "every leaf": accept_every_leaf,
     "circular": accept_the_whole_domain,
@@ -101,8 +105,8 @@ EDITS = {
     "equilibrium": lambda r: replace(r, equilibrium=r.equilibrium + 0.01),
     "spectral radius": lambda r: replace(r, spectral_radius=0.1),
     "disturbance": lambda r: replace(r, disturbance_core=replace(r.disturbance_core, rate=0.3)),
-    "refuted": lambda r: replace(r, verdict="refuted", basin=None, disturbance_core=None),
-    "verdict": lambda r: replace(r, basin=None, disturbance_core=None),
+    "refuted": lambda r: replace(without_a_region(r), verdict="refuted"),
+    "verdict": without_a_region,
 }
 
 
