@@ -38,6 +38,7 @@ nav:
       - Running on a cluster: cluster.md
       - Running on a GPU: gpu.md
       - The papers: papers.md
+      - Benchmarks: benchmarks.md
       - Architecture: architecture.md
   - Proofs:
       - Enclosing the loop: proofs/enclosures.md

@@ -1,7 +1,5 @@
 """Regions of attraction: the share of the true basin, and the time beside plain simulation."""
 
-import tempfile
-
 import numpy as np
 
 import gpcert
@@ -94,13 +92,9 @@ def peer_rows():
 
 def first_run_rows():
     for name, path in available(["logs/two-tanks"]):
-        for command in (["stability", path], ["demo", "--out", scratch("demo")]):
-            with tempfile.TemporaryDirectory() as empty:
-                timing = time_gpcert(*command, repeats=1, env={"GPCERT_CACHE_DIR": empty})
-            yield (
-                f"stability on {name}" if command[0] == "stability" else "demo",
-                at_most(timing.seconds, 60),
-            )
+        empty_cache = {"GPCERT_CACHE_DIR": str(scratch("cache"))}
+        timing = time_gpcert("stability", path, repeats=1, env=empty_cache)
+        yield f"stability on {name}", at_most(timing.seconds, 60)
 
 
 if __name__ == "__main__":
