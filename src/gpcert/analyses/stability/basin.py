@@ -73,9 +73,8 @@ def verify_basin(enclosure: Enclosure, basin: Basin, budget: Budget) -> None:
     nodes["rank"][leaves] = basin.ranks
     nodes["rank"][cells.cut_cells] = NEVER
     for parents in reversed(levels):
-        nodes["rank"][parents] = nodes["rank"][nodes["child"][parents][:, None] + [0, 1]].max(
-            axis=1
-        )
+        children = nodes["child"][parents][:, None] + [0, 1]
+        nodes["rank"][parents] = nodes["rank"][children].max(axis=1)
 
     packed, goal = enclosure.confined, new_goal(enclosure, basin.core, nodes)
     claims = np.column_stack([leaves, basin.ranks, basin.steps]).astype(np.int64)
