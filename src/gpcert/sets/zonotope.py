@@ -7,7 +7,7 @@ all |ε_k| ≤ 1 and ‖ξ‖₂ ≤ 1. `axes` is any tuple as long as the dimen
 import math
 
 from gpcert.numerics.compiled import inlined_row
-from gpcert.numerics.rounding import TINY, UP
+from gpcert.numerics.rounding import TINY, UP, gamma
 from gpcert.values import Array
 
 Axes = tuple[int, ...]
@@ -50,7 +50,7 @@ def reach_along(axes: Axes, direction: Array, generators: Array, boxes: int, cou
 def map_generators(axes: Axes, matrix: Array, generators: Array, count: int, spare: Array) -> None:
     """Multiply each generator by the square part of `matrix`.
 
-    The set moves by at most γ(dimension)·|matrix|·spans through rounding, which the caller covers.
+    The set moves by at most γ(dimension)·|matrix|·spans through rounding; see `write_errors`.
     """
     for k in range(count):
         for axis in range(len(axes)):
@@ -60,6 +60,25 @@ def map_generators(axes: Axes, matrix: Array, generators: Array, count: int, spa
             for other in range(len(axes)):
                 total += matrix[axis, other] * spare[other]
             generators[k, axis] = total
+
+
+@inlined_row
+def write_errors(
+    axes: Axes, columns: Axes, slope: Array, error: Array, spans: Array, generators: Array
+) -> None:
+    """A step's errors as generators, one for each column of `slope`.
+
+    The first are a box of `error` and the rounding of `map_generators`, on a set of these `spans`.
+    The rest are the columns of `slope` beyond its square part.
+    """
+    size = len(axes)
+    for axis in range(size):
+        moved = 0.0
+        for other in range(size):
+            moved += abs(slope[axis, other]) * spans[other]
+        for column in range(len(columns)):
+            generators[column, axis] = slope[axis, column] if column >= size else 0.0
+        generators[axis, axis] = (error[axis] + gamma(size + 1) * moved) * UP + TINY
 
 
 @inlined_row

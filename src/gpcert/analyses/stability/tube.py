@@ -20,6 +20,7 @@ from gpcert.sets.zonotope import (
     map_generators,
     measure_spans,
     squared_length,
+    write_errors,
 )
 from gpcert.system.enclosure import Enclosure, PackedLoop, Workspace, enclose
 from gpcert.system.noise_table import PackedDeviations, look_up
@@ -119,15 +120,9 @@ def advance(
     if step >= _MEMORY:
         fold_into_ellipsoid(axes, goal.metric, slot, generators[boxes:], scratch(axes, axes))
     for axis in range(size):
-        moved = 0.0
-        for other in range(size):
-            moved += abs(work.slope[axis, other]) * work.spans[other]
-        for column in range(columns):
-            slot[column, axis] = work.slope[axis, column] if column >= size else 0.0
-        slot[axis, axis] = (
-            work.error[axis] + tube.widths[axis] + gamma(size + 1) * moved
-        ) * UP + TINY
+        work.error[axis] += tube.widths[axis]
         tube.center[axis] = work.value[axis]
+    write_errors(axes, packed.graph.columns, work.slope, work.error, work.spans, slot)
 
     measure_spans(axes, generators[size:], boxes - size, boxes, tube.errors)
     finite = True

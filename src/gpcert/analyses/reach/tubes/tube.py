@@ -20,6 +20,7 @@ from gpcert.sets.zonotope import (
     measure_spans,
     reach_along,
     squared_length,
+    write_errors,
 )
 from gpcert.system.enclosure import PackedLoop, Workspace
 from gpcert.values import Array, IntArray
@@ -155,11 +156,6 @@ def advance(tube: Tube, count: int, first: int, columns: Axes, step: Workspace) 
     add_variances(axes, tube.vectors[NEW_STD], tube.noise, tube.matrix)
     if first < count:
         fold_into_ellipsoid(axes, tube.metric, slot, tube.errors, tube.matrix)
+    write_errors(axes, columns, step.slope, step.error, step.spans, slot)
     for i in range(size):
-        moved = 0.0
-        for j in range(size):
-            moved += abs(step.slope[i, j]) * step.spans[j]
-        for j in range(len(columns)):
-            slot[j, i] = step.slope[i, j] if j >= size else 0.0
-        slot[i, i] = (step.error[i] + gamma(size + 1) * moved) * UP + TINY
         tube.vectors[CENTER, i] = step.value[i]
