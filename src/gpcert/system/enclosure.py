@@ -207,15 +207,18 @@ class Enclosure:
     """A loop, prepared for enclosing. The domain only sets the scale of tolerances."""
 
     def __init__(self, loop: Loop, domain: Box) -> None:
-        self.loop, self.domain = loop, domain
+        self.domain = domain
+        anchor = np.pad(domain.center[: len(loop.model.states)], (0, len(loop.model.inputs)))
+        self._pack(loop, pack_means(loop.model.learned, domain.widths, anchor))
+
+    def _pack(self, loop: Loop, means: PackedMeans) -> None:
+        self.loop = loop
         self.graph = graph, rows, outputs = _with_linear_kernels(loop)
-        plant = len(loop.model.states)
-        anchor = np.pad(domain.center[:plant], (0, len(rows) - plant))
         self.packed = PackedLoop(
             tuple(outputs),
             tuple(rows),
-            pack_graph(graph, symbols=rows[plant:], ranged=rows),
-            pack_means(loop.model.learned, domain.widths, anchor),
+            pack_graph(graph, symbols=rows[len(loop.model.states) :], ranged=rows),
+            means,
             np.outer([-np.inf, np.inf], np.ones(loop.dimension)),
         )
         self._workspaces: dict[int, Workspace] = {}
@@ -223,10 +226,7 @@ class Enclosure:
     def with_controller(self, controller: Controller) -> "Enclosure":
         """The same plant in another loop, with the GPs not prepared again."""
         other = copy.copy(self)
-        other.loop, other._workspaces = Loop(self.loop.model, controller), {}
-        other.graph = graph, rows, outputs = _with_linear_kernels(other.loop)
-        packed = pack_graph(graph, symbols=rows[len(self.loop.model.states) :], ranged=rows)
-        other.packed = self.packed._replace(states=tuple(outputs), rows=tuple(rows), graph=packed)
+        other._pack(Loop(self.loop.model, controller), self.packed.means)
         return other
 
     @property
