@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gpcert.errors import InputError
-from gpcert.gp.deviation import Deviation, deviation_bounds
+from gpcert.gp.deviation import Deviation
 from gpcert.gp.kernels import Factor, Kernel, LinearTerm, Term, simple_kernel
 from gpcert.gp.posterior import condition
 
@@ -31,6 +31,10 @@ KERNELS = {
     "sum": Kernel((*SMOOTH.terms, Term(0.5, (ONE_AXIS,))), PLANE),
     "plane": Kernel((), PLANE),
 }
+
+
+def deviation_bounds(posterior, low, high, tolerance=0.0):
+    return Deviation(posterior).bounds(low, high, tolerance)
 
 
 def posterior_of(kernel, count=25, noise=0.05**2):

@@ -20,13 +20,6 @@ _ENTRIES_PER_BATCH = 2**19
 _BOXES_PER_CHUNK = 2**14
 
 
-def deviation_bounds(
-    posterior: Posterior, low: Array, high: Array, tolerance: float = 0.0
-) -> tuple[Array, Array]:
-    """`Deviation.bounds`, for a single use."""
-    return Deviation(posterior).bounds(low, high, tolerance)
-
-
 class Deviation:
     """Holds the posterior's Gram matrix, so keep one for repeated use."""
 
