@@ -24,7 +24,7 @@ def pendulum(states: Array, inputs: Array) -> Array:
     def rates(angle: Array, velocity: Array) -> list[Array]:
         return [velocity, 1.5 * GRAVITY * np.sin(angle) - 0.05 * velocity + 3 * inputs[:, 0]]
 
-    return _integrate(rates, states, 0.1)
+    return integrate(rates, states, 0.1)
 
 
 def mountain_car(states: Array, inputs: Array) -> Array:
@@ -33,7 +33,7 @@ def mountain_car(states: Array, inputs: Array) -> Array:
     def rates(position: Array, velocity: Array) -> list[Array]:
         return [velocity, 0.5 * GRAVITY * np.sin(3 * position) - velocity + inputs[:, 0]]
 
-    return _integrate(rates, states, 0.1)
+    return integrate(rates, states, 0.1)
 
 
 def cart_pole(states: Array, inputs: Array) -> Array:
@@ -47,7 +47,7 @@ def cart_pole(states: Array, inputs: Array) -> Array:
         turning = (GRAVITY * sin - cos * push) / (half_length * (4 / 3 - share * cos**2))
         return [velocity, push - share * half_length * turning * cos, spin, turning]
 
-    return _integrate(rates, states, 0.05)
+    return integrate(rates, states, 0.05)
 
 
 def bistable(states: Array, inputs: Array) -> Array:
@@ -61,7 +61,7 @@ def water_tanks(states: Array, inputs: Array) -> Array:
     return _TANK_LEAKS * states + inputs @ _TANK_VALVES.T + flows
 
 
-def _integrate(rates: Callable[..., list[Array]], states: Array, seconds: float) -> Array:
+def integrate(rates: Callable[..., list[Array]], states: Array, seconds: float) -> Array:
     """Five steps of the classical Runge–Kutta method."""
     x, h = states.T, seconds / 5
     for _ in range(5):
