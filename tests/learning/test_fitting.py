@@ -5,6 +5,7 @@ from simulated_logs import findings, fit, simulate, steps, tank_log, tanks
 
 from gpcert.errors import InputError
 from gpcert.learning import training
+from gpcert.learning.fitting import fit_model
 from gpcert.learning.subset import representative
 from gpcert.system.priors import FormulaPrior
 
@@ -120,6 +121,15 @@ def test_noise_on_a_linear_plant_does_not_make_a_rough_model():
     model = fit(*simulate(lambda x, u: 0.9 * x + 0.1 * u, steps(1, -1, 1), [0], 0.05))
     points = np.column_stack([np.linspace(-0.3, 0.3, 61), np.zeros(61)])
     assert np.ptp(np.diff(model.mean(points)[:, 0]) / 0.01) < 0.1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_noise_among_many_variables_is_not_taken_for_signal(seed):
+    random = np.random.default_rng(seed)
+    rows = random.uniform(-1, 1, (100, 8))
+    successors = random.normal(0.9 * rows[:, :6], 0.01)
+    model = fit_model(rows, successors, states=list("abcdef"), inputs=["u", "v"])
+    assert model.noise_std.min() > 0.006
 
 
 def test_repeated_rows_without_noise():

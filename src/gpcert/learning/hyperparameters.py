@@ -19,10 +19,11 @@ _NOISE_OVER_SIGNAL = 2e-5
 # Length scale, signal and noise of the starts that are always tried.
 _STARTS = ((1.0, 1.0, 0.3), (0.35, 0.7, 0.2), (6.0, 4.0, 0.05))
 _RANDOM_STARTS = 4
-# Chance patterns in noise favour short length scales by a few nats, and make a rough model.
-_SHORT, _SHORT_HANDICAP = np.log(0.25), 4.0
-# What a GP gains over pure noise by chance, when it is held smooth, and what is beyond doubt.
-_CHANCE_GAIN, _SMOOTH, _CLEAR_GAIN = 2.5, np.log(1.0), 20.0
+# Chance patterns in noise favour short length scales by a few nats, and make a rough model that
+# takes the noise for signal. So a weak GP pays this for each factor e by which they are short.
+_SMOOTH, _SHORT, _ROUGHNESS_COST, _MAX_HANDICAP = np.log(1.0), np.log(0.4), 3.0, 12.0
+# What a GP gains over pure noise by chance, when it stands out, and when it is no longer weak.
+_CHANCE_GAIN, _CLEAR_GAIN, _STRONG_GAIN = 2.5, 20.0, 40.0
 _DISTINCT, _CONTENDING = 0.5, 10.0  # in nats
 _ROUGH_TOLERANCE, _FINE_TOLERANCE = 0.1, 0.001
 
@@ -77,7 +78,7 @@ class HyperparameterSearch:
         targets = self._targets[chosen] / self._spread
         likelihood = Likelihood(self._settings.form, rows, targets, self._jitter)
         summits = [ascend(likelihood, start, self._low, self._high, tolerance) for start in starts]
-        best = max(summits, key=_merit)
+        best = max(summits, key=lambda summit: summit.value)
         pure_noise = -0.5 * len(targets) * (1 + np.log(2 * np.pi * np.mean(targets**2) + 1e-300))
         gain = best.value - pure_noise
         self._is_clear = gain > _CLEAR_GAIN
@@ -90,8 +91,9 @@ class HyperparameterSearch:
         is_chance = self._settings.free[-2:].all() and gain < _CHANCE_GAIN + self._lengths / 2
         if is_chance and (best.parameters[:-2] < _SMOOTH).any():
             summits = [no_shorter_than(_SMOOTH)]
-        elif _is_rough(best) and not self._is_clear:
-            summits.append(no_shorter_than(_SHORT))
+        elif gain < _STRONG_GAIN and _handicap(best):
+            summits += [no_shorter_than(_SMOOTH), no_shorter_than(_SHORT)]
+            summits = [Summit(each.value - _handicap(each), each.parameters) for each in summits]
         self._starts = _contenders(summits)
 
     def _first_starts(self) -> list[Array]:
@@ -102,19 +104,16 @@ class HyperparameterSearch:
         return starts
 
 
-def _is_rough(summit: Summit) -> bool:
-    return bool((summit.parameters[:-2] < _SHORT - 1e-9).any())
-
-
-def _merit(summit: Summit) -> float:
-    return summit.value - _SHORT_HANDICAP * _is_rough(summit)
+def _handicap(summit: Summit) -> float:
+    roughness = np.maximum(_SMOOTH - summit.parameters[:-2], 0).sum()
+    return min(_ROUGHNESS_COST * roughness, _MAX_HANDICAP) if roughness > 1 else 0.0
 
 
 def _contenders(summits: list[Summit]) -> list[Array]:
     """The distinct summits that could still win on more rows, best first."""
-    best, *others = sorted(summits, key=_merit, reverse=True)
+    best, *others = sorted(summits, key=lambda summit: summit.value, reverse=True)
     kept = [best]
     for summit in others:
-        if _merit(best) - _CONTENDING < _merit(summit) < _merit(kept[-1]) - _DISTINCT:
+        if best.value - _CONTENDING < summit.value < kept[-1].value - _DISTINCT:
             kept.append(summit)
     return [summit.parameters for summit in kept]

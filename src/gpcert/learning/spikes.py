@@ -44,7 +44,7 @@ def find_spikes(data: Transitions, targets: Array, draft: Posterior, used: IntAr
     errors = np.zeros(len(data))
     means, variances = draft.predict(data.rows[others])
     errors[others] = np.abs(targets[others] - means) / np.sqrt(variances + draft.noise_variance[0])
-    errors[used] = np.abs(_left_out_errors(draft))
+    errors[used] = np.abs(left_out_errors(draft, np.arange(len(used))))
     robust_sigma = np.quantile(errors[typical], 0.85) / 1.44
     suspects = np.flatnonzero(errors > max(_MODEL_SIGMAS, _ROBUST_SIGMAS * robust_sigma))
     points, local = data.standardised[typical], np.empty(len(suspects))
@@ -57,7 +57,11 @@ def find_spikes(data: Transitions, targets: Array, draft: Posterior, used: IntAr
     return spikes[errors[spikes] > _GROSS_SIGMAS * robust_sigma]
 
 
-def _left_out_errors(gp: Posterior) -> Array:
-    """Each row's error when it is predicted from the others, in standard deviations."""
-    inverse_factor = scipy.linalg.lapack.dtrtri(gp.cholesky, lower=True)[0]
-    return gp.weights / np.linalg.norm(inverse_factor, axis=0)
+def left_out_errors(gp: Posterior, rows: IntArray) -> Array:
+    """The errors of these rows, in standard deviations, when each is predicted from the others.
+
+    That is weights_i/√(G⁻¹)_ii, by Rasmussen and Williams's equation 5.12.
+    """
+    columns = np.equal.outer(np.arange(len(gp.rows)), rows).astype(float)
+    whitened = scipy.linalg.solve_triangular(gp.cholesky, columns, lower=True)
+    return gp.weights[rows] / np.linalg.norm(whitened, axis=0)

@@ -1,12 +1,12 @@
 """How good the model is."""
 
 import numpy as np
-import scipy.linalg
 
 from gpcert.gp.posterior import Posterior
+from gpcert.learning.spikes import left_out_errors
 from gpcert.report.chart import DATA, GUIDE, Chart, Exhibit, Mark, States, curve, padded
 from gpcert.system.model import Model
-from gpcert.values import Array, IntArray
+from gpcert.values import IntArray
 
 _MAX_DOTS = 400
 
@@ -20,7 +20,7 @@ def error_exhibit(model: Model) -> Exhibit:
     def chart(states: States) -> Chart:
         posterior, name = dict(model.learned)[states[0]], model.states[states[0]]
         rows = spread_out(len(posterior.rows))
-        x, errors = posterior.rows[rows, states[0]], _left_out_errors(posterior, rows)
+        x, errors = posterior.rows[rows, states[0]], left_out_errors(posterior, rows)
         limits = np.array([padded(x), padded(np.concatenate([errors, [-3.5, 3.5]]))])
         guides = [curve(limits[0], np.array(side)) for side in (-1.96, 1.96)]
         layers = [Mark("95% band", GUIDE, guides), Mark("logged step", DATA, [curve(x, errors)])]
@@ -31,13 +31,6 @@ def error_exhibit(model: Model) -> Exhibit:
         "In a healthy model the dots show no pattern, and 19 in 20 lie within the band."
     )
     return Exhibit(caption, False, [state for state, _ in model.learned], chart)
-
-
-def _left_out_errors(posterior: Posterior, rows: IntArray) -> Array:
-    """weights_i/√(G⁻¹)_ii, by Rasmussen and Williams's equation 5.12."""
-    columns = np.equal.outer(np.arange(len(posterior.rows)), rows).astype(float)
-    whitened = scipy.linalg.solve_triangular(posterior.cholesky, columns, lower=True)
-    return posterior.weights[rows] / np.linalg.norm(whitened, axis=0)
 
 
 def state_table(model: Model) -> list[dict[str, str]]:
