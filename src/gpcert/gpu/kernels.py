@@ -8,13 +8,15 @@ import functools
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.metadata import version
 from typing import Any
 
+import numba
 import numpy as np
 from numba import cuda
 
 from gpcert.gpu.functions import device_function
-from gpcert.numerics.compiled import cached_with
+from gpcert.numerics.cache import CodeCache
 
 # An error on the device ends a thread without a word, so those that finish count themselves.
 _SOURCE = """
@@ -25,6 +27,8 @@ def {name}(finished, threads, count, {parameters}):
             entry({arguments}, item, item + 1)
         cuda.atomic.add(finished, 0, 1)
 """
+
+_VERSION = version("numba-cuda")
 
 THREAD = object()  # stands for a thread's own number
 
@@ -70,12 +74,24 @@ def kernel_for(entry: Callable[..., None], arguments: tuple) -> tuple[Any, list[
 
 @functools.cache
 def _kernel(entry: Callable[..., None], layout: str, count: int, classes: tuple[type, ...]) -> Any:
-    # The name and the file are what Numba's cache on disk knows the kernel by.
+    # The name and the file are what the cache on disk knows the kernel by.
     name = f"{entry.__name__}_{hashlib.sha256(layout.encode()).hexdigest()[:12]}"
     parameters = ", ".join(f"p{number}" for number in range(count))
     source = _SOURCE.format(name=name, parameters=parameters, arguments=layout)
     scope = {"__name__": __name__, "cuda": cuda, "np": np, "entry": device_function(entry)}
     scope |= {f"Tuple{number}": each for number, each in enumerate(classes)}
     exec(compile(source, __file__, "exec"), scope)
-    with cached_with(entry.__module__, __name__):
-        return cuda.jit(scope[name], cache=True)
+    kernel = cuda.jit(scope[name])
+    if not numba.config.ENABLE_CUDASIM:
+        _KernelCache(scope[name], entry).serve(kernel)
+    return kernel
+
+
+class _KernelCache(CodeCache):
+    def pack(self, compiled: Any) -> Any:
+        return _VERSION, compiled._reduce_states()
+
+    def unpack(self, packed: Any, context: Any) -> Any:
+        made_by, states = packed
+        context.refresh()
+        return cuda.dispatcher._Kernel._rebuild(**states) if made_by == _VERSION else None
