@@ -21,7 +21,7 @@ _STARTS = ((1.0, 1.0, 0.3), (0.35, 0.7, 0.2), (6.0, 4.0, 0.05))
 _RANDOM_STARTS = 4
 # Chance patterns in noise favour short length scales by a few nats, and make a rough model that
 # takes the noise for signal. So a weak GP pays this for each factor e by which they are short.
-_SMOOTH, _SHORT, _ROUGHNESS_COST, _MAX_HANDICAP = np.log(1.0), np.log(0.4), 3.0, 12.0
+_ROUGHNESS_COST, _MAX_HANDICAP = 3.0, 12.0
 # What a GP gains over pure noise by chance, when it stands out, and when it is no longer weak.
 _CHANCE_GAIN, _CLEAR_GAIN, _STRONG_GAIN = 2.5, 20.0, 40.0
 _DISTINCT, _CONTENDING = 0.5, 10.0  # in nats
@@ -39,6 +39,8 @@ class HyperparameterSearch:
         self._data, self._targets = data, targets
         self._jitter = _NOISE_OVER_SIGNAL if settings.free[-1] else 0.0
         self._lengths = int(self._seen.sum()) - 2
+        # Among more variables the rows lie further apart, so a smooth GP needs longer scales.
+        self._smooth = 0.5 * np.log(max(self._lengths / 3, 1))
         ranges = np.array([_LENGTHSCALE_RANGE] * self._lengths + [_SIGNAL_RANGE, _NOISE_RANGE])
         given = np.maximum(settings.values[self._seen] / self._units, 1e-100)[:, None]
         self._low, self._high = np.log(np.where(np.isnan(given), ranges, given)).T
@@ -89,12 +91,17 @@ class HyperparameterSearch:
             return ascend(likelihood, start, low, self._high, tolerance)
 
         is_chance = self._settings.free[-2:].all() and gain < _CHANCE_GAIN + self._lengths / 2
-        if is_chance and (best.parameters[:-2] < _SMOOTH).any():
-            summits = [no_shorter_than(_SMOOTH)]
-        elif gain < _STRONG_GAIN and _handicap(best):
-            summits += [no_shorter_than(_SMOOTH), no_shorter_than(_SHORT)]
-            summits = [Summit(each.value - _handicap(each), each.parameters) for each in summits]
+        if is_chance and (best.parameters[:-2] < self._smooth).any():
+            summits = [no_shorter_than(self._smooth)]
+        elif gain < _STRONG_GAIN and self._handicapped(best).value < best.value:
+            summits += [no_shorter_than(self._smooth), no_shorter_than(self._smooth - 1)]
+            summits = [self._handicapped(summit) for summit in summits]
         self._starts = _contenders(summits)
+
+    def _handicapped(self, summit: Summit) -> Summit:
+        roughness = np.maximum(self._smooth - summit.parameters[:-2], 0).sum()
+        handicap = min(_ROUGHNESS_COST * roughness, _MAX_HANDICAP) if roughness > 1 else 0.0
+        return Summit(summit.value - handicap, summit.parameters)
 
     def _first_starts(self) -> list[Array]:
         starts = [np.log([length] * self._lengths + [*rest]) for length, *rest in _STARTS]
@@ -102,11 +109,6 @@ class HyperparameterSearch:
         for _ in range(min(self._lengths - 1, _RANDOM_STARTS)):
             starts.append(starts[0] + np.append(random.normal(0.3, 1.2, self._lengths), [0, 0]))
         return starts
-
-
-def _handicap(summit: Summit) -> float:
-    roughness = np.maximum(_SMOOTH - summit.parameters[:-2], 0).sum()
-    return min(_ROUGHNESS_COST * roughness, _MAX_HANDICAP) if roughness > 1 else 0.0
 
 
 def _contenders(summits: list[Summit]) -> list[Array]:
