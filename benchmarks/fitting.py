@@ -5,7 +5,6 @@ GPyTorch is timed if GPYTORCH_PYTHON names an interpreter that has it.
 
 import json
 import os
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
@@ -13,7 +12,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.harness import ROOT, at_least, at_most, available, print_table, scratch, time_gpcert
+from benchmarks.harness import (
+    at_least,
+    at_most,
+    available,
+    print_table,
+    scratch,
+    time_gpcert,
+    time_python,
+)
 from gpcert.demos.plants import PLANTS
 from gpcert.gp.posterior import Posterior
 from gpcert.io.problem_file import load_problem, make_model, read_sections
@@ -43,8 +50,8 @@ def stopped_by(model: Model) -> str:
 
 
 def peer(library: str, python: str) -> dict:
-    command = [python, "-m", "benchmarks.fitting_peers", library, scratch("data.npz")]
-    return json.loads(subprocess.run(command, cwd=ROOT, capture_output=True, check=True).stdout)
+    arguments = "-m", "benchmarks.fitting_peers", library, scratch("data.npz")
+    return time_python(*arguments, python=python).json()
 
 
 def speed_rows() -> Iterator[list[object]]:
@@ -103,9 +110,13 @@ def long_log_rows() -> Iterator[list[object]]:
     yield [len(rows), seconds, float(np.sqrt(np.mean(errors**2))), stopped_by(model)]
 
 
-if __name__ == "__main__":
+def speed() -> None:
     header = ["Plant", "Rows", "Against", "Seconds", "Speed-up", "Gain in log likelihood"]
     print_table("Fitting one GP", header, speed_rows())
+
+
+if __name__ == "__main__":
+    speed()
     print_table("Model checks", ["Log", "Seconds", "Stopped by", "Should be"], check_rows())
     header = ["Log", "Free-run error over linear", "Proved, of the domain", "Whole command"]
     print_table("From a raw log to a proof", header, raw_tank_rows())

@@ -16,6 +16,7 @@ import platformdirs
 
 from gpcert import archive
 from gpcert.files import replacing
+from gpcert.numerics.cache import cache_folder
 from gpcert.problem.problem import Problem
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -57,11 +58,13 @@ def scratch(name: str) -> Path:
     return Path(_scratch_folder().name) / name
 
 
-def time_python(*arguments: object, env: dict[str, str] | None = None) -> Timing:
-    """Run the interpreter once with these arguments. A status above 1 is an error."""
+def time_python(
+    *arguments: object, env: dict[str, str] | None = None, python: str = sys.executable
+) -> Timing:
+    """Run the interpreter once with these arguments. A crash or a status above 1 is an error."""
     # A child's peak memory starts from its parent's, so a small process stands between.
     usage = scratch("usage.json")
-    command = [sys.executable, *map(str, arguments)]
+    command = [python, *map(str, arguments)]
     done = subprocess.run(
         [sys.executable, "-S", ROOT / "benchmarks" / "stopwatch.py", usage, *command],
         cwd=ROOT,
@@ -69,9 +72,16 @@ def time_python(*arguments: object, env: dict[str, str] | None = None) -> Timing
         capture_output=True,
         text=True,
     )
-    if done.returncode not in (0, 1):
+    if done.returncode not in (0, 1) or "Traceback" in done.stderr:
         raise RuntimeError(f"{' '.join(command)} exited with {done.returncode}:\n{done.stderr}")
     return Timing(*json.loads(usage.read_text()), done.returncode, done.stdout)
+
+
+def time_compiled(*arguments: object, env: dict[str, str] | None = None) -> Timing:
+    """As `time_python`, but a run that had to compile is repeated."""
+    before = set(cache_folder().iterdir())
+    timing = time_python(*arguments, env=env)
+    return timing if set(cache_folder().iterdir()) == before else time_python(*arguments, env=env)
 
 
 def time_gpcert(*arguments: object, repeats: int = 2, env: dict[str, str] | None = None) -> Timing:

@@ -25,7 +25,7 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissi
 
 
 def forget_folder_and_sources():
-    for remembered in (cache._folder, cache._sources_hash, cache._text, cache._imported_files):
+    for remembered in (cache.cache_folder, cache._sources_hash, cache._text, cache._imported_files):
         remembered.cache_clear()
 
 

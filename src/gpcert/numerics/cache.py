@@ -75,7 +75,7 @@ class CodeCache(NullCache):
 
 
 def _read(name: str) -> bytes:
-    path = _folder() / name
+    path = cache_folder() / name
     status = path.lstat()
     if not _is_private(status):
         raise PermissionError(path)
@@ -88,11 +88,11 @@ def _read(name: str) -> bytes:
 
 
 def _write(name: str, content: bytes) -> None:
-    handle, draft = tempfile.mkstemp(dir=_folder(), suffix=".part")
+    handle, draft = tempfile.mkstemp(dir=cache_folder(), suffix=".part")
     try:
         with os.fdopen(handle, "wb") as file:
             file.write(_checksum(name, content) + content)
-        Path(draft).replace(_folder() / name)
+        Path(draft).replace(cache_folder() / name)
     finally:
         Path(draft).unlink(missing_ok=True)
 
@@ -108,7 +108,7 @@ def _is_private(status: os.stat_result) -> bool:
 
 
 @functools.cache
-def _folder() -> Path:
+def cache_folder() -> Path:
     try:
         chosen = os.environ.get("GPCERT_CACHE_DIR") or platformdirs.user_cache_dir("gpcert")
         return _writable(Path(chosen))

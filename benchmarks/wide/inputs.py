@@ -1,0 +1,99 @@
+"""A plant with some settings, its files, and the command and the call that go with them."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+import gpcert
+from benchmarks import reach, stability
+from benchmarks.harness import Timing, cached, scratch, time_compiled
+from benchmarks.plants import PLANTS
+from benchmarks.wide.call import GAINS
+
+STARTS = 4000
+
+
+@dataclass
+class Case:
+    """`changes` and `units` are as in `Plant.write`. `note` says them in words."""
+
+    plant: str
+    rows: int
+    note: str = ""
+    units: int = 0
+    changes: dict[str, dict] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, [self.plant, f"{self.rows:,} rows", self.note]))
+
+    @cached_property
+    def folder(self) -> Path:
+        """With problem.toml, and fitted.toml, which takes its model from what `fit` saves."""
+        plant, folder = PLANTS[self.plant], scratch(f"case-{id(self)}")
+        saved = dict.fromkeys(plant.sections()["model"]) | {"file": "fit.gpcert"}
+        for name, changes in [("problem", {}), ("fitted", {"model": saved})]:
+            path = plant.write(folder, self.rows, units=self.units, **self.changes | changes)
+            path.rename(folder / f"{name}.toml")
+        return folder
+
+    @cached_property
+    def fit(self) -> Timing:
+        return self.command("fit")
+
+    def add_points(self, count: int) -> None:
+        """Write so many starts, and a new log with as many rows."""
+        plant = PLANTS[self.plant]
+        log = plant.write_log(self.folder / "new.csv", count, seed=1)
+        points = np.loadtxt(log, delimiter=",", skiprows=1, usecols=range(len(plant.states)))
+        np.save(self.folder / "points.npy", points)
+        header = ",".join(plant.states)
+        np.savetxt(self.folder / "points.csv", points, "%.9g", ",", header=header, comments="")
+
+    def command(self, name: str, *options: object, env: dict[str, str] | None = None) -> Timing:
+        folder = self._ready_for(name)
+        problem, region = folder / "fitted.toml", folder / "stability.gpcert"
+        saving, gains = ["-o", folder / f"{name}.gpcert", "--json"], ",".join(map(str, GAINS))
+        arguments = {
+            "demo": ["--out", folder / "demo"],
+            "init": [folder / "new.csv"],
+            "fit": [folder / "problem.toml", *saving],
+            "run": [problem, "--out", folder / "run"],
+            "predict": [problem, folder / "points.csv"],
+            "query": [region, folder / "points.csv"],
+            "check": [region],
+            "validate": [region, folder / "new.csv"],
+            "sweep": [problem, "--scale", f"controller.gain={gains}", "--only", "stability"],
+        }.get(name, [problem, *saving])
+        return time_compiled("-m", "gpcert", name, *arguments, *options, env=env)
+
+    def call(self, name: str, env: dict[str, str] | None = None) -> Timing:
+        """Its `json()` is the seconds of the call alone."""
+        return time_compiled("-m", "benchmarks.wide.call", name, self._ready_for(name), env=env)
+
+    def saved(self, section: str) -> Path:
+        return self.folder / f"{section}.gpcert"
+
+    def share(self, section: str) -> float:
+        """Of the true region, for the latest result of `stability` or `reach`."""
+        result = gpcert.load(self.saved(section))
+        if section == "reach":
+            return reach.share(result)
+        points = result.problem.domain.sample(STARTS, np.random.default_rng(1))
+        truth = cached(
+            f"basin-{STARTS}", result.problem, lambda: stability.converging(result, points)
+        )
+        return result.contains(points).sum() / truth.sum()
+
+    def outcome(self, name: str, timing: Timing) -> str:
+        """The share of a proved region, or else the verdict, the method or the exit status."""
+        summary = timing.json() if timing.stdout.startswith("{") else {}
+        if summary.get("verdict") == "proved" and name != "invariant":
+            return f"{self.share(name):.1%}"
+        return summary.get("verdict") or summary.get("method") or ["done", "failed"][timing.status]
+
+    def _ready_for(self, name: str) -> Path:
+        if name != "fit":
+            assert self.fit.status == 0, f"the model of {self} failed its checks"
+        return self.folder
