@@ -46,12 +46,24 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"did you mean {nearest[0]!r}?" if nearest else f"known: {', '.join(names) or 'none'}"
 
 
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The error, and those that led to it."""
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def is_from_interrupt(error: BaseException) -> bool:
+    """Whether it began as Ctrl-C, which libraries turn into errors of their own."""
+    return any(isinstance(cause, KeyboardInterrupt) for cause in causes(error))
+
+
 def explained(error: BaseException) -> tuple[str, int]:
     """The message and the exit status for any error."""
+    if is_from_interrupt(error):
+        return "interrupted", INTERRUPTED
     if isinstance(error, GpcertError):
         return str(error), error.exit_status
-    if isinstance(error, KeyboardInterrupt):
-        return "interrupted before there was a result", INTERRUPTED
     if isinstance(error, MemoryError):
         return "out of memory", FAULT
     if os.environ.get("GPCERT_TRACEBACK"):

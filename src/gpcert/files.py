@@ -1,6 +1,8 @@
 """Reading files of limited size, and writing them so that a fault never leaves half of one."""
 
+import io
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gpcert.errors import InputError
+from gpcert.signals import uninterrupted
 from gpcert.values import require
 
 PathLike = str | os.PathLike[str]
@@ -16,25 +19,58 @@ PathLike = str | os.PathLike[str]
 @contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A file whose bytes take the place of `path` all at once, if the block succeeds."""
-    target = Path(path)
-    draft = target.parent / f".gpcert-{uuid.uuid4().hex}.part"
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise InputError(f"{target}: cannot write: {error.strerror or error}") from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+    content = io.BytesIO()
+    yield content
+    with writing(path):
+        if Path(path).exists() and not Path(path).is_file():
+            Path(path).write_bytes(content.getbuffer())  # Such as /dev/null, which must stay.
+        else:
+            require_writable(path)
+            _replace(Path(os.path.realpath(path)), content.getbuffer())
 
 
 def write_text(path: PathLike, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode())
+
+
+def require_writable(path: PathLike) -> None:
+    """Refuse a place where no file can go. Call it before there is any work to lose."""
+    with writing(path):
+        target = Path(path).absolute()
+        nearest = next(place for place in (target, *target.parents) if place.exists())
+        if target.is_dir():
+            raise IsADirectoryError("it is a folder")
+        if nearest != target and not nearest.is_dir():
+            raise NotADirectoryError(f"{nearest} is not a folder")
+        if not os.access(nearest, os.W_OK):
+            raise PermissionError(f"{nearest} is read-only")
+
+
+@contextmanager
+def writing(path: PathLike) -> Iterator[None]:
+    """Any failure of the system inside becomes an InputError that names `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: cannot write: {error.strerror or error}") from None
+
+
+@uninterrupted()
+def _replace(target: Path, content: memoryview) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.parent / f".gpcert-{uuid.uuid4().hex}.part"
+    try:
+        with draft.open("xb") as file:
+            with suppress(OSError):
+                shutil.copymode(target, draft)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
 
 
 @contextmanager

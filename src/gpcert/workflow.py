@@ -2,13 +2,16 @@
 
 import json
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from gpcert.errors import INTERRUPTED, InputError, ModelError, explained
 from gpcert.files import PathLike, write_text
+from gpcert.folders import Layout, ResultsFolder
 from gpcert.gpu.devices import launcher_for
 from gpcert.io.problem_file import load_model, load_problem, make_model, read_sections
 from gpcert.learning.result import FitResult
@@ -17,20 +20,25 @@ from gpcert.report.page import report_html
 from gpcert.results import Certificate, Failure, Outcome
 from gpcert.search.budget import Progress
 from gpcert.sections import SECTIONS, analysis
+from gpcert.signals import uninterrupted
 from gpcert.values import frozen
 
 Finished = Callable[[Outcome], None]
+
+_LAYOUT = Layout(("report.html", "summary.json"), tuple(SECTIONS))
 
 
 @frozen
 class Run:
     """What each section came to. `run["stability"]` is that section's result.
 
-    There is no `problem` if the model was too poor to design its controller.
+    There is no `problem` if the model was too poor to design its controller. `folder` is where
+    the files went.
     """
 
     problem: Problem | None
     outcomes: dict[str, Outcome]
+    folder: Path | None = None
 
     def __getitem__(self, section: str) -> Any:
         return self.outcomes[section]
@@ -69,31 +77,34 @@ def run(
 ) -> Run:
     """Run every analysis that has a section, each for `seconds` if that is given.
 
-    The folder `out` gets `SECTION.gpcert` for each, `summary.json` and `report.html`. `finished`
-    is called as each section ends. One that fails does not stop the rest; Ctrl-C outside a search
-    does.
+    The folder `out` gets `SECTION.gpcert` for each, `summary.json` and `report.html`, in place of
+    an earlier run's. `finished` is called as each section ends. One that fails does not stop the
+    rest; Ctrl-C outside a search does.
     """
     if device is not None:
         launcher_for(device)  # Refuses a missing GPU once, and before any fitting.
+    folder = None if out is None else ResultsFolder(out, _LAYOUT)
     source = None if isinstance(problem, Problem) else Path(problem)
     try:
         loaded = problem if isinstance(problem, Problem) else load_problem(problem, progress)
     except ModelError as error:
-        return _refused(str(source), error, out, finished)
-    if not loaded.sections:
-        place = source or "the problem"
-        raise InputError(f"{place} asks nothing: add one of the sections {', '.join(SECTIONS)}")
-    answers = Run(loaded, {})
-    for section in loaded.sections:
-        outcome = answer_section(section, loaded, seconds, progress, executor, device)
-        _record(answers, outcome, out, finished)
-        if outcome.exit_status == INTERRUPTED:
-            break
-    if out is not None:
-        if progress is not None:
-            progress("drawing the report", 0)
-        _write_report(loaded, list(answers.outcomes.values()), source, Path(out), seconds)
-    return answers
+        answers, outcomes = Run(None, {}), _refusals(str(source), error)
+    else:
+        if not loaded.sections:
+            place = source or "the problem"
+            raise InputError(f"{place} asks nothing: add one of the sections {', '.join(SECTIONS)}")
+        answers, outcomes = Run(loaded, {}), _outcomes(loaded, seconds, progress, executor, device)
+    with folder or nullcontext():
+        for outcome in outcomes:
+            _record(answers, outcome, folder, finished)
+        if folder is None:
+            return answers
+        if answers.problem is not None:
+            if progress is not None:
+                progress("drawing the report", 0)
+            report = _report(answers, source, folder.path, seconds)
+            write_text(folder.draft / "report.html", report)
+        return replace(answers, folder=folder.finish(whole=answers.exit_status != INTERRUPTED))
 
 
 def answer_section(
@@ -118,27 +129,37 @@ def answer_section(
         return Failure(section, *explained(error))
 
 
-def _refused(source: PathLike, error: ModelError, out: PathLike | None, finished: Finished) -> Run:
-    answers = Run(None, {})
-    for section in [name for name in read_sections(source) if name in SECTIONS] or ["model"]:
-        _record(answers, Failure(section, *explained(error)), out, finished)
-    return answers
+def _outcomes(problem: Problem, *settings: Any) -> Iterator[Outcome]:
+    for section in problem.sections:
+        outcome = answer_section(section, problem, *settings)
+        yield outcome
+        if outcome.exit_status == INTERRUPTED:
+            return
 
 
-def _record(answers: Run, latest: Outcome, out: PathLike | None, finished: Finished) -> None:
+def _refusals(source: PathLike, error: ModelError) -> Iterator[Outcome]:
+    sections = [name for name in read_sections(source) if name in SECTIONS] or ["model"]
+    return (Failure(section, *explained(error)) for section in sections)
+
+
+def _record(
+    answers: Run, latest: Outcome, folder: ResultsFolder | None, finished: Finished
+) -> None:
     answers.outcomes[latest.section] = latest
     try:
-        if out is not None:
-            if not isinstance(latest, Failure):
-                latest.save(Path(out, f"{latest.section}.gpcert"))
-            write_text(Path(out, "summary.json"), json.dumps(answers.summary(), indent=1) + "\n")
+        if folder is not None:
+            with uninterrupted():
+                if not isinstance(latest, Failure):
+                    latest.save(folder.draft / f"{latest.section}.gpcert")
+                summary = json.dumps(answers.summary(), indent=1)
+                write_text(folder.draft / "summary.json", summary + "\n")
     finally:
         finished(latest)
 
 
-def _write_report(
-    problem: Problem, outcomes: list[Outcome], source: Path | None, out: Path, seconds: float | None
-) -> None:
+def _report(answers: Run, source: Path | None, out: Path, seconds: float | None) -> str:
+    assert answers.problem is not None
+    outcomes = list(answers.outcomes.values())
     certified = [outcome.section for outcome in outcomes if isinstance(outcome, Certificate)]
     commands = [["check", out / f"{section}.gpcert"] for section in certified]
     if source is not None:
@@ -149,4 +170,4 @@ def _write_report(
     if source is None:
         lines.insert(0, f"# In Python: gpcert.run(problem, {str(out)!r}, seconds={seconds})")
     title = f"gpcert report: {source.stem}" if source else "gpcert report"
-    write_text(out / "report.html", report_html(problem, outcomes, title, lines))
+    return report_html(answers.problem, outcomes, title, lines)

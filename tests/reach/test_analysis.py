@@ -168,15 +168,19 @@ def test_a_plane_is_answered_the_same_on_any_number_of_threads(monkeypatch):
     assert grids[0].lower.max() > 0.9
 
 
-@pytest.mark.parametrize(("fraction", "verdict"), [(0.2, "unknown"), (0.6, "proved")])
-def test_an_interrupt_leaves_a_valid_result(contraction, fraction, verdict):
-    def interrupt(_, done):
-        if done > fraction:
-            raise KeyboardInterrupt
+def test_an_interrupt_leaves_a_valid_result_or_none(contraction):
+    def interrupting_at(fraction):
+        def interrupt(_, done):
+            if done > fraction:
+                raise KeyboardInterrupt
 
-    result = checked(contraction.problem, progress=interrupt)
-    assert (result.verdict, result.limit) == (verdict, "time")
+        return interrupt
+
+    result = checked(contraction.problem, progress=interrupting_at(0.6))
+    assert (result.verdict, result.limit) == ("proved", "time")
     assert result.describe()
+    with pytest.raises(KeyboardInterrupt):
+        checked(contraction.problem, progress=interrupting_at(0.2))
 
 
 def test_a_saved_result_gives_the_same_answers(contraction, tmp_path):

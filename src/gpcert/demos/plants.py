@@ -11,7 +11,8 @@ import numpy as np
 
 from gpcert.demos import physics
 from gpcert.errors import InputError, suggestion
-from gpcert.files import PathLike, write_text
+from gpcert.files import PathLike
+from gpcert.folders import write_new
 from gpcert.io.problem_file import make_problem
 from gpcert.problem.problem import Problem
 from gpcert.sets.box import Box
@@ -57,14 +58,12 @@ class Plant:
 
     def write(self, folder: PathLike | None, seed: int = 0) -> Path:
         """Write a log and the problem file, and return the path of the latter."""
-        folder = Path("gpcert-demo", self.name) if folder is None else folder
+        if folder is None:
+            folder = Path("gpcert-demo", f"{self.name}-{seed}" if seed else self.name)
         lines = (",".join(f"{value:.7f}" for value in row) for row in self.log(seed))
-        write_text(
-            Path(folder, self._settings["model"]["data"]),
-            "\n".join([",".join(self._columns), *lines, ""]),
-        )
-        path = Path(folder, f"{self.name}.toml")
-        write_text(path, self.problem_text)
+        path, log = Path(folder, f"{self.name}.toml"), Path(folder, self._settings["model"]["data"])
+        texts = {path: self.problem_text, log: "\n".join([",".join(self._columns), *lines, ""])}
+        write_new(texts, f"Choose another --out, or use: gpcert run {path} --out {folder}")
         return path
 
     def problem(self, seed: int = 0) -> Problem:

@@ -3,13 +3,15 @@
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import suppress
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gpcert.errors import GpcertError, InputError, located
+from gpcert.errors import INTERRUPTED, GpcertError, InputError, located
 from gpcert.files import PathLike, replacing, write_text
+from gpcert.folders import Layout, ResultsFolder
 from gpcert.io.problem_file import make_model, make_problem, read_sections
 from gpcert.io.schema import as_table, require_known
 from gpcert.problem.problem import SECTIONS, Problem
@@ -27,6 +29,7 @@ T = TypeVar("T")
 _SWEPT = ("stability", "reach", "invariant", "stationary")
 # The keys of [model] that say how to use a model, and play no part in its fit.
 _AFTER_FIT = ("uncertainty", "confidence", "accept")
+_LAYOUT = Layout(("sweep.png", "sweep.csv", "sweep.json"), tuple(rf"\d+/{name}" for name in _SWEPT))
 
 
 def sweep(
@@ -48,33 +51,35 @@ def sweep(
     """
     Budget(seconds, executor=executor)  # Refuses bad ones once, not at every setting.
     budget, axes = Budget(progress=progress), make_axes(vary or {}, scale or {})
+    files = None if out is None else ResultsFolder(out, _LAYOUT)
     tasks: Tasks[tuple[Outcome, Answer]] = Tasks(executor)
     with located("the problem" if isinstance(problem, Mapping) else problem):
         sections, folder = _read(problem)
         asked, choices = _asked(sections, axes, only), combinations(axes)
         problems = _problems({name: {} for name in asked} | sections, axes, folder, progress)
     table = Sweep(axes, choices, asked, [{} for _ in choices])
-    if out is not None:
-        _write_table(table, Path(out))
     for row, built in enumerate(problems):
         for section in asked:
             if isinstance(built, Problem):
                 tasks.add(row, partial(_answer, section, built, seconds))
             else:
                 failure = Failure(section, str(built), built.exit_status)
-                _record(table, row, failure, Answer.of(failure), out)
-    try:
-        with budget.interruptible():
-            budget.report("sweeping", 0)
-            for row, (outcome, answer) in tasks.answers(lambda: budget.interrupted):
-                _record(table, row, outcome, answer, out)
-                budget.report("sweeping", sum(map(len, table.answers)) / len(choices) / len(asked))
-    finally:
-        if out is not None:
-            _write_table(table, Path(out))
-    if out is not None:
-        _write_plot(table, Path(out))
-    return table
+                _record(table, row, failure, Answer.of(failure), files)
+    with files or nullcontext():
+        try:
+            with budget.interruptible():
+                budget.report("sweeping", 0)
+                for row, (outcome, answer) in tasks.answers(lambda: budget.interrupted):
+                    _record(table, row, outcome, answer, files)
+                    done = sum(map(len, table.answers))
+                    budget.report("sweeping", done / len(choices) / len(asked))
+        finally:
+            if files is not None:
+                _write_table(table, files.draft)
+        if files is None:
+            return table
+        _write_plot(table, files.draft)
+        return replace(table, folder=files.finish(whole=table.exit_status != INTERRUPTED))
 
 
 def _read(problem: PathLike | Mapping[str, Any]) -> tuple[dict[str, Any], Path]:
@@ -136,17 +141,12 @@ def _answer(section: str, problem: Problem, seconds: float | None) -> tuple[Outc
     return outcome, Answer.of(outcome)
 
 
-def _record(table: Sweep, row: int, outcome: Outcome, answer: Answer, out: PathLike | None) -> None:
+def _record(
+    table: Sweep, row: int, outcome: Outcome, answer: Answer, files: ResultsFolder | None
+) -> None:
     table.answers[row][outcome.section] = answer
-    if out is None:
-        return
-    path = Path(out, str(row + 1), f"{outcome.section}.gpcert")
-    if isinstance(outcome, Failure):
-        # An earlier sweep's result would pass for this setting's.
-        with suppress(OSError):
-            path.unlink()
-    else:
-        outcome.save(path)
+    if files is not None and not isinstance(outcome, Failure):
+        outcome.save(files.draft / str(row + 1) / f"{outcome.section}.gpcert")
 
 
 def _write_table(table: Sweep, out: Path) -> None:

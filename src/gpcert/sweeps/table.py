@@ -2,6 +2,7 @@
 
 import csv
 import io
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpcert.errors import FAULT, INTERRUPTED
@@ -35,6 +36,7 @@ class Sweep:
     choices: list[tuple[int, ...]]
     sections: list[str]
     answers: list[dict[str, Answer]]
+    folder: Path | None = None
 
     @property
     def exit_status(self) -> int:

@@ -44,7 +44,9 @@ def invariant(
         with one_blas_thread(), np.errstate(all="ignore"):
             search.run()
     except KeyboardInterrupt:
-        search.obstacles = ["the search was interrupted"]
+        # An empty answer must not take the place of an earlier one.
+        if search.best is None and search.witness is None:
+            raise
     if search.best is not None:
         return InvariantResult(problem, "proved", "", search.best)
     if search.witness is not None:

@@ -49,7 +49,12 @@ def reach(
     result = _concluded(result)
     if question.method != "grid" and result.limit != "time":
         result = _with_tubes(result, budget)
-    return _concluded(replace(result, limit="time")) if budget.interrupted else result
+    if not budget.interrupted:
+        return result
+    # An empty answer must not take the place of an earlier one.
+    if result.verdict == "unknown" and not result.volume:
+        raise KeyboardInterrupt
+    return _concluded(replace(result, limit="time"))
 
 
 def _with_tubes(result: ReachResult, budget: Budget) -> ReachResult:
