@@ -1,7 +1,6 @@
 """Propagation, the stationary limit and Algorithm 2, against simulation and a dense reference."""
 
 import dataclasses
-import threading
 from collections.abc import Iterator
 
 import numpy as np
@@ -33,15 +32,13 @@ NOISE_SHARE, STARTS, RUNS = 0.02, 400, 1000
 def simulated_moments(problem: Problem, millions: int) -> np.ndarray:
     """For each step: the means, the standard deviations, and the share that has escaped."""
     question, size = problem.propagate, len(problem.states)
-    sums, adding = np.zeros((question.horizon + 1, 2 * size + 1)), threading.Lock()
-
-    def add(step, runs, states):
-        with adding:
-            sums[step] += [*states.sum(axis=0), *np.square(states).sum(axis=0), len(runs)]
-
-    for seed in range(1, millions + 1):
-        starts = np.random.default_rng(seed).normal(question.mean, question.std, (10**6, size))
-        Simulator(problem.loop, problem.domain).run(starts, question.horizon, add, 1000 + seed)
+    simulator = Simulator(problem.loop, problem.domain)
+    sums = np.zeros((question.horizon + 1, 2 * size + 1))
+    for seed in range(1, 10 * millions + 1):
+        starts = np.random.default_rng(seed).normal(question.mean, question.std, (10**5, size))
+        for step, states in enumerate(simulator.trajectories(starts, question.horizon, seed)):
+            live = states[~np.isnan(states[:, 0])]
+            sums[step] += [*live.sum(axis=0), *np.square(live).sum(axis=0), len(live)]
     mean, square = np.split(sums[:, :-1] / sums[:, -1:], 2, axis=1)
     return np.hstack([mean, np.sqrt(square - mean**2), 1 - sums[:, -1:] / (millions * 10**6)])
 

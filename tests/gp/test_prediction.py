@@ -6,12 +6,11 @@ import pytest
 from loops import KERNELS
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
-from gpcert.gp.covariances import Covariances
 from gpcert.gp.draws import FunctionBasis
 from gpcert.gp.kernels import simple_kernel
 from gpcert.gp.posterior import condition
+from gpcert.gp.predictor import Predictor
 from gpcert.gp.table import tabulate
-from gpcert.numerics.products import SquaredNorms
 
 SCALES = np.array([1.5, 4.0, 2.5])
 
@@ -41,20 +40,22 @@ def largest_error(found, wanted, noise):
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (7, 13), (130, 263), (263, 263)])
-def test_squared_norms_of_any_shape(shape):
-    random = np.random.default_rng(0)
-    matrix = np.tril(random.standard_normal(shape), shape[1] - shape[0])
-    vectors = random.standard_normal((shape[1], 301))
-    assert SquaredNorms(matrix)(vectors) == pytest.approx(((matrix @ vectors) ** 2).sum(axis=0))
+def test_a_whitener_of_any_shape(shape):
+    random, kernel = np.random.default_rng(0), KERNELS["squared_exponential"](SCALES)
+    whitener = 1e-2 * np.tril(random.standard_normal(shape), shape[1] - shape[0])
+    rows, points = np.split(random.uniform(-1, 1, (shape[1] + 301, 3)), [shape[1]])
+    variances = Predictor(kernel, rows, np.zeros(len(rows)), whitener).predict(points)[1]
+    explained = np.square(whitener @ kernel(rows, points)).sum(axis=0)
+    assert kernel.variance(points) - variances == pytest.approx(explained, rel=1e-6, abs=1e-17)
 
 
 @pytest.mark.parametrize("name", KERNELS)
 def test_every_kernel_predicts_within_its_tolerance(name):
     gp = learned(KERNELS[name](SCALES))
     points = points_near_and_far(gp)
-    covariances = Covariances(gp.kernel, gp.rows)
-    error = covariances.scale * covariances(points) - gp.kernel(gp.rows, points)
-    assert np.abs(error).max() < 1e-11 * covariances.scale
+    first_row = Predictor(gp.kernel, gp.rows, np.eye(len(gp.rows))[0], np.zeros((0, len(gp.rows))))
+    error = first_row.mean(points) - gp.kernel(gp.rows[:1], points)[0]
+    assert np.abs(error).max() < 1e-11 * gp.kernel.variance(gp.rows).max()
     wanted = plain_moments(gp, points)
     assert largest_error(gp.predict(points), wanted, 0.003) < 2e-5
     means = gp.mean(np.vstack([points, points]))[: len(points)]
@@ -100,12 +101,13 @@ def test_threads_do_not_change_a_prediction(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["matern52", "some_ignored"])
-def test_a_table_is_close_inside_its_box_and_defers_outside(name):
+def test_a_table_is_close_inside_its_box_and_silent_outside(name):
     gp, random = learned(KERNELS[name](SCALES)), np.random.default_rng(2)
     table = tabulate(gp.predictor, 0.003**2, random.uniform(-1, 1, (1000, 3)), 1e7)
     inside = random.uniform(-1, 1, (2000, 3))
-    assert 0 < largest_error(table.predict(inside), gp.predict(inside), 0.003) < 0.015
-    assert largest_error(table.predict(inside + 3), gp.predict(inside + 3), 0.003) < 1e-9
+    means, stds = table.at(inside).T
+    assert 0 < largest_error((means, stds**2 - 0.003**2), gp.predict(inside), 0.003) < 0.015
+    assert np.isnan(table.at(inside + 3)).all()
 
 
 def test_no_table_is_made_where_it_would_not_pay():

@@ -5,7 +5,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpcert.numerics.normal import density, tail, tail_lower, tail_upper, tails_upper
+from gpcert.numerics.normal import density, tail, tail_upper, tails_upper
 from gpcert.numerics.rounding import TINY
 
 
@@ -14,7 +14,7 @@ from gpcert.numerics.rounding import TINY
 def test_tails_and_density_are_as_accurate_as_assumed(z):
     with mpmath.workdps(40):
         exact = mpmath.ncdf(-z)
-        assert tail_lower(z) <= exact <= tail_upper(z)
+        assert exact <= tail_upper(z)
         assert abs(tail(z) - exact) <= 2.0**-39 * exact + TINY
         assert abs(density(z) - mpmath.npdf(z)) <= 2.0**-39 * mpmath.npdf(z) + TINY
 

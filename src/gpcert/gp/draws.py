@@ -3,9 +3,9 @@
 import numpy as np
 import scipy.linalg
 
-from gpcert.gp.covariances import Covariances
 from gpcert.gp.posterior import Posterior
-from gpcert.gp.predictor import batches, pivoted_cholesky
+from gpcert.gp.predictor import Predictor
+from gpcert.gp.whitening import pivoted_cholesky
 from gpcert.values import Array
 
 _ROUNDING = 1e-12
@@ -35,17 +35,19 @@ class FunctionBasis:
             cholesky, whitened[:, pivots], lower=True, trans=1
         )
         self.posterior, self.rank = posterior, len(pivots)
-        self._covariances = Covariances(kernel, np.vstack([anchors[pivots], rows]))
-        self._mixing = self._covariances.scale * scipy.linalg.solve_triangular(
-            factor[pivots, : self.rank], np.hstack([np.eye(self.rank), -explained.T]), lower=True
+        self._centers = np.vstack([rows, anchors[pivots]])
+        self._mixing = scipy.linalg.solve_triangular(
+            factor[pivots, : self.rank], np.hstack([-explained.T, np.eye(self.rank)]), lower=True
         )
 
     def features(self, points: Array) -> Array:
         """(n, variables) → (rank, n)."""
-        features = np.empty((self.rank, len(points)))
-        for part in batches(len(points), self._mixing.shape[1]):
-            features[:, part] = self._mixing @ self._covariances(points[part])
-        return features
+        return self._mixing @ self.posterior.kernel(self._centers, points)
+
+    def as_predictor(self) -> Predictor:
+        """One whose W·k are the features, and whose mean is zero."""
+        weights = np.zeros(len(self._centers))
+        return Predictor(self.posterior.kernel, self._centers, weights, self._mixing)
 
     def coefficients(self, count: int, random: np.random.Generator) -> Array:
         """`count` functions, a row each."""

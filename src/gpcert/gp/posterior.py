@@ -1,26 +1,15 @@
 """The exact posterior of one GP."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 import scipy.linalg
 
 from gpcert.errors import InputError
-from gpcert.gp.covariances import Covariances
 from gpcert.gp.kernels import Kernel
-from gpcert.gp.predictor import (
-    CHEAP_RANK,
-    Predictor,
-    batches,
-    low_rank,
-    short_whitener,
-    through_pivots,
-    trapezoid,
-)
+from gpcert.gp.predictor import Predictor
+from gpcert.gp.whitening import CHEAP_RANK, low_rank, short_whitener, through_pivots, trapezoid
 from gpcert.numerics.blas import one_blas_thread
-from gpcert.numerics.ranges import goes_to_gpu
-from gpcert.numerics.threads import for_chunks
 from gpcert.values import Array, as_array, frozen, require, set_array
 
 MAX_ROWS = 10_000
@@ -65,29 +54,15 @@ class Posterior:
     def mean(self, points: Array) -> Array:
         if len(points) * len(self.rows) <= _FEW_ENTRIES:
             return self.kernel(points, self.rows) @ self.weights
-        covariances, means = self._covariances, np.empty(len(points))
-        weights = covariances.scale * self.weights
-
-        def work(part: slice) -> None:
-            means[part] = weights @ covariances(points[part])
-
-        _in_threads(work, batches(len(points), len(self.rows)))
-        return means
+        return self._mean_predictor.mean(points)
 
     def predict(self, points: Array) -> tuple[Array, Array]:
         """The mean and the variance of the latent function, without the noise."""
         # The fast form costs about as much to set up as solving for this many points.
-        few = len(points) < len(self.rows)
-        if not few and goes_to_gpu(len(points)):
+        if len(points) >= len(self.rows):
             return self.predictor.predict(points)
-        predict = self._solve if few else self.predictor.predict
-        means, variances = np.empty(len(points)), np.empty(len(points))
-
-        def work(part: slice) -> None:
-            means[part], variances[part] = predict(points[part])
-
-        _in_threads(work, batches(len(points), len(self.rows) // 8 + 1))
-        return means, variances
+        with one_blas_thread():
+            return self._solve(points)
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -95,8 +70,9 @@ class Posterior:
         kernel, rows, noise = self.kernel, self.rows, self.noise_variance
         with one_blas_thread():
             if form := low_rank(kernel, rows, noise, _VARIANCE_ERROR):
-                whitener = trapezoid(*short_whitener(form[0], noise, _VARIANCE_ERROR))
-            else:
+                short = short_whitener(form[0], noise, _VARIANCE_ERROR)
+                whitener = trapezoid(*short, _VARIANCE_ERROR)
+            if not form or np.count_nonzero(whitener) > len(rows) ** 2 / 2:
                 # Solving W·L = I, and not L·W = I, is what keeps W·k accurate.
                 whitener = scipy.linalg.solve_triangular(
                     self.cholesky, np.eye(len(rows)), lower=True, trans=1, overwrite_b=True
@@ -114,13 +90,15 @@ class Posterior:
             error = _SKETCH_VARIANCE_ERROR if len(form[1]) > CHEAP_RANK else _VARIANCE_ERROR
             whitener, eigenvalues = short_whitener(form[0], noise, error)
             if len(form[1]) == len(rows):
-                return Predictor(kernel, rows, self.weights, trapezoid(whitener, eigenvalues))
+                return Predictor(
+                    kernel, rows, self.weights, trapezoid(whitener, eigenvalues, error)
+                )
             weights, whitener = through_pivots(self.weights, whitener, *form)
         return Predictor(kernel, rows[form[1]], weights, whitener)
 
     @cached_property
-    def _covariances(self) -> Covariances:
-        return Covariances(self.kernel, self.rows)
+    def _mean_predictor(self) -> Predictor:
+        return Predictor(self.kernel, self.rows, self.weights, np.zeros((0, len(self.rows))))
 
     def _solve(self, points: Array) -> tuple[Array, Array]:
         covariances = self.kernel(points, self.rows)
@@ -129,11 +107,6 @@ class Posterior:
         )
         variances = self.kernel.variance(points) - np.einsum("ij,ij->j", whitened, whitened)
         return covariances @ self.weights, np.maximum(variances, 0.0)
-
-
-def _in_threads(work: Callable[[slice], None], parts: list[slice]) -> None:
-    with one_blas_thread():
-        for_chunks(lambda _, index, __: work(parts[index]), len(parts), 1)
 
 
 def condition(

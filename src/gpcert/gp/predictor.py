@@ -1,129 +1,129 @@
-"""Predicting at many points: mean = weights·k and variance = k(x, x) − ‖W k‖², k = k(rows, x).
+"""Predicting at many points: mean = weights·k and variance = k(x, x) − ‖W k‖², k = k(rows, x)."""
 
-Smooth kernels have Gram matrices of low numerical rank. Then W needs only that many rows, and a
-simulation needs only that many of the data's rows. docs/proofs/prediction.md bounds the errors.
-"""
-
-from functools import cached_property
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.linalg
 
-from gpcert.gp.covariances import Covariances
+from gpcert.gp.covariances import NO_COVARIANCES, Covariances, fill_covariances, pack_covariances
 from gpcert.gp.kernels import Kernel
-from gpcert.gp.pointwise import Pointwise, pointwise
-from gpcert.numerics.products import SquaredNorms
-from gpcert.numerics.ranges import goes_to_gpu
+from gpcert.numerics.compiled import entry, row
+from gpcert.numerics.packs import WIDTH, Pack, lane_count, load, new_block, spread, store
+from gpcert.numerics.products import multiply, strips
+from gpcert.numerics.ragged import span
+from gpcert.numerics.ranges import PerThread, for_ranges, read_only
 from gpcert.values import Array, IntArray
 
-_ENTRIES_PER_BATCH = 80_000
-_MAX_RANK = 800
-# So many columns cost little, so the factorisation overshoots and they are kept for their accuracy.
-CHEAP_RANK, _OVERSHOOT = 32, 1e-4
-_LARGE_EIGENVALUE = 1e4
-_ROUNDING = 2e-15
+# In products. A chunk then takes about a millisecond.
+_KERNEL_COST, _CHUNK_COST = 32, 2**26
+
+
+class PackedPredictor(NamedTuple):
+    kernel: Covariances
+    weights: Array
+    entries: Array  # of W's strips
+    lengths: IntArray
+
+    @property
+    def cost(self) -> int:
+        """About how many products a point takes."""
+        return _KERNEL_COST * len(self.weights) + len(self.entries)
+
+
+NO_PREDICTOR = PackedPredictor(NO_COVARIANCES, np.zeros(0), np.zeros(0), np.zeros(0, np.int64))
+
+
+class Space(NamedTuple):
+    """The blocks in which a pack of points is predicted."""
+
+    points: Array
+    coordinates: Array
+    covariances: Array
+
+
+def new_space(gps: Sequence[PackedPredictor], variables: int, lanes: int) -> Space:
+    coordinates = max(len(gp.kernel.coordinates) for gp in gps)
+    sizes = variables, coordinates, max(len(gp.weights) for gp in gps)
+    return Space(*(new_block(size, lanes) for size in sizes))
 
 
 class Predictor:
     """`whitener` is W."""
 
     def __init__(self, kernel: Kernel, rows: Array, weights: Array, whitener: Array) -> None:
-        self.covariances = Covariances(kernel, rows)
-        self._weights = self.covariances.scale * weights
-        self._explained = SquaredNorms(self.covariances.scale * whitener)
-        self.rank, self.size = whitener.shape
+        self.kernel, (self.rank, self.size) = kernel, whitener.shape
+        covariances = pack_covariances(kernel, rows)
+        self.packed = PackedPredictor(covariances, np.array(weights), *strips(whitener))
+        self.packed_mean = NO_PREDICTOR._replace(kernel=covariances, weights=self.packed.weights)
 
     def mean(self, points: Array) -> Array:
-        if goes_to_gpu(len(points)):
-            return self._pointwise.mean(points)
-        means = np.empty(len(points))
-        for part in batches(len(points), self.size):
-            means[part] = self._weights @ self.covariances(points[part])
-        return means
+        return _predict(self.packed_mean, points)[0]
 
     def predict(self, points: Array) -> tuple[Array, Array]:
-        means, variances = np.empty(len(points)), self.covariances.kernel.variance(points)
-        if goes_to_gpu(len(points)):
-            means, explained = self._pointwise.sums(points)
-            return means, np.maximum(variances - explained, 0.0)
-        for part in batches(len(points), self.size):
-            covariances = self.covariances(points[part])
-            means[part] = self._weights @ covariances
-            variances[part] -= self._explained(covariances)
-        return means, np.maximum(variances, 0.0, out=variances)
-
-    @cached_property
-    def _pointwise(self) -> Pointwise:
-        own, whitener = self.covariances, self._explained.matrix[: self.rank, : self.size]
-        return pointwise(own.kernel, own.rows, self._weights / own.scale, whitener / own.scale)
+        return _predict(self.packed, points)
 
 
-def batches(count: int, width: int) -> list[slice]:
-    """Slices of so few points that `width` numbers for each stay in the processor's cache."""
-    size = 128 * max(1, round(_ENTRIES_PER_BATCH / width / 128))
-    return [slice(start, start + size) for start in range(0, count, size)]
+def _predict(gp: PackedPredictor, points: Array) -> tuple[Array, Array]:
+    count, variables = points.shape
+    means, variances = np.empty(count), np.empty(count)
+    space = PerThread(lambda _: new_space([gp], variables, lane_count(count)))
+    arguments = gp, space, read_only(points), means, variances
+    chunk = WIDTH * (1 + _CHUNK_COST // (WIDTH * gp.cost))
+    for_ranges(_predict_points, arguments, count, chunk, constant=gp)
+    return means, variances
 
 
-def pivoted_cholesky(matrix: Array, leftover: float) -> tuple[Array, IntArray]:
-    """F and its pivots, such that no diagonal entry of matrix − FFᵀ exceeds `leftover`.
+@entry
+def _predict_points(
+    gp: PackedPredictor,
+    space: Space,
+    points: Array,
+    means: Array,
+    variances: Array,
+    start: int,
+    stop: int,
+) -> None:
+    block = space.points
+    for first in range(start, stop, block.shape[1]):
+        count = min(block.shape[1], stop - first)
+        for lane in range(count):
+            for axis in range(len(block)):
+                block[axis, lane] = points[first + lane, axis]
+        mean, variance, explained, _ = predict_pack(gp, space, block[:0])
+        store(block, 0, mean)
+        for lane in range(count):
+            means[first + lane] = block[0, lane]
+        store(block, 0, max(variance - explained, 0.0))
+        for lane in range(count):
+            variances[first + lane] = block[0, lane]
 
-    F[pivots] is lower triangular. The matrix is overwritten.
-    """
-    leftover = max(leftover, _ROUNDING * matrix.diagonal().max())
-    packed, order, rank, _ = scipy.linalg.lapack.dpstrf(
-        matrix.T, tol=leftover, lower=True, overwrite_a=True
+
+@row
+def predict_pack(
+    gp: PackedPredictor, space: Space, mixture: Array
+) -> tuple[Pack, Pack, Pack, Pack]:
+    """weights·k, k(x, x), ‖Wk‖² and mixture·Wk at `space.points`."""
+    covariances, mean = space.covariances[: len(gp.weights)], spread(0.0)
+    variance = fill_covariances(gp.kernel, space.points, space.coordinates, covariances)
+    for j in range(len(covariances)):
+        mean += gp.weights[j] * load(covariances, j)
+    explained, mixed = multiply(gp.entries, gp.lengths, covariances, mixture)
+    return mean, variance, explained, mixed
+
+
+@row
+def predictor_at(gps: Any, index: int) -> PackedPredictor:
+    """One of those that have been `joined`."""
+    (factors, coordinates, rows, cubics), weights, entries, lengths = gps
+    kernel = Covariances(
+        factors.values[span(factors, index)],
+        coordinates.values[span(coordinates, index)],
+        rows.values[span(rows, index)],
+        cubics.values[span(cubics, index)],
     )
-    factor = np.empty((len(order), rank))
-    factor[order - 1] = np.tril(packed[:, :rank])
-    return factor, order[:rank].astype(np.int64) - 1
-
-
-def low_rank(
-    kernel: Kernel, rows: Array, noise_variance: Array, leftover: float
-) -> tuple[Array, IntArray] | None:
-    """F with K ≈ FFᵀ, and its pivots. None if the rank is too high to gain by.
-
-    The diagonal of K − FFᵀ, over the noise variances, sums to at most about `leftover`.
-    """
-    if not noise_variance.all():
-        return None
-    noise = np.sqrt(noise_variance)[:, None]
-    gram = kernel(rows, rows)
-    gram /= noise
-    gram /= noise.T
-    factor, pivots = pivoted_cholesky(gram, _OVERSHOOT * leftover / len(rows))
-    tails = np.cumsum(np.einsum("ij,ij->j", factor, factor)[::-1])
-    rank = min(max(int(np.count_nonzero(tails > leftover)), CHEAP_RANK), len(pivots))
-    return (factor[:, :rank] * noise, pivots[:rank]) if 0 < rank <= _MAX_RANK else None
-
-
-def short_whitener(factor: Array, noise_variance: Array, error: float) -> tuple[Array, Array]:
-    """The rows of W that matter to this relative `error` of the variance, and their eigenvalues."""
-    noise = np.sqrt(noise_variance)[:, None]
-    basis, singular, _ = np.linalg.svd(factor / noise, full_matrices=False)
-    eigenvalues = singular[singular**2 > error] ** 2
-    return (basis[:, : len(eigenvalues)] / noise / np.sqrt(1 + eigenvalues)).T, eigenvalues
-
-
-def trapezoid(whitener: Array, eigenvalues: Array) -> Array:
-    """W rotated so that its rows end in zeros.
-
-    Rows of large eigenvalue stay as they are: their small entries would drown in the rounding of
-    the others.
-    """
-    large = eigenvalues > _LARGE_EIGENVALUE
-    return np.vstack([whitener[large], _rotated(whitener[~large])])
-
-
-def through_pivots(
-    weights: Array, whitener: Array, factor: Array, pivots: IntArray
-) -> tuple[Array, Array]:
-    """The weights and W for k(rows[pivots], x) alone, from k ≈ F·F[pivots]⁻¹·k[pivots]."""
-    # F[pivots]⁻¹ is lower triangular, so it keeps the zeros at the ends of the rows.
-    stacked = np.vstack([weights @ factor, _rotated(whitener @ factor)])
-    solved = scipy.linalg.solve_triangular(factor[pivots], stacked.T, lower=True, trans=1).T
-    return solved[0], solved[1:]
-
-
-def _rotated(matrix: Array) -> Array:
-    return np.linalg.qr(matrix[:, ::-1])[1][:, ::-1]
+    return PackedPredictor(
+        kernel,
+        weights.values[span(weights, index)],
+        entries.values[span(entries, index)],
+        lengths.values[span(lengths, index)],
+    )

@@ -4,12 +4,13 @@ For long simulations: the cost of a point no longer depends on the data or on th
 """
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpcert.gp.predictor import Predictor
-from gpcert.numerics.compiled import entry, summing_row
-from gpcert.numerics.threads import for_chunks
+from gpcert.numerics.compiled import entry, row, summing_row
+from gpcert.numerics.scratch import scratch
 from gpcert.values import Array, IntArray
 
 MAX_VARIABLES = 4
@@ -19,40 +20,26 @@ _MAX_NODES = 2**19
 _MAX_CELLS = 2**12
 _AXIS_PROBES = 256
 _MARGIN = 0.02
+# What a point costs a table, in a predictor's products: in all, and for each node that it reads.
+_POINT_COST, _NODE_COST = 1500, 40
+_FOUR = (0, 0, 0, 0)
+
+# A point's position among an axis's nodes is (x[variable] − origin)·scale.
+_AXIS = np.dtype([("variable", "i8"), ("length", "i8"), ("origin", "f8"), ("scale", "f8")])
 
 
-class Table:
-    """Has the `predict` of its predictor, which still answers for points outside the box."""
+class Table(NamedTuple):
+    axes: Any
+    values: Array  # the mean and the standard deviation, noise included, at each node in turn
 
-    def __init__(
-        self, predictor: Predictor, noise_variance: float, low: Array, high: Array, cells: IntArray
-    ) -> None:
-        self._predictor, self._noise_variance = predictor, noise_variance
-        self._axes = np.flatnonzero(cells)
-        steps = (high - low)[self._axes] / cells[self._axes]
-        self._origin, self._scales = low[self._axes] - steps, 1 / steps
-        self._lengths = cells[self._axes] + 3
-        self._values = np.empty((math.prod(self._lengths), 2))
+    def at(self, points: Array) -> Array:
+        """Those two in a row for each point. NaN outside the table's box."""
+        found = np.empty((len(points), 2))
+        _interpolate_points(self, np.array(points.T, order="C"), found)
+        return found
 
-        def fill(_: int, start: int, stop: int) -> None:
-            nodes = np.tile(low, (stop - start, 1))
-            positions = np.column_stack(np.unravel_index(np.arange(start, stop), self._lengths))
-            nodes[:, self._axes] = self._origin + steps * positions
-            self._values[start:stop] = _mean_and_std(predictor, noise_variance, nodes)
 
-        for_chunks(fill, len(self._values), 4096)
-
-    def predict(self, points: Array) -> tuple[Array, Array]:
-        positions = np.ascontiguousarray(points.T[self._axes])
-        positions -= self._origin[:, None]
-        positions *= self._scales[:, None]
-        means, stds = found = np.empty((2, len(points)))
-        weights = np.ones((MAX_VARIABLES, 4))
-        _interpolate(self._values.ravel(), self._lengths, positions, weights, found)
-        variances = np.maximum(stds * stds - self._noise_variance, 0.0)
-        if (outside := np.isnan(means)).any():
-            means[outside], variances[outside] = self._predictor.predict(points[outside])
-        return means, variances
+NO_TABLE = Table(np.zeros(0, _AXIS), np.zeros(0))
 
 
 def tabulate(
@@ -67,9 +54,9 @@ def tabulate(
     low, high = probes.min(axis=0), probes.max(axis=0)
     margins = _MARGIN * (high - low) + 1e-9 * np.abs(low) + 1e-100
     low, high = low - margins, high + margins
-    axes = np.flatnonzero(predictor.covariances.kernel.sees)
-    # A point costs the predictor about as much for each row as the table for two nodes.
-    if not 0 < len(axes) <= MAX_VARIABLES or predictor.size < max(4 ** len(axes) / 2, 48):
+    axes = np.flatnonzero(predictor.kernel.sees)
+    cost = _POINT_COST + _NODE_COST * 4 ** len(axes)
+    if not 0 < len(axes) <= MAX_VARIABLES or predictor.packed.cost < cost:
         return None
     cells = np.zeros(len(low), dtype=np.int64)
     for axis in axes:
@@ -77,12 +64,23 @@ def tabulate(
         cells[axis] = _cells_along(predictor, noise_variance, probes[:_AXIS_PROBES], side)
         if math.prod(cells[cells > 0] + 3.0) > min(_MAX_NODES, evaluations / 4):
             return None
-    table = Table(predictor, noise_variance, low, high, cells)
-    exact, found = (_mean_and_std(each, noise_variance, probes) for each in (predictor, table))
-    return table if (np.abs(found - exact) <= _TOLERANCE * exact[:, 1:]).all() else None
+    table = _table_over(predictor, noise_variance, low, high, cells)
+    exact = _mean_and_std(predictor, noise_variance, probes)
+    return table if (np.abs(table.at(probes) - exact) <= _TOLERANCE * exact[:, 1:]).all() else None
 
 
-def _mean_and_std(predictor: Predictor | Table, noise_variance: float, points: Array) -> Array:
+def _table_over(
+    predictor: Predictor, noise_variance: float, low: Array, high: Array, cells: IntArray
+) -> Table:
+    variables = np.flatnonzero(cells)
+    steps, lengths = (high - low)[variables] / cells[variables], cells[variables] + 3
+    origin, nodes = low[variables] - steps, np.tile(low, (math.prod(lengths), 1))
+    nodes[:, variables] = origin + steps * np.indices(lengths).reshape(len(lengths), -1).T
+    axes = np.array(list(zip(variables, lengths, origin, 1 / steps, strict=True)), _AXIS)
+    return Table(axes, _mean_and_std(predictor, noise_variance, nodes).ravel())
+
+
+def _mean_and_std(predictor: Predictor, noise_variance: float, points: Array) -> Array:
     means, variances = predictor.predict(points)
     return np.column_stack([means, np.sqrt(variances + noise_variance)])
 
@@ -103,29 +101,34 @@ def _cells_along(predictor: Predictor, noise_variance: float, probes: Array, sid
 
 
 @entry
-def _interpolate(
-    values: Array, lengths: IntArray, positions: Array, weights: Array, found: Array
-) -> None:
-    """Lagrange's cubic through four nodes on each axis. NaN outside the box."""
-    count = len(lengths)
+def _interpolate_points(table: Table, points: Array, found: Array) -> None:
+    for point in range(len(found)):
+        found[point, 0], found[point, 1] = interpolate(table, points, point)
+
+
+@row
+def interpolate(table: Table, points: Array, lane: int) -> tuple[float, float]:
+    """Lagrange's cubic through four nodes on each axis, at one column of `points`."""
+    axes, count, corner = table.axes, len(table.axes), 0
     # Axes that the table lacks come first, and have one node of weight 1.
+    weights = scratch(_FOUR, _FOUR)
+    weights[0, 0] = weights[1, 0] = weights[2, 0] = 1.0
+    for number in range(count):
+        axis = axes[number]
+        position = (points[axis["variable"], lane] - axis["origin"]) * axis["scale"]
+        if not 1 <= position < axis["length"] - 2:
+            return np.nan, np.nan
+        cell = int(position)
+        corner = corner * axis["length"] + cell - 1
+        t, slot = position - cell, number + MAX_VARIABLES - count
+        inner, outer = t * (t - 1) * (1 / 6), (t + 1) * (t - 2) * 0.5
+        weights[slot, 0], weights[slot, 1] = inner * (2 - t), outer * (t - 1)
+        weights[slot, 2], weights[slot, 3] = -outer * t, inner * (t + 1)
     taps = (4 if count > 3 else 1, 4 if count > 2 else 1, 4 if count > 1 else 1)
-    third = 2 * lengths[count - 1]
-    second = third * lengths[max(count - 2, 0)]
-    strides = (second * lengths[max(count - 3, 0)], second, third)
-    for point in range(positions.shape[1]):
-        corner, inside = 0, True
-        for axis in range(count):
-            position = positions[axis, point]
-            inside = inside and 1 <= position < lengths[axis] - 2
-            cell = int(position) if inside else 1
-            corner = corner * lengths[axis] + cell - 1
-            t, slot = position - cell, axis + MAX_VARIABLES - count
-            inner, outer = t * (t - 1) * (1 / 6), (t + 1) * (t - 2) * 0.5
-            weights[slot, 0], weights[slot, 1] = inner * (2 - t), outer * (t - 1)
-            weights[slot, 2], weights[slot, 3] = -outer * t, inner * (t + 1)
-        mean, std = _weighted_sums(values, 2 * corner, strides, taps, weights)
-        found[0, point], found[1, point] = mean if inside else np.nan, std
+    third = 2 * axes[count - 1]["length"]
+    second = third * axes[max(count - 2, 0)]["length"]
+    strides = (second * axes[max(count - 3, 0)]["length"], second, third)
+    return _weighted_sums(table.values, 2 * corner, strides, taps, weights)
 
 
 @summing_row

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpcert.numerics.compiled import row
-from gpcert.numerics.rounding import DOWN, TINY, UP
+from gpcert.numerics.rounding import TINY, UP
 from gpcert.values import Array
 
 _ROOT_HALF = math.sqrt(0.5)
@@ -33,11 +33,6 @@ def tail(z: float) -> float:
 @row
 def tail_upper(z: float) -> float:
     return tail(z) * UP + TINY
-
-
-@row
-def tail_lower(z: float) -> float:
-    return tail(z) * DOWN - TINY
 
 
 def tails_upper(z: ArrayLike) -> Array:

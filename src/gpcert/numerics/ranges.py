@@ -5,6 +5,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from gpcert.numerics.compiled import summing_row
 from gpcert.numerics.threads import for_chunks
 from gpcert.values import Array
@@ -21,6 +23,13 @@ class PerThread:
     """Stands for scratch space, which `make(thread)` gives. A GPU's threads copy thread 0's."""
 
     make: Callable[[int], Any]
+
+
+def read_only(array: Array) -> Array:
+    """An argument that an entry only reads, so that it is not brought back from a GPU."""
+    view = np.ascontiguousarray(array, dtype=float).view()
+    view.flags.writeable = False
+    return view
 
 
 def goes_to_gpu(count: int) -> bool:

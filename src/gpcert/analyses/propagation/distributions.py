@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from gpcert.gp.predictor import batches
 from gpcert.numerics.quadrature import Rule
 from gpcert.problem.reach import Region
 from gpcert.sets.box import Box
 from gpcert.values import Array, IntArray, as_array, frozen, require, set_array
 
+_ENTRIES_PER_BATCH = 80_000
 # A wall this many standard deviations away cuts off nothing that a float can show.
 _FAR = 8.5
 # A point mass is given this share of the domain's width as its standard deviation.
@@ -154,15 +154,15 @@ class Mixture(Distribution):
 
     def joint(self, axes: Sequence[int], first: Array, second: Array) -> Array:
         weights, total = self._weights_over(axes), np.zeros((len(first), len(second)))
-        for part in batches(len(weights), max(len(first), len(second), 1)):
+        for part in _batches(len(weights), max(len(first), len(second), 1)):
             left = self._factors(axes[0], np.asarray(first), part) * weights[part]
             total += left @ self._factors(axes[1], np.asarray(second), part).T
         return total
 
     def _density(self, axes: Sequence[int], points: Array) -> Array:
         weights, total = self._weights_over(axes), np.zeros(len(points))
-        for rows in batches(len(points), 256):
-            for part in batches(len(weights), len(total[rows])):
+        for rows in _batches(len(points), 256):
+            for part in _batches(len(weights), len(total[rows])):
                 columns = zip(axes, points[rows].T, strict=True)
                 factors = [self._factors(axis, values, part) for axis, values in columns]
                 total[rows] += math.prod(factors) @ weights[part]
@@ -288,3 +288,9 @@ class Gaussian(Distribution):
 
     def _sample(self, count: int, random: np.random.Generator) -> Array:
         return self.mean + random.standard_normal((count, len(self.mean))) @ self.root.T
+
+
+def _batches(count: int, width: int) -> list[slice]:
+    """Slices of so few points that `width` numbers for each stay in the processor's cache."""
+    size = 128 * max(1, round(_ENTRIES_PER_BATCH / width / 128))
+    return [slice(start, start + size) for start in range(0, count, size)]

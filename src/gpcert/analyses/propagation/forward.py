@@ -15,7 +15,6 @@ from gpcert.analyses.propagation.result import SIMULATION_TARGETS, Propagation
 from gpcert.analyses.propagation.rules import FIRST_SPACING, Resolution, Unsuited
 from gpcert.numerics.threads import for_chunks
 from gpcert.problem.problem import Problem
-from gpcert.system.simulation import most_fixed_runs
 
 # The largest errors of the mean and the deviation, in deviations, and of the escaped probability.
 _QUADRATURE_TARGETS = np.array([0.01, 0.01, 0.003])
@@ -70,8 +69,6 @@ def by_one_gaussian(
 
 def _affordable_runs(problem: Problem, wanted: int) -> int:
     question = question_of(problem)
-    if (question.uncertainty or problem.uncertainty) == "fixed" and problem.model.learned:
-        wanted = min(wanted, most_fixed_runs(problem.model))
     return min(wanted, max(_SIMULATION_WORK // (question.horizon + 1), _FEWEST_RUNS))
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpcert.analyses.propagation.distributions import Mixture, Samples, Step
-from gpcert.system.simulation import Simulator, keep
+from gpcert.system.simulation import Simulator
 from gpcert.values import Array
 
 CONFIDENCE = 0.99
@@ -29,9 +29,10 @@ def population_steps(
 ) -> Iterator[Step]:
     """Steps 0 to `horizon`, or to the first with no survivor."""
     states, ancestors, weight = np.asfortranarray(starts), np.arange(len(starts)), 1 / len(starts)
-    gps = simulator.prepare(starts, horizon, seed)
+    plant = simulator.prepare(starts, horizon)
     for step in range(horizon + 1):
-        ancestors, states = keep(simulator.domain.contains(states), ancestors, states)
+        if not (inside := simulator.domain.contains(states)).all():
+            ancestors, states = ancestors[inside], states.T.compress(inside, axis=1).T
         if not len(states):
             return
         yield Step(weight * len(states), Samples(simulator.domain, states, ancestors))
@@ -40,7 +41,7 @@ def population_steps(
         if (copies := len(starts) // len(states)) > 1:
             states, ancestors = states.T.repeat(copies, axis=1).T, ancestors.repeat(copies)
             weight /= copies
-        states = simulator.step(states, step, ancestors, gps, seed)
+        states = simulator.step(states, step, ancestors, plant, seed)
 
 
 def half_widths(step: Step, runs: int) -> tuple[Array, Array, float]:
