@@ -15,6 +15,7 @@ from gpcert.gp import profiles
 from gpcert.gp.kernels import Factor, Term
 from gpcert.gp.posterior import Posterior
 from gpcert.gp.remainders import highest_degree, shortest_scales
+from gpcert.numerics import lapack
 from gpcert.numerics.rounding import DOWN, TINY, UP, gamma
 from gpcert.values import Array, IntArray
 
@@ -62,9 +63,7 @@ class Coefficients:
         """One batch: it takes a few arrays of nodes × monomials × rows."""
         prior, cross = self._prior_and_cross(nodes)
         flat = cross.reshape(-1, len(self._gram))
-        weights = scipy.linalg.cho_solve(
-            (self.posterior.cholesky, True), flat.T, check_finite=False
-        ).T
+        weights = lapack.solve(self.posterior.cholesky, flat.T).T
         residuals = (flat - weights @ self._gram).reshape(cross.shape)
         weights = weights.reshape(cross.shape)
         matrix = prior - cross @ weights.swapaxes(1, 2) - weights @ residuals.swapaxes(1, 2)

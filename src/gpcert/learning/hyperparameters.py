@@ -55,7 +55,7 @@ class HyperparameterSearch:
 
         More rows can bring out a pattern that fewer hid, above all among many variables.
         """
-        fresh = max(self._lengths // 2, 0 if self._is_clear else 2)
+        fresh = (min if self._is_clear else max)(self._lengths // 2, 2)
         self._climb(chosen, self._starts[:2] + self._first_starts()[:fresh], _ROUGH_TOLERANCE)
 
     def polish(self, chosen: IntArray) -> None:

@@ -8,9 +8,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from gpcert.gp.profiles import SQUARED_EXPONENTIAL, profiles
+from gpcert.numerics import lapack
 from gpcert.values import Array, frozen
 
 
@@ -39,10 +39,10 @@ class Likelihood:
         gram = signal_variance * correlations
         gram[np.diag_indices_from(gram)] += noise_variance + self.jitter**2 * signal_variance
         # The transpose of a symmetric matrix is the layout that LAPACK works on in place.
-        factor, failed = scipy.linalg.lapack.dpotrf(gram.T, lower=True, overwrite_a=True)
-        if failed:
+        factor = gram.T
+        if not lapack.factorise_in_place(factor):
             return None
-        weights = scipy.linalg.cho_solve((factor, True), self.targets, check_finite=False)
+        weights = lapack.solve(factor, self.targets)
         value = -0.5 * (self.targets @ weights + len(weights) * math.log(2 * math.pi))
         value -= np.log(factor.diagonal()).sum()
         if not value > must_exceed:
@@ -57,13 +57,14 @@ class Likelihood:
                 2 * noise_variance * weights,
             ]
         )
-        whitened = scipy.linalg.solve_triangular(factor, moves, lower=True, check_finite=False)
-        half_inverse = scipy.linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
+        information = 0.5 * moves.T @ lapack.solve(factor, moves)
+        lapack.invert_in_place(factor)
+        half_inverse = np.triu(factor.T)
         noise_trace = noise_variance * half_inverse.trace()
         half_inverse *= slopes
         pairs = _times_squared_differences(half_inverse, points, np.ones(len(points))).sum(axis=0)
         half_traces = np.append(signal_variance * pairs, [len(points) - noise_trace, noise_trace])
-        return Evaluation(value, 0.5 * weights @ moves - half_traces, 0.5 * whitened.T @ whitened)
+        return Evaluation(value, 0.5 * weights @ moves - half_traces, information)
 
     def _distances(self, points: Array) -> Array:
         """Half the squared distances."""

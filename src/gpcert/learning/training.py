@@ -1,7 +1,6 @@
 """Training: the prior mean, then a GP for what it leaves of each state."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,15 +19,13 @@ from gpcert.learning.settings import GpSettings
 from gpcert.learning.spikes import find_spikes
 from gpcert.learning.subset import representative
 from gpcert.learning.transitions import Transitions
-from gpcert.numerics.threads import for_chunks
+from gpcert.numerics.threads import in_threads
 from gpcert.sets.box import Box
 from gpcert.system.model import Model
 from gpcert.values import Array, IntArray
 
 # Many starts are tried on few rows, and ever fewer on more.
 _SCOUT_ROWS, _DRAFT_ROWS, _MIDDLE_ROWS, _FINAL_ROWS = 100, 300, 700, 2000
-
-T = TypeVar("T")
 
 
 class Training:
@@ -60,7 +57,7 @@ class Training:
                 return used[:0]
             return find_spikes(self.data, self._residuals[:, state], gp, used)
 
-        return np.unique(np.concatenate([used[:0], *_in_threads(spikes_in, list(self._searches))]))
+        return np.unique(np.concatenate([used[:0], *in_threads(spikes_in, list(self._searches))]))
 
     def refine(self) -> None:
         """Carry the draft's best hyperparameters on to more rows."""
@@ -74,7 +71,7 @@ class Training:
                 self._searches[state].widen(middle)
             self._searches[state].polish(final)
 
-        _in_threads(refine_state, list(self._searches))
+        in_threads(refine_state, list(self._searches))
 
     def model(self, dt: float | None) -> Model:
         data, states = self.data, range(len(self._given))
@@ -113,13 +110,3 @@ class Training:
         rows, targets = self.data.rows[used], self._residuals[used, state]
         with located(f"state {self.data.states[state]!r}"):
             return condition(settings.kernel(), rows, targets, settings.noise_std**2)
-
-
-def _in_threads(work: Callable[[int], T], states: list[int]) -> list[T]:
-    results: dict[int, T] = {}
-
-    def run(thread: int, place: int, stop: int) -> None:
-        results[place] = work(states[place])
-
-    for_chunks(run, len(states), 1)
-    return [results[place] for place in range(len(states))]

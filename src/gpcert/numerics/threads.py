@@ -1,11 +1,17 @@
 """Running compiled code on all cores, with results that do not depend on how many there are."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
+from typing import TypeVar
 
 import numba
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_thread: ContextVar[int | None] = ContextVar("thread", default=None)
 
 
 def thread_count() -> int:
@@ -17,7 +23,8 @@ def for_chunks(work: Callable[[int, int, int], object], count: int, chunk: int) 
     """Call `work(thread, start, stop)` on consecutive chunks that cover `range(count)`.
 
     `thread` is below `thread_count()`, and no two calls at once share it, so it can pick scratch
-    space. Each call must write only its own rows of the output.
+    space. Each call must write only its own rows of the output. Inside another loop that already
+    has several threads, all the chunks stay on the caller's.
     """
     starts = itertools.count(0, chunk)
     abandoned = False
@@ -26,17 +33,29 @@ def for_chunks(work: Callable[[int, int, int], object], count: int, chunk: int) 
         while not abandoned and (start := next(starts)) < count:
             work(thread, start, min(start + chunk, count))
 
-    threads = min(thread_count(), -(-count // chunk))
-    if threads <= 1:
-        drain(0)
-        return
-    with ThreadPoolExecutor(threads - 1) as pool:
-        # The context holds the choice of device.
-        others = [pool.submit(copy_context().run, drain, thread) for thread in range(1, threads)]
+    def drain_as(thread: int) -> None:
+        nonlocal abandoned
+        _thread.set(thread)
         try:
-            drain(0)
+            drain(thread)
         except BaseException:
             abandoned = True
             raise
+
+    threads = min(thread_count(), -(-count // chunk))
+    if threads <= 1 or _thread.get() is not None:
+        drain(_thread.get() or 0)
+        return
+    with ThreadPoolExecutor(threads - 1) as pool:
+        # The context also holds the choice of device.
+        others = [pool.submit(copy_context().run, drain_as, k) for k in range(1, threads)]
+        copy_context().run(drain_as, 0)
     for other in others:
         other.result()
+
+
+def in_threads(work: Callable[[T], U], items: Sequence[T]) -> list[U]:
+    """`work` on each item, with the answers in order."""
+    answers: dict[int, U] = {}
+    for_chunks(lambda _, k, __: answers.update({k: work(items[k])}), len(items), 1)
+    return [answers[k] for k in range(len(items))]

@@ -54,9 +54,7 @@ class Mesh:
 
     def points(self) -> Array:
         """All the nodes, row by row: (n, axes)."""
-        return np.stack(np.meshgrid(*self.nodes, indexing="ij"), axis=-1).reshape(
-            -1, len(self.edges)
-        )
+        return _crossings(self.nodes).reshape(-1, len(self.edges))
 
     def describe(self) -> str:
         """The numbers of cells, such as `30 × 45`."""
@@ -68,7 +66,7 @@ class Mesh:
     def cell_boxes(self) -> tuple[Array, Array]:
         """The low and high corners of the cells: two arrays (*cells, axes)."""
         sides = ([line[_first_nodes(len(line)) + up] for line in self.nodes] for up in (0, 1))
-        low, high = (np.stack(np.meshgrid(*side, indexing="ij"), axis=-1) for side in sides)
+        low, high = map(_crossings, sides)
         return low, high
 
     def pieces(self, values: np.ndarray) -> "Pieces":
@@ -100,7 +98,8 @@ class Pieces(NamedTuple):
     corners: np.ndarray  # (corners, n)
 
     def select(self, wanted: BoolArray) -> "Pieces":
-        return Pieces(self.low[wanted], self.high[wanted], self.corners[:, wanted])
+        low, high = (side.T.compress(wanted, axis=1).T for side in (self.low, self.high))
+        return Pieces(low, high, self.corners.compress(wanted, axis=1))
 
     def at(self, points: Array) -> Array:
         """At a point of each box, to within 10⁻¹⁴ of the largest corner. Others are moved in."""
@@ -111,6 +110,11 @@ class Pieces(NamedTuple):
     def least(self, low: Array, high: Array) -> Array:
         """The least value on a box inside each box, as accurately."""
         return np.min([self.at(np.where(up, high, low)) for up in _corners(low.shape[1])], axis=0)
+
+
+def _crossings(lines: Sequence[Array]) -> Array:
+    """(*lines, axes). Each coordinate is contiguous, so reducing over the axes is fast."""
+    return np.moveaxis(np.meshgrid(*lines, indexing="ij", copy=False), 0, -1)
 
 
 def _corners(axes: int) -> IntArray:
@@ -124,8 +128,13 @@ def _first_nodes(count: int) -> IntArray:
 
 def cell_corners(values: np.ndarray) -> np.ndarray:
     """The values at the corners of each cell: (corners, *cells)."""
-    firsts = [_first_nodes(count) for count in values.shape]
-    return np.array([values[np.ix_(*map(np.add, firsts, up))] for up in _corners(values.ndim)])
+    tiles = [count // NODES for count in values.shape]
+    by_tile = values.reshape([size for count in tiles for size in (count, NODES)])
+    corners = [
+        by_tile[tuple(part for k in up for part in (slice(None), slice(k, k + CELLS)))]
+        for up in _corners(values.ndim)
+    ]
+    return np.reshape(corners, [-1, *(CELLS * count for count in tiles)])
 
 
 def around_nodes(cells: np.ndarray, combine: np.ufunc, axes: Sequence[int]) -> np.ndarray:

@@ -9,7 +9,9 @@ import numpy as np
 from gpcert.analyses.reach.grid.blur import Bands, bands, blur_for, cutoff, joined, spacing
 from gpcert.analyses.reach.grid.mesh import NODES, Mesh
 from gpcert.analyses.reach.grid.motion import Dynamics, Motion, bias_coefficients, loss_coefficients
+from gpcert.numerics.blas import one_blas_thread
 from gpcert.numerics.rounding import UP
+from gpcert.numerics.threads import for_chunks
 from gpcert.values import Array, IntArray
 
 _TILES_PER_BATCH = 128
@@ -51,17 +53,23 @@ def make_plan(
     tiles, blurs = np.zeros(count, TILE), np.zeros((2, count))
     (losses, biases), sums = np.zeros((2, count, 13)), np.zeros((count, NODES * NODES, 2, 4))
     cells = np.array([plane.cell_widths(axis).max() for axis in range(2)])
-    with np.errstate(all="ignore"):
-        for start in range(0, count, _TILES_PER_BATCH):
+    # Even batches, so that a GPU takes all of them or none.
+    ends = np.linspace(0, count, 1 + math.ceil(count / _TILES_PER_BATCH)).astype(int)
+
+    def plan_batch(thread: int, batch: int, _: int) -> None:
+        start, stop = ends[batch : batch + 2]
+        if thread == 0:
             report(start / count)
-            part = slice(start, start + _TILES_PER_BATCH)
-            motion = dynamics.motion(plane, range(count)[part])
-            least_std = np.sqrt(motion.least.min(axis=(2, 3)))
-            for axis in range(2):
-                blurs[axis, part] = blur_for(least_std[axis], cells[axis])
-            losses[part] = loss_coefficients(motion, blurs[:, part])
-            biases[part] = bias_coefficients(motion, blurs[:, part], cells)
-            _lay_out(plane, precision, motion, blurs[:, part], tiles[part], sums[part])
+        part, motion = slice(start, stop), dynamics.motion(plane, range(start, stop))
+        least_std = np.sqrt(motion.least.min(axis=(2, 3)))
+        for axis in range(2):
+            blurs[axis, part] = blur_for(least_std[axis], cells[axis])
+        losses[part] = loss_coefficients(motion, blurs[:, part])
+        biases[part] = bias_coefficients(motion, blurs[:, part], cells)
+        _lay_out(plane, precision, motion, blurs[:, part], tiles[part], sums[part])
+
+    with one_blas_thread(), np.errstate(all="ignore"):
+        for_chunks(plan_batch, len(ends) - 1, 1)
         gain = np.abs(losses).sum(axis=1)
         tiles["usable"] &= gain <= _MAX_GAIN
         tiles["margin"] = precision * (20 + 180 * gain)

@@ -28,7 +28,7 @@ from gpcert.errors import ProofError
 from gpcert.numerics.lanes import LANES
 from gpcert.numerics.ranges import PerThread, for_ranges
 from gpcert.numerics.rounding import UP
-from gpcert.numerics.threads import thread_count
+from gpcert.numerics.threads import in_threads, thread_count
 from gpcert.problem.problem import Problem
 from gpcert.problem.reach import MAX_HORIZON, ReachQuestion
 from gpcert.values import Array
@@ -41,7 +41,7 @@ _TILES_READ_PER_WORK = 64
 # With no horizon, errors are budgeted as if runs were this long.
 _ENDLESS_STEPS = 300
 _LONG_HORIZON = 200
-_TILES_PER_CHUNK = 32
+_LEAST_CHUNK, _CHUNKS_PER_THREAD = 16, 10
 _PLANNING_SHARE = 0.16  # of the time, roughly
 
 # Called with the fraction of the work that is done. It may raise, to give up.
@@ -81,7 +81,9 @@ class Recursion:
             dynamics, self._plane, self._precision, lambda done: monitor(_PLANNING_SHARE * done)
         )
         self._scratch = [new_scratch(self._plan) for _ in range(thread_count())]
-        self._last, self._earlier = (node_roles(problem, mesh, last=x) for x in (True, False))
+        self._last, self._earlier = in_threads(
+            lambda last: node_roles(problem, mesh, last=last), (True, False)
+        )
         self._finished = 0
         read = self._plan.tiles["read"]
         self._wide_costs = (read["stop"] - read["start"]).prod(axis=1) // _TILES_READ_PER_WORK
@@ -145,9 +147,10 @@ class Recursion:
         old, new = (self._function(rules.floor + (last == RAISED)) for _ in range(2))
         limit, work = sweep_limit(self._question), 0.0
         scratch = PerThread(self._scratch.__getitem__)
+        chunk = max(len(plan.tiles) // (_CHUNKS_PER_THREAD * thread_count()), _LEAST_CHUNK)
         for done in range(1, 1 + (limit if count is None else count)):
             arguments = plan, rules, earlier, old, new, onward, scratch
-            for_ranges(step_tiles, arguments, len(plan.tiles), _TILES_PER_CHUNK, (plan, earlier))
+            for_ranges(step_tiles, arguments, len(plan.tiles), chunk, (plan, earlier))
             old, new = new, old
             fall, rise = (old.summary[..., column].max() for column in (FALL, RISE))
             yield done, (fall if done > 1 else math.inf)
