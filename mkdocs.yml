@@ -40,6 +40,7 @@ nav:
       - The papers: papers.md
       - Benchmarks: benchmarks.md
       - Architecture: architecture.md
+      - Testing the proofs: soundness.md
   - Proofs:
       - Enclosing the loop: proofs/enclosures.md
       - The proof of a region: proofs/stability.md

@@ -1,0 +1,1 @@
+"""Random closed loops, and a hunt for a counterexample to each certificate: docs/soundness.md."""
