@@ -23,8 +23,14 @@ _FITTED_FIELDS = {
 }
 # The weights are checked against the data, and no claim rests on the model checks.
 _DERIVED_FIELDS = {"weights", "findings", "scores", "log_settings"}
+_OPENINGS = {
+    "proved": "The certificate holds.",
+    "refuted": "The refutation holds.",
+    "unknown": "The verdict is unknown.",
+}
 
 
+@np.errstate(all="ignore")
 def check(
     result: Result | Model,
     problem: Problem | None = None,
@@ -46,16 +52,38 @@ def check(
             raise ProofError(f"the weights of {model.states[state]!r} do not follow from its data")
     if problem is not None:
         _require_same_problem(result, problem, fitted)
-    verifier(result.section)(result, progress)
+    try:
+        verifier(result.section)(result, progress)
+    except (ArithmeticError, np.linalg.LinAlgError) as error:
+        raise ProofError(f"its numbers defeat the proof's arithmetic ({error})") from None
+
+
+def checked_account(
+    result: Certificate, problem_name: object = None, fitted: Collection[str] = ()
+) -> str:
+    """What `check` has proved, once it has passed. The file's own words follow, as quotations."""
+    lines, quoted = [_OPENINGS[result.verdict]], result.findings()
+    if problem_name is not None:
+        free = f" It leaves {', '.join(sorted(fitted))} to a fit, so those were not compared."
+        lines.append(f"It is about {problem_name}.{free if fitted else ''}")
+    claim = "Nothing is claimed." if result.verdict == "unknown" else result.claim()
+    lines.append(f"{result.section}: {result.verdict}. {claim}")
+    lines += [f"  {line}" for line in (result.reading(), *result.proved_details())]
+    if result.reason != claim:
+        quoted.insert(0, result.reason)
+    if quoted:
+        lines += ["The file also says this, which is not checked:", *(f"  {q!r}" for q in quoted)]
+    if result.problem.model.learned:
+        lines.append("The model checks are not repeated; gpcert fit makes them.")
+    return "\n".join(lines)
 
 
 def _weights_solve_data(posterior: Posterior) -> bool:
     """Whether (K + noise)·weights = targets, to the backward error of a Cholesky solve."""
     rows, weights, noise = posterior.rows, posterior.weights, posterior.noise_variance
     scales = np.sqrt(posterior.kernel.variance(rows) + noise)
-    with np.errstate(all="ignore"):
-        residuals = posterior.mean(rows) + noise * weights - posterior.targets
-        allowed = gamma(4 * len(rows) + 200) * scales * (scales @ np.abs(weights))
+    residuals = posterior.mean(rows) + noise * weights - posterior.targets
+    allowed = gamma(4 * len(rows) + 200) * scales * (scales @ np.abs(weights))
     return bool(np.isfinite(allowed).all() and (np.abs(residuals) <= allowed).all())
 
 

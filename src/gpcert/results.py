@@ -118,6 +118,14 @@ class Certificate(Result):
     def headline(self) -> str:
         return f"{self.verdict}. {self.reason}"
 
+    def claim(self) -> str:
+        """What a verdict other than `unknown` asserts, in words that no saved file can choose."""
+        return self.reason
+
+    def proved_details(self) -> list[str]:
+        """What `check` proves besides the claim: `details`, less estimates and stored remarks."""
+        return []
+
     def query(self, points: ArrayLike) -> dict[str, np.ndarray]:
         """The columns that `gpcert query` prints."""
         return {"inside": self.contains(points).astype(np.int64)}

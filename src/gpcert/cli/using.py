@@ -35,8 +35,9 @@ def query(file: SavedFile, points: PointsFile) -> None:
     result = gpcert.load(file)
     if not hasattr(result, "query"):
         raise InputError(f"{file}: a {type(result).__name__} has no region to query")
-    with showing_progress():
-        columns = result.query(read_points(points, result.problem))
+    starts = read_points(points, result.problem)
+    with showing_progress(), located(file):
+        columns = result.query(starts)
     print_csv(columns)
 
 
@@ -48,6 +49,8 @@ def check(
     ] = None,
 ) -> None:
     """Prove a saved certificate again, without searching."""
+    from gpcert.checking import checked_account
+
     result = gpcert.load(file)
     with showing_progress() as progress:
         given, fitted = None, set()
@@ -60,12 +63,7 @@ def check(
                 gpcert.check(result, given, fitted=fitted, progress=progress)
         except ProofError as error:
             raise GpcertError(f"{file}: the certificate is rejected: {error}") from None
-    about = "" if problem is None else f", and it is about {problem}"
-    if getattr(result, "verdict", None) == "unknown":
-        print(f"The verdict is unknown{about}. Its stated reason is not checked.")
-    else:
-        print(f"The certificate holds{about}.")
-    print(result.describe())
+    print(checked_account(result, problem, fitted))
     raise typer.Exit(result.exit_status)
 
 

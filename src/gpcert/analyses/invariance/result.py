@@ -136,6 +136,9 @@ class InvariantResult(Certificate):
             lines.append(f"By probability, the volume is {listed}.")
         return lines
 
+    def proved_details(self) -> list[str]:
+        return self.details()
+
     def figures(self) -> dict[str, Any]:
         question, ellipsoid = asked(self.problem), self.ellipsoid
         return {

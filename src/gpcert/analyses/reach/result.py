@@ -174,24 +174,27 @@ class ReachResult(Certificate):
             }
         return figures
 
-    def details(self) -> list[str]:
-        figures, lines = self.figures(), []
+    def proved_details(self) -> list[str]:
+        lines, share = [], 100 * (self.volume / self.problem.domain.volume)
         if self.start_lower is not None:
             bound = rounded_down(self.start_lower, 7)
             lines.append(f"From the given starts the probability is at least {bound}.")
         lines.append(
             f"The region of proved starts has volume at least {rounded_down(self.volume)}, "
-            f"which is {rounded_down(100 * figures['domain_share'], 3)}% of the domain."
+            f"which is {rounded_down(share, 3)}% of the domain."
         )
+        if self.grid and self.volume == 0:
+            highest = rounded_up(self.grid.highest(self.problem))
+            lines.append(f"No start has a probability above {highest}.")
+        return lines
+
+    def details(self) -> list[str]:
+        figures, lines = self.figures(), self.proved_details()
         if self.grid:
             lines.append(
                 f"The true region's volume is estimated at {figures['estimated_volume']:.3g}. On a "
                 f"grid of {self.grid.mesh.describe()} cells, the bounds are "
                 f"{figures['mean_gap']:.2g} apart on average."
-            )
-        if self.grid and self.volume == 0:
-            lines.append(
-                f"No start has a probability above {rounded_up(figures['highest_upper'])}."
             )
         if self.problem.model.learned and figures["thin_data_share"] is not None:
             lines.append(thin_data_sentence(figures["thin_data_share"]))

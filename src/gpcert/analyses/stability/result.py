@@ -1,5 +1,6 @@
 """The answer to `[stability]`."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -133,6 +134,13 @@ class StabilityResult(Certificate):
     def contains(self, points: ArrayLike) -> BoolArray:
         checked = self.problem.as_points(points)
         return self.basin.contains(checked) if self.basin else np.zeros(len(checked), bool)
+
+    def claim(self) -> str:
+        refutation = "No stable equilibrium in the domain lies within tolerance of the target."
+        return self.reason if self.basin else refutation
+
+    def proved_details(self) -> list[str]:
+        return replace(self, coverage=None).details() if self.basin else []
 
     def reading(self) -> str:
         if self.problem.model.learned and self.problem.uncertainty == "redrawn":

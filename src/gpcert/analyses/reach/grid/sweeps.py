@@ -35,6 +35,7 @@ from gpcert.values import Array
 
 # Work is counted in steps of one resolved tile. A recursion that has had this much stops early.
 MAX_WORK = 1e6
+_MAX_WIDE_WORK = 5e6
 _FLAT_WORK, _SWEEP_WORK = 0.03, 10.0
 # Where the noise spans many cells, a step costs that much again for every so many tiles it reads.
 _TILES_READ_PER_WORK = 64
@@ -145,7 +146,7 @@ class Recursion:
     ) -> Iterator[tuple[int, float]]:
         """Step `onward` back. After each sweep, yield its number and the most that a node fell."""
         old, new = (self._function(rules.floor + (last == RAISED)) for _ in range(2))
-        limit, work = sweep_limit(self._question), 0.0
+        limit, work, wide_work = sweep_limit(self._question), 0.0, 0.0
         scratch = PerThread(self._scratch.__getitem__)
         chunk = max(len(plan.tiles) // (_CHUNKS_PER_THREAD * thread_count()), _LEAST_CHUNK)
         for done in range(1, 1 + (limit if count is None else count)):
@@ -157,16 +158,17 @@ class Recursion:
 
             left = _ENDLESS_STEPS if self._endless else limit - done
             work += old.summary[..., WORK].sum() + _FLAT_WORK * len(plan.tiles) + _SWEEP_WORK
-            self.wide_work += (old.summary[..., WORK].ravel() * self._wide_costs).sum()
-            self._report(done / count if count else max(done / (done + left), work / MAX_WORK))
+            wide_work += (old.summary[..., WORK].ravel() * self._wide_costs).sum()
+            spent = max(work / MAX_WORK, wide_work / _MAX_WIDE_WORK)
+            self._report(done / count if count else max(done / (done + left), spent))
             # Tiles that turn flat and back keep the values moving by a few times `flat`.
             allowed = 2.5 * rules.flat * left if self._endless else 0.03 * self._scale
             settled = max(fall, rise) * left <= allowed
-            if count is None and done > 1 and (settled or work > MAX_WORK):
+            if count is None and done > 1 and (settled or spent > 1):
                 break
-            if work > 2 * MAX_WORK:
+            if spent > 2:
                 raise ProofError("the grid's sweeps take more work than any search would give them")
-        self.work += work
+        self.work, self.wide_work = self.work + work, self.wide_work + wide_work
         self._finished += count != 0
 
     def _after_the_rest(self, onward: Array, done: int, fall: float, rules: Rules) -> Array:
