@@ -1,25 +1,30 @@
 """The saved-file container: a ZIP of `manifest.json` and one `.npy` member for each array.
 
 A frozen value is stored as its class name and fields. Reading follows the type annotations of the
-class that the caller expects, so a file cannot choose which code runs.
+class that the caller expects, so a file cannot choose which code runs. The names of those classes
+and fields are the format: see docs/saved-files.md before changing one.
 """
 
 import dataclasses
+import inspect
 import io
 import json
 import math
+import tokenize
 import types
 import typing
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Literal, Union
 
 import numpy as np
 
+from gpcert import __version__
 from gpcert.errors import InputError, located
-from gpcert.files import PathLike, replacing
-from gpcert.values import require
+from gpcert.files import PathLike, reading, replacing
+from gpcert.values import field_types, require
 
 FORMAT_VERSION = 1
 MAX_UNPACKED_BYTES = 2**30
@@ -29,10 +34,16 @@ _MANIFEST = "manifest.json"
 
 def write(path: PathLike, value: object) -> None:
     arrays: list[np.ndarray] = []
-    manifest = {"format": "gpcert", "version": FORMAT_VERSION, "content": _encode(value, arrays)}
+    heading = {"format": "gpcert", "version": FORMAT_VERSION, "written_by": __version__}
+    manifest = json.dumps(heading | {"content": _encode(value, arrays)}, indent=1)
+    require(
+        len(manifest) <= MAX_MANIFEST_BYTES
+        and sum(array.nbytes for array in arrays) <= MAX_UNPACKED_BYTES - 2 * MAX_MANIFEST_BYTES,
+        f"{path}: the result is too large to be opened again, so it was not saved",
+    )
     with replacing(path) as file, zipfile.ZipFile(file, "w") as container:
         # A bare ZipInfo has a fixed date, so equal values give equal files.
-        container.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, indent=1))
+        container.writestr(zipfile.ZipInfo(_MANIFEST), manifest)
         for number, array in enumerate(arrays):
             with container.open(zipfile.ZipInfo(f"{number}.npy"), "w") as member:
                 np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
@@ -40,34 +51,63 @@ def write(path: PathLike, value: object) -> None:
 
 def read(path: PathLike, class_named: Callable[[str], type]) -> Any:
     """The value in a file. `class_named` gives the class for the name of the outermost value."""
-    with located(path):
-        try:
-            with zipfile.ZipFile(path) as container:
-                content = _manifest(container)["content"]
-                return _decode(content, class_named(content["type"]), container)
-        except InputError:
-            raise
-        except OSError as error:
-            raise InputError(f"cannot read: {error.strerror or error}") from None
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-            raise InputError(f"not a gpcert file, or a damaged one ({error})") from None
-        except (LookupError, TypeError, ValueError, OverflowError) as error:
-            raise InputError(f"damaged content ({type(error).__name__}: {error})") from None
+    with (
+        located(path),
+        reading(path, MAX_UNPACKED_BYTES) as file,
+        _reporting_damage(),
+        zipfile.ZipFile(file) as container,
+        # Huge values overflow on the way to the check that refuses them.
+        np.errstate(all="ignore"),
+    ):
+        content = _content(container)
+        return _Decoder(container).value(content, class_named(content["type"]))
 
 
-def _manifest(container: zipfile.ZipFile) -> dict[str, Any]:
-    unpacked = sum(member.file_size for member in container.infolist())
-    require(unpacked <= MAX_UNPACKED_BYTES, "unpacks to more than the limit of 1 GiB")
+@contextmanager
+def _reporting_damage() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise InputError(f"not a gpcert file, or a damaged one ({error!s:.200})") from None
+    except (LookupError, TypeError, ValueError, ArithmeticError, tokenize.TokenError) as error:
+        raise InputError(f"damaged content ({type(error).__name__}: {error!s:.200})") from None
+
+
+def _content(container: zipfile.ZipFile) -> dict[str, Any]:
     require(_MANIFEST in container.namelist(), "not a gpcert file: it has no manifest")
+    require_bounded_zip(container)
     require(container.getinfo(_MANIFEST).file_size <= MAX_MANIFEST_BYTES, "manifest over 16 MiB")
-    manifest = json.loads(container.read(_MANIFEST))
-    require(manifest["format"] == "gpcert", "not a gpcert file")
+    manifest = json.loads(_member(container, _MANIFEST))
+    require(isinstance(manifest, dict) and manifest.get("format") == "gpcert", "not a gpcert file")
+    version, content = manifest.get("version"), manifest.get("content")
+    require(type(version) is int and version >= 1, "its format version is damaged")
     require(
-        manifest["version"] in range(1, FORMAT_VERSION + 1),
-        f"format version {manifest['version']} needs a newer gpcert; this one reads up to "
-        f"version {FORMAT_VERSION}",
+        version <= FORMAT_VERSION,
+        f"format version {version!r:.20} (from gpcert {manifest.get('written_by')!r:.20}) needs a "
+        f"newer gpcert; this is {__version__}, which reads up to version {FORMAT_VERSION}",
     )
-    return manifest
+    require(isinstance(content, dict) and isinstance(content.get("type"), str), "it holds no value")
+    return content
+
+
+def require_bounded_zip(container: zipfile.ZipFile) -> None:
+    members = container.infolist()
+    require_unpacked(sum(member.file_size for member in members))
+    # Other methods unpack a whole block at once, however small a size the file states.
+    methods = {member.compress_type for member in members}
+    require(methods <= {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}, "is not packed by deflate")
+
+
+def require_unpacked(size: float) -> None:
+    require(size <= MAX_UNPACKED_BYTES, "unpacks to more than the limit of 1 GiB")
+
+
+def _member(container: zipfile.ZipFile, name: str) -> bytes:
+    # `ZipFile.read` would unpack all that there is before comparing it with the stated size.
+    with container.open(name) as stream:
+        return stream.read(container.getinfo(name).file_size)
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
@@ -75,74 +115,87 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         arrays.append(np.ascontiguousarray(value))
         return {"array": len(arrays) - 1}
     if dataclasses.is_dataclass(value):
-        fields = {
-            field.name: _encode(getattr(value, field.name), arrays)
-            for field in dataclasses.fields(value)
-        }
+        fields = {name: _encode(getattr(value, name), arrays) for name in field_types(type(value))}
         return {"type": type(value).__name__, "fields": fields}
     if isinstance(value, tuple | list):
         return [_encode(item, arrays) for item in value]
-    if isinstance(value, dict):
-        return {key: _encode(item, arrays) for key, item in value.items()}
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _decode(stored: Any, hint: Any, container: zipfile.ZipFile) -> Any:
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (Union, types.UnionType):
-        fitting = [option for option in arguments if _fits(stored, option)]
-        require(fitting, "has a value of the wrong kind")
-        return _decode(stored, fitting[0], container)
-    require(_fits(stored, hint), "has a value of the wrong kind")
-    if _is_array(hint):
-        return _read_array(container, f"{int(stored['array'])}.npy", _dtype_of(hint))
-    if origin is tuple:
-        return tuple(_decode(item, arguments[0], container) for item in stored)
-    if origin is dict:
-        return {key: _decode(item, arguments[1], container) for key, item in stored.items()}
-    if dataclasses.is_dataclass(hint):
-        cls = next(cls for cls in _family(hint) if cls.__name__ == stored["type"])
-        hints, fields = typing.get_type_hints(cls), {}
-        for name, item in dict(stored["fields"]).items():
+class _Decoder:
+    """Each array is read once, and counts at its size in memory, so a small file stays small."""
+
+    def __init__(self, container: zipfile.ZipFile) -> None:
+        self._container, self._unread = container, set(container.namelist())
+        self._bytes = 0
+
+    def value(self, stored: Any, hint: Any) -> Any:
+        is_union = typing.get_origin(hint) in (Union, types.UnionType)
+        options = typing.get_args(hint) if is_union else (hint,)
+        hint = next((option for option in options if _fits(stored, option)), None)
+        if hint is None:
+            shown = stored.get("type", stored) if isinstance(stored, dict) else stored
+            raise InputError(f"cannot be {shown!r:.60}")
+        if (dtype := array_type(hint)) is not None:
+            return self._array(f"{stored['array']!r:.20}.npy", dtype)
+        if typing.get_origin(hint) is tuple:
+            return tuple(self.value(item, typing.get_args(hint)[0]) for item in stored)
+        if dataclasses.is_dataclass(hint):
+            return self._instance(family(hint)[stored["type"]], stored.get("fields"))
+        return float(stored) if hint is float else stored
+
+    def _instance(self, cls: type, stored: Any) -> Any:
+        require(isinstance(stored, dict), f"its {cls.__name__} has no fields")
+        hints, fields = field_types(cls), {}
+        for name, item in stored.items():
+            require(name in hints, f"unknown field {name!r:.60}")
             with located(name):
-                fields[name] = _decode(item, hints[name], container)
+                fields[name] = self.value(item, hints[name])
+        for field in dataclasses.fields(cls):
+            is_optional = field.default is not dataclasses.MISSING
+            require(is_optional or field.name in fields, f"the field {field.name!r} is missing")
         return cls(**fields)
-    return float(stored) if hint is float else stored
+
+    def _array(self, name: str, wanted: type) -> np.ndarray:
+        require(name in self._unread, f"its array {name} is missing, or is used twice")
+        self._unread.remove(name)
+        content = _member(self._container, name)
+        with io.BytesIO(content) as member:
+            np.lib.format.read_magic(member)
+            shape, by_columns, dtype = np.lib.format.read_array_header_1_0(member)
+            start = member.tell()
+        require(not by_columns and np.can_cast(dtype, wanted), f"{name} has the wrong number type")
+        # The header's shape is compared with the bytes present before anything is allocated for it.
+        require(len(content) - start == math.prod(shape) * dtype.itemsize, f"{name} is cut short")
+        self._bytes += math.prod(max(length, 1) for length in shape) * np.dtype(wanted).itemsize
+        require_unpacked(self._bytes)
+        return np.frombuffer(content, dtype, offset=start).reshape(shape).astype(wanted)
 
 
 def _fits(stored: Any, hint: Any) -> bool:
-    origin = typing.get_origin(hint)
-    if _is_array(hint):
+    if array_type(hint) is not None:
         return isinstance(stored, dict) and "array" in stored
-    if origin is Literal:
+    if typing.get_origin(hint) is Literal:
         return stored in typing.get_args(hint)
     if dataclasses.is_dataclass(hint):
-        names = [cls.__name__ for cls in _family(hint)]
-        return isinstance(stored, dict) and stored.get("type") in names
-    return isinstance(stored, {tuple: list, float: int | float}.get(origin or hint, origin or hint))
+        return isinstance(stored, dict) and stored.get("type") in list(family(hint))
+    if type(stored) is str:
+        stored.encode()  # JSON can spell half a character, which could never be printed.
+    if type(stored) is int:
+        return hint in (int, float) and abs(stored) < 2**63
+    return type(stored) is (list if typing.get_origin(hint) is tuple else hint)
 
 
-def _family(cls: Any) -> Iterator[type]:
-    yield cls
-    for subclass in cls.__subclasses__():
-        yield from _family(subclass)
+def family(cls: Any) -> dict[str, type]:
+    """What may stand where `cls` is annotated, by name: its subclasses only if it is abstract."""
+    if not inspect.isabstract(cls):
+        return {cls.__name__: cls}
+    return {name: kind for child in cls.__subclasses__() for name, kind in family(child).items()}
 
 
-def _is_array(hint: Any) -> bool:
-    return typing.get_origin(hint) is typing.get_origin(np.typing.NDArray[np.float64])
-
-
-def _dtype_of(hint: Any) -> type:
+def array_type(hint: Any) -> type | None:
+    """The type of the entries, if the annotation is of an array."""
+    if typing.get_origin(hint) is not typing.get_origin(np.typing.NDArray[np.float64]):
+        return None
     last = typing.get_args(hint)[-1]
     return (typing.get_args(last) or (last,))[0]
-
-
-def _read_array(container: zipfile.ZipFile, name: str, wanted: type) -> np.ndarray:
-    # The header's shape is compared with the bytes present before anything is allocated for it.
-    member = io.BytesIO(container.read(name))
-    np.lib.format.read_magic(member)
-    shape, by_columns, dtype = np.lib.format.read_array_header_1_0(member)
-    require(not by_columns and np.can_cast(dtype, wanted), f"{name} has the wrong number type")
-    data = member.read()
-    require(len(data) == math.prod(shape) * dtype.itemsize, f"{name} is cut short")
-    return np.frombuffer(data, dtype).reshape(shape).astype(wanted)

@@ -4,13 +4,16 @@ Compiled code does not check its indices, and saved files can be edited, so ever
 reaches compiled code validates its own arrays in `__post_init__`.
 """
 
-from dataclasses import dataclass
-from typing import Any, TypeVar, dataclass_transform
+import functools
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, fields
+from typing import Any, Literal, TypeVar, dataclass_transform, get_args, get_origin, get_type_hints
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpcert.errors import InputError
+from gpcert.errors import InputError, suggestion
 
 Array = NDArray[np.float64]
 IntArray = NDArray[np.int64]
@@ -18,6 +21,9 @@ BoolArray = NDArray[np.bool_]
 Shape = tuple[int | None, ...]
 
 T = TypeVar("T")
+
+# A product of six such numbers is still a float, and no system of units comes near them.
+SMALLEST, LARGEST = 1e-50, 1e50
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
@@ -29,6 +35,40 @@ def frozen(cls: type[T]) -> type[T]:
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)
+
+
+def require_known(word: object, known: Collection[str], kind: str) -> None:
+    if not isinstance(word, str) or word not in known:
+        raise InputError(f"unknown {kind} {word!r:.80}; {suggestion(str(word)[:80], known)}")
+
+
+def require_name(name: object) -> None:
+    """Names are printed as they are, so none may begin a line or steer a terminal."""
+    is_name = isinstance(name, str) and re.fullmatch(r"[^\0-\x1f\x7f-\x9f]{1,200}", name)
+    require(is_name, f"{name!r:.80} is no name: one has 1 to 200 characters, on one line")
+
+
+def require_choices(owner: object) -> None:
+    """Each field that is annotated with a choice of words must hold one of them."""
+    for name, hint in field_types(type(owner)).items():
+        word, options = getattr(owner, name), (hint, *get_args(hint))
+        choices = [get_args(option) for option in options if get_origin(option) is Literal]
+        if choices and not (word is None and type(None) in options):
+            require_known(word, choices[0], name)
+
+
+@functools.cache
+def field_types(cls: Any) -> dict[str, Any]:
+    """The annotation of each field of a frozen value."""
+    hints = get_type_hints(cls)
+    return {field.name: hints[field.name] for field in fields(cls)}
+
+
+def require_moderate(name: str, *arrays: Any) -> None:
+    """Finite entries must be small enough to compute with."""
+    sizes = np.abs(np.concatenate([np.ravel(array) for array in arrays]))
+    largest = sizes[np.isfinite(sizes)].max(initial=0)
+    require(largest < LARGEST, f"{name} holds {largest:g}; numbers must be below {LARGEST:g}")
 
 
 def require_shape(name: str, array: NDArray[Any], shape: Shape) -> None:

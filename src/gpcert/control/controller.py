@@ -6,7 +6,7 @@ import numpy as np
 from gpcert.control import state_space  # noqa: F401
 from gpcert.control.laws import Law
 from gpcert.formula.graph import Graph
-from gpcert.values import Array, frozen, require, set_array, set_field
+from gpcert.values import Array, frozen, require, require_name, set_array, set_field
 
 MAX_DELAY = 15
 
@@ -42,6 +42,8 @@ class Controller:
             require((getattr(self, name) >= 0).all(), f"{name} must not be negative")
         require(len(self.queue) % inputs == 0, "a delay needs a state for each input and step")
         require(len(set(self.memory)) == len(self.memory), "its states need different names")
+        for name in self.memory:
+            require_name(name)
         self.law.require_sizes(states, inputs)
 
     @property

@@ -1,7 +1,7 @@
 """Control laws: the function f in u = clip(f(x − setpoint) + feedforward, limits)."""
 
 from abc import ABC, abstractmethod
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from gpcert.errors import located
 from gpcert.formula.graph import EXP, TANH, Graph
 from gpcert.formula.lowering import add_formula
 from gpcert.sets.box import Box
-from gpcert.values import Array, frozen, require, require_shape, set_array
+from gpcert.values import Array, frozen, require, require_choices, require_shape, set_array
 
 Activation = Literal["relu", "tanh", "sigmoid", "identity"]
 
@@ -74,7 +74,8 @@ class Layer:
     def __post_init__(self) -> None:
         set_array(self, "weight", (None, None))
         set_array(self, "bias", (len(self.weight),))
-        require(self.activation in get_args(Activation), f"unknown activation {self.activation!r}")
+        require(self.weight.size, "a layer needs at least one unit")
+        require_choices(self)
         require(abs(self.leak) < np.inf, "leak must be finite")
 
     def activated(self, graph: Graph, node: int) -> int:

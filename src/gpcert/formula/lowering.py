@@ -8,10 +8,10 @@ import math
 import operator
 from collections.abc import Callable, Mapping
 
-from gpcert.errors import InputError, located, suggestion
+from gpcert.errors import InputError, located
 from gpcert.formula.graph import COS, EXP, LOG, SIN, TANH, Graph
-from gpcert.formula.syntax import Call, Chain, Expression, parse
-from gpcert.values import require
+from gpcert.formula.syntax import FUNCTIONS, OF_ONE_ARGUMENT, Call, Chain, Expression, parse
+from gpcert.values import require, require_known
 
 # An int is a node, and a float is a constant that needs none.
 Operand = int | float
@@ -23,10 +23,9 @@ _ON_CONSTANTS: dict[str, Callable[..., float]] = {
     "/": operator.truediv,
     "**": math.pow,
     "neg": operator.neg,
-    "abs": abs,
     "min": min,
     "max": max,
-    **{name: getattr(math, name) for name in ("sin", "cos", "tan", "tanh", "exp", "log", "sqrt")},
+    **{name: abs if name == "abs" else getattr(math, name) for name in OF_ONE_ARGUMENT},
 }
 _ELEMENTARY = {"sin": SIN, "cos": COS, "tanh": TANH, "exp": EXP, "log": LOG}
 
@@ -52,15 +51,16 @@ def _lower(graph: Graph, tree: Expression, names: Mapping[str, int]) -> Operand:
     if isinstance(tree, float):
         require(math.isfinite(tree), "a number is too large")
         return tree
-    if tree in names:
-        return int(names[tree])
-    require(tree == "pi", f"unknown name {tree!r}; {suggestion(tree, names)}")
-    return math.pi
+    if tree == "pi" and tree not in names:
+        return math.pi
+    require_known(tree, names, "name")
+    return int(names[tree])
 
 
 def _call(graph: Graph, name: str, arguments: list[Operand]) -> Operand:
-    known = [word for word in _ON_CONSTANTS if word.isalpha() and word != "neg"]
-    require(name in _ON_CONSTANTS, f"unknown function {name!r}; {suggestion(name, known)}")
+    require(name != "[]", "only a formula in columns can have an index")
+    if name not in ("**", "neg"):
+        require_known(name, FUNCTIONS, "function")
     if name in ("min", "max", "**"):
         require(len(arguments) >= 2, f"{name} takes two or more arguments")
         return functools.reduce(functools.partial(_binary, graph, name), arguments)

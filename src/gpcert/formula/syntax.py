@@ -1,5 +1,6 @@
 """The parser of formulas. Text becomes a tree, and is never run as Python."""
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -7,6 +8,8 @@ from gpcert.errors import InputError
 
 MAX_LENGTH = 10_000
 MAX_NESTING = 50
+OF_ONE_ARGUMENT = ("sin", "cos", "tan", "tanh", "exp", "log", "sqrt", "abs")
+FUNCTIONS = (*OF_ONE_ARGUMENT, "min", "max")
 
 _TOKEN = re.compile(
     r"\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
@@ -34,6 +37,7 @@ class Chain(NamedTuple):
 Expression = float | str | Call | Chain
 
 
+@functools.lru_cache(256)
 def parse(text: str) -> Expression:
     """A number, a name, a call or a chain. Precedence is Python's."""
     if len(text) > MAX_LENGTH:

@@ -8,15 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpcert.errors import InputError, located, suggestion
-from gpcert.formula.syntax import Call, Chain, Expression, names_in, parse
+from gpcert.errors import InputError, located
+from gpcert.formula.syntax import (
+    FUNCTIONS,
+    OF_ONE_ARGUMENT,
+    Call,
+    Chain,
+    Expression,
+    names_in,
+    parse,
+)
+from gpcert.io.steps import Steps
 from gpcert.io.table import Table
-from gpcert.values import Array, BoolArray, require
+from gpcert.values import Array, require, require_known
 
-_MAX_LAG = 100
-_OF_ONE: dict[str, Any] = {
-    name: getattr(np, name) for name in ("sin", "cos", "tan", "tanh", "exp", "log", "sqrt", "abs")
-}
+MAX_LAG = 100
+_OF_ONE: dict[str, Any] = {name: getattr(np, name) for name in OF_ONE_ARGUMENT}
 _OF_MANY: dict[str, Any] = {"**": np.power, "min": np.minimum, "max": np.maximum}
 _OPERATORS: dict[str, Any] = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
 
@@ -34,28 +41,6 @@ class Signal(NamedTuple):
     def turns(self, before: Array, after: Array) -> Array | float:
         """The whole periods that bring `after` nearest to `before`."""
         return self.period * np.round((before - after) / self.period) if self.period else 0.0
-
-
-class Steps(NamedTuple):
-    """A step spans `every` rows. `whole[i]` says that the one from row i has no gap in it."""
-
-    every: int
-    whole: BoolArray
-
-    def before(self, values: Any) -> Array:
-        """At each row, the value one step earlier."""
-        starts = np.flatnonzero(self.whole)
-        earlier = np.full(len(self.whole), np.nan)
-        earlier[starts + self.every] = np.broadcast_to(values, earlier.shape)[starts]
-        return earlier
-
-    def averaged(self, values: Any) -> Array:
-        """At each row, the mean over the step that starts there."""
-        values = np.broadcast_to(values, self.whole.shape)
-        if self.every == 1:
-            return values
-        padded = np.append(values, np.full(self.every, np.nan))
-        return np.lib.stride_tricks.sliding_window_view(padded, self.every)[:-1].mean(axis=1)
 
 
 def names_used(names: Sequence[str], formulas: Mapping[str, str]) -> list[str]:
@@ -78,6 +63,7 @@ class Columns:
         steps: Steps | None = None,
     ) -> None:
         self._table, self._formulas, self._inputs, self._steps = table, formulas, inputs, steps
+        self._headers = set(table.headers)
         self._known: dict[str, Signal] = {}
         self._pending: list[str] = []
 
@@ -105,7 +91,7 @@ class Columns:
         try:
             return parse(text)
         except InputError as error:
-            near = suggestion(text[:80], self._table.headers[:200])
+            near = self._table.suggestion(text)
             raise InputError(f"neither a formula ({error}) nor a column ({near})") from None
 
     def _column(self, name: str, channel: Any = None) -> Signal:
@@ -134,7 +120,7 @@ class Columns:
             return self._call(tree.function, tree.arguments)
         if isinstance(tree, float):
             return Signal(np.float64(tree))
-        if tree not in self._table.headers:
+        if tree not in self._headers:
             if tree in self._formulas and tree not in self._pending:
                 return self[tree]
             if tree == "pi":
@@ -150,14 +136,14 @@ class Columns:
             require(len(arguments) <= 2, "wrap takes an angle and the low end of its range")
             low = self._number("the low end", arguments[1]) if arguments[1:] else -math.pi
             return Signal(low + (self._evaluate(arguments[0]).values - low) % math.tau, math.tau)
-        signals = [self._evaluate(argument) for argument in arguments]
         if name in _OF_MANY:
-            require(len(signals) >= 2, f"{name} takes two or more arguments")
-            return Signal(functools.reduce(_OF_MANY[name], (signal.values for signal in signals)))
-        known = [*_OF_ONE, "min", "max", "diff", "lag", "wrap"]
-        require(name in (*_OF_ONE, "neg"), f"unknown function {name!r}; {suggestion(name, known)}")
-        require(len(signals) == 1, f"{name} takes one argument")
-        values, period = signals[0]
+            require(len(arguments) >= 2, f"{name} takes two or more arguments")
+            columns = (self._evaluate(argument).values for argument in arguments)
+            return Signal(functools.reduce(functools.partial(_applied, _OF_MANY[name]), columns))
+        if name != "neg":
+            require_known(name, (*FUNCTIONS, "diff", "lag", "wrap"), "function")
+        require(len(arguments) == 1, f"{name} takes one argument")
+        values, period = self._evaluate(arguments[0])
         return Signal(-values, period) if name == "neg" else Signal(_OF_ONE[name](values))
 
     def _over_steps(self, name: str, arguments: tuple[Expression, ...]) -> Signal:
@@ -168,11 +154,8 @@ class Columns:
         if name == "diff":
             return Signal(signal.change(self._steps.before(signal.values), signal.values))
         count = self._number("a lag", arguments[1]) if arguments[1:] else 1
-        require(count in range(1, _MAX_LAG + 1), f"a lag is 1 to {_MAX_LAG} whole steps")
-        values = signal.values
-        for _ in range(int(count)):
-            values = self._steps.before(values)
-        return Signal(values)
+        require(count in range(1, MAX_LAG + 1), f"a lag is 1 to {MAX_LAG} whole steps")
+        return Signal(self._steps.before(signal.values, int(count)))
 
     def _as_modelled(self, tree: Expression) -> Signal:
         """The lag of an input is that of its average, so that it is exactly the last input."""
@@ -188,11 +171,14 @@ class Columns:
         return float(values)
 
 
+def _applied(function: np.ufunc, left: Any, right: Any) -> Any:
+    require(len({np.shape(left), np.shape(right)} - {()}) <= 1, "its columns differ in length")
+    return function(left, right)
+
+
 def _combined(symbol: str, left: Signal, right: Signal) -> Signal:
     """An angle stays one when a number shifts or scales it."""
-    sizes = {np.size(signal.values) for signal in (left, right) if np.ndim(signal.values)}
-    require(len(sizes) <= 1, "its columns differ in length")
-    values = _OPERATORS[symbol](left.values, right.values)
+    values = _applied(_OPERATORS[symbol], left.values, right.values)
     angle, other = (left, right) if left.period else (right, left)
     if np.ndim(other.values) or (symbol == "/" and angle is right):
         return Signal(values)

@@ -12,11 +12,11 @@ from gpcert.control.laws import FormulaLaw, Law, LinearLaw, RbfLaw
 from gpcert.control.state_space import StateSpaceLaw, pid_law, unlimited
 from gpcert.errors import located
 from gpcert.io.networks import read_network
-from gpcert.io.schema import Keys, Numbers, as_list, as_table, depth, per_name, require_known
+from gpcert.io.schema import Keys, Numbers, as_list, as_table, depth, per_name, require_all_known
 from gpcert.sets.box import Box
-from gpcert.system.model import Model
+from gpcert.system.model import MAX_STATES, Model
 from gpcert.system.trim import lqr_controller
-from gpcert.values import Array, BoolArray, as_array, require
+from gpcert.values import Array, BoolArray, as_array, require, require_known
 
 
 class ControllerKeys(Keys):
@@ -106,7 +106,7 @@ class MeasuringKeys(ControllerKeys):
     def selection(self, model: Model) -> Array:
         """The matrix that picks the measured states."""
         measured = model.states if self.state is None else as_list(self.state)
-        require_known(measured, model.states, "state")
+        require_all_known(measured, model.states, "state")
         return np.eye(len(model.states))[[model.states.index(name) for name in measured]]
 
     def given_setpoint(self, model: Model) -> Numbers:
@@ -180,6 +180,7 @@ class StateSpaceKeys(MeasuringKeys):
             all(getattr(source, key) is not None for key in "ABC"), "needs A, B and C, or system"
         )
         a = as_array("A", source.A, (None, None))
+        require(len(a) < MAX_STATES, f"a loop has at most {MAX_STATES} states")
         direct = np.zeros((inputs, len(selection))) if source.D is None else source.D
         law = StateSpaceLaw(
             tuple(f"controller{number}" for number in range(1, len(a) + 1)),
@@ -248,7 +249,7 @@ _TYPES: dict[str, type[ControllerKeys]] = {
 def controller_keys(table: object) -> ControllerKeys:
     given = as_table(table)
     require("type" in given, f"the key 'type' is missing; known types: {', '.join(_TYPES)}")
-    require_known([given["type"]], list(_TYPES), "type")
+    require_known(given["type"], _TYPES, "type")
     return _TYPES[given["type"]].parse(given)
 
 

@@ -1,5 +1,6 @@
 """A first problem file for a log. What it holds are guesses, and its comments say so."""
 
+import itertools
 import json
 import os
 import re
@@ -12,10 +13,11 @@ import scipy.linalg
 
 from gpcert.errors import InputError, located
 from gpcert.files import PathLike
+from gpcert.io.headers import without_unit
 from gpcert.io.logs import TIME_NAMES, LogKeys, Transitions, table_transitions
-from gpcert.io.table import Table, without_unit
+from gpcert.io.table import Table
 from gpcert.io.tables import read_table
-from gpcert.io.timing import seconds
+from gpcert.io.times import seconds
 from gpcert.system.model import MAX_INPUTS, MAX_STATES
 from gpcert.values import Array, require
 
@@ -54,13 +56,15 @@ def _model_keys(table: Table) -> tuple[dict[str, Any], list[str]]:
     successors = {_NEXT_NAME.sub("", name): name for name in values if _NEXT_NAME.search(name)}
     states = [name for name in values if name in successors]
     if states:
-        inputs = [name for name in values if name not in (*successors, *successors.values())]
-        keys["next_states"] = [successors[name] for name in states]
+        paired = {*successors, *successors.values()}
+        inputs = [name for name in values if name not in paired]
+        keys["next_states"] = [successors[name] for name in states[:MAX_STATES]]
     else:
         inputs = [name for name in values if _INPUT_NAME.search(name.lower())]
         inputs = inputs or [name for name in values if _looks_set(values[name])]
         inputs = inputs if len(inputs) < len(values) else []
-        states = [name for name in values if name not in inputs]
+        is_input = set(inputs).__contains__
+        states = list(itertools.filterfalse(is_input, values))
     keys |= {"states": states[:MAX_STATES], "inputs": inputs[:MAX_INPUTS]}
     used = keys["states"] + keys["inputs"] + keys.get("next_states", [])
     keys["columns"] = {name: sources[name] for name in used if sources[name] != name}
@@ -83,7 +87,7 @@ def _signals(table: Table, skipped: list[str]) -> tuple[dict[str, str], dict[str
                 channels = enumerate(column.T[:_MAX_CHANNELS])
                 found |= {f"{header}[{number}]": channel for number, channel in channels}
     length = max(map(len, found.values()), default=0)
-    sources, values = {}, {}
+    sources, values, headers = {}, {}, set(table.headers)
     for source, column in found.items():
         finite = column[np.isfinite(column)]
         counts_rows = len(finite) > 2 and (np.diff(finite) == 1).all()
@@ -94,7 +98,7 @@ def _signals(table: Table, skipped: list[str]) -> tuple[dict[str, str], dict[str
             and not counts_rows
         ):
             name = _identifier(source)
-            while name in values or (name != source and name in table.headers):
+            while name in values or (name != source and name in headers):
                 name += "_"
             sources[name], values[name] = source, finite
     require(values, "no column holds numbers that vary")

@@ -2,20 +2,21 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpcert.errors import InputError, located
-from gpcert.io.columns import Columns, Steps, names_used
+from gpcert.io.columns import Columns, names_used
 from gpcert.io.schema import Keys, as_list
-from gpcert.io.table import Table
+from gpcert.io.steps import episode_starts, find_steps, row_spacing
+from gpcert.io.table import MAX_ROWS, Table
 from gpcert.io.tables import read_table
-from gpcert.io.timing import episode_starts, find_steps, row_spacing, seconds
-from gpcert.values import Array, BoolArray, require
+from gpcert.io.times import require_known_unit, seconds
+from gpcert.values import Array, BoolArray, require, require_moderate
 
+MAX_TABLES = 10_000
 MAX_EVERY = 10_000
 MAX_FORMULAS = 64
 TIME_NAMES = ("time", "timestamp", "time_s", "time_ms")
@@ -52,7 +53,7 @@ class LogKeys(Keys):
 def read_transitions(data: Any, keys: LogKeys, folder: Path = Path()) -> Transitions:
     """`data` is a table or a list of them: paths relative to `folder`, or tables in memory."""
     dt, sources, parts = keys.step_seconds, as_list(data), []
-    require(sources, "data needs at least one table")
+    require(1 <= len(sources) <= MAX_TABLES, f"data needs 1 to {MAX_TABLES:,} tables")
     require(len(keys.columns) <= MAX_FORMULAS, f"columns has at most {MAX_FORMULAS} entries")
     if keys.next_states is not None:
         require(len(keys.next_states) == len(keys.states), "next_states needs a column per state")
@@ -63,14 +64,14 @@ def read_transitions(data: Any, keys: LogKeys, folder: Path = Path()) -> Transit
         *(keys.next_states or ()),
         *filter(None, [keys.time, keys.episode]),
     ]
+    wanted, total = names_used(names, keys.columns), 0
     for number, source in enumerate(sources, 1):
         named = isinstance(source, str | os.PathLike)
         with located(source if named else f"data, table {number}"):
-            table = read_table(
-                folder / source if named else source, names_used(names, keys.columns)
-            )
-            with np.errstate(all="ignore"):
-                parts.append(table_transitions(table, keys))
+            table = read_table(folder / source if named else source, wanted)
+            parts.append(table_transitions(table, keys))
+        total += len(parts[-1].rows) + parts[-1].dropped
+        require(total <= MAX_ROWS, f"data has at most {MAX_ROWS:,} steps in all")
     lengths = [part.dt for part in parts if part.dt is not None]
     if lengths:
         require(
@@ -85,16 +86,17 @@ def read_transitions(data: Any, keys: LogKeys, folder: Path = Path()) -> Transit
     )
 
 
+@np.errstate(all="ignore")
 def table_transitions(table: Table, keys: LogKeys) -> Transitions:
     count = _row_count(table, keys)
     starts = _episode_starts(table, keys, count)
     times = _times(table, keys, starts)
-    steps, used = find_steps(starts, times, keys.every)
-    columns = Columns(table, keys.columns, keys.inputs, steps)
+    steps = find_steps(starts, times, keys.every)
+    columns, used = Columns(table, keys.columns, keys.inputs, steps), steps.used
     rows = _stacked(columns, keys.states + keys.inputs, count)
     if keys.next_states is None:
         successors = np.roll(rows[:, : len(keys.states)], -keys.every, axis=0)
-        used &= find_steps(starts, None, keys.every)[0].whole
+        used = used & find_steps(starts, None, keys.every).whole
         usable = used & steps.whole
     else:
         successors, usable = _stacked(columns, keys.next_states, count), used
@@ -102,7 +104,9 @@ def table_transitions(table: Table, keys: LogKeys) -> Transitions:
         successors[:, state] += columns[name].turns(rows[:, state], successors[:, state])
     finite = np.isfinite(np.hstack([rows, successors]))
     usable = usable & finite.all(axis=1)
-    require(usable.any(), _why_empty(keys, finite, used))
+    if not usable.any():
+        raise InputError(_why_empty(keys, finite[used]))
+    require_moderate("the data", rows[usable], successors[usable])
     spacing = row_spacing(times, starts) if keys.time and times is not None else np.nan
     dt = spacing * keys.every if spacing > 0 and keys.next_states is None else None
     return Transitions(rows[usable], successors[usable], dt, int(used.sum() - usable.sum()))
@@ -112,7 +116,7 @@ def _row_count(table: Table, keys: LogKeys) -> int:
     used = [name for name in names_used(keys.states + keys.inputs, keys.columns) if name in table]
     if not used:
         # Evaluating a state names the column that is missing.
-        Columns(table, keys.columns, steps=Steps(1, np.zeros(0, bool)))[keys.states[0]]
+        Columns(table, keys.columns, steps=find_steps(np.zeros(0, bool), None, 1))[keys.states[0]]
     count = max((len(np.atleast_1d(table.cells(name))) for name in used), default=0)
     require(count, "the table has no rows")
     return count
@@ -123,30 +127,35 @@ def _episode_starts(table: Table, keys: LogKeys, count: int) -> BoolArray:
     if name is None:
         return np.arange(count) == 0
     with located("episode"):
-        source = keys.columns.get(name, name)
-        is_formula = name in keys.columns and source not in table
-        labels = Columns(table, keys.columns)[name].values if is_formula else table.cells(source)
+        header = _header_of(table, keys, name)
+        labels = table.cells(header) if header else Columns(table, keys.columns)[name].values
         require(np.shape(labels) == (count,), f"{name!r} must be one column, as long as the others")
         return episode_starts(labels)
+
+
+def _header_of(table: Table, keys: LogKeys, name: str) -> str | None:
+    """The header that `name` stands for, or None if it stands for a formula."""
+    source = keys.columns.get(name, name)
+    return None if name in keys.columns and source not in table else source
 
 
 def _times(table: Table, keys: LogKeys, starts: BoolArray) -> Array | None:
     if keys.time is None:
         return _unnamed_times(table, keys, starts)
     with located("time"):
-        source = keys.columns.get(keys.time, keys.time)
-        is_formula = keys.time in keys.columns and source not in table
-        times = (
-            Columns(table, keys.columns)[keys.time].values if is_formula else seconds(table, source)
-        )
+        header = _header_of(table, keys, keys.time)
+        times = seconds(table, header) if header else Columns(table, keys.columns)[keys.time].values
         require(
             np.shape(times) == starts.shape,
             f"{keys.time!r} must be one column, as long as the others",
         )
+        if keys.next_states:
+            return times
+        _require_oldest_first(keys.time, times, starts)
+        if header:
+            require_known_unit(table, header, row_spacing(times, starts))
         require(
-            keys.next_states
-            or len(times) <= keys.every
-            or _mostly_regular(times, starts, keys.every, 0.5),
+            len(times) <= keys.every or _mostly_regular(times, starts, keys.every, 0.5),
             f"{keys.time!r} is too irregular: over half of the steps are not of the usual length; "
             "use a larger every, resample the log, or leave time out and give dt",
         )
@@ -156,15 +165,29 @@ def _times(table: Table, keys: LogKeys, starts: BoolArray) -> Array | None:
 def _unnamed_times(table: Table, keys: LogKeys, starts: BoolArray) -> Array | None:
     """A column that is plainly the time shows the gaps, even if the file does not name it."""
     for name in filter(table.__contains__, TIME_NAMES):
-        with suppress(InputError):
+        try:
             times = seconds(table, name)
-            if times.shape == starts.shape and _mostly_regular(times, starts, keys.every, 0.8):
+        except InputError:
+            continue
+        if times.shape == starts.shape:
+            if not keys.next_states:
+                _require_oldest_first(table.header(name), times, starts)
+            if _mostly_regular(times, starts, keys.every, 0.8):
                 return times
     return None
 
 
+def _require_oldest_first(name: str, times: Array, starts: BoolArray) -> None:
+    """Read in that order, the log would give a model of the plant running backward."""
+    spans = np.diff(times)[~starts[1:]]
+    require(
+        (spans < 0).sum() <= 5 * (spans > 0).sum(),
+        f"{name!r} runs backward; sort the rows with the oldest first",
+    )
+
+
 def _mostly_regular(times: Array, starts: BoolArray, every: int, share: float) -> bool:
-    with_time, without = (find_steps(starts, t, every)[0].whole.sum() for t in (times, None))
+    with_time, without = (find_steps(starts, t, every).whole.sum() for t in (times, None))
     return bool(with_time >= share * without)
 
 
@@ -172,9 +195,9 @@ def _stacked(columns: Columns, names: Sequence[str], count: int) -> Array:
     return np.column_stack([np.broadcast_to(columns[name].values, count) for name in names])
 
 
-def _why_empty(keys: LogKeys, finite: BoolArray, used: BoolArray) -> str:
+def _why_empty(keys: LogKeys, finite: BoolArray) -> str:
     names = keys.states + keys.inputs + (keys.next_states or keys.states)
-    if not used.any():
+    if not len(finite):
         return f"no steps: a run needs at least {keys.every + 1} rows, or give next_states"
     name = names[int(finite.sum(axis=0).argmin())]
     return f"no steps without a gap or a missing value; {name!r} has the fewest finite values"

@@ -11,11 +11,11 @@ import numpy as np
 from gpcert import archive
 from gpcert.errors import InputError, located
 from gpcert.io.logs import LogKeys, Transitions, read_transitions
-from gpcert.io.schema import Keys, Numbers, per_name, require_known
+from gpcert.io.schema import Keys, Numbers, per_name
 from gpcert.search.budget import Progress
-from gpcert.system.model import Finding, Model
+from gpcert.system.model import Finding, Model, require_names
 from gpcert.system.priors import FormulaPrior, LinearPrior, Prior, identity_prior, zero_prior
-from gpcert.values import as_array, require
+from gpcert.values import as_array, require, require_known
 
 _WITH_FILE = {"file", "uncertainty", "confidence", "accept"}
 _WITHOUT_DATA = _WITH_FILE | {"states", "inputs", "prior_mean", "noise_std", "dt"}
@@ -48,7 +48,7 @@ class ModelKeys(LogKeys):
             self._allow_only(_WITH_FILE, "the saved model in file already holds it")
             model = self._saved(folder)
         else:
-            require(self.states, "states must name at least one state")
+            require_names(self.states, self.inputs)
             if self.data is None:
                 self._allow_only(_WITHOUT_DATA, "without data there is no log and no GP")
             model = self._known() if self.data is None else self._fitted(folder, progress)
@@ -111,7 +111,7 @@ class ModelKeys(LogKeys):
             if isinstance(given, Mapping):
                 return self._linear_prior(LinearPriorKeys.parse(given))
             if isinstance(given, str):
-                require_known([given], ["linear", *_NAMED_PRIORS], "name (formulas go in a list)")
+                require_known(given, ["linear", *_NAMED_PRIORS], "name (formulas go in a list)")
                 return "linear" if given == "linear" else _NAMED_PRIORS[given](states, inputs)
             require(
                 isinstance(given, list | tuple) and all(isinstance(text, str) for text in given),

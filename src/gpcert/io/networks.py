@@ -4,16 +4,16 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
-from gpcert.control.laws import Activation, Layer, NetworkLaw
+from gpcert.control.laws import Layer, NetworkLaw, require_small
 from gpcert.errors import InputError, located
 from gpcert.files import read_text
 from gpcert.io.layers import MAX_NETWORK_BYTES, Layers
 from gpcert.io.onnx_networks import read_onnx
-from gpcert.io.schema import Keys, Numbers, require_known
+from gpcert.io.schema import Keys, Numbers
 from gpcert.values import as_array, require
 
 
@@ -51,12 +51,12 @@ def read_network(source: Any, folder: Path, states: int) -> NetworkLaw:
 
 
 def _from_keys(content: object) -> NetworkLaw:
-    layers = []
-    for number, table in enumerate(NetworkFileKeys.parse(content).layers, 1):
+    tables, layers = NetworkFileKeys.parse(content).layers, []
+    require_small(len(tables), 0)
+    for number, table in enumerate(tables, 1):
         with located(f"layer {number}"):
             keys = LayerKeys.parse(table)
             activation: Any = keys.activation.strip().lower()
-            require_known([activation], get_args(Activation), "activation")
             require(not keys.leak or activation == "relu", "only a relu has a leak")
             weight = as_array("weight", keys.weight, (None, None))
             bias = np.zeros(len(weight)) if keys.bias is None else keys.bias

@@ -27,6 +27,6 @@ def read_points(path: PathLike, problem: Problem) -> Array:
         kept[table.blank_rows] = False
         for name, column in given.items():
             for row in np.flatnonzero(kept & ~np.isfinite(column)).tolist():
-                raise InputError(f"{table.place(row)}, column {name!r}: needs a finite number")
+                raise InputError(f"{table.place(row, name)}: needs a finite number")
         columns = [given[name] if name in given else trim[name] for name in problem.states]
         return np.column_stack(np.broadcast_arrays(*columns))[kept]

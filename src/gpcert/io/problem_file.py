@@ -15,7 +15,7 @@ from gpcert.io.controller_section import controller_keys
 from gpcert.io.domain_section import DomainKeys
 from gpcert.io.model_section import ModelKeys
 from gpcert.io.questions import QUESTIONS
-from gpcert.io.schema import as_table, require_known
+from gpcert.io.schema import as_table, require_all_known
 from gpcert.io.space import Space
 from gpcert.problem.problem import Problem
 from gpcert.search.budget import Progress
@@ -148,7 +148,7 @@ def _controller_and_space(
 
 def _checked(sections: Mapping[str, Any]) -> dict[str, Any]:
     given = as_table(sections)
-    require_known(given, list(_PARSERS), "section")
+    require_all_known(given, list(_PARSERS), "section")
     require("model" in given, "the section [model] is missing")
     if isinstance(given["model"], Model):
         given["model"] = {"file": given["model"]}

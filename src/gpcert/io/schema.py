@@ -1,13 +1,13 @@
 """The base of every table of a problem file: known keys, checked types, plain messages."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self, get_args
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from gpcert.errors import InputError, located, suggestion
-from gpcert.values import Array, as_array, require
+from gpcert.errors import InputError, located
+from gpcert.values import Array, as_array, require, require_known
 
 # A number or nested lists of them. The value that it goes into checks its shape.
 Numbers = Any
@@ -23,7 +23,7 @@ class Keys(BaseModel):
     @classmethod
     def parse(cls, table: object) -> Self:
         given = as_table(table)
-        require_known(given, list(cls.model_fields))
+        require_all_known(given, list(cls.model_fields), "key")
         for key, value in given.items():
             annotation = cls.model_fields[key].annotation
             takes_truth = bool in (annotation, *get_args(annotation))
@@ -40,12 +40,9 @@ def as_table(table: object) -> dict[Any, Any]:
     return dict(table)
 
 
-def require_known(
-    words: Sequence[Any] | Mapping[Any, Any], known: Sequence[str], kind: str = "key"
-) -> None:
+def require_all_known(words: Iterable[Any], known: Sequence[str], kind: str) -> None:
     for word in words:
-        if not isinstance(word, str) or word not in known:
-            raise InputError(f"unknown {kind} {word!r:.80}; {suggestion(str(word)[:80], known)}")
+        require_known(word, known, kind)
 
 
 def as_list(value: object) -> list[Any]:
@@ -63,7 +60,7 @@ def per_name(
     result = np.array(default, dtype=np.float64)
     if isinstance(value, Mapping):
         with located(key):
-            require_known(value, names, "name")
+            require_all_known(value, names, "name")
             for name, entry in value.items():
                 result[names.index(name)] = as_array(
                     name, entry, result.shape[1:], infinite=infinite

@@ -4,85 +4,73 @@ import csv
 import io
 import itertools
 import re
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gpcert.errors import InputError
-from gpcert.io.table import MAX_COLUMNS, MAX_ROWS, Table, is_number, is_text, matches
+from gpcert.io.cells import is_text
+from gpcert.io.headers import TOTAL, Header, find_header, first_rows
+from gpcert.io.table import Table, require_size
 from gpcert.values import require
 
-SAMPLED_ROWS = 150
-TOTAL = "(?i:total|sum|average)"  # how a row that sums up the others begins
+MAX_LINE_LENGTH = 1_000_000
+MAX_CELLS = 200_000_000
 
 _DELIMITERS = (";", "\t", ",", "|", " ")
-_MAX_LINE_LENGTH = 100_000
 _COMMENT = re.compile(r"\s*(#(?!N/A|DIV/0!|NUM!|VALUE!)|%|//)")
 _ASIDE = re.compile(rf'{_COMMENT.pattern}|"?{TOTAL}"?[,;\t|]')
+_SPACE_BEFORE_UNIT = re.compile(r" (?=\([^() ]*\)|\[[^\[\] ]*\])")
+_BLANK = '""'
 _FILLER = "".join(_DELIMITERS) + '"'
 _DECIMAL_COMMA = re.compile(r"\s*[-+−]?[0-9]*,(?P<decimals>[0-9]+)([eE][-+]?[0-9]+)?\s*")
 
 
-class Header(NamedTuple):
-    wanted_found: int
-    share_of_numbers: float
-    row: int
-    first_data_row: int
-
-
-def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
-    """The row that has the most of the wanted names or, failing that, the most words.
-
-    Titles may lie above it, and up to two rows of units below it.
-    """
-    width = Counter(len(row) for row in rows[len(rows) // 2 :]).most_common(1)[0][0]
-
-    def merit(row: Sequence[str]) -> tuple[int, int]:
-        words = [cell for cell in row if is_text(cell) or cell.strip() in wanted]
-        found = sum(bool(matches(name, words)) for name in wanted) if words else 0
-        return found, len(words) if len(row) <= width + 1 else 0
-
-    merits = [merit(row) for row in rows]
-    at = merits.index(max(merits))
-    first = at + 1
-    while first < min(len(rows) - 1, at + 3) and _holds_units(rows[first]):
-        first += 1
-    filled = sum(bool(cell.strip()) for row in rows[first:] for cell in row)
-    numbers = sum(is_number(cell) for row in rows[first:] for cell in row[: len(rows[at])])
-    return Header(merits[at][0], numbers / (filled + 1), at, first)
-
-
 def read_text_table(text: str, wanted: Sequence[str]) -> Table:
-    require("\0" not in text, "holds NUL bytes, so it is damaged or UTF-16; save it as UTF-8 text")
-    require(text.count("\n") <= MAX_ROWS, f"a table has at most {MAX_ROWS} rows")
-    every_line = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a").split("\n")
-    numbers = [number for number, line in enumerate(every_line, 1) if line.strip()]
+    lines = _lines(text)
+    numbers = [number for number, line in enumerate(lines, 1) if line.strip()]
     require(numbers, "the file is empty")
-    sample = [_uncommented(every_line[number - 1]) for number in numbers[:SAMPLED_ROWS]]
+    sample = first_rows(
+        (_uncommented(lines[number - 1]) for number in numbers), lambda line: len(line) // 4
+    )
     delimiter, header = _layout(sample, wanted)
-    names = _split(sample[header.row], delimiter)
+    names = _split(sample[header.row], delimiter, is_header=True)
     require(
         header.wanted_found or any(map(is_text, names)),
         "no header: the first line must name the columns",
     )
-    require(len(names) <= MAX_COLUMNS, f"a table has at most {MAX_COLUMNS} columns")
+    require_size(columns=len(names))
 
-    header_line = every_line[numbers[header.row] - 1]
-    numbers = [n for n in numbers[header.first_data_row :] if not _ASIDE.match(every_line[n - 1])]
-    body = [every_line[n - 1] for n in numbers]
+    header_line = lines[numbers[header.row] - 1]
+    numbers = [n for n in numbers[header.first_data_row :] if not _ASIDE.match(lines[n - 1])]
+    while numbers and not lines[numbers[-1] - 1].strip(_FILLER):
+        numbers.pop()
+    body = [lines[n - 1] for n in numbers]
     if '"' in text:
         body, numbers = _rejoined(body, numbers, delimiter)
+    # Short rows are filled up, so a small file could otherwise ask for a huge table.
+    require(len(body) * len(names) <= MAX_CELLS, f"a table has at most {MAX_CELLS:,} cells")
     # A header that comes again begins another run, so it stays, as a blank row.
     blank = [at for at, line in enumerate(body) if line == header_line or not line.strip(_FILLER)]
-    unfinished = numbers[-1:] == [len(every_line)] and len(_split(body[-1], delimiter)) < len(names)
+    unfinished = numbers[-1:] == [len(lines)] and len(_split(body[-1], delimiter)) < len(names)
     for at in blank + [-1] * unfinished:
-        body[at] = '""'
+        body[at] = _BLANK
     decimal = _decimal_mark(sample[header.first_data_row :], delimiter)
     columns = _parsed(body, numbers, len(names), delimiter, decimal)
-    return Table(zip(names, columns, strict=True), numbers, decimal, blank)
+    units = [_split(line, delimiter) for line in sample[header.row + 1 : header.first_data_row]]
+    return Table(zip(names, columns, strict=True), numbers, decimal, blank, units)
+
+
+def _lines(text: str) -> list[str]:
+    require("\0" not in text, "holds NUL bytes, so it is damaged or UTF-16; save it as UTF-8 text")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    require_size(rows=text.count("\n") - 1)
+    lines = text.split("\n")
+    longest = max(map(len, lines))
+    require(longest <= MAX_LINE_LENGTH, f"a line has at most {MAX_LINE_LENGTH:,} characters")
+    return lines
 
 
 def _layout(sample: list[str], wanted: Sequence[str]) -> tuple[str, Header]:
@@ -119,19 +107,14 @@ def _uncommented(line: str) -> str:
     return line[marker.end() :] if marker else line
 
 
-def _split(line: str, delimiter: str) -> list[str]:
-    require(len(line) <= _MAX_LINE_LENGTH, f"a line has at most {_MAX_LINE_LENGTH} characters")
+def _split(line: str, delimiter: str, *, is_header: bool = False) -> list[str]:
     if delimiter == " ":
-        line = line.replace("\t", " ").strip()
-    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-
-
-def _holds_units(row: Sequence[str]) -> bool:
-    # A quantity without a dimension has the unit 1.
-    numbers = [cell.strip() for cell in row if is_number(cell)]
-    if not numbers:
-        return any(map(is_text, row)) or not "".join(row).strip("-–—:= ")
-    return sum(map(is_text, row)) > len(numbers) and set(numbers) == {"1"}
+        line = " ".join(line.split())
+        line = _SPACE_BEFORE_UNIT.sub("", line) if is_header else line
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:  # one cell of over 128 kB, so this is the wrong delimiter
+        return [line]
 
 
 def _decimal_mark(lines: list[str], delimiter: str) -> str:
@@ -152,6 +135,23 @@ def _parsed(
         if plain.shape == (len(body), width) and not decimal:
             return list(plain.T)
 
+    if delimiter == " ":
+        _require_full_rows(body, numbers, width)
+    return _parsed_by_pandas(body, numbers, width, delimiter, decimal)
+
+
+def _require_full_rows(body: list[str], numbers: list[int], width: int) -> None:
+    for line, number in zip(body, numbers, strict=True):
+        if line != _BLANK and len(line.split()) < width:
+            raise InputError(
+                f"line {number} has fewer cells than the header's {width}, and with spaces between "
+                "them it is unclear which are missing; write NaN for those, and no space in a name"
+            )
+
+
+def _parsed_by_pandas(
+    body: list[str], numbers: list[int], width: int, delimiter: str, decimal: str
+) -> list[np.ndarray]:
     import pandas as pd
 
     # This line sets the width, with one spare column for a delimiter that ends each line.

@@ -1,13 +1,12 @@
 """The `[invariant]` question: how tightly does the loop hold its set point?"""
 
-from typing import Literal, get_args
+from typing import Literal
 
-from gpcert.errors import suggestion
 from gpcert.numerics.rounding import DOWN
 from gpcert.problem.reach import MAX_HORIZON
 from gpcert.sets.box import Box
 from gpcert.sets.ellipsoid import Ellipsoid
-from gpcert.values import frozen, require
+from gpcert.values import frozen, require, require_choices
 
 Method = Literal["auto", "theorem1", "theorem2", "global", "nested"]
 
@@ -22,13 +21,10 @@ class InvariantQuestion:
     set: Ellipsoid | None = None
 
     def __post_init__(self) -> None:
+        require_choices(self)
         require(0 < self.probability < 1, "probability must lie strictly between 0 and 1")
         if self.horizon is not None:
             require(1 <= self.horizon <= MAX_HORIZON, f"horizon must be 1 to {MAX_HORIZON} steps")
-        require(
-            self.method in get_args(Method),
-            f"unknown method {self.method!r}; {suggestion(self.method, get_args(Method))}",
-        )
         require(
             self.horizon is None or not self.is_theorem,
             f"{self.method} is about each single step, so it takes no horizon",

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Literal, get_args, get_origin, get_type_hints
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpcert.control.controller import Controller
-from gpcert.errors import located, suggestion
+from gpcert.errors import located
 from gpcert.gpu.devices import using_device
 from gpcert.problem.invariant import InvariantQuestion
 from gpcert.problem.propagate import PropagateQuestion, StationaryQuestion
@@ -17,9 +17,20 @@ from gpcert.problem.stability import StabilityQuestion
 from gpcert.sets.box import Box
 from gpcert.system.loop import Loop
 from gpcert.system.model import Model
-from gpcert.values import Array, as_array, frozen, require, set_array, set_field
+from gpcert.values import (
+    SMALLEST,
+    Array,
+    as_array,
+    frozen,
+    require,
+    require_choices,
+    require_moderate,
+    set_array,
+    set_field,
+)
 
 SECTIONS = ("stability", "reach", "invariant", "propagate", "stationary")
+_NARROWEST = 1e-14  # range, beside the size of its ends
 
 
 @frozen
@@ -50,15 +61,14 @@ class Problem:
             )
             require_extent(self.states, self.domain)
         with located("[model]"):
-            _require_choices(self)
-        require(0 < self.confidence < 1, "[model]: confidence must lie strictly between 0 and 1")
+            require_choices(self)
+            require(0 < self.confidence < 1, "confidence must lie strictly between 0 and 1")
         memory = dimension - len(self.model.states)
         if self.trim is None:
             set_field(self, "trim", np.zeros(memory))
         set_array(self, "trim", (memory,))
         for section in self.sections:
             with located(f"[{section}]"):
-                _require_choices(getattr(self, section))
                 getattr(self, section).require_fits(self.domain)
 
     @cached_property
@@ -98,12 +108,8 @@ class Problem:
 
 def require_extent(states: Sequence[str], domain: Box) -> None:
     for name, low, high in zip(states, domain.low.tolist(), domain.high.tolist(), strict=True):
-        require(0 < high - low < np.inf, f"the range of {name!r} must be finite and not empty")
-
-
-def _require_choices(value: object) -> None:
-    """Each field that is annotated with a choice of words must hold one of them."""
-    for name, hint in get_type_hints(type(value)).items():
-        word, words = getattr(value, name), get_args(hint)
-        if get_origin(hint) is Literal:
-            require(word in words, f"unknown {name} {word!r}; {suggestion(str(word), words)}")
+        place = f"the range of {name!r}"
+        require(0 < high - low < np.inf, f"{place} must be finite and not empty")
+        require_moderate(place, low, high)
+        is_resolved = high - low > max(SMALLEST, _NARROWEST * abs(low))
+        require(is_resolved, f"{place} is too narrow to compute with; shift or scale that state")

@@ -1,14 +1,22 @@
 """The `[propagate]` and `[stationary]` questions: where does a distribution of states go?"""
 
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 
-from gpcert.errors import suggestion
 from gpcert.numerics.quadrature import Kind
 from gpcert.problem.reach import MAX_HORIZON
 from gpcert.sets.box import Box
-from gpcert.values import Array, as_array, frozen, require, set_array, set_field
+from gpcert.values import (
+    Array,
+    as_array,
+    frozen,
+    require,
+    require_choices,
+    require_moderate,
+    set_array,
+    set_field,
+)
 
 MAX_RUNS = 10**7
 
@@ -38,11 +46,12 @@ class PropagateQuestion:
     uncertainty: Uncertainty | None = None
 
     def __post_init__(self) -> None:
-        _require_settings(self, get_args(Method))
+        _require_settings(self)
         require(0 <= self.horizon <= MAX_HORIZON, f"horizon must be 0 to {MAX_HORIZON} steps")
         set_array(self, "mean", (None, None) if _has_rows(self.mean) else (None,))
         set_array(self, "std", self.mean.shape if _has_rows(self.std) else self.mean.shape[-1:])
         require((self.std >= 0).all(), "std must not be negative")
+        require_moderate("the start", self.mean, self.std)
         count = len(np.atleast_2d(self.mean))
         require(count, "the start must not be empty")
         if self.weights is not None:
@@ -71,7 +80,7 @@ class StationaryQuestion:
     uncertainty: Uncertainty | None = None
 
     def __post_init__(self) -> None:
-        _require_settings(self, get_args(LimitMethod))
+        _require_settings(self)
 
     def require_fits(self, domain: Box) -> None:
         """Any domain will do."""
@@ -81,17 +90,10 @@ def _has_rows(value: object) -> bool:
     return np.array(value, dtype=object).ndim > 1
 
 
-def _require_settings(
-    question: PropagateQuestion | StationaryQuestion, methods: tuple[str, ...]
-) -> None:
-    for key, word, known in (
-        ("method", question.method, methods),
-        ("rule", question.rule, get_args(Kind)),
-        ("uncertainty", question.uncertainty or "redrawn", get_args(Uncertainty)),
-    ):
-        require(word in known, f"unknown {key} {word!r:.80}; {suggestion(str(word)[:80], known)}")
+def _require_settings(question: PropagateQuestion | StationaryQuestion) -> None:
+    require_choices(question)
     require(
         question.runs is None or 100 <= question.runs <= MAX_RUNS,
         f"runs must be 100 to {MAX_RUNS:,}",
     )
-    require(question.seed >= 0, "seed must not be negative")
+    require(0 <= question.seed < 2**63, "seed must be 0 to 2**63 - 1")

@@ -7,9 +7,10 @@ import numpy as np
 
 from gpcert.sets.box import Box
 from gpcert.sets.ellipsoid import Ellipsoid
-from gpcert.values import Array, frozen, require
+from gpcert.values import Array, frozen, require, require_choices
 
 MAX_HORIZON = 100_000
+MAX_SETS = 200
 
 When = Literal["end", "within", "always", "each"]
 Region = Box | Ellipsoid
@@ -29,8 +30,10 @@ class ReachQuestion:
     rule: Literal["gauss", "stroud"] | None = None
 
     def __post_init__(self) -> None:
+        require_choices(self)
+        for name in ("avoid", "start"):
+            require(len(getattr(self, name)) <= MAX_SETS, f"{name} has at most {MAX_SETS} sets")
         require(0 < self.probability <= 1, "probability must be above 0 and at most 1")
-        require(self.rule in (None, "gauss", "stroud"), 'rule must be "gauss" or "stroud"')
         if self.horizon == math.inf:
             require(self.when == "within", 'horizon may be inf only with when = "within"')
         else:

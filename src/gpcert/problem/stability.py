@@ -1,5 +1,6 @@
 """The `[stability]` question: from which starts do the mean dynamics converge?"""
 
+from gpcert.problem.reach import MAX_HORIZON
 from gpcert.sets.box import Box
 from gpcert.values import Array, frozen, require, require_shape, set_array
 
@@ -39,7 +40,10 @@ class StabilityQuestion:
             require_shape("within", self.settle.within, self.target.shape)
         if self.disturbance is not None:
             set_array(self, "disturbance", (None, len(self.target)))
-            require(len(self.disturbance), "disturbance needs at least one row of bounds")
+            require(
+                1 <= len(self.disturbance) <= MAX_HORIZON,
+                f"disturbance needs 1 to {MAX_HORIZON} rows of bounds",
+            )
             require((self.disturbance >= 0).all(), "disturbance bounds must not be negative")
 
     def require_fits(self, domain: Box) -> None:

@@ -13,7 +13,7 @@ from gpcert.errors import INTERRUPTED, GpcertError, InputError, located
 from gpcert.files import PathLike, replacing, write_text
 from gpcert.folders import Layout, ResultsFolder
 from gpcert.io.problem_file import make_model, make_problem, read_sections
-from gpcert.io.schema import as_table, require_known
+from gpcert.io.schema import as_table, require_all_known
 from gpcert.problem.problem import SECTIONS, Problem
 from gpcert.results import Failure, Outcome
 from gpcert.search.budget import Budget, Progress
@@ -97,7 +97,7 @@ def _read(problem: PathLike | Mapping[str, Any]) -> tuple[dict[str, Any], Path]:
 def _asked(sections: Mapping[str, Any], axes: Sequence[Axis], only: Sequence[str]) -> list[str]:
     """The sections to run. The limiting spread needs no keys, so by default it is among them."""
     named, varied = [only] if isinstance(only, str) else only, {axis.path[0] for axis in axes}
-    require_known(named, _SWEPT, "section to run")
+    require_all_known(named, _SWEPT, "section to run")
     asked = [name for name in _SWEPT if name in (named or {*sections, *varied, "stationary"})]
     for name in SECTIONS:
         require(name in asked or name not in varied, f"[{name}] is varied, but not run")

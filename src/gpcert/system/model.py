@@ -8,14 +8,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpcert import archive
-from gpcert.errors import InputError, ModelError, suggestion
+from gpcert.errors import ModelError
 from gpcert.files import PathLike
 from gpcert.formula.graph import Graph
 from gpcert.gp.posterior import Posterior
 from gpcert.gpu.devices import using_device
 from gpcert.sets.box import Box
 from gpcert.system.priors import Prior, prior_graph
-from gpcert.values import Array, as_array, frozen, require, set_array, set_field
+from gpcert.values import (
+    Array,
+    as_array,
+    frozen,
+    require,
+    require_known,
+    require_moderate,
+    require_name,
+    set_array,
+    set_field,
+)
 
 MAX_STATES = 16
 MAX_INPUTS = 8
@@ -31,7 +41,6 @@ CHECKS = (
     "residual_correlation",
     "spikes",
     "noise_floor",
-    "gaps",
     "gaps",
 )
 
@@ -84,16 +93,16 @@ class Model:
         for name in ("states", "inputs", "posteriors"):
             set_field(self, name, tuple(getattr(self, name)))
         count, names = len(self.states), self.variables
-        require(1 <= count <= MAX_STATES, f"a model has 1 to {MAX_STATES} states, not {count}")
-        require(len(self.inputs) <= MAX_INPUTS, f"a model has at most {MAX_INPUTS} inputs")
-        for name in names:
-            require(names.count(name) == 1, f"{name!r} names more than one state or input")
+        require_names(self.states, self.inputs)
         set_array(self, "noise_std", (count,))
         require((self.noise_std >= 0).all(), "noise_std must not be negative")
+        require_moderate("noise_std", self.noise_std)
+        require(self.dt is None or 0 < self.dt < np.inf, "dt must be a positive number of seconds")
         require(len(self._prior_graph[1]) == count, "prior_mean needs one entry for each state")
         require(len(self.posteriors) == count, "a model needs one GP, or none, for each state")
         for _, posterior in self.learned:
             require(posterior.rows.shape[1] == len(names), "a GP must span the states and inputs")
+            require_moderate("a GP's data", posterior.rows, posterior.targets)
         require(
             self.extent is None or self.extent.dimension == count, "extent must span the states"
         )
@@ -143,8 +152,7 @@ class Model:
     def accepting(self, checks: Sequence[str]) -> "Model":
         """The same model, with the named checks no longer blocking."""
         for name in checks:
-            if name not in CHECKS:
-                raise InputError(f"accept: unknown check {name!r}; {suggestion(name, CHECKS)}")
+            require_known(name, CHECKS, "check")
         findings = tuple(
             replace(finding, blocking=False) if finding.name in checks else finding
             for finding in self.findings
@@ -168,3 +176,12 @@ class Model:
     def __repr__(self) -> str:
         rows = max((len(posterior.rows) for _, posterior in self.learned), default=0)
         return f"Model(states={list(self.states)}, inputs={list(self.inputs)}, rows={rows})"
+
+
+def require_names(states: tuple[str, ...], inputs: tuple[str, ...]) -> None:
+    count, names = len(states), states + inputs
+    require(1 <= count <= MAX_STATES, f"a model has 1 to {MAX_STATES} states, not {count}")
+    require(len(inputs) <= MAX_INPUTS, f"a model has at most {MAX_INPUTS} inputs")
+    for name in names:
+        require_name(name)
+        require(names.count(name) == 1, f"{name!r} names more than one state or input")
