@@ -3,38 +3,30 @@
 import copy
 import io
 import json
-import zipfile
 from contextlib import suppress
 
+import fuzzing
 import numpy as np
+import pandas as pd
 import pytest
-import support
+import scipy.io
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from saved import cases
 
-from gpcert import archive
-from gpcert.errors import InputError, ModelError
+from gpcert.cli.process import run_command
+from gpcert.errors import InputError
 from gpcert.formula.graph import Graph
 from gpcert.formula.lowering import add_formula
 from gpcert.io.drafting import draft_problem
 from gpcert.io.logs import LogKeys, read_transitions
+from gpcert.io.networks import read_network
+from gpcert.io.points import read_points
 from gpcert.io.problem_file import make_problem
-from gpcert.problem.problem import Problem
 
 pytestmark = pytest.mark.filterwarnings("error")
-EXAMPLES = settings(max_examples=200)
+EXAMPLES = settings(max_examples=200 * fuzzing.SCALE)
 
-NUMBERS = st.sampled_from(
-    [0, 1, -1, 2, 0.5, 1e-320, 1e308, -1e308, np.inf, -np.inf, np.nan, 10**400]
-)
-WORDS = st.sampled_from(
-    ["", "x", "y", "u", "box", "zero", "pid", "relu", "within", "\0", "x[", "é"]
-)
-VALUES = st.recursive(
-    NUMBERS | WORDS | st.booleans(),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner, max_size=2),
-    max_leaves=5,
-)
 FORMULAS = st.recursive(
     st.sampled_from(["x", "u", "y", "pi", "0", "2", "0.5", "1e308", "1e999", "y[1]", "", "^", ")"]),
     lambda inner: (
@@ -118,24 +110,6 @@ def problem_sections(model: dict, controller: dict) -> dict:
     return copy.deepcopy({"model": common | model, "controller": controller} | QUESTIONS)
 
 
-def places(value):
-    """Each container inside `value`, with each of its keys."""
-    if isinstance(value, dict | list):
-        for key in list(value) if isinstance(value, dict) else range(len(value)):
-            yield value, key
-            yield from places(value[key])
-
-
-def damage(value, data) -> None:
-    found = list(places(value))
-    container, key = found[data.draw(st.integers(0, 10**6)) % len(found)]
-    new = data.draw(NUMBERS | VALUES | st.none())
-    if new is None:
-        del container[key]
-    else:
-        container[key] = new
-
-
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("fuzz")
@@ -147,14 +121,52 @@ def test_the_undamaged_problems_load(controller):
         assert len(make_problem(problem_sections(model, controller)).sections) == 4
 
 
-@EXAMPLES
-@given(st.sampled_from(MODELS), st.sampled_from(CONTROLLERS), st.data())
-def test_problems_and_networks(model, controller, data):
-    sections = problem_sections(model, controller)
-    damage(sections, data)
-    with suppress(InputError, ModelError):
-        problem = make_problem(sections)
-        assert np.isfinite(problem.domain.widths).all()
+def test_problems_through_python():
+    every = [problem_sections(MODELS[at % 3], keys) for at, keys in enumerate(CONTROLLERS)]
+    faults = fuzzing.Faults()
+    edits = ((sections, *edit) for sections in every for edit in fuzzing.edits(sections))
+    for sections, place, new in fuzzing.some(edits, 400):
+        with faults.watching((place, new)):
+            problem = make_problem(fuzzing.edited(sections, place, new))
+            assert np.isfinite(problem.domain.widths).all()
+    faults.assert_none()
+
+
+def toml(value) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key} = {toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(toml, value))}]"
+    return repr(value) if isinstance(value, float) else json.dumps(value)
+
+
+ASKED = {
+    "fit": {},
+    "stability": {"stability": {"target": [0], "tolerance": [0.2]} | cases.OPTIONS},
+    "reach": {"reach": cases.REACH | cases.STARTS},
+    "invariant": {"invariant": {"probability": 0.9, "horizon": 5, "set": cases.BALL}},
+    "propagate": {"propagate": cases.START},
+    "stationary": {"stationary": {"method": "quadrature"}},
+}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("command", ASKED)
+def test_problem_files_through_the_analyses(folder, command, capsys, monkeypatch):
+    monkeypatch.setenv("GPCERT_TRACEBACK", "1")
+    pd.DataFrame(cases.log()).to_csv(folder / "steps.csv", index=False)
+    model = cases.learned(data="steps.csv")
+    if command == "fit":
+        del model["signal_std"]
+    sections = {"model": model, "controller": cases.LINEAR, "domain": {"box": [[-2, 2]]}}
+    sections, path, faults = sections | ASKED[command], folder / "edited.toml", fuzzing.Faults()
+    for place, new in fuzzing.some(fuzzing.edits(sections), 20):
+        edited = fuzzing.edited(sections, place, new)
+        path.write_text("".join(f"{key} = {toml(item)}\n" for key, item in edited.items()))
+        with faults.watching((command, place, new)):
+            status, printed = run_command([command, str(path), "--json"]), capsys.readouterr()
+            assert status in (0, 1) or (status == 2 and path.name in printed.err), printed.err
+    faults.assert_none()
 
 
 @EXAMPLES
@@ -187,62 +199,63 @@ def test_text_tables(folder, header, lines):
         assert "[model]" in draft_problem(folder / "log.csv")
 
 
-@pytest.fixture(scope="module")
-def saved(folder) -> list[bytes]:
-    """A saved problem for each type of controller."""
-    contents = []
-    for number, controller in enumerate(CONTROLLERS):
-        archive.write(
-            folder / "saved", make_problem(problem_sections(MODELS[number % 3], controller))
-        )
-        contents.append((folder / "saved").read_bytes())
-    return contents
+def onnx_network() -> bytes:
+    from onnx import TensorProto, helper, numpy_helper
+
+    constants = {
+        "w": np.ones((3, 1)),
+        "b": np.ones(3),
+        "v": np.ones((3, 1)),
+        "s": np.array([-1, 1]),
+    }
+    nodes = [
+        helper.make_node("Reshape", ["x", "s"], ["row"]),
+        helper.make_node("Gemm", ["row", "w", "b"], ["sum"], transB=1, alpha=2.0),
+        helper.make_node("LeakyRelu", ["sum"], ["hidden"], alpha=0.1),
+        helper.make_node("Div", ["hidden", "b"], ["scaled"]),
+        helper.make_node("MatMul", ["scaled", "v"], ["u"]),
+    ]
+    ends = ([helper.make_tensor_value_info(name, TensorProto.DOUBLE, [1, 1])] for name in "xu")
+    tensors = [numpy_helper.from_array(array, name) for name, array in constants.items()]
+    return helper.make_model(helper.make_graph(nodes, "net", *ends, tensors)).SerializeToString()
 
 
-def read_and_use(path) -> None:
-    with suppress(InputError):
-        problem = archive.read(path, lambda name: Problem)
-        with np.errstate(all="ignore"):
-            assert problem.predict([problem.domain.low])[0].shape == (1, len(problem.states))
+def sample_file(name: str) -> bytes:
+    log, file = cases.log(5) | {"time": np.arange(5)}, io.BytesIO()
+    nested = {"run": log, "note": "rig 3", "cell": np.array([1.0, "a"], object)}
+    writers = {
+        "log.csv": lambda: pd.DataFrame(log).to_csv(file),
+        "log.xlsx": lambda: pd.DataFrame(log).to_excel(file),
+        "log.parquet": lambda: pd.DataFrame(log).to_parquet(file),
+        "log.npz": lambda: np.savez(file, **log),
+        "log.mat": lambda: scipy.io.savemat(file, nested),
+        "packed.mat": lambda: scipy.io.savemat(file, nested, do_compression=True),
+        "net.json": lambda: file.write(json.dumps({"layers": cases.LAYERS}).encode()),
+        "net.onnx": lambda: file.write(onnx_network()),
+    }
+    writers[name]()
+    return file.getvalue()
 
 
-@EXAMPLES
-@given(st.data())
-def test_saved_files_with_edited_content(folder, saved, data):
-    with zipfile.ZipFile(io.BytesIO(saved[data.draw(st.integers(0, len(saved) - 1))])) as original:
-        members = {name: original.read(name) for name in original.namelist()}
-    if data.draw(st.booleans()):
-        manifest = json.loads(members["manifest.json"])
-        damage(manifest, data)
-        members["manifest.json"] = json.dumps(manifest).encode()
-    else:
-        shape = data.draw(st.lists(st.integers(0, 3), max_size=3))
-        np.save(
-            array := io.BytesIO(), np.full(shape, data.draw(NUMBERS.filter(lambda n: n != 10**400)))
-        )
-        members[f"{data.draw(st.integers(0, len(members) - 2))}.npy"] = array.getvalue()
-    with zipfile.ZipFile(folder / "edited", "w") as edited:
-        for name, content in members.items():
-            edited.writestr(name, content)
-    read_and_use(folder / "edited")
+FILES = "log.csv log.xlsx log.parquet log.npz log.mat packed.mat net.json net.onnx"
 
 
-@EXAMPLES
-@given(st.integers(0, 10**6), st.binary(max_size=4), st.booleans())
-def test_saved_files_with_damaged_bytes(folder, saved, at, patch, cut):
-    at %= len(saved[2])
-    rest = b"" if cut else saved[2][at + len(patch) :]
-    (folder / "damaged").write_bytes(saved[2][:at] + patch + rest)
-    read_and_use(folder / "damaged")
-
-
-def test_saved_files_that_are_too_new_or_too_large(folder, monkeypatch):
-    problem = support.linear_problem([[0.5]], 0.1)
-    with monkeypatch.context() as later:
-        later.setattr(archive, "FORMAT_VERSION", archive.FORMAT_VERSION + 1)
-        archive.write(folder / "new", problem)
-    with pytest.raises(InputError, match="needs a newer gpcert"):
-        archive.read(folder / "new", lambda name: Problem)
-    monkeypatch.setattr(archive, "MAX_UNPACKED_BYTES", 100)
-    with pytest.raises(InputError, match="unpacks to more"):
-        archive.read(folder / "new", lambda name: Problem)
+@pytest.mark.parametrize("name", FILES.split())
+def test_files_with_damaged_bytes(folder, name):
+    path, faults = folder / name, fuzzing.Faults()
+    problem = make_problem(
+        {"model": cases.KNOWN, "controller": cases.LINEAR, "domain": {"box": [[-1, 1]]}}
+    )
+    uses = [
+        lambda: read_transitions(path, LogKeys(states=("x",), inputs=("u",), time="time")),
+        lambda: read_points(path, problem),
+        lambda: draft_problem(path),
+    ]
+    if name.startswith("net"):
+        uses = [lambda: read_network(name, folder, 1).require_sizes(1, 1)]
+    path.write_bytes(whole := sample_file(name))
+    uses[0]()
+    for damage, content in fuzzing.damaged(whole, 40):
+        path.write_bytes(content)
+        faults.try_each(damage, uses)
+    faults.assert_none()
