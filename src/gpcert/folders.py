@@ -44,16 +44,18 @@ class ResultsFolder:
                 if self.finish(whole=False) == self.draft:
                     error.add_note(f"The results that were finished are in {self.draft}")
 
-    def finish(self, *, whole: bool) -> Path:
-        """Where the run's files now are. Only a whole run takes the place of an earlier one."""
+    def finish(self, *, whole: bool) -> Path | None:
+        """Where the run's files now are, if anywhere. Only a whole run displaces an earlier one."""
         with writing(self.path), _locked(self.path), uninterrupted():
             earlier, results = self._results(self.path), self._results(self.draft)
             if whole or not earlier:
                 self._move_up(results, earlier - results)
-            elif results:
+                shutil.rmtree(self.draft)
+                return self.path
+            if results:
                 return self.draft
             shutil.rmtree(self.draft)
-        return self.path
+            return None
 
     def _move_up(self, results: set[Path], stale: set[Path]) -> None:
         # The summaries go first and return last, so any that is there is true even after a kill.

@@ -169,7 +169,8 @@ def sweep(
 
 def _say_where(folder: Path | None, out: Path | None, overview: str) -> None:
     if folder != out:
-        print(f"The earlier results are kept, and this run's are in {folder}", file=sys.stderr)
+        own = "" if folder is None else f", and this run's are in {folder}"
+        print(f"The earlier results in {out} are kept{own}", file=sys.stderr)
     elif folder is not None and (folder / overview).exists():
         print(f"See {folder / overview}", file=sys.stderr)
 

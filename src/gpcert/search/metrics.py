@@ -61,7 +61,7 @@ def _centre(jacobians: Array, walls: Array, basis: Array, weight: float) -> Arra
         gradient = np.einsum("b,bkii->k", weights, changes) + pushes.sum(axis=1)
         flat = np.reshape(changes, (len(weights), len(units), -1))
         hessian = np.tensordot(weights, flat @ np.swapaxes(flat, 1, 2), 1) + pushes @ pushes.T
-        step = np.linalg.lstsq(hessian, gradient)[0]
+        step = np.linalg.lstsq(hessian, gradient, rcond=None)[0]
         decrement = np.sqrt(max(gradient @ step, 0.0))
         if decrement < 0.2:
             break
