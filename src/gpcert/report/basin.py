@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpcert.cores.band import likely_rest
 from gpcert.report.chart import (
     BLACK,
     GREEN,
@@ -27,7 +28,6 @@ from gpcert.report.regions import (
     PROJECTED,
     data_marks,
     intervals,
-    resting_point,
     run_marks,
     sample_runs,
     window_around,
@@ -44,7 +44,7 @@ _SAMPLES = 2_000_000
 
 def stability_exhibits(result: "StabilityResult") -> list[Exhibit]:
     problem, names = result.problem, result.problem.states
-    center = resting_point(problem) if result.equilibrium is None else result.equilibrium
+    center = likely_rest(problem) if result.equilibrium is None else result.equilibrium
     window = window_around(result, center)
     label = "proved to converge" if result.end is None else "proved to end in a small set"
     name = "target" if result.equilibrium is None else "equilibrium"

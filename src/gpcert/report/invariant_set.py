@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpcert.cores.band import likely_rest
 from gpcert.report.chart import (
     POINT,
     PROVED,
@@ -19,7 +20,6 @@ from gpcert.report.chart import (
     padded,
 )
 from gpcert.report.outlines import limits_of, shadow
-from gpcert.report.regions import resting_point
 from gpcert.sets.box import Box
 from gpcert.system.simulation import Simulator
 
@@ -34,7 +34,7 @@ def invariant_exhibits(result: "InvariantResult") -> list[Exhibit]:
     problem, names = result.problem, result.problem.states
     ellipsoid = result.ellipsoid or (problem.invariant and problem.invariant.set)
     label, style = ("proved set", PROVED) if result.ellipsoid else ("given set, unproved", TARGET)
-    center = ellipsoid.center if ellipsoid else resting_point(problem)
+    center = ellipsoid.center if ellipsoid else likely_rest(problem)
     far = 1e3 * problem.domain.widths
     simulator = Simulator(problem.loop, Box(center - far, center + far))
     # With many states there are many pairs to draw, so each gets fewer dots.

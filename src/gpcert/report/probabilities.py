@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpcert.cores.band import likely_rest
 from gpcert.problem.problem import Problem
 from gpcert.problem.reach import ReachQuestion
 from gpcert.report.chart import (
@@ -34,7 +35,6 @@ from gpcert.report.regions import (
     Probability,
     data_marks,
     intervals,
-    resting_point,
     run_marks,
     sample_runs,
     window_around,
@@ -159,9 +159,5 @@ class _Pictures:
 
 def _middle(problem: Problem, question: ReachQuestion) -> Array:
     """Where the loop rests, if that is in the target; else the middle of the target."""
-    rest, target = resting_point(problem), question.target
-    if target is None or target.contains(rest):
-        return rest
-    with np.errstate(invalid="ignore"):
-        middle = np.where(np.isfinite(target.center), target.center, rest)
-    return np.clip(middle, problem.domain.low, problem.domain.high)
+    rest, target = likely_rest(problem), question.target
+    return rest if target is None or target.contains(rest) else question.aim(problem.domain)

@@ -19,16 +19,6 @@ PROJECTED = " The region is a slice; all else is projected onto these axes."
 _RUNS, _CANDIDATES = 10, 2000
 
 
-def resting_point(problem: Problem) -> Array:
-    """Where the loop is meant to rest."""
-    if problem.stability is not None:
-        return problem.stability.target
-    if problem.controller is not None:
-        setpoint = problem.as_points(problem.controller.setpoint[None])[0]
-        return np.clip(setpoint, problem.domain.low, problem.domain.high)
-    return problem.domain.center
-
-
 def window_around(result: Any, center: Array) -> Box:
     """The domain or, for a region too small to see in it, the part of it around the region."""
     domain = result.problem.domain
