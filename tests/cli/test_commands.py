@@ -103,6 +103,17 @@ def test_check_accepts_a_certificate(command, folder, section):
     assert (ending.status, "holds" in ending.out) == (0, True)
 
 
+@pytest.mark.parametrize("section", KEYS)
+def test_validate_takes_every_kind_of_result(command, folder, tmp_path, section):
+    random = np.random.default_rng(1)
+    x = random.uniform(-2, 2, 100)
+    for gain, status in ((0.5, 0), (0.35, 1)):
+        log = np.column_stack([x, random.normal(gain * np.sin(x), 0.05)])
+        np.savetxt(tmp_path / "new.csv", log, delimiter=",", header="x,x_next", comments="")
+        ending = command("validate", folder / f"{section}.gpcert", tmp_path / "new.csv")
+        assert ending.status == status
+
+
 def test_check_compares_only_the_keys_that_are_given(command, folder, tmp_path):
     def checked(line, replacement):
         problem = write_scalar_problem(tmp_path, SCALAR_PROBLEM.replace(line, replacement))

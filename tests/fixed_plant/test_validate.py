@@ -10,6 +10,7 @@ from gpcert.cli.process import run_command
 from gpcert.demos.plants import PLANTS
 from gpcert.gp.draws import FunctionBasis
 from gpcert.problem.invariant import InvariantQuestion
+from gpcert.problem.reach import ReachQuestion
 from gpcert.validation.steps import fit_of_states
 
 COLUMNS = ["angle", "velocity", "torque", "angle_next", "velocity_next"]
@@ -51,9 +52,49 @@ def test_plants_drawn_from_the_posterior_are_rarely_rejected():
     rows = random.uniform(1.5, 3, (200, 1))
     basis = FunctionBasis(model.posteriors[0], rows)
     plants = random.normal(basis.values(basis.coefficients(100, random), rows), 0.02)
-    fits = [fit_of_states(model, rows, after[:, None], np.ones(1))[0] for after in plants]
+    fits = [
+        fit_of_states(model, rows, after[:, None], np.ones(1), fixed_plant=True)["x"]
+        for after in plants
+    ]
     assert max(fit.rms for fit in fits) > 1.5
     assert np.mean([min(fit.size_p, fit.trend_p) < 0.025 for fit in fits]) <= 0.05
+
+
+def test_errors_drawn_afresh_fit_only_that_reading():
+    model, random = scalar_gp_problem().model, np.random.default_rng(0)
+    rows = random.uniform(2, 4, (200, 1))
+    after = random.normal(*model.predict(rows))
+    afresh, fixed = (
+        fit_of_states(model, rows, after, np.ones(1), fixed_plant=fixed)["x"]
+        for fixed in (False, True)
+    )
+    assert min(afresh.size_p, afresh.trend_p) > 0.1
+    assert fixed.size_p < 1e-6
+
+
+def linear_log(rows, seed, gain=0.5, feedback=0.0):
+    """A run of x⁺ = 0.8·x + gain·u + noise, with feedback or with random inputs."""
+    random, x, u = np.random.default_rng(seed), np.zeros(rows + 1), np.zeros(rows)
+    for step in range(rows):
+        u[step] = feedback * (x[step] - 3) if feedback else random.normal()
+        x[step + 1] = random.normal(0.8 * x[step] + gain * u[step], 0.1)
+    return {"x": x[:-1], "u": u}
+
+
+@pytest.mark.parametrize("feedback", [0.0, -1.0])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_long_log_does_not_reject_the_error_of_a_short_fit(seed, feedback):
+    fitted = gpcert.fit({"data": linear_log(80, seed), "states": ["x"], "inputs": ["u"]})
+    for rows in (20, 1000):
+        assert not gpcert.validate(fitted, linear_log(rows, 9, feedback=feedback)).contradicted
+    assert gpcert.validate(fitted, linear_log(200, 9, 0.35, feedback)).contradicted
+
+
+def test_time_spent_in_the_target_does_not_hide_failures_to_reach_it():
+    question = ReachQuestion(2, 0.9, target=gpcert.Box([-0.3], [0.3]), when="within")
+    result = gpcert.reach(linear_problem([[0.5]], 0.05, reach=question))
+    runs = gpcert.validate(result, {"x1": np.r_[np.zeros(500), np.full(21, 0.5)]}).runs
+    assert (runs.obeyed, runs.broke, runs.p < 1e-6) == (0, 10, True)
 
 
 def test_a_glitch_is_counted_but_more_noise_is_rejected(rig, reached):

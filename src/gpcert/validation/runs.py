@@ -94,6 +94,8 @@ def _reach(result: ReachResult, runs: Runs) -> Tally:
     for region in question.avoid:
         bad |= region.contains(states)
     bad |= ~hit & (question.when == "always")
+    if question.when == "within":
+        starts &= ~hit  # Such trials cannot fail, and would drown those that can.
     judge = _judge(bad, hit, question.horizon, stops_at_hit=question.when == "within")
     return _count("succeed from the proved starts", runs, starts, judge, 1 - question.probability)
 

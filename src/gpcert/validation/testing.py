@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from gpcert.errors import InputError, located
 from gpcert.io.logs import LogKeys, Transitions, read_transitions
 from gpcert.io.schema import as_list
 from gpcert.io.tables import read_table
+from gpcert.learning.result import FitResult
 from gpcert.results import Certificate, Result
 from gpcert.sets.box import Box
 from gpcert.system.model import Model
@@ -23,35 +25,39 @@ from gpcert.values import require
 
 @np.errstate(all="ignore")
 def validate(
-    result: Result | Model, log: Any, settings: Mapping[str, Any] | None = None
+    result: Result | FitResult | Model, log: Any, settings: Mapping[str, Any] | None = None
 ) -> Validation:
     """Test a result, or a model alone, against a new log of the rig.
 
     `log` is what `data` may be in `[model]`. It is read with the settings of the model's own log,
     unless `settings` gives others: keys of `[model]`, such as `columns` and `next_states`.
     """
+    if isinstance(result, FitResult):
+        result = result.model
     require(isinstance(result, Result | Model), "validate needs a result or a model")
-    model = result if isinstance(result, Model) else result.problem.model
-    rows, successors, *_ = _read(model, log, settings)
     if isinstance(result, Model):
-        inside, ranges = np.isfinite(rows[:, 0]), np.ptp(successors, axis=0)
-    else:
-        domain, plant = result.problem.domain, slice(len(model.states))
-        states, ranges = rows[:, plant], domain.widths[plant]
-        inside = Box(domain.low[plant], domain.high[plant]).contains(states)
-        require(inside.any(), "no step of the log begins in the domain; are its units the same?")
-    fits = fit_of_states(model, rows[inside], successors[inside], ranges)
-    runs = None
-    if isinstance(result, Certificate):
-        runs = controlled_runs(result.problem, rows, successors)
-    return Validation(
-        reading="The model alone." if isinstance(result, Model) else result.reading(),
-        steps=int(inside.sum()),
-        left_out=int((~inside).sum()),
-        fits=dict(zip(model.states, fits, strict=True)),
-        controlled_steps=runs.steps if runs else 0,
-        runs=tally(result, runs) if runs and isinstance(result, Certificate) else None,
+        rows, successors, *_ = _read(result, log, settings)
+        fits = fit_of_states(
+            result, rows, successors, np.ptp(successors, axis=0), fixed_plant=False
+        )
+        return Validation("The model alone.", len(rows), 0, fits)
+    problem, plant = result.problem, slice(len(result.problem.model.states))
+    rows, successors, *_ = _read(problem.model, log, settings)
+    domain = Box(problem.domain.low[plant], problem.domain.high[plant])
+    inside = domain.contains(rows[:, plant])
+    require(inside.any(), "no step of the log begins in the domain; are its units the same?")
+    fits = fit_of_states(
+        problem.model,
+        rows[inside],
+        successors[inside],
+        domain.widths,
+        fixed_plant=problem.is_about_fixed_plant,
     )
+    found = Validation(result.reading(), int(inside.sum()), int((~inside).sum()), fits)
+    if not isinstance(result, Certificate):
+        return found
+    runs = controlled_runs(problem, rows, successors)
+    return replace(found, controlled_steps=runs.steps, runs=tally(result, runs))
 
 
 def _read(model: Model, log: Any, settings: Mapping[str, Any] | None) -> Transitions:
