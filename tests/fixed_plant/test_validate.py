@@ -76,7 +76,8 @@ def linear_log(rows, seed, gain=0.5, feedback=0.0):
     """A run of x⁺ = 0.8·x + gain·u + noise, with feedback or with random inputs."""
     random, x, u = np.random.default_rng(seed), np.zeros(rows + 1), np.zeros(rows)
     for step in range(rows):
-        u[step] = feedback * (x[step] - 3) if feedback else random.normal()
+        setpoint = 3 * (-1) ** (step // 50)
+        u[step] = feedback * (x[step] - setpoint) if feedback else random.normal()
         x[step + 1] = random.normal(0.8 * x[step] + gain * u[step], 0.1)
     return {"x": x[:-1], "u": u}
 
