@@ -42,6 +42,7 @@ nav:
       - Architecture: architecture.md
       - Testing the proofs: soundness.md
   - Proofs:
+      - The proof steps: proofs/index.md
       - Enclosing the loop: proofs/enclosures.md
       - The proof of a region: proofs/stability.md
       - Probabilities by tubes: proofs/tubes.md

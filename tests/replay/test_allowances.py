@@ -1,0 +1,91 @@
+"""Allowances for the worst case of a long sum, which real rounding never comes near.
+
+No input shows that one of these is missing, so each is compared with its derivation instead.
+"""
+
+import numpy as np
+from replay import truth
+from replay.rigorous import at_most, exact, exp, float_below, gamma, sqrt
+
+from gpcert.analyses.stability.refutation import _has_no_fixed_point
+from gpcert.gp import planes
+from gpcert.gp.coefficients import Coefficients
+from gpcert.gp.kernels import simple_kernel
+from gpcert.gp.monomials import GRADIENT
+from gpcert.gp.norms import rkhs_norm_upper
+from gpcert.gp.packing import pack_means
+from gpcert.gp.posterior import Posterior, condition
+from gpcert.gp.profiles import MATERN_ERROR
+from gpcert.sets.cuts import cut_volumes_lower
+from gpcert.system.jacobian import jacobian_bounds
+
+SMOOTH = truth.kernel_of("squared_exponential", [1.0])
+# Of one kernel value in one variable, and of a covariance of its Taylor coefficients.
+VALUE_ERROR, COEFFICIENT_ERROR = gamma(41), gamma(248)
+
+
+def test_the_norm_allows_for_its_entries_and_its_two_sums():
+    # The weights cancel exactly. Each row's partial sum is ±64.
+    gp = truth.weighted(SMOOTH, np.zeros((128, 1)), np.repeat([1.0, -1.0], 64))
+    needed = (VALUE_ERROR + gamma(64 + 2 + 2)) * 128**2 + gamma(128) * 128 * 64
+    assert at_most(sqrt(needed), rkhs_norm_upper(gp, SMOOTH.terms[0]))
+
+
+def test_a_polynomial_allows_for_its_rows_and_monomials_at_any_distance():
+    gp = truth.weighted(SMOOTH, [[0.0]], [1.0])
+    lattice = pack_means([(0, gp)], np.ones(1), np.zeros(1)).levels[0, -1].copy()
+    assert at_most(4 * VALUE_ERROR + gamma(127), lattice["rounding"])
+    lattice["remainder"] = 0.0
+    error, _ = planes._beyond_third(np.zeros(GRADIENT), lattice, 2.0, 2.0)
+    assert at_most(exact(lattice["rounding"]) * 3 ** int(lattice["order"]), error)
+
+
+def test_a_sum_row_by_row_allows_for_its_length():
+    gp = truth.weighted(truth.kernel_of("exponential", [1.0]), np.ones((50, 1)), np.ones(50))
+    means, plane = pack_means([(0, gp)], np.ones(1), np.zeros(1)), np.zeros((2, 1))
+    lattice = means.levels[0, -1]
+    _, error = planes._row_by_row(means, 0, lattice, np.zeros(1), 0.0, plane)
+    assert at_most(2 * (gamma(50) * 50 + lattice["rounding"]), error)
+    assert at_most((gamma(50) + 1e-11) * 50 * exp(-1), plane[planes.SLOPE_ERROR])
+
+
+def test_a_jacobians_radius_allows_for_its_own_rounding():
+    enclosure = truth.enclosure_of("sin(x)")
+    _, radius = jacobian_bounds(enclosure, np.zeros(1), 9 * np.eye(1), 1, np.eye(1))
+    assert at_most(1 + gamma(10), radius)
+
+
+def test_covariances_allow_for_their_entries_and_sums():
+    # So far from the data, the constant's T is its prior deviation, 1.
+    coefficients = Coefficients(condition(SMOOTH, [[0.0]], [1.0], 1.0))
+    found, eta = coefficients.at(np.array([[50.0]])), COEFFICIENT_ERROR + gamma(2 + 12 + 40)
+    assert at_most(sqrt(eta), found.rounding[0, 0])
+    assert at_most(eta * sqrt(2), found.residual[0, 0])
+
+    rough = Coefficients(condition(simple_kernel("matern", [1.0], 1.0, 2.0), [[0.0]], [1.0], 1.0))
+    # Eλ = 2, and an entry has up to two factors of the distance.
+    assert at_most(sqrt(MATERN_ERROR * 2 * 50**2), rough.at(np.array([[50.0]])).rounding[0, 0])
+
+
+def test_exact_weights_allow_for_the_rounding_of_their_residual():
+    misfit = Coefficients(Posterior(SMOOTH, [[0.0]], [2.0], [1.0], [1.0])).misfit
+    assert at_most((COEFFICIENT_ERROR + gamma(5)) * 4, misfit)
+
+
+def test_a_noiseless_gram_matrix_allows_for_its_entries_and_its_factorisation():
+    gp = condition(SMOOTH, [[0.0], [1e-6]], [0, 0], 0.0)
+    shift = (1 - truth.gram(SMOOTH, gp.rows)[0, 1]) / 2 + gamma(2)
+    assert at_most(1 / (shift - 2 * (COEFFICIENT_ERROR + gamma(10))), Coefficients(gp)._precisions)
+
+
+def test_a_cut_volume_allows_for_a_sum_over_all_its_pieces():
+    plane, low = np.array([[1, 0, 2]], np.float32), np.zeros((1, 2))
+    volume = cut_volumes_lower(low, low + 1, plane, np.array([0, 1]), np.array([0]), 0.0)
+    assert at_most(volume, 1 - gamma(2**22))
+
+
+def test_ruling_out_a_fixed_point_allows_for_the_sums_on_both_sides():
+    plane, origin = truth.Plane(16), np.zeros((1, 16))
+    plane.error += 1
+    plane.value += float_below(1 + gamma(16 + 1) + gamma(16 + 2))
+    assert not _has_no_fixed_point(plane, origin, origin).any()

@@ -1,0 +1,117 @@
+"""The bounds on a GP's standard deviation, and the table that holds them."""
+
+import numpy as np
+import pytest
+from replay import truth
+from replay.rigorous import (
+    at_most,
+    between,
+    exact,
+    is_semidefinite,
+    length,
+    scattered,
+    sqrt,
+    trials,
+)
+
+from gpcert.gp.coefficients import Coefficients
+from gpcert.gp.deviation import Deviation
+from gpcert.gp.kernels import Kernel, LinearTerm
+from gpcert.gp.posterior import condition
+from gpcert.sets.box import Box
+from gpcert.system.noise_table import NoiseTable, coarsened, look_up
+
+
+def assert_bounds_std(gp, low, high, tolerance=0.0):
+    lower, upper = Deviation(gp).bounds(np.array([[low]]), np.array([[high]]), tolerance)
+    assert between(lower[0], truth.latent_stds(gp, np.linspace([low], [high], 3)), upper[0])
+
+
+@pytest.mark.parametrize("kernel", truth.KERNELS)
+def test_deviations_hold_on_segments(kernel):
+    gp = condition(truth.kernel_of(kernel, [1.0]), [[0.0], [0.7]], [0, 0], 1e-4)
+    for at, radius in [(0, 0.02), (0.1, 0.01), (0.3, 0.2), (0.35, 0.02), (0.01, 0), (30, 0.01)]:
+        assert_bounds_std(gp, at - radius, at + radius, 0.01 * (radius == 0))
+
+
+@pytest.mark.parametrize("noise", [0.0, 1e-13])
+def test_deviations_hold_where_the_variance_cancels(noise):
+    for random in trials(10):
+        kernel = truth.kernel_of("squared_exponential", [1.0], random.uniform(1, 2))
+        gp = condition(kernel, [[0.0], [random.uniform(0.01, 1)]], [0, 0], noise)
+        at = scattered(random, -8, -5)
+        assert_bounds_std(gp, at, at)
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.01])
+@pytest.mark.parametrize("factor", [0.99, 1.01])
+def test_deviations_hold_after_a_poor_solve(noise, factor):
+    gp = condition(truth.kernel_of("squared_exponential", [1.0]), [[0.0], [0.7]], [0, 0], noise)
+    gp.__dict__["cholesky"] = factor * gp.cholesky
+    assert_bounds_std(gp, 1.5, 1.5)
+
+
+def test_the_deviation_of_a_plane_holds_far_from_the_node():
+    """It has no remainder, and is smallest at the origin."""
+    for random in trials(10):
+        spread, row, noise = random.uniform(1, 2, 3)
+        gp = condition(Kernel((), LinearTerm([spread], [0.0])), [[row]], [0], noise)
+        slope_std = 1 / sqrt(exact(spread) ** -2 + exact(row) ** 2 / noise)
+        low, high = np.sort(scattered(random, -1, 1, 2))[:, None, None]
+        for node in (low, low + 1e9):
+            lower, upper = Deviation(gp).bounds_about(node, np.array([0]), low, high)
+            assert between(lower[0], abs(exact([low, high])) * slope_std, upper[0])
+
+
+@pytest.mark.parametrize("size", [1.0, 1e-170])
+def test_the_prior_caps_the_deviation(size):
+    for random in trials(10):
+        signal_stds = size * random.uniform(1, 2, 2)
+        terms = [truth.kernel_of("matern52", [1.0], std).terms[0] for std in signal_stds]
+        gp = condition(Kernel(tuple(terms)), [[0.0]], [0], 1.0)
+        upper = Deviation(gp).bounds(np.array([[-90.0]]), np.array([[90.0]]))[1]
+        assert at_most(length(signal_stds), upper)
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.3])
+def test_the_diagonal_bounds_the_inverse_and_the_misfit(noise):
+    for random in trials(20):
+        kernel = truth.kernel_of("squared_exponential", [1.0], 1e-9 if noise else 1.0)
+        rows = np.array([[0.0], [10 ** random.uniform(-8 if noise else -7.8, -6)]])
+        gp = condition(kernel, rows, random.standard_normal(2), noise * random.uniform(1, 2))
+        coefficients = Coefficients(gp)
+        if np.isfinite(diagonal := coefficients._precisions).all():
+            assert is_semidefinite(exact(np.diag(diagonal)) - truth.precision(gp))
+            fitted = truth.gram(kernel, rows) + exact(np.diag(gp.noise_variance))
+            residuals = exact(gp.targets) - fitted @ exact(gp.weights)
+            assert at_most(sqrt(residuals**2 @ exact(diagonal)), coefficients.misfit)
+
+
+def test_a_look_up_takes_every_cell_that_its_box_meets():
+    gp = condition(truth.kernel_of("squared_exponential", [1.0]), [[0.1]], [0], 0.01)
+    table = NoiseTable(truth.enclosure_of("0", gp=gp), 0.1)
+    packed, latent, scratch = table.packed, np.zeros(1), np.zeros((3, 1), np.int64)
+    origin, step = packed.origins[0, 0], table._grids[0].steps[0]
+    for cell in range(1, packed.counts[0, 0]):
+        for point in np.nextafter(
+            origin + cell * step, [[-np.inf], [origin + cell * step], [np.inf]]
+        ):
+            packed.bounds[:] = 0.0
+            assert not look_up(packed, point, point, scratch, latent)
+            first, last = np.flatnonzero(packed.bounds)[[0, -1]].tolist()
+            assert between(first, (exact(point) - origin) / step, last + 1)
+        table.fill()
+        assert look_up(packed, point, point, scratch, latent)
+        assert at_most(truth.latent_stds(gp, [point]), latent)
+
+
+def test_a_tables_cells_are_rounded_outward(monkeypatch):
+    gp = condition(truth.kernel_of("squared_exponential", [1.0]), [[1e6]], [0], 0.01)
+    enclosure = truth.enclosure_of("0", gp=gp, domain=Box([1e6 - 1], [1e6 + 1]))
+    (grid,), boxes = NoiseTable(enclosure, 0.1)._grids, []
+    monkeypatch.setattr(Deviation, "bounds", lambda _, *given: boxes.extend(given) or given)
+    cells = np.arange(grid.counts[0])
+    grid.bounds(cells)
+    for end in (0, 1):
+        assert between(boxes[0].T, exact(cells + end) * exact(grid.steps) + grid.origin, boxes[1].T)
+    assert between(0.3, coarsened(np.array(0.3)), 0.301)

@@ -1,0 +1,122 @@
+"""The steps that place an equilibrium, rule one out, or find its gain margins."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from replay import truth
+from replay.rigorous import (
+    at_most,
+    between,
+    determinant,
+    exact,
+    float_above,
+    inverse,
+    slanted,
+    trials,
+    within,
+)
+from replay.truth import Plane
+
+from gpcert.analyses.propagation.ergodicity import _powers_vanish
+from gpcert.analyses.stability import gains, proof, refutation
+from gpcert.control.controller import Controller
+from gpcert.control.laws import LinearLaw
+from gpcert.cores.contraction import Core
+from gpcert.problem.stability import StabilityQuestion
+from gpcert.sets.box import Box
+from gpcert.sets.frame import Frame
+
+LINE = Frame([0], [[1]])
+
+
+def test_an_equilibrium_just_beyond_the_tolerance_is_not_on_target():
+    problem, question = truth.problem_of("x/2"), StabilityQuestion([-1e-20], tolerance=[0.5])
+    assert not proof.is_on_target(problem, question, Core(Frame([0.5], [[1]]), 1, 0.5, 0, 0))
+    assert not proof.is_on_target(problem, question, Core(Frame([0.4], [[1]]), 1, 0.5, 0.06, 1))
+
+
+def test_a_refutation_searches_all_of_the_tolerance(monkeypatch):
+    monkeypatch.setattr(proof, "has_no_stable_equilibrium", lambda _, box: box)
+    for target in (-1e-20, 1e-20):
+        question = StabilityQuestion([target], tolerance=[0.5])
+        box = proof.is_refuted(None, truth.problem_of("x/2"), question)
+        assert between(box.low, exact([-0.5, 0.5]) + target, box.high)
+
+
+@pytest.mark.parametrize("ends", [(0.0, 0.0), (-1.0, 1 + 2.0**-52)])
+def test_a_cell_is_tested_with_a_neighbourhood(ends, monkeypatch):
+    def check(_, centers, radii):
+        assert at_most(abs(exact(ends) - centers[0]) + 1e-300, radii[0])
+        return np.ones(1, bool)
+
+    monkeypatch.setattr(refutation, "_has_no_fixed_point", check)
+    assert refutation.has_no_stable_equilibrium(None, Box(ends[:1], ends[1:]))
+
+
+def test_a_fixed_point_in_a_cells_corner_is_not_ruled_out():
+    origin = np.zeros((1, 2))
+    for random in trials(20):
+        plane = Plane.with_only("slope", slanted(random, 12), origin[0])
+        plane.value = (plane.slope - np.eye(2)) @ random.standard_normal(2)
+        corner = inverse(exact(plane.slope) - np.eye(2)) @ plane.value
+        radii = np.array([[float_above(abs(side)) for side in corner]])
+        assert not refutation._has_no_fixed_point(plane, origin, radii).any()
+    for part in ("error", "spread"):
+        plane = Plane.with_only(part, np.ones((2, 2)), origin[0])
+        plane.value = np.full(2, 0.9)
+        assert not refutation._has_no_fixed_point(plane, origin, origin + 0.1).any()
+
+
+@pytest.mark.parametrize(
+    ("slopes", "error", "repels"),
+    [([1.5], 0.01, True), ([1.05], 0.1, False), ([0.9, 2], 0, False), ([1 + 2.0**-50], 0, False)],
+)
+def test_repulsion_needs_every_slope_to_be_clear_of_one(slopes, error, repels, monkeypatch):
+    middles = np.reshape(slopes, (-1, 1, 1))
+    monkeypatch.setattr(refutation, "jacobian_bounds", lambda *_: (middles, 0 * middles + error))
+    enclosure = SimpleNamespace(domain=Box([0], [1]))
+    assert refutation._repels(enclosure, np.zeros(1), np.ones(1)) == repels
+
+
+@pytest.mark.parametrize(("formula", "high"), [("x*x", 9), ("x*u", 9), ("u", 0)])
+def test_the_jacobians_of_gain_margins_hold_wherever_the_equilibrium_is(formula, high):
+    law = Controller(LinearLaw([[3.0]]), [0], [0], [[-9, high]])
+    core = Core(LINE, 1.0, 0.5, 0.01, 1.0)
+    found = gains._jacobians(truth.enclosure_of(formula, controller=law), core, 0)
+    for x in (-0.02, 0.02):
+        slopes = {"x*x": [2 * x, 2 * x], "x*u": [3 * x, 6 * x], "u": [0, 3 * (x < 0)]}[formula]
+        assert within(slopes, found.middles.ravel(), found.errors.ravel())
+
+
+def test_a_jacobian_between_two_factors():
+    for random in trials(10):
+        middles, factor = random.standard_normal(2), random.uniform(0, 9)
+        found = gains._Jacobians(middles.reshape(2, 1, 1), np.zeros((2, 1, 1))).at(
+            np.array([factor])
+        )
+        assert within((1 - exact(factor)) * middles[0] + exact(factor) * middles[1], *found)
+
+
+@pytest.mark.parametrize(
+    ("slope", "error", "contracts"),
+    [(0.9, 0.01, True), (0.9, 0.1, False), (1 - 2.0**-50, 0, False)],
+)
+def test_contraction_needs_every_slope_to_be_clear_of_one(slope, error, contracts):
+    jacobians = SimpleNamespace(at=lambda _: (np.full((1, 1, 1), slope), np.full(1, error)))
+    assert gains._contract(jacobians, 1.0, np.ones(1))[0] == contracts
+
+
+def test_powers_vanish_only_if_they_do_for_every_matrix_within_the_error():
+    assert _powers_vanish(np.array([[0.5, 9], [0, 0.5]]), np.zeros((2, 2)))
+    assert not _powers_vanish(np.array([[0.9]]), np.array([[0.11]]))
+    # Each row sums to over 1, but not as computed.
+    rows = np.tile([1 - 2.0**-53, *[2.0**-55] * 5], (6, 1))
+    assert not _powers_vanish(rows, 0 * rows)
+    assert not _powers_vanish(0 * rows, rows)
+    for random in trials(30):
+        # Rounding moves a double eigenvalue by far more than itself.
+        turn = slanted(random, 2)
+        matrix = turn @ [[1 - 1e-9, 1], [0, 1 - 1e-9]] @ np.linalg.inv(turn)
+        if at_most(determinant(exact(matrix) - np.eye(2)), 0):
+            assert not _powers_vanish(matrix, np.zeros((2, 2)))
