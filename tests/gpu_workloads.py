@@ -47,8 +47,7 @@ def enclosure():
 
 
 def stability_tubes():
-    prepared, tree = Enclosure(_loop("squared_exponential"), DOMAIN), GrowingTree(DOMAIN)
-    tree.nodes["rank"] = NEVER
+    prepared, tree = Enclosure(_loop("squared_exponential"), DOMAIN), GrowingTree(DOMAIN, NEVER)
     core = Core(Frame(np.zeros(2), np.eye(2)), 0.2, 0.6, 0.01, 0.05)
     nodes, radii = tree.nodes[: tree.count], np.array([[0.01], [0.03], [0.1], [0.3]])
     return lambda: _try_batch(core, 1, 8, prepared, nodes, CENTERS - radii, CENTERS + radii)

@@ -15,9 +15,10 @@ class GrowingTree:
 
     _PER_NODE = ("nodes", "low", "high", "parents", "depths", "accepted")
 
-    def __init__(self, domain: Box) -> None:
-        self.domain, self.count = domain, 1
+    def __init__(self, domain: Box, first_rank: int = 0) -> None:
+        self.domain, self.count, self._first_rank = domain, 1, first_rank
         self.nodes = np.zeros(1, NODE)
+        self.nodes["rank"] = first_rank
         self.low, self.high = domain.low[None].copy(), domain.high[None].copy()
         self.parents, self.depths = np.zeros(1, np.int64), np.zeros(1, np.int64)
         self.accepted = np.zeros(1, bool)
@@ -30,7 +31,14 @@ class GrowingTree:
 
     def can_split(self, cells: IntArray, axes: IntArray) -> BoolArray:
         widths = self.high[cells, axes] - self.low[cells, axes]
-        return (widths > _FINEST * self.domain.widths[axes]) & (self.depths[cells] < MAX_DEPTH)
+        return (widths > _FINEST * self.domain.widths[axes]) & (self.depths[cells] < MAX_DEPTH - 1)
+
+    def leaves_below(self, cells: IntArray, points: Array) -> IntArray:
+        """For each cell, the leaf within it that holds its point."""
+        while (nodes := self.nodes[cells])["child"].any():
+            above = points[np.arange(len(cells)), nodes["axis"]] > nodes["split"]
+            cells = np.where(nodes["child"] > 0, nodes["child"] + above, cells)
+        return cells
 
     def split(self, cells: IntArray, axes: IntArray) -> IntArray:
         """Halve these leaves, which are no longer accepted. Returns their children, in pairs."""
@@ -42,10 +50,9 @@ class GrowingTree:
                 new[:first] = old[:first]
                 setattr(self, name, new)
         self.accepted[cells] = False
-        self.nodes["child"][cells], self.nodes["axis"][cells] = (
-            np.arange(first, self.count, 2),
-            axes,
-        )
+        self.nodes["child"][cells] = np.arange(first, self.count, 2)
+        self.nodes["axis"][cells] = axes
+        self.nodes["rank"][first : self.count] = self._first_rank
         children = halve(self.nodes, self.low, self.high, cells)
         self.parents[children] = np.repeat(cells, 2)
         self.depths[children] = np.repeat(self.depths[cells] + 1, 2)

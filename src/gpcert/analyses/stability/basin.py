@@ -27,7 +27,10 @@ from gpcert.values import Array, BoolArray, IntArray, frozen, require, require_s
 
 # Another machine's rounding may delay a landing.
 _SPARE_STEPS = 50
-_CELLS_PER_REPORT = 2**15
+# An edited file may overstate the steps, so a landing is also looked for this often before them.
+_EARLY_LOOK = 64
+# Cells are proved in batches of about this many steps, and the first that fails ends the check.
+_BATCH_STEPS = 2**19
 
 
 @frozen
@@ -85,20 +88,23 @@ def verify_basin(enclosure: Enclosure, basin: Basin, budget: Budget) -> None:
             work, tube = enclosure.workspace(thread), new_tube(packed)
             _prove_cells(packed, work, goal, tube, *stored, part[first:stop], proved)
 
-        for_chunks(prove_chunk, len(part), 256)
-        while fill_band(enclosure):
+        while True:
             proved[part[:, 0]] = False
-            for_chunks(prove_chunk, len(part), 256)
+            for_chunks(prove_chunk, len(part), 1 + len(part) // 64)
+            if not fill_band(enclosure):
+                return
 
-    for done in range(0, len(claims), _CELLS_PER_REPORT):
-        budget.report("Proving the cells", done / len(claims))
-        prove(claims[done : done + _CELLS_PER_REPORT])
+    batches = np.cumsum(claims[:, 2] + 1) // _BATCH_STEPS
+    parts = np.split(claims, np.flatnonzero(np.diff(batches)) + 1)
+    for done, part in enumerate(parts):
+        budget.report("Proving the cells", done / len(parts))
+        prove(part)
+        if len(failed := part[~proved[part[:, 0]], 0]):
+            raise ProofError(
+                f"the region's cell from {low[failed[0]].tolist()} to {high[failed[0]].tolist()} "
+                "could not be proved"
+            )
     budget.report("Proving the cells", 1.0)
-    if len(failed := leaves[~proved[leaves]]):
-        raise ProofError(
-            f"{len(failed)} of the region's cells could not be proved, the first from "
-            f"{low[failed[0]].tolist()} to {high[failed[0]].tolist()}"
-        )
 
 
 @entry
@@ -119,7 +125,8 @@ def _prove_cells(
         planes = cuts[cut_starts[cell] : cut_starts[cell + 1]]
         tolerance = start(packed, goal, tube, low[cell], high[cell])
         for step in range(steps + _SPARE_STEPS):
-            if step >= steps and has_landed(packed, goal, tube, rank):
+            is_due = step >= steps or (step + 1) % _EARLY_LOOK == 0
+            if is_due and has_landed(packed, goal, tube, rank):
                 proved[cell] = True
                 break
             stays = advance(packed, work, goal, tube, step, tolerance)

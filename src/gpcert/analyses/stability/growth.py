@@ -1,12 +1,10 @@
 """The search that grows a core to nearly the whole basin.
 
-Each round halves the leaves that promise most and tries their children. A round's cells see only
+Each round divides the leaves that promise most and tries their parts. A round's cells see only
 what earlier rounds proved, so the result does not depend on how they are divided among workers.
 """
 
-from collections.abc import Iterable
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +17,7 @@ from gpcert.cores.contraction import Core
 from gpcert.numerics.ranges import PerThread, for_ranges
 from gpcert.search.budget import Budget
 from gpcert.search.crew import Arrays, Crew
+from gpcert.search.leaves import Leaves, refined
 from gpcert.search.tree import GrowingTree
 from gpcert.system.effort import step_cost
 from gpcert.system.enclosure import Enclosure
@@ -26,24 +25,15 @@ from gpcert.system.plant_band import fill_band
 from gpcert.values import Array, IntArray
 
 # The search is content to miss a share of the basin that rises with the steps it has taken: it
-# stops at 0.01% if that is cheap, and at 1.8% at the latest.
-_LEAST_MISS, _MISS_PER_STEP, _MOST_MISS = 1e-4, 7e-9, 0.018
+# stops at 0.01% if that is cheap, and at 1.7% at the latest.
+_LEAST_MISS, _MISS_PER_STEP, _MOST_MISS = 1e-4, 5e-9, 0.017
 # The cap on work, in rough nanoseconds of one core.
 _MAX_EFFORT = 6e10
 _MAX_TREE_NUMBERS = 24_000_000
 # With errors: the gain that doubling the work must bring, and the steps to take regardless, for
 # each squared state, once a cell has been proved and before.
 _LEAST_GAIN, _PATIENCE = 0.03, (2e4, 3e5)
-_SMALLEST_ROUND, _LARGEST_ROUND = 32, 16_384
-
-
-class _Open(NamedTuple):
-    """The leaves that may be worth halving. Shares are of each cell's own volume."""
-
-    cells: IntArray
-    axes: IntArray
-    missed: Array  # an estimate of the share that converges and is not covered
-    hope: Array  # the same, but fading slowly from the parent's where nothing was seen to converge
+_LARGEST_ROUND = 2**15
 
 
 class Growth:
@@ -52,18 +42,17 @@ class Growth:
     def __init__(
         self, enclosure: Enclosure, core: Core, spectral_radius: float, crew: Crew
     ) -> None:
-        self.crew = crew
-        self.enclosure, self.core, self.tree = enclosure, core, GrowingTree(enclosure.domain)
-        self.tree.nodes["rank"] = NEVER
+        self.enclosure, self.core, self.crew = enclosure, core, crew
+        self.tree = GrowingTree(enclosure.domain, NEVER)
         self.witnesses, self.max_steps = find_witnesses(enclosure, core, spectral_radius)
         self.homes = np.zeros(len(self.witnesses), np.int64)  # the leaf of each witness
         # Two corners tell less about a cell in more dimensions, so its hope fades more slowly.
         self.fading = 0.2 if enclosure.loop.dimension <= 2 else 0.55
         self.rounds = self.steps = 0
-        self.covered = self.share = 0.0
+        self.whole = self.share = 0.0  # `whole` is the share of the domain in uncut cells
         self.limit: Limit = "accuracy"
         self.history: list[tuple[int, float]] = []  # the steps taken, and the share covered
-        self.landings: list[IntArray] = []
+        self.landings: list[IntArray] = []  # rows of a cell, its rank and its steps
         self.open = self._try(np.zeros(1, np.int64), np.ones(1))
 
     def run(self, budget: Budget) -> Basin:
@@ -80,21 +69,21 @@ class Growth:
                     self.limit = "memory"
                     break
                 budget.report("Growing the region", budget.fraction(max(accuracy, spent)))
-                self._round()
+                self.open = refined(self.tree, self.open, self._try, _LARGEST_ROUND)
         budget.report("Growing the region", 1.0)
         return self._basin()
 
     def _accuracy(self) -> float:
         """Update `share`, and return how near the search is to its target, which is 1."""
-        cells, _, missed, hope = self.open
-        shares = self.tree.shares(cells)
-        # A cut cell keeps about half of itself.
-        covered = self.covered + 0.5 * shares[self.tree.accepted[cells]].sum()
+        leaves, shares = self.open, self.tree.shares(self.open.cells)
+        covered = self.whole + float((shares * leaves.kept).sum())
         covered = max(covered, self.core.volume_lower / self.tree.domain.volume)
-        self.share = covered / (covered + float(shares @ missed))
-        allowed = min(max(_LEAST_MISS, _MISS_PER_STEP * self.steps), _MOST_MISS)
+        self.share = covered / (covered + float((shares * leaves.missed).sum()))
+        # Accuracy costs more steps, and dearer ones, with each further state.
+        tolerated = _MISS_PER_STEP * self.enclosure.loop.dimension * self.steps
+        allowed = min(max(_LEAST_MISS, tolerated), _MOST_MISS)
         # One large cell in doubt would make the estimate worthless.
-        doubt = 30 * (shares * hope).max(initial=0.0) / covered
+        doubt = 30 * (shares * leaves.hope).max(initial=0.0) / covered
         return max(allowed / max(1 - self.share, doubt, 1e-12), self._stalling(covered))
 
     def _stalling(self, covered: float) -> float:
@@ -103,39 +92,27 @@ class Growth:
         earlier = [before for steps, before in self.history if 2 * steps <= self.steps]
         if not (self.enclosure.is_uncertain and earlier):
             return 0.0
-        patience = _PATIENCE[0 if self.covered else 1] * self.enclosure.loop.dimension**2
+        patience = _PATIENCE[0 if self.whole else 1] * self.enclosure.loop.dimension**2
         return min(self.steps / patience, _LEAST_GAIN / max(1 - earlier[-1] / covered, 1e-12))
 
-    def _round(self) -> None:
-        cells, axes, _, hope = self.open
-        size = min(max(len(cells) // 4, _SMALLEST_ROUND), _LARGEST_ROUND)
-        chosen = np.zeros(len(cells), bool)
-        chosen[np.argsort(-hope * self.tree.shares(cells), kind="stable")[:size]] = True
-        children = self.tree.split(cells[chosen], axes[chosen])
-        self.tree.nodes["rank"][children] = NEVER
-        homes = self.tree.nodes[self.homes]
-        above = self.witnesses[np.arange(len(homes)), homes["axis"]] > homes["split"]
-        self.homes = np.where(homes["child"] > 0, homes["child"] + above, self.homes)
-        opened = self._try(children, np.repeat(hope[chosen], 2))
-        pairs: Iterable[Any] = zip(self.open, opened, strict=True)
-        self.open = _Open(*(np.concatenate([old[~chosen], new]) for old, new in pairs))
-
-    def _try(self, cells: IntArray, parents_hope: Array) -> _Open:
+    def _try(self, cells: IntArray, parents_hope: Array) -> Leaves:
         """Try the newest leaves, accept those that land, and return those that stay open."""
         tree, trials = self.tree, self._run_trials(cells)
         landed, is_cut, shares = trials.steps >= 0, trials.plane_counts > 0, tree.shares(cells)
         tree.accept(cells[landed], trials.planes[landed], trials.plane_counts[landed])
-        self.landings.append(np.column_stack([np.full(len(cells), self.rounds), trials.steps]))
-        self.covered += shares[landed & ~is_cut].sum()
+        claims = np.column_stack([cells, np.full(len(cells), self.rounds), trials.steps])
+        self.landings.append(claims[landed])
+        self.whole += shares[landed & ~is_cut].sum()
         self._rank(cells[landed & ~is_cut], self.rounds, least=0)
         self._rank(cells[trials.steps == LOST], HOPELESS, least=HOPELESS)
 
+        self.homes = tree.leaves_below(self.homes, self.witnesses)
         seen = np.bincount(self.homes[self.homes >= cells[0]] - cells[0], minlength=len(cells))
         by_witnesses = np.minimum(seen / SAMPLES / shares, 0.5)
         missed = np.where(is_cut | (trials.missed > 0), trials.missed, by_witnesses)
         hope = np.where(is_cut | (missed > 0), missed, parents_hope * self.fading)
-        stays = ((trials.steps == FAILED) | is_cut) & tree.can_split(cells, trials.axes)
-        return _Open(cells[stays], trials.axes[stays], missed[stays], hope[stays])
+        stays = ((trials.steps == FAILED) | is_cut) & tree.can_split(cells, trials.gains.argmax(1))
+        return Leaves(cells, trials.gains, trials.kept, missed, hope).where(stays)
 
     def _run_trials(self, cells: IntArray) -> Trials:
         self.rounds += 1
@@ -155,8 +132,8 @@ class Growth:
             cells = parents[((ranks >= least) & (ranks <= rank)).all(axis=1)]
 
     def _basin(self) -> Basin:
-        cells = self.tree.region()
-        ranks, steps = np.concatenate(self.landings)[cells.accepted].T.astype(np.int16)
+        cells, claims = self.tree.region(), np.concatenate(self.landings)
+        ranks, steps = claims[cells.accepted[claims[:, 0]], 1:].T.astype(np.int16)
         return Basin(self.core, cells, ranks, steps)
 
 
@@ -169,6 +146,6 @@ def _try_batch(
     work, tube = PerThread(enclosure.workspace), PerThread(lambda _: new_tube(packed))
     arguments = packed, work, goal, tube, rank, max_steps, trials
     while True:
-        for_ranges(try_cells, arguments, count, max(32, count // 64), constant=packed)
+        for_ranges(try_cells, arguments, count, max(16, count // 32), constant=packed)
         if not fill_band(enclosure):
             return trials[len(corners) :]
