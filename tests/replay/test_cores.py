@@ -11,6 +11,7 @@ from replay.rigorous import (
     float_below,
     gamma,
     inverse,
+    is_semidefinite,
     length,
     nearest,
     norm,
@@ -22,6 +23,7 @@ from replay.rigorous import (
 from replay.truth import Plane, chernoff
 
 from gpcert.analyses.stability import margins
+from gpcert.analyses.stability.result import _around
 from gpcert.cores import contraction
 from gpcert.cores.contraction import Core
 from gpcert.cores.stochastic import Drift, chi_square_tail, noise_in_metric
@@ -110,6 +112,13 @@ def test_what_follows_from_a_cores_rate(given):
         start, end = margins.disturbed_radii(core, bounds)
         assert at_most(rate * start + core.offset + bounds[0, 0], radius)
         assert at_most(floor, end)
+
+
+def test_the_stated_end_holds_more_than_its_level():
+    for random in trials(10):
+        core = Core(Frame([0, 0], slanted(random, 7)), 1.0, 0.5, 0.1, 0.0)
+        gram = exact(core.frame.metric).T @ core.frame.metric
+        assert is_semidefinite(gram / exact(0.3) ** 2 - _around(core, 0.3).shape)
 
 
 def test_chernoffs_bound_on_a_chi_square():

@@ -1,5 +1,7 @@
 """One step of the grid's recursion, its constants, and what is read from its nodes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from mpmath import iv
@@ -175,6 +177,18 @@ def test_stopping_early_pays_for_each_step_that_is_left():
     for fall in (0.01, 1e-20):
         found = recursion._after_the_rest(onward, 3, fall, tiles.Rules(0.0, 0.0, 0.0))
         assert at_most(found, exact(onward) - exact(fall) * 7)
+
+
+def test_bounds_that_stop_early_hold_at_the_horizon():
+    # Each step is independent of the last.
+    question, half = ReachQuestion(3, 0.5), 1 - 2 * normal_tail(1)
+    problem = truth.problem_of("0", noise_std=0.5, reach=question)
+    lower = Recursion(Dynamics(problem), TILE, lambda _: None).lower(2)
+    assert at_most(lower.values, staying(exact(0), 0.5) ** 3)
+    problem = replace(problem, reach=replace(question, when="within", target=Box([-0.5], [0.5])))
+    upper = Recursion(Dynamics(problem), Mesh(([-1, -0.5, 0.5, 1],)), lambda _: None).upper(2)
+    onward = staying(exact(0), 0.5) - half
+    assert at_most(half * (1 + onward + onward**2), upper.values)
 
 
 def test_what_is_read_from_the_nodes():

@@ -40,9 +40,11 @@ from gpcert.analyses.invariance.gauge import Gauge, ellipsoid_of, exceeds
 from gpcert.analyses.invariance.global_proof import GlobalSet, generators, spread_out
 from gpcert.analyses.invariance.level_sets import level_sets
 from gpcert.analyses.invariance.local_bounds import Images, LocalBounds
+from gpcert.analyses.invariance.nest import Level, Nest
 from gpcert.errors import ProofError
 from gpcert.gp.posterior import condition
 from gpcert.problem.invariant import InvariantQuestion
+from gpcert.sets.ellipsoid import Ellipsoid
 from gpcert.sets.frame import Frame
 from gpcert.system.enclosure import Linearisation
 from gpcert.system.global_bounds import GlobalBound
@@ -271,6 +273,13 @@ def test_risks_over_runs_and_nests():
         assert at_most(risks[0], found.run_risk(1.0, 3))
         nested = found.nested_risks(1.0, 1.0, outer, 3)[-1]
         assert at_most(risks + exact([1, 2, 3]) * outer, nested)
+
+
+def test_a_nest_pays_for_its_outer_set():
+    local, none = LocalBounds(truth.problem_of("0", noise_std=0.1)), np.zeros(0, np.int64)
+    outer = GlobalSet(Ellipsoid([0], [[1]]), 3.0, [0.01, 0.01, 0.01, 0.9])
+    level = Level(Ellipsoid([0], [[1.1]]), 0.0, 0.0, 1, none, none)
+    assert between(2 * normal_tail(3), Nest(outer, (level,)).risk_upper(local, None), 0.01)
 
 
 @pytest.mark.parametrize("part", ["value", "error", "spread"])
