@@ -13,7 +13,8 @@ from gpcert.search.budget import Progress
 
 if TYPE_CHECKING:
     from gpcert.analyses.propagation.reach_estimate import ReachEstimate
-    from gpcert.analyses.propagation.result import Propagation, Stationary
+    from gpcert.analyses.propagation.result import Propagation
+    from gpcert.analyses.propagation.stationary_result import Stationary
     from gpcert.analyses.reach.result import ReachResult
     from gpcert.analyses.stability.result import StabilityResult
 
@@ -46,7 +47,9 @@ SECTIONS = {
         "invariance.proof:verify",
     ),
     "propagate": Section("propagation.analysis:propagate", ("propagation.result:Propagation",)),
-    "stationary": Section("propagation.analysis:stationary", ("propagation.result:Stationary",)),
+    "stationary": Section(
+        "propagation.analysis:stationary", ("propagation.stationary_result:Stationary",)
+    ),
 }
 
 

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from gpcert.demos import physics
-from gpcert.errors import InputError, suggestion
 from gpcert.files import PathLike
 from gpcert.folders import write_new
 from gpcert.io.problem_file import make_problem
 from gpcert.problem.problem import Problem
 from gpcert.sets.box import Box
-from gpcert.values import Array, frozen
+from gpcert.values import Array, frozen, require_known
 
 
 @frozen
@@ -102,6 +101,5 @@ PLANTS = {
 
 
 def plant_named(name: str) -> Plant:
-    if name not in PLANTS:
-        raise InputError(f"there is no demo {name!r}; {suggestion(name, PLANTS)}")
+    require_known(name, PLANTS, "demo")
     return PLANTS[name]

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gpcert.errors import suggestion
 from gpcert.files import replacing
 from gpcert.papers import distributions, invariance, mean_dynamics
 from gpcert.search.budget import Progress
-from gpcert.values import require
+from gpcert.values import require_known
 
 FIGURES = {
     "vinogradska-4": distributions.quadrature_rules,
@@ -31,7 +30,7 @@ def redraw(
     """Write the named figures, or all of them. Yields each one's path and notes."""
     names = names or list(FIGURES)
     for name in names:
-        require(name in FIGURES, f"there is no figure {name!r}; {suggestion(name, FIGURES)}")
+        require_known(name, FIGURES, "figure")
     for done, name in enumerate(names):
         progress("drawing figures", done / len(names))
         sheet, path = FIGURES[name](), out / f"{name}.png"

@@ -23,7 +23,8 @@ from gpcert.report.outlines import centres, limits_of
 from gpcert.values import Array
 
 if TYPE_CHECKING:
-    from gpcert.analyses.propagation.result import Propagation, Stationary
+    from gpcert.analyses.propagation.result import Propagation
+    from gpcert.analyses.propagation.stationary_result import Stationary
 
 _MAX_COLUMNS, _ROWS = 60, 150
 _SAMPLES = 40_000

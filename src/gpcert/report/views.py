@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpcert.errors import suggestion
 from gpcert.report.chart import Chart, Cut, Exhibit, Layer, States
 from gpcert.report.outlines import centres, limits_of
-from gpcert.values import Array, require
+from gpcert.values import Array, require, require_known
 
 # These keep a report small and quick, however many states there are.
 _MAX_SLICES = 400
@@ -49,7 +48,7 @@ def one_chart(
         shown = [names[state] for state in exhibit.choices[:count]]
     shown = [shown] if isinstance(shown, str) else shown
     for name in [*shown, *at]:
-        require(name in names, f"unknown state {name!r}; {suggestion(name, names)}")
+        require_known(name, names, "state")
     require(len(set(shown)) == len(shown) == count, f"states must name {count} of {list(names)}")
     states = tuple(map(names.index, shown))
     chart, cut = exhibit.chart(states), exhibit.cut

@@ -7,8 +7,9 @@ from gpcert.analyses.propagation.ergodicity import geometric_ergodicity
 from gpcert.analyses.propagation.methods import question_of
 from gpcert.analyses.propagation.reach_estimate import ReachEstimate
 from gpcert.analyses.propagation.refinement import best_of, refusal, simulator_of
-from gpcert.analyses.propagation.result import Propagation, Stationary
+from gpcert.analyses.propagation.result import Propagation
 from gpcert.analyses.propagation.rules import Unsuited
+from gpcert.analyses.propagation.stationary_result import Stationary
 from gpcert.errors import InputError
 from gpcert.problem.problem import Problem
 from gpcert.problem.propagate import StationaryQuestion

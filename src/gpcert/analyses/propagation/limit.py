@@ -13,7 +13,6 @@ from gpcert.analyses.propagation.distributions import Mixture, Samples, gaussian
 from gpcert.analyses.propagation.moments import Moments
 from gpcert.analyses.propagation.monte_carlo import population_steps
 from gpcert.analyses.propagation.refinement import Tick
-from gpcert.analyses.propagation.result import UNRESOLVED_RATE, Limit
 from gpcert.analyses.propagation.rules import (
     FIRST_SPACING,
     Resolution,
@@ -25,6 +24,7 @@ from gpcert.analyses.propagation.rules import (
     require_densities,
     widest_stds,
 )
+from gpcert.analyses.propagation.stationary_result import UNRESOLVED_RATE, Limit
 from gpcert.analyses.propagation.transition import Transition
 from gpcert.problem.propagate import StationaryQuestion
 from gpcert.sets.box import Box
