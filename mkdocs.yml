@@ -35,6 +35,7 @@ nav:
   - Reference:
       - Commands: commands.md
       - Python: python.md
+      - Interrupts, full disks and shared folders: faults.md
       - Running on a cluster: cluster.md
       - Running on a GPU: gpu.md
       - The papers: papers.md
