@@ -5,10 +5,11 @@ import scipy.linalg
 
 from gpcert.gp.posterior import Posterior
 from gpcert.gp.predictor import Predictor
-from gpcert.gp.whitening import pivoted_cholesky
+from gpcert.gp.whitening import low_rank, pivoted_cholesky
 from gpcert.values import Array
 
 _ROUNDING = 1e-12
+_ROWS_LEFTOVER = 2e-5
 
 
 class FunctionBasis:
@@ -16,20 +17,27 @@ class FunctionBasis:
 
     The features are a pivoted Cholesky factor of the posterior covariance at the `anchors`, a few
     thousand points that should cover where g will be evaluated. At each anchor they leave out a
-    variance of at most `leftover` times the noise variance, unless `max_rank` cuts them short.
-    Between anchors, what they leave out is the posterior variance less ‖features‖².
+    variance of at most `leftover` times the noise variance plus `share` of the posterior's, unless
+    `max_rank` cuts them short. Between anchors, what they leave out is the posterior variance less
+    ‖features‖².
     """
 
     def __init__(
-        self, posterior: Posterior, anchors: Array, leftover: float = 1e-4, max_rank: int = 1000
+        self,
+        posterior: Posterior,
+        anchors: Array,
+        leftover: float = 1e-4,
+        share: float = 0.0,
+        max_rank: int = 1000,
     ) -> None:
         kernel, rows, cholesky = posterior.kernel, posterior.rows, posterior.cholesky
         whitened = scipy.linalg.solve_triangular(cholesky, kernel(rows, anchors), lower=True)
-        floor = _ROUNDING * kernel.variance(anchors).max()
-        factor, pivots = pivoted_cholesky(
-            kernel(anchors, anchors) - whitened.T @ whitened,
-            max(leftover * posterior.noise_variance.mean(), floor),
-        )
+        covariance = kernel(anchors, anchors) - whitened.T @ whitened
+        floor = _ROUNDING * kernel.variance(anchors).max() + np.finfo(float).tiny
+        least = max(leftover * posterior.noise_variance.mean(), floor)
+        allowed = np.sqrt(least + share * np.abs(covariance.diagonal()))[:, None]
+        factor, pivots = pivoted_cholesky(covariance / allowed / allowed.T, 1.0)
+        factor *= allowed
         pivots = pivots[:max_rank]
         explained = scipy.linalg.solve_triangular(
             cholesky, whitened[:, pivots], lower=True, trans=1
@@ -46,8 +54,12 @@ class FunctionBasis:
 
     def as_predictor(self) -> Predictor:
         """One whose W·k are the features, and whose mean is zero."""
-        weights = np.zeros(len(self._centers))
-        return Predictor(self.posterior.kernel, self._centers, weights, self._mixing)
+        gp, centers, mixing = self.posterior, self._centers, self._mixing
+        if form := low_rank(gp.kernel, gp.rows, gp.noise_variance, _ROWS_LEFTOVER):
+            of_rows, of_anchors = np.hsplit(mixing, [len(gp.rows)])
+            centers = np.vstack([gp.rows[form.pivots], centers[len(gp.rows) :]])
+            mixing = np.hstack([form.pivots_weights(of_rows), of_anchors])
+        return Predictor(gp.kernel, centers, np.zeros(len(centers)), mixing)
 
     def coefficients(self, count: int, random: np.random.Generator) -> Array:
         """`count` functions, a row each."""

@@ -8,7 +8,7 @@ import scipy.linalg
 from gpcert.errors import InputError
 from gpcert.gp.kernels import Kernel
 from gpcert.gp.predictor import Predictor
-from gpcert.gp.whitening import CHEAP_RANK, low_rank, short_whitener, through_pivots, trapezoid
+from gpcert.gp.whitening import CHEAP_RANK, MAX_RANK, low_rank
 from gpcert.numerics.blas import one_blas_thread
 from gpcert.values import Array, as_array, frozen, require, set_array
 
@@ -16,7 +16,8 @@ MAX_ROWS = 10_000
 # So few kernel values are not worth loading compiled code for.
 _FEW_ENTRIES = 2**18
 _VARIANCE_ERROR = 2e-5
-_SKETCH_LEFTOVER = 2e-3
+# What a sketch may leave out of the noise-scaled trace: for its mean, and for its variance.
+_MEAN_LEFTOVER, _VARIANCE_LEFTOVER = 2e-3, 0.3
 _SKETCH_VARIANCE_ERROR = 0.03
 
 
@@ -67,34 +68,34 @@ class Posterior:
     @cached_property
     def predictor(self) -> Predictor:
         """The exact mean, and the variance to 4e-5 of itself and the noise."""
-        kernel, rows, noise = self.kernel, self.rows, self.noise_variance
         with one_blas_thread():
-            if form := low_rank(kernel, rows, noise, _VARIANCE_ERROR):
-                short = short_whitener(form[0], noise, _VARIANCE_ERROR)
-                whitener = trapezoid(*short, _VARIANCE_ERROR)
-            if not form or np.count_nonzero(whitener) > len(rows) ** 2 / 2:
-                # Solving W·L = I, and not L·W = I, is what keeps W·k accurate.
-                whitener = scipy.linalg.solve_triangular(
-                    self.cholesky, np.eye(len(rows)), lower=True, trans=1, overwrite_b=True
-                ).T
-        return Predictor(kernel, rows, self.weights, whitener)
+            return Predictor(self.kernel, self.rows, self.weights, self._whitener())
 
     @cached_property
     def sketch(self) -> Predictor:
         """For simulation: the mean and the standard deviation to well under 1% of the latter."""
-        kernel, rows, noise = self.kernel, self.rows, self.noise_variance
-        misfit = max(1.0, float(np.mean(self.weights**2 * noise)))
+        misfit = max(1.0, float(np.mean(self.weights**2 * self.noise_variance)))
         with one_blas_thread():
-            if not (form := low_rank(kernel, rows, noise, _SKETCH_LEFTOVER / misfit)):
+            form = low_rank(self.kernel, self.rows, self.noise_variance, _MEAN_LEFTOVER / misfit)
+            if not form or (short := form.shortened(_VARIANCE_LEFTOVER)).rank > MAX_RANK:
                 return self.predictor
-            error = _SKETCH_VARIANCE_ERROR if len(form[1]) > CHEAP_RANK else _VARIANCE_ERROR
-            whitener, eigenvalues = short_whitener(form[0], noise, error)
-            if len(form[1]) == len(rows):
-                return Predictor(
-                    kernel, rows, self.weights, trapezoid(whitener, eigenvalues, error)
-                )
-            weights, whitener = through_pivots(self.weights, whitener, *form)
-        return Predictor(kernel, rows[form[1]], weights, whitener)
+            error = _SKETCH_VARIANCE_ERROR if form.rank > CHEAP_RANK else _VARIANCE_ERROR
+            whitener = np.pad(short.pivots_whitener(error), [(0, 0), (0, form.rank - short.rank)])
+            weights = form.pivots_weights(self.weights)
+        return Predictor(self.kernel, self.rows[form.pivots], weights, whitener)
+
+    def _whitener(self) -> Array:
+        """The one that has fewer entries: of low rank, or the inverse of the Cholesky factor."""
+        size = len(self.rows)
+        form = low_rank(self.kernel, self.rows, self.noise_variance, _VARIANCE_ERROR)
+        if form and form.rank <= min(MAX_RANK, 0.9 * size):
+            whitener = form.whitener(_VARIANCE_ERROR)
+            if np.count_nonzero(whitener) < size**2 / 2:
+                return whitener
+        # Solving W·L = I, and not L·W = I, is what keeps W·k accurate.
+        return scipy.linalg.solve_triangular(
+            self.cholesky, np.eye(size), lower=True, trans=1, overwrite_b=True
+        ).T
 
     @cached_property
     def _mean_predictor(self) -> Predictor:

@@ -4,17 +4,82 @@ Smooth kernels have Gram matrices of low numerical rank. Then W needs only that 
 simulation needs only that many of the data's rows. docs/proofs/prediction.md bounds the errors.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy.linalg
 
 from gpcert.gp.kernels import Kernel
 from gpcert.values import Array, IntArray
 
-_MAX_RANK = 800
+# Past this, the decomposition takes longer than it saves.
+MAX_RANK = 800
 # So many columns cost little, so the factorisation overshoots and they are kept for their accuracy.
 CHEAP_RANK, _OVERSHOOT = 32, 1e-4
+_LEAST_SPREAD = 16
 _ROUNDING = 2e-15
-_LARGE_EIGENVALUE = 2.5e13  # for a relative error of 1
+_LARGE_EIGENVALUE = 1e4
+
+
+class LowRank(NamedTuple):
+    """K ≈ FFᵀ, where F is `factor` with each row times its `noise`, a standard deviation."""
+
+    factor: Array
+    pivots: IntArray
+    noise: Array
+
+    @property
+    def rank(self) -> int:
+        return len(self.pivots)
+
+    def shortened(self, leftover: float) -> "LowRank":
+        """Without the last columns, which add up to at most this much of the noise-scaled trace."""
+        backwards = np.einsum("ij,ij->j", self.factor, self.factor)[::-1]
+        # Left in a few of the data's rows, the same amount would do more harm.
+        needed = np.maximum(backwards.cumsum(), _LEAST_SPREAD * np.maximum.accumulate(backwards))
+        rank = max(int(np.count_nonzero(needed > leftover)), CHEAP_RANK)
+        return LowRank(self.factor[:, :rank], self.pivots[:rank], self.noise)
+
+    def whitener(self, error: float) -> Array:
+        """The rows of W that matter to this relative error of the variance, ending in zeros.
+
+        Those of large eigenvalue are not rotated: their small entries would drown in the rounding
+        of the others.
+        """
+        rows, eigenvalues = self._eigenrows(error)
+        large = eigenvalues > _LARGE_EIGENVALUE
+        return np.vstack([_trapezoid(rows[~large]), rows[large]])
+
+    def pivots_whitener(self, error: float) -> Array:
+        """The same for k(rows[pivots], x) alone, from k ≈ F·F[pivots]⁻¹·k[pivots]."""
+        # F[pivots]⁻¹ is lower triangular, so it keeps the zeros at the ends of the rows.
+        return self._unmixed(_trapezoid(self._eigenrows(error)[0] * self.noise @ self.factor))
+
+    def pivots_weights(self, weights: Array) -> Array:
+        return self._unmixed(weights * self.noise @ self.factor)
+
+    def _eigenrows(self, error: float) -> tuple[Array, Array]:
+        basis, singular, _ = np.linalg.svd(self.factor, full_matrices=False)
+        eigenvalues = singular[singular**2 > error] ** 2
+        return (basis[:, : len(eigenvalues)] / np.sqrt(1 + eigenvalues)).T / self.noise, eigenvalues
+
+    def _unmixed(self, rows: Array) -> Array:
+        triangle = self.factor[self.pivots] * self.noise[self.pivots, None]
+        return scipy.linalg.solve_triangular(triangle, rows.T, lower=True, trans=1).T
+
+
+def low_rank(kernel: Kernel, rows: Array, noise_variance: Array, leftover: float) -> LowRank | None:
+    """The diagonal of K − FFᵀ, over the noise variances, sums to at most about `leftover`.
+
+    None if a row has no noise, or the kernel is negligible beside it.
+    """
+    if not noise_variance.all():
+        return None
+    noise, gram = np.sqrt(noise_variance), kernel(rows, rows)
+    gram /= noise
+    gram /= noise[:, None]
+    form = LowRank(*pivoted_cholesky(gram, _OVERSHOOT * leftover / len(rows)), noise)
+    return form.shortened(leftover) if form.rank else None
 
 
 def pivoted_cholesky(matrix: Array, leftover: float) -> tuple[Array, IntArray]:
@@ -31,52 +96,6 @@ def pivoted_cholesky(matrix: Array, leftover: float) -> tuple[Array, IntArray]:
     return factor, order[:rank].astype(np.int64) - 1
 
 
-def low_rank(
-    kernel: Kernel, rows: Array, noise_variance: Array, leftover: float
-) -> tuple[Array, IntArray] | None:
-    """F with K ≈ FFᵀ, and its pivots. None if the rank is too high to gain by.
-
-    The diagonal of K − FFᵀ, over the noise variances, sums to at most about `leftover`.
-    """
-    if not noise_variance.all():
-        return None
-    noise = np.sqrt(noise_variance)[:, None]
-    gram = kernel(rows, rows)
-    gram /= noise
-    gram /= noise.T
-    factor, pivots = pivoted_cholesky(gram, _OVERSHOOT * leftover / len(rows))
-    tails = np.cumsum(np.einsum("ij,ij->j", factor, factor)[::-1])
-    rank = min(max(int(np.count_nonzero(tails > leftover)), CHEAP_RANK), len(pivots))
-    return (factor[:, :rank] * noise, pivots[:rank]) if 0 < rank <= _MAX_RANK else None
-
-
-def short_whitener(factor: Array, noise_variance: Array, error: float) -> tuple[Array, Array]:
-    """The rows of W that matter to this relative `error` of the variance, and their eigenvalues."""
-    noise = np.sqrt(noise_variance)[:, None]
-    basis, singular, _ = np.linalg.svd(factor / noise, full_matrices=False)
-    eigenvalues = singular[singular**2 > error] ** 2
-    return (basis[:, : len(eigenvalues)] / noise / np.sqrt(1 + eigenvalues)).T, eigenvalues
-
-
-def trapezoid(whitener: Array, eigenvalues: Array, error: float) -> Array:
-    """W rotated so that its rows end in zeros.
-
-    Rows of large eigenvalue stay as they are: their small entries would drown in the rounding of
-    the others, by more than this relative `error` of the variance.
-    """
-    large = eigenvalues > _LARGE_EIGENVALUE * error**2
-    return np.vstack([whitener[large], _rotated(whitener[~large])])
-
-
-def through_pivots(
-    weights: Array, whitener: Array, factor: Array, pivots: IntArray
-) -> tuple[Array, Array]:
-    """The weights and W for k(rows[pivots], x) alone, from k ≈ F·F[pivots]⁻¹·k[pivots]."""
-    # F[pivots]⁻¹ is lower triangular, so it keeps the zeros at the ends of the rows.
-    stacked = np.vstack([weights @ factor, _rotated(whitener @ factor)])
-    solved = scipy.linalg.solve_triangular(factor[pivots], stacked.T, lower=True, trans=1).T
-    return solved[0], solved[1:]
-
-
-def _rotated(matrix: Array) -> Array:
-    return np.linalg.qr(matrix[:, ::-1])[1][:, ::-1]
+def _trapezoid(matrix: Array) -> Array:
+    """The matrix rotated so that its rows end in zeros, the first in most."""
+    return np.linalg.qr(matrix[:, ::-1])[1][::-1, ::-1]

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
@@ -21,10 +22,22 @@ from gpcert.numerics.packs import PACK, VECTOR, WIDTH, Pack, on_packs, spread, w
 _LOG_2 = math.log(2)
 # Adding this rounds to an integer, whose biased exponent is then in the sum's last bits.
 _ROUNDER = 1.5 * 2**52 + 1023
-# Series are in pairs of an even and an odd power, from the highest down.
-_EXP_SERIES = tuple((1 / math.factorial(n), 1 / math.factorial(n + 1)) for n in range(12, -1, -2))
-_ATANH_SERIES = tuple((1 / (2 * n + 1), 1 / (2 * n + 3)) for n in range(8, -1, -2))
 _BITS = ir.VectorType(ir.IntType(64), WIDTH)
+_ONE_BITS, _ROOT_HALF_BITS = np.array([1, math.sqrt(0.5)]).view(np.int64).tolist()
+
+
+def _economised(taylor: list[float], low: float, high: float, count: int) -> tuple[tuple, ...]:
+    """The `count` coefficients that match a series at Chebyshev's nodes, in fours from the top."""
+    nodes = low + (high - low) * np.cos(np.pi * (np.arange(count) + 0.5) / (2 * count)) ** 2
+    series, nodal = np.array(taylor[::-1]), np.poly(nodes)
+    for top in range(len(series) - count):
+        series[top : top + count + 1] -= series[top] * nodal
+    return tuple(map(tuple, series[-count:].reshape(-1, 4).tolist()))
+
+
+_EXP_SERIES = _economised([1 / math.factorial(n) for n in range(18)], -0.35, 0.35, 12)
+# 2·atanh(t)/t, in powers of t².
+_ATANH_SERIES = _economised([2 / (2 * n + 1) for n in range(14)], 0.0, 0.03, 8)
 
 
 def _by_llvm(name: str) -> Callable[..., Any]:
@@ -51,12 +64,18 @@ def _power_of_two(typing: Any, rounded: Any) -> Any:
 
 
 @intrinsic
-def _biased_exponent(typing: Any, positive: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        bits = builder.lshr(builder.bitcast(values[0], _BITS), _BITS(52))
-        return builder.sitofp(builder.trunc(bits, ir.VectorType(ir.IntType(32), WIDTH)), VECTOR)
+def _split(typing: Any, positive: Any) -> Any:
+    """m and k + `_ROUNDER`, where the number is m·2ᵏ and √½ ≤ m < √2."""
 
-    return PACK(PACK), emit
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bits = builder.add(builder.bitcast(values[0], _BITS), _BITS(_ONE_BITS - _ROOT_HALF_BITS))
+        mantissa = builder.add(builder.and_(bits, _BITS(2**52 - 1)), _BITS(_ROOT_HALF_BITS))
+        base = builder.bitcast(VECTOR(_ROUNDER - 1023), _BITS)
+        rounded = builder.or_(builder.lshr(bits, _BITS(52)), base)
+        parts = [builder.bitcast(part, VECTOR) for part in (mantissa, rounded)]
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return types.UniTuple(PACK, 2)(PACK), emit
 
 
 def _stands_for(function: Callable[..., Any]) -> Callable[[Callable[..., Any]], None]:
@@ -70,12 +89,13 @@ def _stands_for(function: Callable[..., Any]) -> Callable[[Callable[..., Any]], 
 
 
 @inlined_row
-def _series(pairs: tuple[tuple[float, float], ...], x: Pack) -> Pack:
-    """Two short chains of products take less time than one long one."""
-    even, odd, square = spread(pairs[0][0]), spread(pairs[0][1]), x * x
-    for pair in pairs[1:]:
-        even, odd = even * square + pair[0], odd * square + pair[1]
-    return even + odd * x
+def _series(fours: tuple[tuple[float, ...], ...], x: Pack) -> Pack:
+    """By Estrin's scheme, since the longest chain of products sets the time."""
+    square, total = x * x, spread(0.0)
+    for number, (a, b, c, d) in enumerate(fours):
+        cubic = (a * x + b) * square + (c * x + d)
+        total = total * (square * square) + cubic if number else cubic
+    return total
 
 
 @_stands_for(np.exp)
@@ -87,20 +107,18 @@ def _exp(x: Pack) -> Pack:
 
 @_stands_for(np.log)
 def _log(x: Pack) -> Pack:
-    tame = min(max(x, 1e-307), 1e307)
-    exponent = _biased_exponent(tame * math.sqrt(2)) - 1023.0
-    mantissa = tame * _power_of_two(_ROUNDER - exponent)
+    mantissa, rounded = _split(x)
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
-    value = exponent * _LOG_2 + 2.0 * ratio * _series(_ATANH_SERIES, ratio * ratio)
-    value = where_less(x, 1e-307, where_less(x, 0.0, np.nan, -np.inf), value)
-    return where_less(1e307, x, np.inf, value)
+    value = (rounded - _ROUNDER) * _LOG_2 + ratio * _series(_ATANH_SERIES, ratio * ratio)
+    special = where_less(x, 0.0, np.nan, where_less(x, 1.0, -np.inf, x))
+    return where_less(x, np.inf, where_less(x, 1e-307, special, value), special)
 
 
 @_stands_for(np.log1p)
 def _log1p(x: Pack) -> Pack:
     """For x > −1. The second term is what rounding the sum has lost."""
     total = 1.0 + x
-    return np.log(total) + where_less(x, 1.0, x - (total - 1.0), 0.0) / total
+    return np.log(total) + where_less(x, 1.0, x - (total - 1.0), 0.0)
 
 
 @_stands_for(np.tanh)

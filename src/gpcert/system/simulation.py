@@ -21,7 +21,9 @@ from gpcert.system.stepping import Plant, SimulatedGp, pack_plant
 from gpcert.values import Array, BoolArray, IntArray, require
 
 _ANCHORS = 1500
-_FUNCTION_LEFTOVER, _MAX_FUNCTION_RANK = 1e-3, 300
+# A drawn function may leave out these shares of the noise's variance and of its own.
+_FUNCTION_LEFTOVERS = 1e-3, 0.01
+_MAX_FUNCTION_RANK = 300
 # Steps of single runs, from which a table may repay its cost.
 _TABLE_WORK = 2**19
 _PILOT_RUNS, _PILOT_STEPS = 200, 50
@@ -136,7 +138,7 @@ class Simulator:
         if work >= _TABLE_WORK and (table := tabulate(posterior.sketch, noise, anchors, work)):
             gp = gp._replace(table=table)
         if self.reading == "fixed":
-            basis = FunctionBasis(posterior, anchors, _FUNCTION_LEFTOVER, _MAX_FUNCTION_RANK)
+            basis = FunctionBasis(posterior, anchors, *_FUNCTION_LEFTOVERS, _MAX_FUNCTION_RANK)
             gp = gp._replace(basis=basis.as_predictor().packed)
         return gp
 
