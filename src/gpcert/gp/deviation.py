@@ -45,7 +45,7 @@ class Deviation:
         require_shape("high", high, low.shape)
         require(0 <= tolerance < math.inf, "tolerance must be finite and not negative")
         with np.errstate(all="ignore"):
-            return self.bounds_about(*self._nodes(0.5 * (low + high), tolerance), low, high)
+            return self.bounds_about(*self.nodes(0.5 * (low + high), tolerance), low, high)
 
     def bounds_about(
         self, nodes: Array, owners: IntArray, low: Array, high: Array
@@ -82,7 +82,7 @@ class Deviation:
                 steps[axis] = min(steps[axis], side)
         return steps
 
-    def _nodes(self, centers: Array, tolerance: float) -> tuple[Array, IntArray]:
+    def nodes(self, centers: Array, tolerance: float) -> tuple[Array, IntArray]:
         """The points of expansion, and which one each box uses. Any choice would be sound."""
         anchor = self._posterior.rows[0]
         if tolerance == 0 or len(centers) == 0:

@@ -20,6 +20,8 @@ _CORNERS = [(slice(i, i + CELLS), slice(j, j + CELLS)) for i in (0, 1) for j in 
 _CELLS_AROUND = np.outer(*[np.pad(np.full(NODES - 2, 2), 1, constant_values=1)] * 2)
 # What tabulating a GP may cost its mean and its standard deviation, in units of the noise.
 _MEAN_TOLERANCE, _STD_TOLERANCE = 2e-4, 5e-3
+# What expanding a standard deviation to that tolerance may cost a cell, in squared rows of data.
+_STD_WORK = 1e3
 
 
 class Motion(NamedTuple):
@@ -83,10 +85,22 @@ class Dynamics:
         error[:count] = (found.error + np.abs(found.spread).sum(axis=2)).T
         spread[:, :count] = np.square(noise)[:, None]
         for state, deviation in self._deviations:
-            bounds = deviation.bounds(found.low, found.high, _STD_TOLERANCE * scales[state])
+            bounds = _affordable_bounds(deviation, found.low, found.high, scales[state])
             spread[:, state] += np.square(bounds)
         parts = value, slope, error, spread[0] * DOWN, spread[1] * UP + TINY
         return [part.reshape(*part.shape[:-1], *shape) for part in parts]
+
+
+def _affordable_bounds(
+    deviation: Deviation, low: Array, high: Array, noise: float
+) -> tuple[Array, Array]:
+    """Many rows or a rough kernel get a looser tolerance, and more work in proportion."""
+    work, looseness = len(deviation.coefficients.posterior.rows) ** 2, 1
+    while True:
+        nodes, owners = deviation.nodes(0.5 * (low + high), looseness * _STD_TOLERANCE * noise)
+        if len(nodes) * work <= looseness * _STD_WORK * len(low):
+            return deviation.bounds_about(nodes, owners, low, high)
+        looseness *= 2
 
 
 def planar(mesh: Mesh) -> Mesh:

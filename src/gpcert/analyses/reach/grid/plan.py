@@ -56,6 +56,7 @@ def make_plan(
     # Even batches, so that a GPU takes all of them or none.
     ends = np.linspace(0, count, 1 + math.ceil(count / _TILES_PER_BATCH)).astype(int)
 
+    @np.errstate(all="ignore")
     def plan_batch(thread: int, batch: int, _: int) -> None:
         start, stop = ends[batch : batch + 2]
         if thread == 0:
