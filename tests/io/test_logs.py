@@ -1,11 +1,14 @@
 """From tables of every kind to transitions."""
 
+import struct
+
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.io
 
 from gpcert.errors import InputError
+from gpcert.io.drafting import draft_problem
 from gpcert.io.logs import LogKeys, read_transitions
 
 X, U = np.array([0.5, -1.25, 2.0, 1250.5]), np.array([1.0, 2.0, 3.0, 4.0])
@@ -42,6 +45,9 @@ SPELLINGS = {
     "delimiter after the data": "x,u\n" + CLEAN[4:].replace("\n", ",\n"),
     "typographic minus": CLEAN.replace("-", "−"),
     "notes": 'note,x,u\n"a, b;\nc",0.5,1\n,-1.25,2\nok,2,3\n,1250.5,4\nTotal,1251.75,10\n',
+    "several delimiters after the data": "x,u\n" + CLEAN[4:].replace("\n", ",, \n"),
+    "spaces, and units in the header": CLEAN.replace("x,u", "x (m),u [V]").replace(",", "  "),
+    "the delimiter stated": "sep=;\n" + CLEAN.replace(",", ";"),
     "unfinished last line": CLEAN + "12",
 }
 
@@ -49,6 +55,7 @@ SPELLINGS = {
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_text_reads_the_same_however_it_is_spelled(tmp_path, spelling):
     np.testing.assert_array_equal(steps(written(tmp_path, SPELLINGS[spelling])), STEPS)
+    assert log(tmp_path / "log.csv").dropped == (spelling == "unfinished last line")
 
 
 @pytest.mark.parametrize(
@@ -67,8 +74,12 @@ def test_text_reads_the_same_however_it_is_spelled(tmp_path, spelling):
         ("x,u\n1,\n2,\n", "'u' has the fewest finite values"),
         ('x,u,note\n1,2,ok\n1,2,"so\n1,2,ok\n', "line 3 opens a quote"),
         ("x\0,\0u\0", "UTF-16"),
+        ("x u w\n1 2 3\n1 3\n1 2 3\n", "line 3 has fewer cells"),
+        ("time,x,u\n3,1,1\n2,1,1\n1,1,1\n", "'time' runs backward"),
+        ("x,u\n1e308,1\n1,1\n", "must be below 1e"),
+        ("x,u\n1,2\n3,4,5\n", "line 3 has more cells"),
     ],
-    ids=range(13),
+    ids=range(17),
 )
 def test_a_bad_table_is_named_with_its_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
@@ -104,10 +115,37 @@ def test_frames_parquet_and_workbooks(tmp_path):
         np.testing.assert_array_equal(steps(data), STEPS)
 
 
+def test_two_sheets_with_the_columns_must_be_named(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "log.xlsx") as book:
+        pd.DataFrame({"x": ["the level"], "u": ["the pump"]}).to_excel(book, sheet_name="about")
+        for name in ("Run 1", "Run 2"):
+            pd.DataFrame({"x": X, "u": U}).to_excel(book, sheet_name=name)
+    with pytest.raises(InputError, match="the sheets 'Run 1', 'Run 2' all have the columns"):
+        log(path)
+    with pytest.raises(InputError, match="unknown sheet 'run 1'; did you mean 'Run 1'"):
+        log(f"{path}#run 1")
+    np.testing.assert_array_equal(steps([f"{path}#Run 1", f"{path}#Run 2"]), [*STEPS, *STEPS])
+    assert 'states = ["x"]' in draft_problem(path)
+
+
+def test_a_wrong_tag_in_a_mat_file_is_refused(tmp_path):
+    scipy.io.savemat(path := tmp_path / "log.mat", {"x": X, "u": U})
+    four_doubles = struct.pack("II", 9, 32)
+    path.write_bytes(path.read_bytes().replace(four_doubles, struct.pack("II", 8, 32)))
+    with pytest.raises(InputError, match="a damaged one"):
+        log(path)
+
+
+def test_a_header_in_another_encoding_is_named_as_the_cause(tmp_path):
+    (tmp_path / "log.csv").write_bytes("Höhe;u\n1;2\n2;3\n".encode("cp1252"))
+    with pytest.raises(InputError, match="not UTF-8"):
+        log(tmp_path / "log.csv", states=["Höhe"])
+
+
 def test_rows_never_pair_across_files_episodes_or_headers(tmp_path):
     both = np.vstack([STEPS, STEPS])
     np.testing.assert_array_equal(steps([{"x": X, "u": U}] * 2), both)
-    np.testing.assert_array_equal(steps(written(tmp_path, CLEAN * 2)), both)
+    np.testing.assert_array_equal(steps(written(tmp_path, ("\ufeff" + CLEAN) * 2)), both)
     joined = {"x": np.tile(X, 2), "u": np.tile(U, 2)}
     labels = np.array(["a", None, None, None, "b", "b", "b", "b"])
     np.testing.assert_array_equal(steps(joined | {"run": labels}, episode="run"), both)
@@ -124,11 +162,38 @@ def test_jitter_is_kept_and_gaps_are_not(named):
     assert found.dt == (pytest.approx(0.02, rel=0.02) if named else None)
 
 
-@pytest.mark.parametrize("form", ["%Y-%m-%dT%H:%M:%S.%f", "%d.%m.%Y %H:%M:%S", "%m/%d/%Y %H:%M:%S"])
+@pytest.mark.parametrize(
+    "form",
+    ["%Y-%m-%dT%H:%M:%S.%f", "%d.%m.%Y %H:%M:%S", "%m/%d/%Y %H:%M:%S", "%d/%m/%y %I:%M:%S %p"],
+)
 def test_dates_give_the_step_across_midnight(form):
     times = pd.date_range("2024-03-05 23:59:56", periods=4, freq="2s").strftime(form)
     found = log({"t": times, "x": X, "u": U}, time="t")
     assert (len(found.rows), found.dt) == (3, 2.0)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ["12:59:56 PM", "12:59:58 PM", "1:00:00 PM", "1:00:02 PM"],
+        ["05/03/2024 23:59:56", "05/03/2024 23:59:58", "06/03/2024", "06/03/2024 00:00:02"],
+        ["[ms]", 0, 2000, 4000, 6000],
+    ],
+)
+def test_other_spellings_of_time(tmp_path, times):
+    cells = ["m,V"] * (len(times) - 4) + CLEAN.split()[1:]
+    text = "t,x,u\n" + "".join(f"{time},{row}\n" for time, row in zip(times, cells, strict=True))
+    found = log(written(tmp_path, text), time="t")
+    assert (len(found.rows), found.dt) == (3, 2.0)
+
+
+@pytest.mark.parametrize(
+    ("first", "step", "unit"), [(45356.5, 2 / 86400, "d"), (1.7e12, 2e3, "ms")]
+)
+def test_dates_as_bare_numbers_need_their_unit(first, step, unit):
+    with pytest.raises(InputError, match="may not be seconds"):
+        log({"t": first + step * U, "x": X, "u": U}, time="t")
+    assert log({f"t ({unit})": first + step * U, "x": X, "u": U}, time="t").dt == pytest.approx(2)
 
 
 def test_a_missing_value_loses_only_the_steps_that_touch_it():

@@ -65,7 +65,8 @@ def read_text_table(text: str, wanted: Sequence[str]) -> Table:
 
 def _lines(text: str) -> list[str]:
     require("\0" not in text, "holds NUL bytes, so it is damaged or UTF-16; save it as UTF-8 text")
-    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    # Files that were joined end to end each bring a byte-order mark.
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").rstrip("\x1a")
     require_size(rows=text.count("\n") - 1)
     lines = text.split("\n")
     longest = max(map(len, lines))
@@ -154,9 +155,10 @@ def _parsed_by_pandas(
 ) -> list[np.ndarray]:
     import pandas as pd
 
-    # This line sets the width, with one spare column for a delimiter that ends each line.
-    ruler = delimiter.join(map(str, range(width + 1)))
-    if len(_split(body[0], delimiter)) > width + 1:
+    ruler = delimiter.join(map(str, range(width)))
+    body = [line.rstrip(f"{delimiter} ") for line in body]
+    # pandas would take the spare cells of a first row for an index.
+    if len(_split(body[0], delimiter)) > width:
         raise _too_wide(numbers[0], width)
     # From version 3.1, pandas reads every digit unasked.
     is_old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
@@ -175,10 +177,7 @@ def _parsed_by_pandas(
         if found := re.search(r"fields in line (\d+)", str(error)):
             raise _too_wide(numbers[int(found[1]) - 2], width) from None
         raise InputError(f"cannot read the table: {error}") from None
-    *columns, spare = (frame[column].to_numpy() for column in frame)
-    if not pd.isna(spare).all():
-        raise _too_wide(numbers[pd.isna(spare).argmin()], width)
-    return columns
+    return [frame[column].to_numpy() for column in frame]
 
 
 def _too_wide(line: int, width: int) -> InputError:

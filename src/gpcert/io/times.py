@@ -12,6 +12,12 @@ from gpcert.io.table import Table
 from gpcert.values import Array, require
 
 _CLOCK = re.compile(r"\d+:\d\d:\d\d(\.\d+)?")
+# What pandas does not read: a decimal comma, a year of two digits, and 1:05:00 PM with no date.
+_RESPELLINGS = {
+    r"(:\d\d),": r"\1.",
+    r"^(\d\d?[./]\d\d?[./])(\d\d)\b": r"\g<1>20\2",
+    r"^([\d:.]+ ?[AaPp][Mm])$": r"1/1/2000 \1",
+}
 _UNITS = {
     1e-9: "ns nsec nanoseconds",
     1e-6: "us μs usec micros microseconds",
@@ -67,13 +73,16 @@ def _seconds_of_dates(table: Table, name: str) -> Array:
     import pandas as pd
 
     cells = pd.Series(table.cells(name))
-    words = cells.astype(str).str.strip().str.replace(r"(?<=:\d\d),", ".", regex=True)
+    words = cells.astype(str).str.strip()
     given = words[cells.notna() & ~words.str.lower().isin(MISSING)]
     require(len(given), f"{name!r} is empty")
-    if cells.dtype.kind == "m" or _CLOCK.fullmatch(given.iloc[0]):
-        readings = [pd.to_timedelta(given, errors="coerce")]
+    plain = given
+    for pattern, replacement in _RESPELLINGS.items():
+        plain = plain.str.replace(pattern, replacement, regex=True)
+    if cells.dtype.kind == "m" or _CLOCK.fullmatch(plain.iloc[0]):
+        readings = [pd.to_timedelta(plain, errors="coerce")]
     else:
-        dates = (_dates(given, day_first=first) for first in (False, True))
+        dates = (_dates(plain, day_first=first) for first in (False, True))
         readings = [date - date.min() for date in dates]
     # Day and month matter only where the date changes, and there the shorter reading is right.
     spans = min(readings, key=lambda reading: (-reading.count(), reading.max()))
@@ -93,7 +102,8 @@ def _dates(words: Any, *, day_first: bool) -> Any:
     parts: list[Any] = []
     unread, orders = words, set()
     while len(unread) and len(parts) < _MAX_SPELLINGS:
-        example = unread.iloc[0][:80]
+        # pandas guesses the form of an hour only if the 24-hour clock would show the same.
+        example = re.sub(r"\d+(:[\d:.]+ ?)[AaPp][Mm]", r"01\1AM", unread.iloc[0][:80])
         with warnings.catch_warnings(action="ignore"):
             guess = guess_datetime_format(example, dayfirst=day_first and not example[:4].isdigit())
         form = "ISO8601" if not guess or re.match(r"\d{4}-", example) else guess

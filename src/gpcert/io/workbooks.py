@@ -9,7 +9,8 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from gpcert.errors import InputError
-from gpcert.io.headers import TOTAL, Header, find_header, first_rows
+from gpcert.io.cells import is_number
+from gpcert.io.headers import TOTAL, Header, Names, find_header, first_rows
 from gpcert.io.table import Table, require_size
 from gpcert.values import require, require_known
 
@@ -35,23 +36,27 @@ def read_workbook(file: BinaryIO, wanted: Sequence[str], title: str | None) -> T
             if sample := [_words(row) for row in rows]:
                 sheets.append(_Sheet(cells, sample, find_header(sample, wanted)))
         require(sheets, "the workbook is empty" if title is None else "the sheet is empty")
-        return _table(_chosen(sheets))
+        return _table(_chosen(sheets, wanted))
 
 
-def _chosen(sheets: list[_Sheet]) -> _Sheet:
-    """A sheet of notes may name the columns too, but it has hardly any numbers."""
-
-    def merit(sheet: _Sheet) -> tuple[int, bool]:
-        return sheet.header.wanted_found, sheet.header.share_of_numbers > 0.1
-
-    best = max(sheets, key=lambda sheet: (merit(sheet), len(sheet.sample)))
-    equals = [sheet.cells.title for sheet in sheets if merit(sheet) == merit(best)]
-    if best.header.wanted_found and len(equals) > 1:
+def _chosen(sheets: list[_Sheet], wanted: Sequence[str]) -> _Sheet:
+    merits = [_numeric_columns(sheet, wanted) for sheet in sheets]
+    best = [sheet for sheet, merit in zip(sheets, merits, strict=True) if merit == max(merits)]
+    if wanted and max(merits) and len(best) > 1:
+        titles = [sheet.cells.title for sheet in best[:5]]
         raise InputError(
-            f"the sheets {', '.join(map(repr, equals[:5]))} all have the columns; name one after "
-            f'the file, as in "book.xlsx#{equals[0]}", or list each in data'
+            f"the sheets {', '.join(map(repr, titles))} all have the columns; name one after "
+            f'the file, as in "book.xlsx#{titles[0]}", or list each in data'
         )
-    return best
+    return max(best, key=lambda sheet: (sheet.header.wanted_found, len(sheet.sample)))
+
+
+def _numeric_columns(sheet: _Sheet, wanted: Sequence[str]) -> int:
+    """How many of the wanted columns, or else of all, hold numbers. A sheet of notes has none."""
+    headers, rows = sheet.sample[sheet.header.row], sheet.sample[sheet.header.first_data_row :]
+    numeric = {at for row in rows for at, cell in enumerate(row) if is_number(cell)}
+    names = Names(headers)
+    return sum(not numeric.isdisjoint(names.find(name)) for name in wanted or headers)
 
 
 def _filled_rows(sheet: Any) -> Iterator[tuple[int, Sequence[Any]]]:
