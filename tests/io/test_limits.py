@@ -1,0 +1,101 @@
+"""Each limit is stated in the manual as the code has it, and input past it is refused by name."""
+
+from pkgutil import resolve_name
+
+import numpy as np
+import pytest
+import scipy.io
+import support
+from saved.cases import KNOWN, LINEAR
+
+from gpcert.errors import InputError
+from gpcert.io.problem_file import make_problem
+from gpcert.io.tables import read_table
+
+# How each row of the manual's table begins, and the constants that it states.
+STATED = {
+    "The file": ["io.problem_file:MAX_FILE_BYTES", "io.problem_file:MAX_NESTING"],
+    "States": ["system.model:MAX_STATES"],
+    "Inputs": ["system.model:MAX_INPUTS"],
+    "A formula": ["formula.syntax:MAX_LENGTH", "formula.syntax:MAX_NESTING"],
+    "`horizon`": ["problem.reach:MAX_HORIZON"],
+    "Sets": ["problem.reach:MAX_SETS"],
+    "`runs`": ["problem.propagate:MAX_RUNS"],
+    "Settings": ["sweeps.settings:MAX_SETTINGS"],
+    "A table": ["io.tables:MAX_TABLE_BYTES", "io.table:MAX_ROWS", "io.table:MAX_COLUMNS"],
+    "Cells": ["io.text_tables:MAX_CELLS", "io.workbooks:MAX_CELLS"],
+    "A line": ["io.text_tables:MAX_LINE_LENGTH"],
+    "`data`": ["io.logs:MAX_TABLES", "io.table:MAX_ROWS"],
+    "`columns`": ["io.logs:MAX_FORMULAS"],
+    "`every`": ["io.logs:MAX_EVERY"],
+    "A lag": ["io.columns:MAX_LAG"],
+    "Rows of a GP": ["gp.posterior:MAX_ROWS"],
+    "Terms": ["io.importers.algebra:MAX_TERMS"],
+    "A network or": ["control.laws:MAX_UNITS", "control.laws:MAX_WEIGHTS"],
+    "A network's": ["io.layers:MAX_NETWORK_BYTES"],
+    "`delay`": ["control.controller:MAX_DELAY"],
+    "Unpacked": ["archive:MAX_UNPACKED_BYTES", "archive:MAX_MANIFEST_BYTES"],
+}
+
+
+def test_the_manual_states_the_limits_that_the_code_has():
+    rows = (support.ROOT / "docs/limits.md").read_text(encoding="utf-8").splitlines()
+    for start, names in STATED.items():
+        [row] = [row for row in rows if f"| {start}" in row]
+        for name in names:
+            limit = resolve_name(f"gpcert.{name}")
+            size = "1 GiB" if limit == 2**30 else f"{limit >> 20} MiB"
+            assert f" {size if name.endswith('BYTES') else format(limit, ',')}" in row, name
+
+
+MANY = [f"x{number}" for number in range(100_000)]
+REACH = {"horizon": 1, "probability": 0.5}
+WIDE = [{"weight": np.ones((10_001, 1))}, {"weight": np.ones((1, 10_001))}]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"model": KNOWN | {"states": MANY, "prior_mean": "identity"}}, "1 to 16 states"),
+        ({"model": KNOWN | {"inputs": MANY}}, "at most 8 inputs"),
+        ({"model": KNOWN | {"prior_mean": ["x+" * 5000 + "x"]}}, "at most 10000 characters"),
+        ({"model": KNOWN | {"prior_mean": ["(" * 60 + "x" + ")" * 60]}}, "more than 50 deep"),
+        ({"model": KNOWN | {"noise_std": [1e60]}}, "noise_std holds 1e"),
+        ({"domain": {"box": [[-1e60, 1]]}}, "must be below"),
+        ({"domain": {"box": [[1, 1 + 1e-15]]}}, "too narrow"),
+        ({"controller": LINEAR | {"delay": 16}}, "delay must be 0 to 15"),
+        ({"controller": {"type": "network", "network": {"layers": WIDE}}}, "10000 units"),
+        ({"reach": REACH | {"horizon": 100_001}}, "0 to 100000"),
+        ({"reach": REACH | {"avoid": [{"box": [[0, 1]]}] * 201}}, "at most 200 sets"),
+        ({"stationary": {"runs": 10**8}}, "runs must be"),
+    ],
+    ids=range(12),
+)
+def test_a_problem_past_a_limit_is_refused(change, message):
+    with pytest.raises(InputError, match=message):
+        make_problem({"model": KNOWN, "controller": LINEAR, "domain": {"box": [[-1, 1]]}} | change)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("x" + "\r" * 10_000_002, "10,000,000 rows"),
+        (",".join(MANY[:10_001]) + "\n1\n", "10,000 columns"),
+        (",".join(MANY[:10_000]) + "\n" + ("1," * 9999 + "1\n") * 9 + "1\n" * 20_000, "000 cells"),
+        ("x\n" + "1" * 1_000_001, "1,000,000 characters"),
+    ],
+    ids=range(4),
+)
+def test_a_text_past_a_limit_is_refused(tmp_path, text, message):
+    (tmp_path / "log.csv").write_text(text, newline="")
+    with pytest.raises(InputError, match=message):
+        read_table(tmp_path / "log.csv", ["x0"])
+
+
+@pytest.mark.parametrize("name", ["log.npz", "log.mat"])
+def test_a_log_that_unpacks_to_too_much_is_refused(tmp_path, monkeypatch, name):
+    np.savez_compressed(tmp_path / "log.npz", x=np.zeros(2**18))
+    scipy.io.savemat(tmp_path / "log.mat", {"run": {"x": np.zeros(2**18)}}, do_compression=True)
+    monkeypatch.setattr("gpcert.archive.MAX_UNPACKED_BYTES", 2**20)
+    with pytest.raises(InputError, match="unpacks to more"):
+        read_table(tmp_path / name)
