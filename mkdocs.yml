@@ -36,6 +36,8 @@ nav:
       - Commands: commands.md
       - Python: python.md
       - Interrupts, full disks and shared folders: faults.md
+      - Limits: limits.md
+      - Saved files: saved-files.md
       - Running on a cluster: cluster.md
       - Running on a GPU: gpu.md
       - The papers: papers.md
