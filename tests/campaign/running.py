@@ -18,7 +18,7 @@ from campaign.questions import kind_of, problem_of
 
 _HUNTS = {"stability": stability.hunt, "reach": reach.hunt, "invariant": invariant.hunt}
 # The searches' caps on work, lowered so that a loop takes under a second. Any value is sound.
-_CAPS = {
+CAPS = {
     "analyses.stability.growth._MAX_EFFORT": 3e7,
     "analyses.stability.witnesses.MAX_STEPS": 250,
     "analyses.reach.tubes.growth._MAX_EFFORT": 2e7,
@@ -63,7 +63,7 @@ def answer(problem, path):
     """The problem's result as it is read back from `path`, once `check` has passed it."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="error", category=RuntimeWarning))
-        for name, value in _CAPS.items():
+        for name, value in CAPS.items():
             stack.enter_context(mock.patch(f"gpcert.{name}", value))
         getattr(gpcert, problem.sections[0])(problem).save(path)
         result = gpcert.load(path)

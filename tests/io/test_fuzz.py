@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.io
+from campaign.running import CAPS
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from saved import cases
@@ -154,6 +155,8 @@ ASKED = {
 @pytest.mark.parametrize("command", ASKED)
 def test_problem_files_through_the_analyses(folder, command, capsys, monkeypatch):
     monkeypatch.setenv("GPCERT_TRACEBACK", "1")
+    for name, cap in CAPS.items():
+        monkeypatch.setattr(f"gpcert.{name}", cap)
     pd.DataFrame(cases.log()).to_csv(folder / "steps.csv", index=False)
     model = cases.learned(data="steps.csv")
     if command == "fit":

@@ -12,6 +12,8 @@ from saved.editing import MANIFEST, members_of, with_edit, write_members
 
 import gpcert
 from gpcert import archive
+from gpcert.analyses.reach.grid.bounds import GridBounds
+from gpcert.analyses.reach.grid.mesh import Mesh
 from gpcert.cli.process import run_command
 from gpcert.results import Certificate
 from gpcert.system.model import Finding
@@ -122,6 +124,20 @@ def test_a_file_cannot_ask_for_more_memory_than_the_limit(tmp_path, capsys, memb
     for array in (np.zeros(2**18), np.zeros(2**18, bool), np.zeros((2**40, 0))):
         bomb = with_edit(members, "0.npy", None, array)
         assert "unpacks to" in refusal(tmp_path, capsys, bomb, compression=zipfile.ZIP_DEFLATED)
+
+
+@pytest.mark.parametrize(
+    ("cap", "message"), [("MAX_WIDE_WORK", "more work"), ("MAX_WIDE_WORK_PER_SWEEP", "finer")]
+)
+def test_a_grid_cannot_ask_for_more_work_than_a_search_gives(monkeypatch, cap, message):
+    result = gpcert.load(make.PRESENT / "reach-grid.gpcert")
+    mesh = Mesh((np.linspace(-2, 2, 1001),))
+    zeros, problem = np.zeros(mesh.shape, np.float32), result.problem
+    grid = GridBounds(mesh, zeros, zeros, zeros + 1, 10**5, 10**5)
+    problem = replace(problem, reach=replace(problem.reach, horizon=10**5))
+    monkeypatch.setattr(f"gpcert.analyses.reach.grid.sweeps.{cap}", 100)
+    with pytest.raises(gpcert.ProofError, match=message):
+        gpcert.check(replace(result, problem=problem, grid=grid))
 
 
 def test_a_file_that_is_cut_short_is_refused(tmp_path):

@@ -10,7 +10,7 @@ from gpcert.analyses.reach.grid.blur import MAX_BLUR, MAX_CELL
 from gpcert.analyses.reach.grid.bounds import GridBounds
 from gpcert.analyses.reach.grid.mesh import CELLS, MAX_TILES, MAX_TILES_ALONG, MIN_CELL, Mesh
 from gpcert.analyses.reach.grid.motion import Dynamics
-from gpcert.analyses.reach.grid.sweeps import Recursion
+from gpcert.analyses.reach.grid.sweeps import Recursion, TooFineError
 from gpcert.analyses.reach.witness import worst_start
 from gpcert.problem.problem import Problem
 from gpcert.search.budget import Budget
@@ -81,6 +81,8 @@ def search_grid(problem: Problem, budget: Budget) -> GridOutcome:
             mesh = _refined(problem, mesh, min(wanted, affordable ** (1 / power)))
             if mesh is None or not _refining_helps(problem):
                 return GridOutcome(bounds, "accuracy" if excess <= 1 else "work")
+    except TooFineError:
+        return GridOutcome(bounds, "accuracy" if excess <= 1 else "work")
     except KeyboardInterrupt:
         budget.interrupted = True
     except _OutOfTimeError:

@@ -35,10 +35,10 @@ from gpcert.values import Array
 
 # Work is counted in steps of one resolved tile. A recursion that has had this much stops early.
 MAX_WORK = 1e6
-_MAX_WIDE_WORK = 5e6
 _FLAT_WORK, _SWEEP_WORK = 0.03, 10.0
 # Where the noise spans many cells, a step costs that much again for every so many tiles it reads.
 _TILES_READ_PER_WORK = 64
+MAX_WIDE_WORK, MAX_WIDE_WORK_PER_SWEEP = 3e6, 5e5
 # With no horizon, errors are budgeted as if runs were this long.
 _ENDLESS_STEPS = 300
 _LONG_HORIZON = 200
@@ -47,6 +47,10 @@ _PLANNING_SHARE = 0.16  # of the time, roughly
 
 # Called with the fraction of the work that is done. It may raise, to give up.
 Monitor = Callable[[float], None]
+
+
+class TooFineError(ProofError):
+    """A single sweep of the grid would take minutes."""
 
 
 class Side(NamedTuple):
@@ -81,13 +85,15 @@ class Recursion:
         self._plan, self._unbiased_plan = make_plan(
             dynamics, self._plane, self._precision, lambda done: monitor(_PLANNING_SHARE * done)
         )
+        read = self._plan.tiles["read"]
+        self._wide_costs = (read["stop"] - read["start"]).prod(axis=1) // _TILES_READ_PER_WORK
+        if self._wide_costs[self._plan.tiles["usable"]].sum() > MAX_WIDE_WORK_PER_SWEEP:
+            raise TooFineError("the grid is finer, beside the noise, than any search would keep")
         self._scratch = [new_scratch(self._plan) for _ in range(thread_count())]
         self._last, self._earlier = in_threads(
             lambda last: node_roles(problem, mesh, last=last), (True, False)
         )
         self._finished = 0
-        read = self._plan.tiles["read"]
-        self._wide_costs = (read["stop"] - read["start"]).prod(axis=1) // _TILES_READ_PER_WORK
         self.work = self.wide_work = 0.0
 
     def lower(self, sweeps: int | None = None) -> Side:
@@ -159,14 +165,14 @@ class Recursion:
             left = _ENDLESS_STEPS if self._endless else limit - done
             work += old.summary[..., WORK].sum() + _FLAT_WORK * len(plan.tiles) + _SWEEP_WORK
             wide_work += (old.summary[..., WORK].ravel() * self._wide_costs).sum()
-            spent = max(work / MAX_WORK, wide_work / _MAX_WIDE_WORK)
+            spent = max(work / MAX_WORK, wide_work / MAX_WIDE_WORK)
             self._report(done / count if count else max(done / (done + left), spent))
             # Tiles that turn flat and back keep the values moving by a few times `flat`.
             allowed = 2.5 * rules.flat * left if self._endless else 0.03 * self._scale
             settled = max(fall, rise) * left <= allowed
             if count is None and done > 1 and (settled or spent > 1):
                 break
-            if spent > 2:
+            if count and 1 < done < count and spent > 1.25:
                 raise ProofError("the grid's sweeps take more work than any search would give them")
         self.work, self.wide_work = self.work + work, self.wide_work + wide_work
         self._finished += count != 0

@@ -15,7 +15,7 @@ from gpcert.values import Array, BoolArray, IntArray, frozen, require
 
 # A search stays this far below a risk, so that another machine's rounding cannot pass it.
 SPARE = 0.999
-_CELLS_PER_BATCH = 2**14
+_CELLS_PER_BATCH, _STEPS_PER_BATCH = 2**14, 2**25
 
 
 @frozen
@@ -94,9 +94,11 @@ def _prove(
 ) -> None:
     _require_dimension(tree, tracer.problem)
     cells, goal = np.flatnonzero(chosen), Goal(SPARE * (1 - probability), 1 - probability)
-    for first in range(0, len(cells), _CELLS_PER_BATCH):
+    # A false claim is then rejected soon, however long a horizon the file states.
+    size = min(_CELLS_PER_BATCH, _STEPS_PER_BATCH // (tracer.horizon + 1))
+    for first in range(0, len(cells), size):
         budget.report("Checking tubes", first / len(cells))
-        batch = cells[first : first + _CELLS_PER_BATCH]
+        batch = cells[first : first + size]
         low, high = tree.layout.low[batch], tree.layout.high[batch]
         starts = box_starts(low, high, _cuts_of(tree, batch), in_target=in_target)
         proved = success_lower(tracer.follow(starts, style, goal).risks) >= probability
