@@ -1,5 +1,6 @@
 """A plant with some settings, its files, and the command and the call that go with them."""
 
+import tempfile
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -31,7 +32,7 @@ class Case:
     @cached_property
     def folder(self) -> Path:
         """With problem.toml, and fitted.toml, which takes its model from what `fit` saves."""
-        plant, folder = PLANTS[self.plant], scratch(f"case-{id(self)}")
+        plant, folder = PLANTS[self.plant], Path(tempfile.mkdtemp(dir=scratch("")))
         saved = dict.fromkeys(plant.sections()["model"]) | {"file": "fit.gpcert"}
         for name, changes in [("problem", {}), ("fitted", {"model": saved})]:
             path = plant.write(folder, self.rows, units=self.units, **self.changes | changes)

@@ -76,8 +76,10 @@ def core_rows():
 def cluster_rows():
     from distributed import LocalCluster
 
-    local = {"host": "127.0.0.1", "dashboard_address": None, "env": ONE_CORE}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **local) as workers:
+    # The scheduler serves a few pages even with no dashboard, so they are kept local too.
+    pages = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": pages}
+    with LocalCluster(n_workers=2, threads_per_worker=1, env=ONE_CORE, **local) as workers:
         for name, case in [SEARCHES[0], SEARCHES[2], ("sweep", Case("reactor", 2500))]:
             alone = case.command(name, env=ONE_CORE)
             shared = case.command(name, "--scheduler", workers.scheduler_address, env=ONE_CORE)

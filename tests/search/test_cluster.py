@@ -5,13 +5,16 @@ import sys
 import tomllib
 from concurrent.futures import Executor
 
+import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from support import SCALAR_PROBLEM, write_scalar_problem
+from support import SCALAR_PROBLEM, linear_problem, write_scalar_problem
 
 import gpcert
+from gpcert.analyses.reach.tubes import growth
 from gpcert.cli import scheduler
 from gpcert.cli.process import run_command
+from gpcert.problem.reach import ReachQuestion
 from gpcert.search import crew
 
 # A failing cluster is only a warning, after which the work would be done here.
@@ -81,6 +84,18 @@ def test_the_certificate_is_the_same_when_a_worker_dies(client, tmp_path, sectio
     shared = analysis(problem, executor=Deadly(client, tmp_path / "died"))
     assert (tmp_path / "died").exists() and shared.volume > 2
     assert saved(shared, tmp_path / "shared") == saved(alone, tmp_path / "alone")
+
+
+def test_tubes_that_walls_cut_give_the_same_certificate(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(growth, "_MAX_EFFORT", 1e8)
+    hole = gpcert.Box([-0.92, -0.02], [-0.88, 0.02])
+    question = ReachQuestion(horizon=30, probability=0.9, avoid=(hole,), method="tubes")
+    problem = linear_problem(np.array([[0.85, 0.27], [-0.27, 0.85]]), 0.001, reach=question)
+    alone = gpcert.reach(problem)
+    shared = gpcert.reach(problem, executor=Deadly(client, tmp_path / "died"))
+    assert (tmp_path / "died").exists() and len(shared.tubes.cells.cuts)
+    assert saved(shared, tmp_path / "shared") == saved(alone, tmp_path / "alone")
+    gpcert.check(shared)
 
 
 def test_a_sweep_by_address_gives_the_same_figures(client, tmp_path, capsys):

@@ -11,6 +11,7 @@ from gpcert.cores.band import plant_band
 from gpcert.errors import ModelError
 from gpcert.gp.deviation import Deviation
 from gpcert.numerics.rounding import TINY, UP, gamma, length_upper, norm_upper
+from gpcert.numerics.threads import in_threads
 from gpcert.problem.problem import Problem
 from gpcert.sets.frame import Frame
 from gpcert.system.enclosure import Enclosure, Linearisation
@@ -139,8 +140,10 @@ class LocalBounds:
     def std_bounds(self, found: Linearisation) -> tuple[Array, Array]:
         """A lower and an upper bound on each next state's standard deviation, for each set."""
         bounds = np.zeros((2, *found.value.shape))
-        for state, deviation in self._deviations.items():
-            bounds[:, :, state] = deviation.bounds(found.low, found.high)
+        deviations = list(self._deviations.values())
+        by_state = in_threads(lambda each: each.bounds(found.low, found.high), deviations)
+        for state, sides in zip(self._deviations, by_state, strict=True):
+            bounds[:, :, state] = sides
         lower, upper = np.hypot(bounds, self.loop.noise_std)
         return lower / UP, upper * UP
 

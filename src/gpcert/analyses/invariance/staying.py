@@ -1,5 +1,6 @@
 """The search for a small ellipsoid that whole runs stay in. It needs local bounds only."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,6 +20,8 @@ _SETTLING_ROUNDS = 8
 _RESIZINGS = 6
 # A plan that needs to grow by less than the first is worth a proof; by more than the second, lost.
 _PROMISING, _FORLORN = 1.15, 3.0
+# A near miss is tried once more, with this many times the work.
+_LAST_EFFORT = 6
 # A rough kernel's mean may contract only on sets far wider than the noise.
 _FIRST_WIDTHS = (1.0, 10.0, 100.0)
 
@@ -28,12 +31,15 @@ def staying_levels(
 ) -> Iterator[Level]:
     """Candidates for the proof step, the smallest first."""
     goal = Goal(risk, horizon, own_region=True)
+    failed: list[Gauge] = []
     for width in _FIRST_WIDTHS:
         plan = settle(local, enlarged(noise_ball(local, center), width), goal)
-        levels = list(_resized(local, plan, goal, effort)) if plan else []
-        if levels:
+        if plan is None or any(_alike(Gauge(plan.ellipsoid), other) for other in failed):
+            continue
+        if levels := _resized(local, plan, goal, effort):
             yield from sorted(levels, key=lambda level: log_volume(level.ellipsoid))
             return
+        failed.append(Gauge(plan.ellipsoid))
 
 
 def given_level(
@@ -65,8 +71,8 @@ def settle(local: LocalBounds, ellipsoid: Ellipsoid, goal: Goal) -> Plan | None:
         following = Sketch(local, region, region.center).best(goal)
         if following is None:
             break
-        plan, gauge = following, Gauge(following.ellipsoid)
-        if max(gauge.reach_upper(region), region.reach_upper(gauge)) < 1.1:
+        plan = following
+        if _alike(Gauge(plan.ellipsoid), region):
             break
         # Averaging the shapes stops the plans from swinging between two.
         mixed = 0.5 * (plan.ellipsoid.shape + ellipsoid.shape)
@@ -74,19 +80,31 @@ def settle(local: LocalBounds, ellipsoid: Ellipsoid, goal: Goal) -> Plan | None:
     return plan
 
 
-def _resized(local: LocalBounds, plan: Plan, goal: Goal, effort: float) -> Iterator[Level]:
+def _alike(one: Gauge, other: Gauge) -> bool:
+    return max(one.reach_upper(other), other.reach_upper(one)) < 1.1
+
+
+def _resized(local: LocalBounds, plan: Plan, goal: Goal, effort: float) -> list[Level]:
     """Resize the plan by what its drift asks for; a new size needs a new proof."""
-    ellipsoid = plan.ellipsoid
+    ellipsoid, levels, least, nearest = plan.ellipsoid, [], math.inf, plan
     for _ in range(_RESIZINGS):
         gauge = Gauge(ellipsoid)
         factor, plan = Sketch(local, gauge, gauge.center).resized(ellipsoid, goal)
         if factor < _PROMISING:
             factor, level = _least_factor(local, plan, goal, effort)
             if factor <= 1:
-                yield level
+                levels.append(level)
+            elif factor < least:
+                least, nearest = factor, plan
+            else:
+                break  # The bounds widen as fast as the set.
         if 1 - 2 * _SLACK <= factor <= 1 or factor > _FORLORN:
-            return
+            break
         ellipsoid = enlarged(ellipsoid, factor * (1 + _SLACK))
+    if levels or least > _PROMISING:
+        return levels
+    factor, level = _least_factor(local, nearest, goal, _LAST_EFFORT * effort)
+    return [level] if factor <= 1 else []
 
 
 def _least_factor(local: LocalBounds, plan: Plan, goal: Goal, effort: float) -> tuple[float, Level]:
