@@ -15,7 +15,7 @@ def demo(
     name: Annotated[
         str,
         typer.Argument(
-            metavar="[NAME]", help="pendulum, mountain-car, cart-pole, bistable or water-tanks."
+            metavar="NAME", help="pendulum, mountain-car, cart-pole, bistable or water-tanks."
         ),
     ] = "pendulum",
     out: Annotated[
@@ -54,7 +54,7 @@ def init(
 def papers(
     figures: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[FIGURE]...", help="Such as vinogradska-5. Default: all."),
+        typer.Argument(metavar="FIGURE", help="Such as vinogradska-5. Default: all."),
     ] = None,
     out: OutFolder = Path("gpcert-papers"),
 ) -> None:

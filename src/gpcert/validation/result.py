@@ -71,7 +71,7 @@ class Validation:
             glitches = f", and {fit.glitches} beyond {GLITCH_SIGMAS:g}" if fit.glitches else ""
             lines.append(
                 f"{name}: {fit.within_band:.1%} within the model's 99% band. The errors are "
-                f"{fit.rms:.3g} standard deviations on average{glitches}."
+                f"{fit.rms:.3g} standard deviations in root mean square{glitches}."
             )
         return "\n  ".join([*lines, *self._run_lines()])
 
