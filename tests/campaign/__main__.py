@@ -10,12 +10,11 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-import numpy as np
-
 from campaign.running import Record, run_loop
 from campaign.searching import Finding
 
 _VERDICTS = ("proved", "refuted", "unknown", "refused", "crashed")
+_CLOSENESS = (0.25, 0.9)
 _MAX_BYTES = 4 * 2**30
 
 
@@ -74,15 +73,15 @@ def _print_tables(records):
         ],
     )
     _print_table(
-        ("Claim", "hunts", "median closeness", "closer than 0.9", "violations"),
+        ("Claim", "hunts", *(f"closer than {x}" for x in _CLOSENESS), "violations"),
         [(claim, *_summary(findings[claim])) for claim in sorted(findings)],
     )
 
 
 def _summary(findings):
     _, closeness, violations = zip(*findings, strict=True)
-    near = np.count_nonzero(np.greater(closeness, 0.9))
-    return len(findings), f"{np.median(closeness):.2f}", near, sum(map(bool, violations))
+    near = (sum(value > least for value in closeness) for least in _CLOSENESS)
+    return len(findings), *near, sum(map(bool, violations))
 
 
 def _print_table(headings, rows):

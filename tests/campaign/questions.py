@@ -21,6 +21,7 @@ _LAYOUTS = [Layout(*sizes) for sizes in 3 * _SMALL + 2 * _LARGE]
 _KINDS = [
     *["stability", "grid", "tubes", "each step", "whole run", "stability", "fixed stability"],
     *["grid", "tubes", "fixed tubes", "stability", "each step", "fixed whole run"],
+    *["grid", "whole run", "fixed stability"],
 ]
 _RADII = [None] * 7 + [0.97, 0.99, 0.998, 1.0, 1.0005, 1.02]
 _PROBABILITIES = [0.3, 0.5, 0.8, 0.9, 0.9, 0.95, 0.99, 0.999]
@@ -79,7 +80,7 @@ def _stability(random, drawn):
 
 def _reach(random, drawn, method):
     when = pick(random, ["end", "within", "always", "each"])
-    horizon = pick(random, [0, *[1, 2, 3, 5, 8, 12] * 3, 40])
+    horizon = pick(random, [0, *[1, 1, 2, 3, 5, 10] * 3, 20, 60])
     if when == "within" and random.random() < 0.15:
         horizon = math.inf
     size = np.clip(log_uniform(random, 2.5, 15) * drawn.noise.max(), 0.01, 0.9)

@@ -9,10 +9,11 @@ from reach_truth import true_probability
 from campaign.adversary import Adversary, DrawnPlants
 from campaign.oracle import axes_of, holds
 from campaign.searching import Area, Finding, area_of, cell_points, furthest, race, volume_finding
+from campaign.units import log_uniform
 from gpcert.sets.box import Box
 
 _ENDLESS_STEPS = 60
-_QUERIES = 24
+_EVEN, _QUERIES = 600, 12
 
 
 def hunt(result, random):
@@ -57,7 +58,7 @@ def hunt(result, random):
         yield test("lower", lower, _telling(everywhere, lower))
         yield test("upper", upper, _telling(everywhere, upper), upper=True)
     if question.method != "grid":
-        points = _queries(samples, region, random)
+        points = _queries(result, samples, region, random)
         answers = dict(zip(map(bytes, points), result.query(points)["lower"], strict=True))
 
         def queried(points):
@@ -88,7 +89,7 @@ def _successes(problem, adversary, points, tactics, upper):
 def _samples(problem, random):
     """Points all over the domain, on its walls, and on and beside the boundaries of the sets."""
     domain, question = problem.domain, problem.reach
-    parts = [domain.sample(600, random), area_of(domain, random, 40).points]
+    parts = [domain.sample(_EVEN, random), area_of(domain, random, 40).points]
     for region in filter(None, (question.target, *question.avoid)):
         middle = question.aim(domain) if region is question.target else domain.sample(80, random)
         inside, towards = np.broadcast_arrays(middle, domain.sample(80, random))
@@ -132,13 +133,14 @@ def _telling(area, bound):
     return area._replace(points=np.vstack([area.points[middling[::2]], area.points[::40]]))
 
 
-def _queries(samples, region, random):
-    """Mostly just outside the stored region, where a query's bounds are neither 0 nor 1."""
-    points = random.choice(samples, _QUERIES)
-    if len(region.points):
-        near = random.choice(region.points, _QUERIES)
-        points = near + (points - near) * random.uniform(0, 1, (_QUERIES, 1)) ** 3
-    return points
+def _queries(result, samples, region, random):
+    """Points near the stored region's boundary, chosen for bounds that are far from 0 and 1."""
+    points = random.choice(samples, 6 * _QUERIES)
+    near = random.choice(region.points if len(region.points) else samples[_EVEN:], len(points))
+    points = near + (points - near) * log_uniform(random, 3e-3, 1, (len(points), 1))
+    # A query also simulates each point, which would take longer than all the rest.
+    lower = result._point_bounds.prover.lower_bounds(points)
+    return points[np.argsort(-(lower**4) * (1 - lower))[:_QUERIES]]
 
 
 def _by_quadrature(problem, oracle, points, lower, upper):
@@ -151,7 +153,7 @@ def _by_quadrature(problem, oracle, points, lower, upper):
     asked.target = question.target and _interval(question.target)
     asked.avoid = tuple(map(_interval, question.avoid))
     plain = SimpleNamespace(reach=asked, domain=domain, loop=oracle)
-    points = points[:600]  # the rest lie on boundaries, which an ellipsoid's interval rounds
+    points = points[:_EVEN]  # the rest lie on boundaries, which an ellipsoid's interval rounds
     rough, truth = (true_probability(plain, points, count) for count in (panels, 2 * panels + 1))
     doubt = 10 * np.abs(truth - rough).max() + 1e-7
     if not doubt < 1e-2:

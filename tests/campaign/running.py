@@ -21,10 +21,12 @@ _HUNTS = {"stability": stability.hunt, "reach": reach.hunt, "invariant": invaria
 CAPS = {
     "analyses.stability.growth._MAX_EFFORT": 3e7,
     "analyses.stability.witnesses.MAX_STEPS": 250,
+    "analyses.stability.refutation._MAX_CELLS": 10_000,
     "analyses.reach.tubes.growth._MAX_EFFORT": 2e7,
     "analyses.reach.tubes.growth._TRIAL_POINTS": 48,
     "analyses.reach.tubes.covering._MAX_EFFORT": 2e7,
     "analyses.reach.tubes.covering._POLISHING_EFFORT": 5e6,
+    "analyses.reach.tubes.covering._TRIAL_POINTS": 24,
     "analyses.reach.grid.search._MAX_WORK": 3e3,
     "analyses.reach.grid.sweeps.MAX_WORK": 1e4,
     "analyses.reach.grid.search._FEWEST_TILES": {1: 8, 2: 3},

@@ -7,9 +7,17 @@ import pytest
 from support import scalar_gp_problem
 
 import gpcert
+from gpcert.control.controller import Controller
+from gpcert.control.laws import LinearLaw
 from gpcert.cores.band import plant_band
+from gpcert.gp.kernels import simple_kernel
+from gpcert.gp.posterior import condition
+from gpcert.problem.problem import Problem
 from gpcert.problem.stability import StabilityQuestion
+from gpcert.sets.box import Box
 from gpcert.system.enclosure import Enclosure
+from gpcert.system.model import Model
+from gpcert.system.priors import LinearPrior
 
 
 def starts_in(result, count=400):
@@ -81,3 +89,12 @@ def test_what_the_mean_lacks_does_not_refute_the_plant():
     problem = scalar_gp_problem(stability=StabilityQuestion([1.0]))
     assert gpcert.stability(problem).verdict == "refuted"
     assert gpcert.stability(replace(problem, uncertainty="fixed")).verdict == "unknown"
+
+
+def test_an_input_that_is_always_zero_changes_nothing():
+    kernel = simple_kernel("squared_exponential", [1.0, 1.0], 0.01)
+    posterior = condition(kernel, [[0, 0], [0.5, 0]], [0, 0], 1e-6)
+    model = Model(("x",), ("u",), LinearPrior([[0.5, 1]], [0]), [posterior], [0.0])
+    idle = Controller(LinearLaw([[0]]), [0], [0], [[-1, 1]])
+    problem = Problem(model, idle, Box([-1], [1]), StabilityQuestion([0]), uncertainty="fixed")
+    assert gpcert.stability(problem).volume > 1.9

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpcert.cores.equilibrium import Equilibrium, find_equilibrium
 from gpcert.errors import InputError, ModelError
-from gpcert.numerics.rounding import DOWN
+from gpcert.numerics.rounding import DOWN, TINY
 from gpcert.problem.problem import Problem
 from gpcert.sets.box import Box
 from gpcert.sets.frame import Frame
@@ -44,7 +44,7 @@ def plant_band(problem: Problem, enclosure: Enclosure) -> PlantBand | None:
         settled = _Settled(enclosure, rest)
         center, stray = problem.loop.rows(rest.point[None])[0], settled.stray_of_arguments()
         zones = [_box(whole, center, size * stray) for size in _BOX_SIZES]
-    useful = [zone for zone in zones if 0 < np.prod(zone.widths / whole.widths) < 0.25]
+    useful = [zone for zone in zones if 0 < _share(zone, whole) < 0.25]
     return PlantBand(problem.loop, problem.domain, [*useful, whole], _BOXES_RISK * _risk(problem))
 
 
@@ -131,8 +131,13 @@ class _Settled:
         return directions / (self._stray(directions) + floor)[:, None]
 
 
+def _share(zone: Box, whole: Box) -> float:
+    """Of the volume. An input that is always zero has no width, and does not count."""
+    return float(np.prod((zone.widths + TINY) / (whole.widths + TINY)))
+
+
 def _box(whole: Box, center: Array, reach: Array) -> Box:
-    quantum = _QUANTUM * whole.widths
+    quantum = _QUANTUM * whole.widths + TINY
     first = np.ceil((center - reach - whole.low) / quantum - 1.25)
     last = np.floor((center + reach - whole.low) / quantum + 1.25)
     return Box(*np.clip(whole.low + np.array([first, last]) * quantum, whole.low, whole.high))
