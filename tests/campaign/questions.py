@@ -15,8 +15,8 @@ from gpcert.problem.stability import Settle, StabilityQuestion
 
 # They are few, since code is compiled for each.
 _SMALL = [(1, 0, 0), (1, 1, 0), (2, 0, 0), (1, 1, 1), (2, 1, 0)]
-_LARGE = [(2, 1, 1), (3, 1, 0), (2, 2, 2), (4, 1, 0)]
-_LAYOUTS = [Layout(*sizes) for sizes in 3 * _SMALL + 2 * _LARGE]
+_LARGE = [(2, 1, 1), (2, 1, 1), (3, 1, 0), (2, 2, 2), (4, 1, 0)]
+_LAYOUTS = [Layout(*sizes) for sizes in 4 * _SMALL + _LARGE]
 # Their number shares no factor with that of the layouts, so seeds go through every pairing.
 _KINDS = [
     *["stability", "grid", "tubes", "each step", "whole run", "stability", "fixed stability"],

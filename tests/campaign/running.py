@@ -32,6 +32,8 @@ CAPS = {
     "analyses.reach.grid.search._FEWEST_TILES": {1: 8, 2: 3},
     "analyses.invariance.refinement._WORK": 2e7,
     "system.noise_table._MAX_CELLS": 2**13,
+    "system.plant_band._MAX_CELLS": 2**15,
+    "system.plant_band._MAX_INNER_CELLS": 2**13,
 }
 # Of CPU time, which must allow for compiling.
 _HANG_SECONDS = 120

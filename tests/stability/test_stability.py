@@ -255,3 +255,10 @@ def test_known_hard_cases(case, expected):
     summary = gpcert.stability(gpcert.load_problem(shared(f"cases/{case}.toml"))).summary()
     for key, value in expected.items():
         assert summary[key] == pytest.approx(value, abs=1e-5)
+
+
+def test_an_equilibrium_within_rounding_of_a_kink_passes_check():
+    problem = formula_problem(["1e-14 + 0.3*x + 0.4*max(x, 0)"], [[-1, 1]], target=[-1e-14])
+    result = gpcert.stability(problem)
+    assert result.verdict == "proved"
+    gpcert.check(result)

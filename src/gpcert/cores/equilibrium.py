@@ -71,11 +71,16 @@ def _newton(enclosure: Enclosure, points: Array) -> list[Equilibrium]:
         floor = 1e-13 + np.minimum(step.error / widths, 1e-7)
         done = defined & (np.abs(residuals) <= floor).all(axis=1)
         moves *= 0.25 / np.maximum(np.abs(moves).max(axis=1, keepdims=True), 0.25)
-        points = points + moves * widths
-        for index in np.flatnonzero(done):
-            radius = spectral_radius(step.slope[index], widths)
-            found.append(Equilibrium(points[index], step.slope[index], radius))
-        points = points[defined & ~done]
+        pairs = np.stack([points + moves * widths, points], axis=1)
+        found += [_stillest(enclosure, pair) for pair in pairs[done]]
+        points = pairs[defined & ~done, 0]
         if not len(points):
             break
     return found
+
+
+def _stillest(enclosure: Enclosure, points: Array) -> Equilibrium:
+    """The point that moves least, with its own Jacobian: the last move may have crossed a kink."""
+    step, widths = enclosure.at(points), enclosure.domain.widths
+    best = ((np.abs(step.value - points) + step.error) / widths).max(axis=1).argmin()
+    return Equilibrium(points[best], step.slope[best], spectral_radius(step.slope[best], widths))
