@@ -43,8 +43,10 @@ def require_writable(path: PathLike) -> None:
             raise IsADirectoryError("it is a folder")
         if nearest != target and not nearest.is_dir():
             raise NotADirectoryError(f"{nearest} is not a folder")
-        if not os.access(nearest, os.W_OK):
-            raise PermissionError(f"{nearest} is read-only")
+        # A file is replaced by way of another beside it.
+        for place in (nearest, nearest.resolve().parent) if nearest.is_file() else (nearest,):
+            if not os.access(place, os.W_OK):
+                raise PermissionError(f"{place} is read-only")
 
 
 @contextmanager

@@ -61,14 +61,14 @@ class ResultsFolder:
         # The summaries go first and return last, so any that is there is true even after a kill.
         for name in self._layout.summaries:
             (self.path / name).unlink(missing_ok=True)
-        for name in stale:
-            _move(self.path / name, self.path / "earlier" / name)
-        for name in results:
-            _move(self.draft / name, self.path / name)
+        for result in stale:
+            _move(self.path / result, self.path / "earlier" / result)
+        for result in results:
+            _move(self.draft / result, self.path / result)
         for name in self._layout.summaries:
             if (self.draft / name).exists():
                 _move(self.draft / name, self.path / name)
-        for emptied in {name.parent for name in stale} - {Path()}:
+        for emptied in {result.parent for result in stale} - {Path()}:
             with suppress(OSError):
                 (self.path / emptied).rmdir()
 

@@ -1,5 +1,6 @@
 """The list of commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -34,7 +35,7 @@ def _options(
     """Typer takes the options that stand before a command from here."""
 
 
-for command in (
+_COMMANDS: tuple[Callable[..., None], ...] = (
     examples.demo,
     examples.init,
     answering.fit,
@@ -46,5 +47,6 @@ for command in (
     using.check,
     using.validate,
     examples.papers,
-):
+)
+for command in _COMMANDS:
     app.command()(command)
