@@ -35,14 +35,19 @@ def array_edits(array: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         yield f"last {value}", last
 
 
-def all_edits(members: dict[str, bytes]) -> Iterator[tuple]:
-    """The manifest's scaffolding is alike everywhere, so only the outermost is edited."""
-    for place, new in fuzzing.edits(json.loads(members[MANIFEST])):
-        if len(place) <= 4 or place[-1] not in ("array", "fields"):
+def all_edits(members: dict[str, bytes], part: str) -> Iterator[tuple]:
+    """Of the `problem` that a file holds, or of the `rest`."""
+    manifest = json.loads(members[MANIFEST])
+    for place, new in fuzzing.edits(manifest):
+        # The manifest's scaffolding is alike everywhere, so only the outermost is edited.
+        is_new = len(place) <= 4 or place[-1] not in ("array", "fields")
+        if is_new and ("problem" in place) == (part == "problem"):
             yield MANIFEST, place, new
-    for member in sorted(members.keys() - {MANIFEST}):
-        for how, array in array_edits(np.load(io.BytesIO(members[member]))):
-            yield member, how, array
+    # Arrays are numbered in order, and the problem comes first.
+    count = json.dumps(manifest["content"]["fields"].get("problem")).count('"array"')
+    for number in range(count) if part == "problem" else range(count, len(members) - 1):
+        for how, array in array_edits(np.load(io.BytesIO(members[f"{number}.npy"]))):
+            yield f"{number}.npy", how, array
 
 
 def uses_of(path) -> list:
@@ -84,14 +89,15 @@ def check_and_doubt(result) -> None:
         assert (shares >= asked.probability - 0.2).all(), "a false certificate"
 
 
+@pytest.mark.parametrize("part", ["problem", "rest"])
 @pytest.mark.parametrize("name", cases.CASES)
-def test_edited_content(tmp_path, name):
+def test_edited_content(tmp_path, name, part):
     members, path, faults = (
         members_of(PRESENT / f"{name}.gpcert"),
         tmp_path / "edited.gpcert",
         fuzzing.Faults(),
     )
-    for member, place, new in fuzzing.some(all_edits(members), 25):
+    for member, place, new in fuzzing.some(all_edits(members, part), 15):
         write_members(path, with_edit(members, member, place, new))
         if member == MANIFEST:
             place = ".".join(str(key) for key in place[1:] if key != "fields"), new
