@@ -123,6 +123,16 @@ def _tabulated(cubics: Array, s: Pack, spare: Array) -> Pack:
     return load(spare, 0)
 
 
+def tabulated_matern(nu: float, s: Array) -> tuple[Array, Array]:
+    """φ and |φ′| on an array, from the same table."""
+    s = np.clip(s, math.exp(_LOWEST_LOG), math.exp(_HIGHEST_LOG))
+    t = (np.log(s) - _LOWEST_LOG) * _KNOTS_PER_UNIT
+    knots = t.astype(np.int64)
+    t -= knots
+    a, b, c, d = (column.take(knots) for column in _matern_cubics(nu).T)
+    return ((a * t + b) * t + c) * t + d, ((3 * a * t + 2 * b) * t + c) * -_KNOTS_PER_UNIT / s
+
+
 @functools.cache
 def _matern_cubics(nu: float) -> Array:
     """Hermite's cubic on each interval, from the highest power down."""

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpcert.gp.profiles import SQUARED_EXPONENTIAL, profiles
+from gpcert.gp.covariances import tabulated_matern
+from gpcert.gp.profiles import MATERN, SQUARED_EXPONENTIAL, closed_profile
 from gpcert.numerics import lapack
 from gpcert.values import Array, frozen
 
@@ -35,7 +36,7 @@ class Likelihood:
         """None, at a third of the cost, unless the value is above `must_exceed`."""
         points = self.rows * np.exp(-parameters[:-2])
         signal_variance, noise_variance = np.exp(2 * parameters[-2:])
-        correlations, slopes = profiles(*self.form, self._distances(points))[:2]
+        correlations, slopes = self._profile(self._distances(points))
         gram = signal_variance * correlations
         gram[np.diag_indices_from(gram)] += noise_variance + self.jitter**2 * signal_variance
         # The transpose of a symmetric matrix is the layout that LAPACK works on in place.
@@ -65,6 +66,11 @@ class Likelihood:
         pairs = _times_squared_differences(half_inverse, points, np.ones(len(points))).sum(axis=0)
         half_traces = np.append(signal_variance * pairs, [len(points) - noise_trace, noise_trace])
         return Evaluation(value, 0.5 * weights @ moves - half_traces, information)
+
+    def _profile(self, distances: Array) -> tuple[Array, Array]:
+        if self.form[0] == MATERN:
+            return tabulated_matern(self.form[1], distances)
+        return closed_profile(*self.form, distances)[:2]
 
     def _distances(self, points: Array) -> Array:
         """Half the squared distances."""

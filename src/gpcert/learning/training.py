@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpcert.errors import located
-from gpcert.gp import profiles
 from gpcert.gp.posterior import MAX_ROWS, Posterior, condition
 from gpcert.learning.hyperparameters import HyperparameterSearch
 from gpcert.learning.prior_fit import (
@@ -61,9 +60,7 @@ class Training:
 
     def refine(self) -> None:
         """Carry the draft's best hyperparameters on to more rows."""
-        # A Matérn kernel with no closed form costs fifty times as much to evaluate.
-        slow = any(settings.form[0] == profiles.MATERN for settings in self._given)
-        final = representative(self.data.standardised, _MIDDLE_ROWS if slow else _FINAL_ROWS)
+        final = representative(self.data.standardised, _FINAL_ROWS)
         middle = final[representative(self.data.standardised[final], _MIDDLE_ROWS)]
 
         def refine_state(state: int) -> None:
