@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.io
 import support
-from saved.cases import KNOWN, LINEAR
+from saved.cases import KNOWN, LINEAR, learned
 
 from gpcert.errors import InputError
 from gpcert.io.problem_file import make_problem
@@ -63,13 +63,15 @@ WIDE = [{"weight": np.ones((10_001, 1))}, {"weight": np.ones((1, 10_001))}]
         ({"model": KNOWN | {"noise_std": [1e60]}}, "noise_std holds 1e"),
         ({"domain": {"box": [[-1e60, 1]]}}, "must be below"),
         ({"domain": {"box": [[1, 1 + 1e-15]]}}, "too narrow"),
+        ({"model": learned(noise_std=[1e-160])}, "noise_std is too small"),
+        ({"controller": LINEAR | {"delay": 7}, "domain": {"box": [[-1e49, 1e49]] * 8}}, "volume"),
         ({"controller": LINEAR | {"delay": 16}}, "delay must be 0 to 15"),
         ({"controller": {"type": "network", "network": {"layers": WIDE}}}, "10000 units"),
         ({"reach": REACH | {"horizon": 100_001}}, "0 to 100000"),
         ({"reach": REACH | {"avoid": [{"box": [[0, 1]]}] * 201}}, "at most 200 sets"),
         ({"stationary": {"runs": 10**8}}, "runs must be"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_a_problem_past_a_limit_is_refused(change, message):
     with pytest.raises(InputError, match=message):

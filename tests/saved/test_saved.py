@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from saved import make
+from saved import cases, make
 from saved.editing import MANIFEST, members_of, with_edit, write_members
 
 import gpcert
@@ -138,6 +138,12 @@ def test_a_grid_cannot_ask_for_more_work_than_a_search_gives(monkeypatch, cap, m
     monkeypatch.setattr(f"gpcert.analyses.reach.grid.sweeps.{cap}", 100)
     with pytest.raises(gpcert.ProofError, match=message):
         gpcert.check(replace(result, problem=problem, grid=grid))
+
+
+def test_a_verdict_without_its_region_is_not_validated():
+    result = replace(gpcert.load(make.PRESENT / "stability-refuted.gpcert"), verdict="proved")
+    with pytest.raises(gpcert.InputError, match="holds no region"):
+        gpcert.validate(result, cases.log())
 
 
 def test_a_file_that_is_cut_short_is_refused(tmp_path):

@@ -81,6 +81,8 @@ def validate(
 
     with showing_progress():
         settings = None if problem is None else log_settings(problem)
-        validation = gpcert.validate(gpcert.load(file), log, settings)
+        result = gpcert.load(file)
+        with located(f"testing {file}"):
+            validation = gpcert.validate(result, log, settings)
     print_answer(validation, as_json)
     raise typer.Exit(validation.exit_status)

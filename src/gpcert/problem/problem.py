@@ -18,6 +18,7 @@ from gpcert.sets.box import Box
 from gpcert.system.loop import Loop
 from gpcert.system.model import Model
 from gpcert.values import (
+    LARGEST,
     SMALLEST,
     Array,
     as_array,
@@ -113,3 +114,6 @@ def require_extent(states: Sequence[str], domain: Box) -> None:
         require_moderate(place, low, high)
         is_resolved = high - low > max(SMALLEST, _NARROWEST * abs(low))
         require(is_resolved, f"{place} is too narrow to compute with; shift or scale that state")
+    require(
+        SMALLEST**5 < domain.volume < LARGEST**5, "its volume is out of range; scale the states"
+    )

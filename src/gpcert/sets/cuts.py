@@ -87,6 +87,7 @@ def cut_volumes_lower(
     covering = np.prod(2 * np.maximum(high - middle, middle - low) * (1 + 8 * UNIT), axis=1)
     volumes = np.prod(high - low, axis=1)
     allowed = _VOLUME_DOUBT * (beside + 0.5 * volumes.sum()) / len(cells) / (volumes + TINY)
+    allowed = np.where(allowed > 0, allowed, np.inf)  # A volume may underflow or overflow.
     shares, ranges = np.zeros(len(cells)), np.column_stack([starts[cells], starts[cells + 1]])
 
     def measure(_: int, start: int, stop: int) -> None:

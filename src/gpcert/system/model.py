@@ -16,6 +16,8 @@ from gpcert.gpu.devices import using_device
 from gpcert.sets.box import Box
 from gpcert.system.priors import Prior, prior_graph
 from gpcert.values import (
+    LARGEST,
+    SMALLEST,
     Array,
     as_array,
     frozen,
@@ -102,7 +104,7 @@ class Model:
         require(len(self.posteriors) == count, "a model needs one GP, or none, for each state")
         for _, posterior in self.learned:
             require(posterior.rows.shape[1] == len(names), "a GP must span the states and inputs")
-            require_moderate("a GP's data", posterior.rows, posterior.targets)
+            _require_computable(posterior)
         require(
             self.extent is None or self.extent.dimension == count, "extent must span the states"
         )
@@ -176,6 +178,13 @@ class Model:
     def __repr__(self) -> str:
         rows = max((len(posterior.rows) for _, posterior in self.learned), default=0)
         return f"Model(states={list(self.states)}, inputs={list(self.inputs)}, rows={rows})"
+
+
+def _require_computable(gp: Posterior) -> None:
+    require_moderate("a GP's data", gp.rows, gp.targets)
+    require(np.abs(gp.weights).max() < LARGEST**3, "a GP's weights are too large to compute with")
+    is_resolved = gp.kernel.variance(gp.rows) * SMALLEST**5 < gp.noise_variance
+    require((is_resolved | (gp.noise_variance == 0)).all(), "noise_std is too small; make it zero")
 
 
 def require_names(states: tuple[str, ...], inputs: tuple[str, ...]) -> None:

@@ -11,6 +11,7 @@ from gpcert.analyses.invariance.result import InvariantResult, asked
 from gpcert.analyses.reach.events import is_start
 from gpcert.analyses.reach.result import ReachResult
 from gpcert.analyses.stability.result import StabilityResult
+from gpcert.errors import InputError
 from gpcert.problem.problem import Problem
 from gpcert.results import Certificate
 from gpcert.system.plant_band import controller_enclosure
@@ -108,7 +109,8 @@ def _invariant(result: InvariantResult, runs: Runs) -> Tally:
 
 
 def _stability(result: StabilityResult, runs: Runs) -> Tally:
-    assert result.basin is not None
+    if result.basin is None:
+        raise InputError("the result says that it is proved, but holds no region")
     problem, model = result.problem, result.problem.model
     left, in_core = ~problem.domain.contains(runs.states), result.basin.core.contains(runs.states)
     leaving = _judge(left, left, math.inf)

@@ -46,7 +46,7 @@ def _nodes(
     mixture: Mixture, resolution: Resolution, widest: Array, step_work: float
 ) -> tuple[Array, Array, Rule | None]:
     """The nodes that hold mass, their masses, and the rule."""
-    kept = mixture.shares > resolution.cut
+    kept = mixture.shares >= min(resolution.cut, mixture.shares.max())
     masses = mixture.shares[kept]
     means, stds = (array.T.compress(kept, axis=1).T for array in (mixture.means, mixture.stds))
     rule = adapted_rule(Mixture(mixture.domain, masses, means, stds), resolution, widest)
