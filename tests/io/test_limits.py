@@ -63,7 +63,7 @@ WIDE = [{"weight": np.ones((10_001, 1))}, {"weight": np.ones((1, 10_001))}]
         ({"model": KNOWN | {"noise_std": [1e60]}}, "noise_std holds 1e"),
         ({"domain": {"box": [[-1e60, 1]]}}, "must be below"),
         ({"domain": {"box": [[1, 1 + 1e-15]]}}, "too narrow"),
-        ({"model": learned(noise_std=[1e-160])}, "noise_std is too small"),
+        ({"model": learned("exponential", noise_std=[1e-160])}, "noise_std is too small"),
         ({"controller": LINEAR | {"delay": 7}, "domain": {"box": [[-1e49, 1e49]] * 8}}, "volume"),
         ({"controller": LINEAR | {"delay": 16}}, "delay must be 0 to 15"),
         ({"controller": {"type": "network", "network": {"layers": WIDE}}}, "10000 units"),

@@ -26,9 +26,9 @@ LOG = pd.DataFrame(cases.log(40))
     ("log", "status", "message"),
     [
         (LOG[:0], 2, "log.csv: the table has no rows"),
-        (LOG[:1], 2, "the range of 'x' must be finite and not empty"),
+        (LOG[:1].assign(x=-1.0, x_next=1.0), 1, "data_size"),
         (LOG[:2], 1, "data_size"),
-        (LOG.assign(x=0.0, x_next=0.0), 2, "the range of 'x' must be finite and not empty"),
+        (LOG.assign(x=0.0, x_next=0.0), 2, "'x' is constant in the data"),
         (LOG.assign(u=0.5), 1, "excitation"),
         (LOG.assign(u=np.nan), 2, "'u' has the fewest finite values"),
         (LOG.assign(x=np.inf), 2, "'x' has the fewest finite values"),

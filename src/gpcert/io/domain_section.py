@@ -36,6 +36,9 @@ class DomainKeys(Keys):
             not np.isnan(ranges).any(),
             "box needs a [low, high] for each state, since the model has no data to give one",
         )
+        for name, (low, high), extent in zip(states, ranges, default, strict=True):
+            is_constant = low == high == extent[0] == extent[1]
+            require(not is_constant, f"{name!r} is constant in the data, so box needs its range")
         box = Box(*ranges.T)
         require_extent(states, box)
         return box

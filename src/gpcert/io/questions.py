@@ -44,7 +44,8 @@ class StabilityKeys(QuestionKeys):
     def question(self, space: Space) -> StabilityQuestion:
         require(
             self.target is not None or space.domain.contains(space.rest),
-            "needs a target: the default is the set point (or zero), which lies outside the domain",
+            "needs a target: the default is the set point (or zero), which lies outside the domain "
+            "(by default, the extent of the data)",
         )
         arguments = self.arguments(
             target=space.point("target", self.target),
