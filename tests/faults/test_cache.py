@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -104,6 +105,13 @@ def test_an_edit_to_anything_imported_counts(tmp_path, monkeypatch, folder):
         forget_folder_and_sources()
         hashes.add(cache._sources_hash(tmp_path / "top.py"))
     assert len(hashes) == 2
+
+
+def test_the_package_imports_itself_only_in_the_way_that_is_followed():
+    unfollowed = re.compile(r"^(import gpcert\.|from \.)", re.MULTILINE)
+    files = list(cache._PACKAGE.rglob("*.py"))
+    assert files
+    assert [path for path in files if unfollowed.search(path.read_text(encoding="utf-8"))] == []
 
 
 @posix
