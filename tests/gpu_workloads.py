@@ -3,6 +3,8 @@
 Each is prepared on the CPU, and returns a function that does the work and returns arrays.
 """
 
+from unittest.mock import patch
+
 import numpy as np
 from loops import random_loop
 from support import linear_problem
@@ -21,6 +23,7 @@ from gpcert.problem.problem import Problem
 from gpcert.problem.reach import ReachQuestion
 from gpcert.search.tree import GrowingTree
 from gpcert.sets.box import Box
+from gpcert.sets.ellipsoid import Ellipsoid
 from gpcert.sets.frame import Frame
 from gpcert.system.enclosure import Enclosure
 from gpcert.system.simulation import Simulator
@@ -82,8 +85,16 @@ def prediction():
 
 
 def monte_carlo():
-    simulator = Simulator(_loop("matern52"), DOMAIN)
-    return lambda: [simulator.trajectories(CENTERS, 3, seed=5)]
+    loop, goal = _loop("matern52", "tanh"), Ellipsoid([0, 0], 4 * np.eye(2))
+    simulator = Simulator(loop, DOMAIN)
+    with patch("gpcert.gp.table._NODE_COST", -100):
+        plant = Simulator(loop, DOMAIN, "fixed").prepare(CENTERS, 3, runs=10**6)
+    assert len(plant.tables.values.values)
+    return lambda: [
+        simulator.trajectories(CENTERS, 3, seed=5),
+        simulator.success(CENTERS, 2, "each", goal, runs=2),
+        simulator.step(CENTERS, 0, np.array([0, 0, 1, 1]), plant, seed=1),
+    ]
 
 
 def quadrature():

@@ -1,75 +1,87 @@
-"""Every kernel compiles to PTX, with the types that a real launch would give it."""
+"""Every kernel is built for an H100, launched through numba-cuda, and run on a stand-in for one."""
 
 import re
-from types import SimpleNamespace
 
 import numba
 import numpy as np
 import pytest
 from gpu_workloads import WORKLOADS
 
+from gpcert.errors import InputError
+from gpcert.gpu import devices
 from gpcert.numerics import ranges
 
 pytest.importorskip("numba_cuda")
+if numba.config.ENABLE_CUDASIM:
+    pytest.skip("the simulator has no compiler", allow_module_level=True)
 
 from numba import cuda
+from stand_in_gpu import H100, StandIn
 
-from gpcert.gpu import launching
+from gpcert.gpu import kernels
 from gpcert.gpu.functions import device_function
-from gpcert.gpu.kernels import kernel_for
-
-pytestmark = pytest.mark.skipif(numba.config.ENABLE_CUDASIM, reason="the simulator has no compiler")
-H100 = (9, 0)
+from gpcert.gpu.memory import to_device
 
 
-class Unallocated:
-    """Stands for an array on the device."""
-
-    def __init__(self, shape, dtype=np.float64):
-        self.ndim = len(shape)
-        self._numba_type_ = numba.types.Array(numba.from_dtype(np.dtype(dtype)), self.ndim, "C")
-
-    def copy_to_device(self, other):
-        pass
-
-
-class Launched(Exception):
-    """Carries the first launch's kernel and its arguments."""
+def forget_kernels():
+    for function in (kernels._kernel, kernels.cached_kernel, devices._working_launcher):
+        function.cache_clear()
 
 
 @pytest.fixture(autouse=True)
-def no_gpu(monkeypatch):
-    device = SimpleNamespace(compute_capability=H100)
-    monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: device)
-    monkeypatch.setattr(cuda, "device_array", Unallocated)
-    monkeypatch.setattr(cuda, "to_device", lambda array: Unallocated(array.shape, array.dtype))
-    monkeypatch.setattr(
-        launching._Transfer, "_stack", lambda _, array: Unallocated((*array.shape, 1), array.dtype)
-    )
+def gpu(monkeypatch):
     monkeypatch.setattr(ranges, "SMALLEST_GPU_BATCH", 1)
+    yield StandIn(monkeypatch)
+    forget_kernels()
 
 
-def ptx_of(kernel, *arguments):
-    return cuda.compile_ptx(kernel.py_func, tuple(map(numba.typeof, arguments)), cc=H100)[0]
+def assert_agrees_with_the_cpu(name):
+    work = WORKLOADS[name]()
+    expected = work()
+    with devices.using_device("cuda"):
+        found = work()
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-7, atol=1e-11)
 
 
-def stop_at_launch(entry, arguments, count, constant):
-    kernel, values = kernel_for(entry, launching._Transfer(arguments, count, constant).arguments)
-    raise Launched(kernel, Unallocated((1,), np.int64), count, count, *values)
-
-
-@pytest.mark.parametrize("name", [name for name in WORKLOADS if name != "monte_carlo"])
-def test_compiles_in_strict_double_precision(name):
-    work, token = WORKLOADS[name](), ranges.gpu_launcher.set(stop_at_launch)
-    try:
-        with pytest.raises(Launched) as launched:
-            work()
-    finally:
-        ranges.gpu_launcher.reset(token)
-    ptx = ptx_of(*launched.value.args)
-    assert ".visible .entry" in ptx
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_agrees_with_the_cpu_in_strict_double_precision(name, gpu):
+    assert_agrees_with_the_cpu(name)
+    ptx = "".join(library.get_asm_str() for library in gpu.libraries)
     assert "fma.rn.f64" in ptx
     assert not re.search(r"\.extern \.func|(div|sqrt)\.(approx|full)", ptx)
+
+
+def test_a_kernel_is_loaded_from_the_cache(monkeypatch):
+    assert_agrees_with_the_cpu("prediction")
+    forget_kernels()
+    monkeypatch.setattr(cuda.dispatcher, "compile_cuda", None)
+    assert_agrees_with_the_cpu("prediction")
+
+
+def test_records_are_not_read_by_the_byte(gpu):
+    assert_agrees_with_the_cpu("prediction")
+    assert not re.search(r"ld\.global\.[ub]8", gpu.libraries[-1].get_asm_str())
+
+
+def test_records_of_any_layout_make_the_round_trip():
+    records = np.zeros(3, [("flag", "?"), ("pair", "f8", 2), ("inner", [("a", "i2"), ("b", "i8")])])
+    records["pair"], records["inner"]["b"] = [1.5, 2.5], [7, 8, 9]
+    copy, back = to_device(records[::-1]), np.zeros_like(records)
+    back[...] = copy.copy_to_host()
+    assert copy.dtype.isalignedstruct
+    assert np.array_equal(back, records[::-1])
+
+
+def test_a_gpu_that_cannot_run_the_kernels_is_one_line(monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("CUDA_ERROR_NO_BINARY_FOR_GPU\nin cuLaunchKernel")
+
+    monkeypatch.setattr(cuda.dispatcher, "launch", refuse)
+    with pytest.raises(
+        InputError, match=r"driver for CUDA 13.*NO_BINARY_FOR_GPU in cuLaunchKernel"
+    ):
+        devices.launcher_for("cuda")
 
 
 @pytest.mark.parametrize("function", [lambda x, y: max(x, 0.0), lambda x, y: min(x, y)])
@@ -82,7 +94,3 @@ def test_a_nan_in_the_first_place_is_kept(function):
     drops_nan = re.compile(r"\b(max|min)\.f64")
     assert drops_nan.search(cudas)
     assert not drops_nan.search(ours)
-
-
-def test_scratch_is_filled_by_a_kernel_that_compiles():
-    assert "st.global" in ptx_of(launching._fill_columns, Unallocated((1, 1)), Unallocated((1,)))

@@ -15,7 +15,7 @@ from loops import random_loop
 from support import write_scalar_problem
 
 from gpcert.cli.process import run_command
-from gpcert.gpu.devices import using_device
+from gpcert.gpu.devices import launcher_for, using_device
 from gpcert.numerics import ranges
 from gpcert.system.enclosure import Enclosure
 
@@ -39,12 +39,16 @@ def test_in_the_simulator():
 @pytest.fixture
 def launches(monkeypatch):
     """The entries that were launched. Every batch goes to the device, to three threads."""
-    from gpcert.gpu import launching
+    from gpcert.gpu import kernels, launching, memory
 
+    launcher_for("cuda")
     entries, kernel_for = [], launching.kernel_for
     monkeypatch.setattr(ranges, "SMALLEST_GPU_BATCH", 1)
-    monkeypatch.setattr(launching, "MAX_THREADS", 3)
-    monkeypatch.setattr(launching, "_BLOCK", 2)
+    monkeypatch.setattr(memory, "_FILLING_THREADS", 1)
+    for module in (launching, kernels):
+        monkeypatch.setattr(module, "BLOCK", 2)
+    for name in ("_MAX_THREADS", "SPARE_LINES"):
+        monkeypatch.setattr(launching, name, 3)
     monkeypatch.setattr(
         launching,
         "kernel_for",
@@ -69,7 +73,7 @@ def test_agrees_with_the_cpu(name, launches):
 @simulated
 @pytest.mark.parametrize("room", [2**20, 2**10])
 def test_the_shared_table_serves_later_launches_and_survives_filling(room, launches, monkeypatch):
-    from gpcert.gpu import launching
+    from gpcert.gpu import memory
 
     monkeypatch.setattr(
         "gpcert.system.enclosure._TABLE_BYTES", room * numba.config.NUMBA_NUM_THREADS
@@ -80,7 +84,7 @@ def test_the_shared_table_serves_later_launches_and_survives_filling(room, launc
     for _ in range(2):
         with using_device("cuda"):
             np.testing.assert_allclose(enclosure.at(centers, 1e-4).value, expected.value, 1e-12)
-        slots = launching._residents[id(enclosure.workspace(0).table.lines)]._slots.copy_to_host()
+        slots = memory._residents[id(enclosure.workspace(0).table.lines)]._slots.copy_to_host()
         counts.append(slots[-1])
     # Each of two GPs has a line for each of four places, unless the table had to start afresh.
     assert counts == ([8, 8] if room > 2**10 else [0, 0])
@@ -102,6 +106,6 @@ def test_the_command_predicts_on_the_device(tmp_path, launches, capsys):
 def test_a_thread_that_does_not_finish_fails_the_run(launches, monkeypatch):
     from gpcert.gpu import launching
 
-    monkeypatch.setattr(launching, "_on_threads", lambda kernel, threads: kernel[1, threads - 1])
+    monkeypatch.setattr(launching, "on_threads", lambda kernel, threads: kernel[1, threads - 1])
     with using_device("cuda"), pytest.raises(RuntimeError, match="failed on the GPU"):
         WORKLOADS["prediction"]()()

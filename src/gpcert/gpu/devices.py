@@ -1,5 +1,6 @@
 """Choosing where large batches run."""
 
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -33,6 +34,19 @@ def launcher_for(device: str) -> Callable[..., None] | None:
 
     if not cuda.is_available():
         raise InputError("the device cuda needs an NVIDIA GPU and its driver, and none was found")
-    from gpcert.gpu.launching import launch
+    return _working_launcher()
 
+
+@functools.cache
+def _working_launcher() -> Callable[..., None]:
+    from gpcert.gpu.launching import launch, try_launch
+
+    try:
+        try_launch()
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(
+            "the device cuda needs compute capability 7.5 or later and a driver for CUDA 13, and "
+            f"a trial on it failed: {cause}"
+        ) from error
     return launch

@@ -21,6 +21,7 @@ from gpcert.gp.expansion import claim_line
 from gpcert.gpu.polynomials import claim_shared_line
 from gpcert.numerics.ranges import accumulate
 from gpcert.numerics.scratch import scratch
+from gpcert.numerics.teams import meet, team
 from gpcert.values import Array
 
 
@@ -54,6 +55,14 @@ def _accumulate(totals: Array, index: int, amount: float) -> None:
     cuda.atomic.add(totals, index, amount)
 
 
+def _team() -> tuple[int, int]:
+    return np.int64(cuda.threadIdx.x), np.int64(cuda.blockDim.x)
+
+
+def _meet() -> None:
+    cuda.syncthreads()
+
+
 def _rint(value: float) -> float:
     return np.rint(value)
 
@@ -66,7 +75,14 @@ def _compiled_rint(value: Any) -> Callable[..., float]:
     return nearest
 
 
-_REPLACEMENTS = {max: _max, min: _min, accumulate: _accumulate, claim_line: claim_shared_line}
+_REPLACEMENTS = {
+    max: _max,
+    min: _min,
+    accumulate: _accumulate,
+    claim_line: claim_shared_line,
+    team: _team,
+    meet: _meet,
+}
 
 # NumPy as rows use it, on single numbers. These are the functions that CUDA needs in another form.
 _NUMPY = ModuleType("numpy_on_device")

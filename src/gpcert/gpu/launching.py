@@ -2,25 +2,23 @@
 
 import threading
 import warnings
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from numba import cuda
 from numba.cuda.core.errors import NumbaPerformanceWarning
 
 from gpcert.gp.expansion import Table
-from gpcert.gpu.kernels import THREAD, Column, kernel_for
-from gpcert.gpu.polynomials import MAX_THREADS, Polynomials
+from gpcert.gpu.kernels import BLOCK, WORKER, Own, kernel_for, on_threads
+from gpcert.gpu.memory import copies, resident, to_device
+from gpcert.gpu.polynomials import SPARE_LINES, Polynomials
 from gpcert.numerics.ranges import PerThread
+from gpcert.numerics.teams import PerTeam
 
 _SCRATCH_BYTES = 2**31
-# Small blocks spread a small batch over more of the multiprocessors.
-_BLOCK = 32
+# About as many as an H100 runs at once.
+_MAX_THREADS = 2**17
 
-# What stays on the device, by the identity of a host array, for as long as that array lives.
-_residents: dict[int, Any] = {}
 _turn = threading.Lock()
 
 
@@ -29,30 +27,48 @@ def launch(entry: Callable[..., None], arguments: tuple, count: int, constant: A
         # Numba warns of each launch that does not fill the GPU.
         warnings.simplefilter("ignore", NumbaPerformanceWarning)
         transfer = _Transfer(arguments, count, constant)
-        kernel, values = kernel_for(entry, transfer.arguments)
-        threads, finished = transfer.threads, cuda.to_device(np.zeros(1, np.int64))
-        _on_threads(kernel, threads)(finished, threads, count, *values)
+        kernel, values = kernel_for(entry, transfer.arguments, transfer.members)
+        threads, finished = transfer.workers * transfer.members, to_device(np.zeros(1, np.int64))
+        on_threads(kernel, threads)(finished, transfer.workers, count, *values)
         if finished.copy_to_host()[0] != threads:
             raise RuntimeError(f"{entry.__name__} failed on the GPU")
         transfer.finish()
 
 
+def try_launch() -> None:
+    """Raises whatever keeps this GPU, driver and compiler from working together."""
+    marks = np.zeros(2)
+    launch(_mark, (marks,), len(marks), ())
+    if not marks.all():
+        raise RuntimeError("a trial gave the wrong answer")
+
+
+def _mark(marks: Any, start: int, stop: int) -> None:
+    marks[start] = stop
+
+
 class _Transfer:
-    """One launch's `arguments`, as they are on the device."""
+    """One launch's `arguments`, as they are on the device.
+
+    Each of the `workers` takes an item at a time, and is a team of so many `members`, often one.
+    """
 
     def __init__(self, arguments: tuple, count: int, constant: Any) -> None:
         self._constant = {id(array) for array in _arrays(constant)}
         self._copies: dict[int, tuple[np.ndarray, Any]] = {}
         self._tables: list[Polynomials] = []
+        self._in_teams = any(isinstance(argument, PerTeam) for argument in arguments)
         patterns = {
             place: _mapped(self._with_shared_table, argument.make(0))
             for place, argument in enumerate(arguments)
             if isinstance(argument, PerThread)
         }
         size = sum(array.nbytes for array in _arrays(tuple(patterns.values())))
-        self.threads = min(count, MAX_THREADS, _SCRATCH_BYTES // (size + 1) + 1)
+        self.members = BLOCK if self._in_teams else 1
+        most = SPARE_LINES if self._tables else _MAX_THREADS // self.members
+        self.workers = min(count, most, _SCRATCH_BYTES // (size + 1) + 1)
         self.arguments = tuple(
-            self._columns(patterns[place]) if place in patterns else _mapped(self._copy, argument)
+            self._scratch(patterns[place]) if place in patterns else _mapped(self._copy, argument)
             for place, argument in enumerate(arguments)
         )
 
@@ -67,63 +83,41 @@ class _Transfer:
         if not isinstance(value, np.ndarray):
             return value
         if id(value) in self._constant:
-            return _resident(value, lambda: _to_device(value))
+            return resident(value, lambda: to_device(value))
         if id(value) not in self._copies:
-            self._copies[id(value)] = value, _to_device(value)
+            self._copies[id(value)] = value, to_device(value)
         return self._copies[id(value)][1]
 
     def _with_shared_table(self, value: Any) -> Any:
         if not isinstance(value, Table):
             return value
-        self._tables.append(_resident(value.lines, lambda: Polynomials(value)))
-        return self._tables[-1].open(value, THREAD)
+        self._tables.append(resident(value.lines, lambda: Polynomials(value)))
+        return self._tables[-1].open(value, WORKER)
 
-    def _columns(self, pattern: Any) -> Any:
-        """A copy for each thread. An array that is some rows of another in it remains so."""
+    def _scratch(self, pattern: Any) -> Any:
+        """A copy for each worker. An array that is some rows of another in it remains so."""
         arrays = {id(array): array for array in _arrays(pattern)}
         owners = {key: arrays.get(id(array.base), array) for key, array in arrays.items()}
         stacks = {key: self._stack(array) for key, array in arrays.items() if owners[key] is array}
 
-        def column(value: Any) -> Any:
+        def own(value: Any) -> Any:
             if not isinstance(value, np.ndarray):
                 return value
             owner = owners[id(value)]
             assert (value.strides, value.shape[1:]) == (owner.strides, owner.shape[1:])
             first = (value.ctypes.data - owner.ctypes.data) // max(owner.strides[0], 1)
-            return Column(stacks[id(owner)], first, first + len(value))
+            return Own(stacks[id(owner)], first, first + len(value))
 
-        return _mapped(column, pattern)
+        return _mapped(own, pattern)
 
     def _stack(self, array: np.ndarray) -> Any:
-        stack = cuda.device_array((*array.shape, self.threads), array.dtype)
-        if array.size:
-            flat = stack.reshape(array.size, self.threads)
-            _on_threads(_fill_columns, self.threads)(flat, _to_device(array.ravel()))
-        return stack
-
-
-@cuda.jit
-def _fill_columns(stack: Any, pattern: Any) -> None:
-    thread = cuda.grid(1)
-    if thread < stack.shape[1]:
-        for index in range(len(pattern)):
-            stack[index, thread] = pattern[index]
-
-
-def _on_threads(kernel: Any, threads: int) -> Any:
-    return kernel[-(-threads // _BLOCK), _BLOCK]
-
-
-def _to_device(array: np.ndarray) -> Any:
-    # A fresh copy has plain strides, so one compiled kernel serves every view.
-    return cuda.to_device(np.array(array, order="C"))
-
-
-def _resident(key: np.ndarray, make: Callable[[], Any]) -> Any:
-    if id(key) not in _residents:
-        _residents[id(key)] = make()
-        weakref.finalize(key, _residents.pop, id(key)).atexit = False
-    return _residents[id(key)]
+        if not self._in_teams:
+            return copies(array, self.workers, interleaved=True)
+        # Teams' launches are short and many, so their scratch space is kept.
+        kept = resident(array, dict)
+        if self.workers not in kept:
+            kept[self.workers] = copies(array, self.workers, interleaved=False)
+        return kept[self.workers]
 
 
 def _mapped(change: Callable[[Any], Any], value: Any) -> Any:

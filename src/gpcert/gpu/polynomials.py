@@ -13,8 +13,8 @@ from numba import cuda
 
 from gpcert.gp.expansion import Table
 
-# The first lines are the threads' spare ones.
-MAX_THREADS = 2**15
+# The first lines are the threads' spare ones, so no more threads than this can use a table.
+SPARE_LINES = 2**15
 
 _SharedTable = namedtuple("_SharedTable", (*Table._fields, "claims"))  # type: ignore[misc]
 
@@ -24,7 +24,7 @@ class Polynomials:
 
     def __init__(self, table: Table) -> None:
         self._capacity, width = table.lines.shape
-        self._lines = cuda.device_array((MAX_THREADS + self._capacity, width))
+        self._lines = cuda.device_array((SPARE_LINES + self._capacity, width))
         self._slots, self._claims = (cuda.to_device(np.zeros_like(table.slots)) for _ in range(2))
 
     def open(self, table: Table, thread: Any) -> Any:
@@ -46,7 +46,7 @@ def claim_shared_line(table: Any, slot: int) -> int:
     if cuda.atomic.cas(claims, slot, 0, -1) != 0:
         return table.spare
     # Past the end the claim stays at −1, but then the table is full, and is never read again.
-    line = MAX_THREADS + cuda.atomic.add(claims, last, 1)
+    line = SPARE_LINES + cuda.atomic.add(claims, last, 1)
     if line >= len(table.lines):
         return table.spare
     claims[slot] = line

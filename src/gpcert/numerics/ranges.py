@@ -42,7 +42,8 @@ def for_ranges(
     """Call `entry(*arguments, start, stop)` on ranges that cover `range(count)`, in any order.
 
     A core takes `chunk` items at a time. Arguments are numbers, arrays that do not overlap, and
-    tuples of these. The arrays in `constant` must never change, since a GPU keeps its copies.
+    tuples of these. A GPU keeps its copies of the arrays in `constant`, and never brings them back:
+    the caller must not change them, nor read what the entry writes to them.
     """
     if (launch := gpu_launcher.get()) and goes_to_gpu(count):
         launch(entry, arguments, count, constant)

@@ -26,7 +26,8 @@ from gpcert.analyses.reach.grid.tiles import (
 )
 from gpcert.errors import ProofError
 from gpcert.numerics.lanes import LANES
-from gpcert.numerics.ranges import PerThread, for_ranges
+from gpcert.numerics.ranges import for_ranges
+from gpcert.numerics.teams import PerTeam
 from gpcert.numerics.rounding import UP
 from gpcert.numerics.threads import in_threads, thread_count
 from gpcert.problem.problem import Problem
@@ -153,11 +154,12 @@ class Recursion:
         """Step `onward` back. After each sweep, yield its number and the most that a node fell."""
         old, new = (self._function(rules.floor + (last == RAISED)) for _ in range(2))
         limit, work, wide_work = sweep_limit(self._question), 0.0, 0.0
-        scratch = PerThread(self._scratch.__getitem__)
+        scratch = PerTeam(self._scratch.__getitem__)
         chunk = max(len(plan.tiles) // (_CHUNKS_PER_THREAD * thread_count()), _LEAST_CHUNK)
         for done in range(1, 1 + (limit if count is None else count)):
             arguments = plan, rules, earlier, old, new, onward, scratch
-            for_ranges(step_tiles, arguments, len(plan.tiles), chunk, (plan, earlier))
+            unread = plan, earlier, old.values, new.values
+            for_ranges(step_tiles, arguments, len(plan.tiles), chunk, constant=unread)
             old, new = new, old
             fall, rise = (old.summary[..., column].max() for column in (FALL, RISE))
             yield done, (fall if done > 1 else math.inf)

@@ -12,6 +12,7 @@ from gpcert.analyses.reach.grid.mesh import NODES
 from gpcert.analyses.reach.grid.plan import DECAY, FIRST, RATIO, WEIGHT, Plan
 from gpcert.numerics.compiled import entry, inlined_row, row
 from gpcert.numerics.lanes import LANES, mix_rows
+from gpcert.numerics.teams import MOST_MEMBERS, meet, team
 from gpcert.values import Array
 
 # What the state itself settles at a node, in terms of the cells around it.
@@ -36,7 +37,7 @@ class Rules(NamedTuple):
 class Scratch(NamedTuple):
     halfway: Array  # blurred along axis 0 only, and transposed
     fields: Array  # the blurred function and its five derivatives, transposed
-    weights: Array
+    weights: Array  # a row for each member of a team, as in `lanes`
     lanes: Array
     nodes: Array
 
@@ -45,9 +46,10 @@ def new_scratch(plan: Plan) -> Scratch:
     tiles = plan.tiles[plan.tiles["usable"]]
     stride, columns = _padded(tiles["points"][:, 0]), tiles["points"][:, 1]
     span = _padded(NODES * (tiles["read"]["stop"] - tiles["read"]["start"])[:, 1])
-    sizes = (3 * stride * span, 6 * stride * columns + LANES, columns)
-    halfway, fields, weights = (np.zeros(size.max(initial=0)) for size in sizes)
-    return Scratch(halfway, fields, weights, np.zeros(LANES), np.zeros(NODES**2))
+    sizes = (3 * stride * span, 6 * stride * columns + LANES)
+    halfway, fields = (np.zeros(size.max(initial=0)) for size in sizes)
+    weights, lanes = (np.zeros((MOST_MEMBERS, size)) for size in (columns.max(initial=0), LANES))
+    return Scratch(halfway, fields, weights, lanes, np.zeros(NODES**2))
 
 
 @inlined_row
@@ -69,23 +71,27 @@ def step_tiles(
 ) -> None:
     """Replace `onward` by the bound on E old(x⁺), and `new` by that with the roles applied."""
     for number in range(start, stop):
-        tile, resolved = plan.tiles[number], False
+        tile, margin = plan.tiles[number], 0.0
         least, most = _range(old.summary, tile["reached"])
         constant = max(least - rules.tails, rules.floor)
         worthwhile = tile["usable"] and most - constant > rules.flat
         if worthwhile:
             stride = _blur(plan, tile, old.values, onward.shape[1], scratch)
+            meet()
             _subtract_loss(plan.losses[number], scratch.fields, stride * tile["points"][1])
+            meet()
             _sum_at_nodes(plan.sums[number], tile, stride, scratch)
+            meet()
             least, most = _range(old.summary, tile["read"])
             margin = tile["margin"] * max(-least, most) + rules.tails
-            resolved = _finish(scratch.nodes, margin, constant, rules)
-        if not resolved:
-            for node in range(NODES * NODES):
-                scratch.nodes[node] = constant
-        down, across = divmod(number, new.summary.shape[1])
-        _store(scratch.nodes, down, across, roles, rules.floor, new, onward)
-        new.summary[down, across, WORK] = worthwhile
+        if team()[0] == 0:
+            if not (worthwhile and _finish(scratch.nodes, margin, constant, rules)):
+                for node in range(NODES * NODES):
+                    scratch.nodes[node] = constant
+            down, across = divmod(number, new.summary.shape[1])
+            _store(scratch.nodes, down, across, roles, rules.floor, new, onward)
+            new.summary[down, across, WORK] = worthwhile
+        meet()
 
 
 @row
@@ -102,30 +108,34 @@ def _range(summary: Array, window: np.void) -> tuple[float, float]:
 def _blur(plan: Plan, tile: np.void, values: Array, width: int, scratch: Scratch) -> int:
     """Fill the fields in the order Γ, Γ₀, Γ₀₀, Γ₁, Γ₀₁, Γ₁₁, and return their rows' stride."""
     first, count, at, weights = plan.bands
-    halfway, lanes = scratch.halfway, scratch.lanes
+    member, members = team()
+    halfway, lanes = scratch.halfway, scratch.lanes[member]
     top, left, rows, columns = tile["row"][0], tile["row"][1], tile["points"][0], tile["points"][1]
     begin, stride = first[left], _padded(rows)
     span = _padded(first[left + columns - 1] + count[left + columns - 1] - begin)
     for order in range(3):
         for column in range(0, span, LANES):
-            for point in range(rows):
+            for point in range(member, rows, members):
                 band = top + point
                 source = first[band] * width + begin + column
                 mix_rows(lanes, 0, weights[order], at[band], count[band], values, source, width)
                 target = (order * span + column) * stride + point
                 for lane in range(LANES):
                     halfway[np.uint64(target + lane * stride)] = lanes[lane]
-    target = 0
+    meet()
+    field = 0
     for order in range(3):
         own = weights[order]
         for earlier in range(3 - order):
-            for band in range(left, left + columns):
+            for band in range(left + member, left + columns, members):
+                target = (field * columns + band - left) * stride
                 source = (earlier * span + first[band] - begin) * stride
                 for lane in range(source, source + stride, LANES):
                     mix_rows(
                         scratch.fields, target, own, at[band], count[band], halfway, lane, stride
                     )
                     target += LANES
+            field += 1
     return stride
 
 
@@ -135,7 +145,8 @@ def _subtract_loss(c: Array, fields: Array, size: int) -> None:
     g1, h01, h11 = fields[3 * size :], fields[4 * size :], fields[5 * size :]
     a00, a01, a11, b00, b01, b11 = c[0], c[1], c[2], c[3], c[4], c[5]
     r00, r01, r11, heat0, heat1, drift0, drift1 = c[6], c[7], c[8], c[9], c[10], c[11], c[12]
-    for k in range(size):
+    member, members = team()
+    for k in range(member, size, members):
         loss = max(a00 * h00[k] + a01 * h01[k] + a11 * h11[k], 0.0)
         loss += max(b00 * h00[k] + b01 * h01[k] + b11 * h11[k], 0.0)
         loss += r00 * abs(h00[k]) + r01 * abs(h01[k]) + r11 * abs(h11[k])
@@ -145,8 +156,9 @@ def _subtract_loss(c: Array, fields: Array, size: int) -> None:
 
 @inlined_row
 def _sum_at_nodes(sums: Array, tile: np.void, stride: int, scratch: Scratch) -> None:
-    weights, lanes, rows, columns = scratch.weights, scratch.lanes, tile["taps"][0], tile["taps"][1]
-    for node in range(NODES * NODES):
+    (member, members), rows, columns = team(), tile["taps"][0], tile["taps"][1]
+    weights, lanes = scratch.weights[member], scratch.lanes[member]
+    for node in range(member, NODES * NODES, members):
         weight, ratio, decay = sums[node, 1, WEIGHT], sums[node, 1, RATIO], sums[node, 1, DECAY]
         for tap in range(columns):
             weights[tap] = weight
