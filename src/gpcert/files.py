@@ -23,10 +23,10 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
     yield content
     with writing(path):
         if Path(path).exists() and not Path(path).is_file():
-            Path(path).write_bytes(content.getbuffer())  # Such as /dev/null, which must stay.
+            Path(path).write_bytes(content.getvalue())  # Such as /dev/null, which must stay.
         else:
             require_writable(path)
-            _replace(Path(os.path.realpath(path)), content.getbuffer())
+            _replace(Path(os.path.realpath(path)), content.getvalue())
 
 
 def write_text(path: PathLike, text: str) -> None:
@@ -59,7 +59,7 @@ def writing(path: PathLike) -> Iterator[None]:
 
 
 @uninterrupted()
-def _replace(target: Path, content: memoryview) -> None:
+def _replace(target: Path, content: bytes) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.parent / f".gpcert-{uuid.uuid4().hex}.part"
     try:
