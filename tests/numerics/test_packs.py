@@ -41,7 +41,7 @@ def test_each_operation_is_numpys_even_at_the_extremes(name):
     graph = Graph(1)
     node = OPERATIONS[name](graph)
     # NumPy gives a fractional power of −∞ a value.
-    numbers = NUMBERS[NUMBERS != -np.inf] if name.startswith("power") else NUMBERS
+    numbers = NUMBERS[~np.isneginf(NUMBERS)] if name.startswith("power") else NUMBERS
     wanted = graph.evaluate(numbers[:, None], [node])[:, 0]
     floor = 1e-15 if name == "tanh" else 1e-306
     np.testing.assert_allclose(on_packs(graph, numbers), wanted, rtol=2e-13, atol=floor)

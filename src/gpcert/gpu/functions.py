@@ -55,7 +55,7 @@ def _accumulate(totals: Array, index: int, amount: float) -> None:
     cuda.atomic.add(totals, index, amount)
 
 
-def _team() -> tuple[int, int]:
+def _team() -> tuple[np.int64, np.int64]:
     return np.int64(cuda.threadIdx.x), np.int64(cuda.blockDim.x)
 
 

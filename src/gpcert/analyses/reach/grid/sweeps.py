@@ -27,8 +27,8 @@ from gpcert.analyses.reach.grid.tiles import (
 from gpcert.errors import ProofError
 from gpcert.numerics.lanes import LANES
 from gpcert.numerics.ranges import for_ranges
-from gpcert.numerics.teams import PerTeam
 from gpcert.numerics.rounding import UP
+from gpcert.numerics.teams import PerTeam
 from gpcert.numerics.threads import in_threads, thread_count
 from gpcert.problem.problem import Problem
 from gpcert.problem.reach import MAX_HORIZON, ReachQuestion
