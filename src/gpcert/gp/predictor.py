@@ -1,6 +1,7 @@
 """Predicting at many points: mean = weights·k and variance = k(x, x) − ‖W k‖², k = k(rows, x)."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,7 +67,7 @@ class Predictor:
 def _predict(gp: PackedPredictor, points: Array) -> tuple[Array, Array]:
     count, variables = points.shape
     means, variances = np.empty(count), np.empty(count)
-    space = PerThread(lambda _: new_space([gp], variables, lane_count(count)))
+    space = PerThread(cache(lambda _: new_space([gp], variables, lane_count(count))))
     arguments = gp, space, read_only(points), means, variances
     chunk = WIDTH * (1 + _CHUNK_COST // (WIDTH * gp.cost))
     for_ranges(_predict_points, arguments, count, chunk, constant=gp)

@@ -5,6 +5,7 @@ neither the threads, nor the lanes, nor the device change what it does.
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ WHEN = ("end", "within", "always", "each")
 _END, _WITHIN, _ALWAYS, _EACH = range(4)
 _DOMAIN, _TARGET, _FIRST_AVOIDED = range(3)
 # A chunk's lanes fall idle towards its end, so it is long; but Ctrl-C must wait for it.
-_LEAST_CHUNKS, _MOST_STEPS_PER_CHUNK = 16, 2**19
+_CHUNKS, _STEPS_PER_CHUNK = 16, (2**12, 2**19)
 
 
 class Rules(NamedTuple):
@@ -71,11 +72,12 @@ def follow(plant: Plant, rules: Rules, runs: Runs, recorded: int = 0) -> Records
     hits = np.zeros((runs.last_step + 1 if rules.when == _EACH else 0, starts))
     paths = np.full((recorded, size, count), np.nan)
     records = Records(np.zeros(count, bool), np.zeros(count, np.int64), hits, paths)
-    chunk = max(min(count // _LEAST_CHUNKS, _MOST_STEPS_PER_CHUNK // (steps + 1)), 4 * WIDTH)
+    work = np.clip(count * (steps + 1) // _CHUNKS, *_STEPS_PER_CHUNK)
+    chunk = max(int(work) // (steps + 1), 4 * WIDTH)
     if len(hits):
         # The runs from one start add to the same counts, so they share a chunk.
         chunk += -chunk % runs.each
-    lanes = PerThread(lambda _: new_lanes(plant, lane_count(count)))
+    lanes = PerThread(cache(lambda _: new_lanes(plant, lane_count(count))))
     for_ranges(_follow_runs, (plant, rules, runs, lanes, records), count, chunk, constant=plant)
     return records
 
