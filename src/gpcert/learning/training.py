@@ -73,7 +73,7 @@ class Training:
     def model(self, dt: float | None) -> Model:
         data, states = self.data, range(len(self._given))
         used = representative(data.standardised, self._row_limit())
-        posteriors = [self._posterior(state, used) for state in states]
+        posteriors = in_threads(lambda state: self._posterior(state, used), states)
         noise_std = np.array([self._settings(state).noise_std for state in states])
         visited = np.vstack([data.starts, data.successors])
         extent = Box(visited.min(axis=0), visited.max(axis=0))

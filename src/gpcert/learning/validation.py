@@ -10,6 +10,7 @@ from gpcert.gp.posterior import condition
 from gpcert.learning.prior_fit import least_squares, residuals_of
 from gpcert.learning.subset import evenly, representative
 from gpcert.learning.transitions import Transitions
+from gpcert.numerics.threads import in_threads
 from gpcert.system.model import Model, Scores
 from gpcert.values import Array, BoolArray, IntArray
 
@@ -47,7 +48,9 @@ class Validation:
         # Neighbours in a run resemble each other, so whole stretches are held out.
         self._stretches = _stretches(data) if self.has_runs else np.arange(len(data))
         used = representative(data.standardised, _TRAINING_ROWS)
-        self.folds = [self._fold(self._stretches % FOLDS == k, used) for k in range(FOLDS)]
+        self.folds = in_threads(
+            lambda k: self._fold(self._stretches % FOLDS == k, used), range(FOLDS)
+        )
         firsts = evenly(len(data) - 1, _TESTED_PAIRS)
         self.tested = np.union1d(firsts, firsts + 1)
         self.errors, self.deviations, self.linear_errors = self._one_step()
