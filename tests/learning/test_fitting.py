@@ -132,6 +132,14 @@ def test_noise_among_many_variables_is_not_taken_for_signal(seed):
     assert model.noise_std.min() > 0.006
 
 
+def test_a_weak_pattern_in_one_of_nine_variables_is_found():
+    random = np.random.default_rng(0)
+    rows = random.uniform(-1, 1, (300, 9))
+    successors = random.normal(0.04 * np.sin(2 * rows[:, [7]]), 0.01)
+    model = fit_model(rows, successors, states=["x"], inputs=list("abcdefgh"))
+    assert lengthscales(model).argmin() == 7
+
+
 def test_repeated_rows_without_noise():
     rows = np.append(np.linspace(-1, 1, 16), np.zeros(30))[:, None]
     successors = 0.5 * np.sin(rows)

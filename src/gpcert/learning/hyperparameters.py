@@ -18,7 +18,7 @@ _NOISE_OVER_SIGNAL = 2e-5
 
 # Length scale, signal and noise of the starts that are always tried.
 _STARTS = ((1.0, 1.0, 0.3), (0.35, 0.7, 0.2), (6.0, 4.0, 0.05))
-_RANDOM_STARTS = 4
+_RANDOM_STARTS, _MANY_VARIABLES = 4, 6
 # Chance patterns in noise favour short length scales by a few nats, and make a rough model that
 # takes the noise for signal. So a weak GP pays this for each factor e by which they are short.
 _ROUGHNESS_COST, _MAX_HANDICAP = 3.0, 12.0
@@ -48,18 +48,21 @@ class HyperparameterSearch:
 
     def explore(self, chosen: IntArray) -> None:
         """Maximise the likelihood of the chosen rows from every start."""
-        self._climb(chosen, self._first_starts(), _ROUGH_TOLERANCE)
+        self._climb(self._likelihood(chosen), self._first_starts(), _ROUGH_TOLERANCE)
 
     def widen(self, chosen: IntArray) -> None:
         """Go on to more rows, from the two best summits and from some starts afresh.
 
         More rows can bring out a pattern that fewer hid, above all among many variables.
         """
-        fresh = (min if self._is_clear else max)(self._lengths // 2, 2)
-        self._climb(chosen, self._starts[:2] + self._first_starts()[:fresh], _ROUGH_TOLERANCE)
+        likelihood = self._likelihood(chosen)
+        fresh = self._first_starts()[: min(self._lengths // 2, 2) if self._is_clear else 2]
+        if not self._is_clear and self._lengths >= _MANY_VARIABLES:
+            fresh[1] = self._best_lone_variable(likelihood)
+        self._climb(likelihood, self._starts[:2] + fresh, _ROUGH_TOLERANCE)
 
     def polish(self, chosen: IntArray) -> None:
-        self._climb(chosen, self._starts[:1], _FINE_TOLERANCE)
+        self._climb(self._likelihood(chosen), self._starts[:1], _FINE_TOLERANCE)
 
     def best(self) -> GpSettings:
         """The settings with nothing left free, in the user's units."""
@@ -75,10 +78,22 @@ class HyperparameterSearch:
         jitter = _NOISE_OVER_SIGNAL * self.best().signal_std
         return float(np.hypot(_NOISE_RANGE[0] * self._spread, jitter))
 
-    def _climb(self, chosen: IntArray, starts: list[Array], tolerance: float) -> None:
+    def _likelihood(self, chosen: IntArray) -> Likelihood:
         rows = self._data.standardised[chosen][:, self._seen[:-2]]
         targets = self._targets[chosen] / self._spread
-        likelihood = Likelihood(self._settings.form, rows, targets, self._jitter)
+        return Likelihood(self._settings.form, rows, targets, self._jitter)
+
+    def _best_lone_variable(self, likelihood: Likelihood) -> Array:
+        """A weak pattern in one variable is lost when a start lets all of them count."""
+        best = Summit(-np.inf, self._starts[0])
+        for lengths in np.where(np.eye(self._lengths), 1.0, 30.0):
+            start = np.clip(np.log([*lengths, 0.5, 0.9]), self._low, self._high)
+            if found := likelihood(start, must_exceed=best.value):
+                best = Summit(found.value, start)
+        return best.parameters
+
+    def _climb(self, likelihood: Likelihood, starts: list[Array], tolerance: float) -> None:
+        targets = likelihood.targets
         summits = [ascend(likelihood, start, self._low, self._high, tolerance) for start in starts]
         best = max(summits, key=lambda summit: summit.value)
         pure_noise = -0.5 * len(targets) * (1 + np.log(2 * np.pi * np.mean(targets**2) + 1e-300))
