@@ -44,7 +44,7 @@ class Likelihood:
         if not lapack.factorise_in_place(factor):
             return None
         weights = lapack.solve(factor, self.targets)
-        value = -0.5 * (self.targets @ weights + len(weights) * math.log(2 * math.pi))
+        value = -0.5 * (float(self.targets @ weights) + len(weights) * math.log(2 * math.pi))
         value -= np.log(factor.diagonal()).sum()
         if not value > must_exceed:
             return None

@@ -114,7 +114,7 @@ class Pieces(NamedTuple):
 
 def _crossings(lines: Sequence[Array]) -> Array:
     """(*lines, axes). Each coordinate is contiguous, so reducing over the axes is fast."""
-    return np.moveaxis(np.meshgrid(*lines, indexing="ij", copy=False), 0, -1)
+    return np.moveaxis(np.array(np.meshgrid(*lines, indexing="ij", copy=False)), 0, -1)
 
 
 def _corners(axes: int) -> IntArray:
