@@ -53,6 +53,7 @@ nav:
       - The stochastic core: proofs/stochastic-core.md
       - The standard deviation over a box: proofs/deviation.md
       - The band round one fixed plant: proofs/band.md
+      - The band on an ellipsoid: proofs/series.md
       - Invariant sets: proofs/invariance.md
       - Propagation: proofs/propagation.md
       - Fast prediction and simulation: proofs/prediction.md

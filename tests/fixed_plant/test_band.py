@@ -63,14 +63,11 @@ def test_the_local_model_holds_drawn_plants(kernel):
     offsets *= local.levels[levels, None]
     points = local.center + offsets
     residuals = problem.loop.mean(points) - local.center - offsets @ local.slope.T
-    shares = (residuals + drawn_errors(problem, problem.loop.rows(points), random)) / local.errors[
-        levels
-    ]
-    sizes = np.where(
-        local.is_round[levels], np.linalg.norm(shares, axis=2), abs(shares).max(axis=2)
-    )
-    assert np.mean(sizes.max(axis=1) > 1) <= 0.01
-    assert np.quantile(sizes.max(axis=1), 0.99) > 0.45
+    errors = residuals + drawn_errors(problem, problem.loop.rows(points), random)
+    beyond = np.maximum(np.abs(errors) - local.radii[levels], 0)
+    sizes = np.linalg.norm(beyond / local.semi_axes[levels], axis=2).max(axis=1)
+    assert np.mean(sizes > 1) <= 0.01
+    assert np.quantile(sizes, 0.99) > 0.4
 
 
 def test_the_corrections_cover_a_rough_path_between_the_vertices():

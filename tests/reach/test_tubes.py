@@ -1,4 +1,5 @@
 import math
+import signal
 from dataclasses import replace
 
 import loops
@@ -289,11 +290,11 @@ def test_a_saved_region_is_proved_again_and_edits_are_not(tmp_path):
 
 
 def test_an_interrupted_search_leaves_a_valid_region():
-    problem, reports = spiral(target=square(0.2)), iter(range(12))
+    problem, reports = spiral(target=square(0.2)), iter(range(5))
 
     def interrupt(stage, fraction):
         if next(reports, None) is None:
-            raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGINT)
 
     budget = Budget(progress=interrupt)
     region = grow_region(Prover(problem), budget)

@@ -3,61 +3,73 @@
 The derivation and the symbols are those of docs/proofs/deviation.md.
 """
 
-import itertools
 import math
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
+import scipy.special
 
 from gpcert.gp import profiles
 from gpcert.gp.kernels import Factor, Term
 from gpcert.gp.posterior import Posterior
-from gpcert.gp.remainders import highest_degree, shortest_scales
+from gpcert.gp.remainders import highest_degree
 from gpcert.numerics import lapack
+from gpcert.numerics.polynomials import exponents, places_of
 from gpcert.numerics.rounding import DOWN, TINY, UP, gamma
 from gpcert.values import Array, IntArray
 
-MAX_DEGREE = 2
+# E ξⁿ for a standard normal ξ.
+_NORMAL_MOMENTS = np.array([1.0, 0, 1, 0, 3, 0, 15, 0, 105])
 
 
 class Covariances(NamedTuple):
     """For each node, with m the monomials at some offset and |m| their magnitudes.
 
     The posterior variance of the polynomial there is at most mᵀ·matrix·m + (rounding·|m|)², and at
-    least mᵀ·matrix·m − (rounding·|m|)² − (residual·|m|)².
+    least mᵀ·matrix·m − (rounding·|m|)² − (residual·|m|)². Its mean, by the stored weights, is
+    mean·m ± mean_error·|m|.
     """
 
     matrix: Array
     rounding: Array
     residual: Array
+    mean: Array
+    mean_error: Array
 
 
-def term_degree(term: Term) -> int:
-    return min(MAX_DEGREE, highest_degree(term))
+def is_smooth(term: Term) -> bool:
+    """Whether the term has Taylor polynomials of every degree."""
+    return highest_degree(term) > 2 and term.factors[0].form[0] != profiles.MATERN
 
 
 class Coefficients:
     """The polynomial that is the sum of each term's Taylor polynomial, and of the linear part.
 
-    With z = (1, offset from the node), monomial α is z[pairs[α, 0]]·z[pairs[α, 1]].
+    Its degree is at most 4, and its variables are the offsets from the node, in `units`. Those must
+    be powers of two. Each row of `exponents` is a monomial.
     """
 
-    def __init__(self, posterior: Posterior) -> None:
-        self.posterior = posterior
-        kernel = posterior.kernel
-        pairs = {(0, 0)}.union(*map(_term_pairs, kernel.terms))
+    def __init__(self, posterior: Posterior, degree: int, units: Array | float = 1.0) -> None:
+        self.posterior, self._degree = posterior, degree
+        kernel, size = posterior.kernel, posterior.kernel.variable_count
+        self._units = np.full(size, units)
+        every, wanted = exponents(size, degree), [np.arange(1)]
+        for term in kernel.terms:
+            wanted += [places_of(every, self._exponents(term, factor)) for factor in term.factors]
         if kernel.linear is not None:
-            pairs |= {(0, 1 + int(axis)) for axis in np.flatnonzero(kernel.linear.slope_std)}
-        self._places = {pair: place for place, pair in enumerate(sorted(pairs))}
-        self.pairs: IntArray = np.array(sorted(pairs), dtype=np.int64)
+            wanted.append(1 + np.flatnonzero(kernel.linear.slope_std))
+        self.exponents: IntArray = every[np.unique(np.concatenate(wanted))]
         self._gram = kernel(posterior.rows, posterior.rows)
         self._gram[np.diag_indices_from(self._gram)] += posterior.noise_variance
         self._row_std = np.sqrt(np.diag(self._gram)) * UP
-        self._stationary_prior = np.zeros((len(pairs), len(pairs)))
+        self._stationary_prior = np.zeros((len(self.exponents),) * 2)
         for term in kernel.terms:
             self._add_prior(term)
+
+    def degree_of(self, term: Term) -> int:
+        return self._degree if is_smooth(term) else min(self._degree, highest_degree(term), 2)
 
     def at(self, nodes: Array) -> Covariances:
         """One batch: it takes a few arrays of nodes × monomials × rows."""
@@ -68,13 +80,18 @@ class Coefficients:
         weights = weights.reshape(cross.shape)
         matrix = prior - cross @ weights.swapaxes(1, 2) - weights @ residuals.swapaxes(1, 2)
 
-        sizes = np.sqrt(np.diagonal(prior, axis1=1, axis2=2)) + np.abs(weights) @ self._row_std
-        operations = 2 * len(self._gram) + 4 * len(self.pairs) + 40
+        stds = np.sqrt(np.diagonal(prior, axis1=1, axis2=2))
+        sizes = stds + np.abs(weights) @ self._row_std
+        operations = 2 * len(self._gram) + 4 * len(self.exponents) + 40
         slack = (1.01 * self._kernel_error(nodes) + gamma(operations))[:, None]
         residual = np.sqrt(np.square(residuals) @ self._precisions)
         residual += slack * sizes * np.sqrt(self._row_std**2 @ self._precisions)
         return Covariances(
-            0.5 * (matrix + matrix.swapaxes(1, 2)), np.sqrt(slack) * sizes + TINY, residual * UP
+            matrix=0.5 * (matrix + matrix.swapaxes(1, 2)),
+            rounding=np.sqrt(slack) * sizes + TINY,
+            residual=residual * UP,
+            mean=cross @ self.posterior.weights,
+            mean_error=slack * stds * (np.abs(self.posterior.weights) @ self._row_std) + TINY,
         )
 
     def prior_std_upper(self, low: Array, high: Array) -> Array:
@@ -98,65 +115,50 @@ class Coefficients:
         """P, the coefficients' prior covariance, and Fᵀ, their covariance with the data."""
         kernel, rows = self.posterior.kernel, self.posterior.rows
         prior = np.tile(self._stationary_prior, (len(nodes), 1, 1))
-        cross = np.zeros((len(nodes), len(self.pairs), len(rows)))
+        cross = np.zeros((len(nodes), len(self.exponents), len(rows)))
         for term in kernel.terms:
             self._add_cross(term, nodes, cross)
         if kernel.linear is not None:
-            loadings = np.zeros((len(nodes), len(self.pairs), kernel.variable_count))
+            is_slope = self.exponents.sum(axis=1, keepdims=True) == 1
+            slopes = is_slope * self.exponents * (kernel.linear.slope_std * self._units)
+            loadings = np.tile(slopes, (len(nodes), 1, 1))
             loadings[:, 0] = kernel.linear.features(nodes)
-            for axis in np.flatnonzero(kernel.linear.slope_std).tolist():
-                loadings[:, self._places[0, 1 + axis], axis] = kernel.linear.slope_std[axis]
             prior += loadings @ loadings.swapaxes(1, 2)
             cross += loadings @ kernel.linear.features(rows).T
         return prior, cross
 
+    def _exponents(self, term: Term, factor: Factor) -> IntArray:
+        every = exponents(len(self._units), self.degree_of(term))
+        return every[~every[:, np.isinf(factor.lengthscales)].any(axis=1)]
+
     def _add_prior(self, term: Term) -> None:
-        prior, places, variance = self._stationary_prior, self._places, term.signal_std**2
-        prior[0, 0] += variance
-        if term_degree(term) == 0:
-            return
-        for factor in term.factors:
-            for i in _axes(factor):
-                slope = places[0, 1 + i]
-                prior[slope, slope] += variance * _moments(factor)[0] / factor.lengthscales[i] ** 2
-        if term_degree(term) == 1:
-            return
-        (factor,) = term.factors
-        (first, second), rates = _moments(factor), factor.lengthscales**-2.0
-        for i in _axes(factor):
-            square = places[1 + i, 1 + i]
-            prior[0, square] = prior[square, 0] = prior[0, square] - variance * first * rates[i] / 2
-            for j in _axes(factor):
-                fourth = variance * second * rates[i] * rates[j]
-                prior[square, places[1 + j, 1 + j]] += fourth * (0.75 if i == j else 0.25)
-                if i < j:
-                    prior[places[1 + i, 1 + j], places[1 + i, 1 + j]] += fourth
+        for number, factor in enumerate(term.factors):
+            own = self._exponents(term, factor)
+            sums, signs = own[:, None] + own, (-1.0) ** own.sum(axis=1)
+            orders = sums.sum(axis=2) // 2
+            moments = _derivatives(factor, np.zeros(1), self.degree_of(term))[orders, 0]
+            scales = (self._units / factor.lengthscales) ** own / scipy.special.factorial(own)
+            block = moments * _NORMAL_MOMENTS[sums].prod(axis=2)
+            block *= np.outer(scales.prod(axis=1), signs * scales.prod(axis=1))
+            # In a product, the factors' slopes add up, but the value is counted once.
+            block[0, 0] = number == 0
+            places = places_of(self.exponents, own)
+            self._stationary_prior[np.ix_(places, places)] += term.signal_std**2 * block
 
     def _add_cross(self, term: Term, nodes: Array, cross: Array) -> None:
-        rows, degree = self.posterior.rows, term_degree(term)
+        rows, degree = self.posterior.rows, self.degree_of(term)
         shapes = [
-            profiles.profiles(*factor.form, factor.half_squared_distances(nodes, rows))
+            _derivatives(factor, factor.half_squared_distances(nodes, rows), degree)
             for factor in term.factors
         ]
         for number, factor in enumerate(term.factors):
             others = (shape[0] for other, shape in enumerate(shapes) if other != number)
             scale = term.signal_std**2 * math.prod(others)
-            if number == 0:
-                cross[:, 0] += scale * shapes[0][0]
-            if degree == 0:
-                return
-            first, rates = scale * shapes[number][1], factor.lengthscales**-2.0
-            pulls = {
-                i: np.subtract.outer(nodes[:, i], rows[:, i]) * rates[i] for i in _axes(factor)
-            }
-            for i, pull in pulls.items():
-                cross[:, self._places[0, 1 + i]] -= first * pull
-            if degree == 2:
-                second = scale * shapes[number][2]
-                for i, j in itertools.combinations_with_replacement(pulls, 2):
-                    bend = second * pulls[i] * pulls[j]
-                    bend = 0.5 * (bend - first * rates[i]) if i == j else bend
-                    cross[:, self._places[1 + i, 1 + j]] += bend
+            rates, own = self._units / factor.lengthscales, self._exponents(term, factor)
+            pulls = (nodes.T[:, :, None] - rows.T[:, None]) / factor.lengthscales[:, None, None]
+            series = _taylor(scale * shapes[number], pulls * rates[:, None, None], rates**2, own)
+            first = min(number, 1)
+            cross[:, places_of(self.exponents, own[first:])] += series[first:].swapaxes(0, 1)
 
     def _kernel_error(self, nodes: Array) -> Array:
         """ε for each node: a computed prior covariance is within ε times its two deviations."""
@@ -168,7 +170,8 @@ class Coefficients:
             for factor in term.factors:
                 if factor.form[0] == profiles.MATERN:
                     squares = np.square(farthest / factor.lengthscales).sum(axis=1)
-                    growth = sum(_moments(factor)) * squares if term_degree(term) else 0.0
+                    moments = np.abs(_derivatives(factor, np.zeros(1), 2)[1:]).sum()
+                    growth = moments * squares if self.degree_of(term) else 0.0
                     error += 2 * profiles.MATERN_ERROR * (1 + growth)
         return error
 
@@ -189,18 +192,28 @@ class Coefficients:
         return UP / (floor * self._row_std**2)
 
 
-def _axes(factor: Factor) -> list[int]:
-    return np.flatnonzero(np.isfinite(factor.lengthscales)).tolist()
+def _derivatives(factor: Factor, s: Array, degree: int) -> Array:
+    """φ and its derivatives at s, with their signs, stacked along a new first axis."""
+    sizes = list(profiles.profiles(*factor.form, s))
+    sizes.append(sizes[3] * profiles.derivative_ratio(*factor.form, s, 3))
+    return np.array([(-1) ** order * sizes[order] for order in range(degree + 1)])
 
 
-def _term_pairs(term: Term) -> set[tuple[int, int]]:
-    places = (1 + np.flatnonzero(np.isfinite(shortest_scales(term)))).tolist()
-    slopes = {(0, place) for place in places}
-    bends = set(itertools.combinations_with_replacement(places, 2))
-    return [set(), slopes, slopes | bends][term_degree(term)]
+def _taylor(derivatives: Array, pulls: Array, rates: Array, monomials: IntArray) -> Array:
+    """The coefficient of each monomial of t in φ(s + pulls·t + ½·rates·t²).
 
-
-def _moments(factor: Factor) -> tuple[float, float]:
-    """E λ and E λ², as far as the factor has a Taylor polynomial that needs them."""
-    _, first, second, _ = profiles.profiles(*factor.form, np.zeros(1))
-    return float(first[0]), float(second[0])
+    With T(α, b) that of t^α in the b-th derivative, differentiating along any axis i gives
+    α_i·T(α, b) = pulls_i·T(α − e_i, b + 1) + rates_i·T(α − 2e_i, b + 1).
+    """
+    orders, found = monomials.sum(axis=1), [derivatives[:, None]]
+    for order in range(1, orders.max() + 1):
+        own = monomials[orders == order]
+        axes = own.argmax(axis=1)
+        steps, counts = np.eye(len(rates), dtype=np.int64)[axes], own.max(axis=1)
+        series = pulls[axes] * found[-1][1:, places_of(monomials[orders == order - 1], own - steps)]
+        twice = counts > 1
+        if twice.any():
+            lower = places_of(monomials[orders == order - 2], (own - 2 * steps)[twice])
+            series[:, twice] += rates[axes[twice], None, None] * found[-2][1:-1, lower]
+        found.append(series / counts[:, None, None])
+    return np.concatenate([each[0] for each in found])

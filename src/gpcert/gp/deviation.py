@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from gpcert.gp.coefficients import Coefficients, Covariances, term_degree
+from gpcert.gp.coefficients import Coefficients, Covariances
 from gpcert.gp.posterior import Posterior
 from gpcert.gp.remainders import remainder, shortest_scales
 from gpcert.numerics.compiled import entry, row
@@ -25,9 +25,12 @@ class Deviation:
 
     def __init__(self, posterior: Posterior) -> None:
         self._posterior = posterior
-        self.coefficients = Coefficients(posterior)
+        self.coefficients = Coefficients(posterior, 2)
+        # With z = (1, offset from the node), monomial α is z[pairs[α, 0]]·z[pairs[α, 1]].
+        factors = (np.repeat(1 + np.arange(len(row)), row) for row in self.coefficients.exponents)
+        self._pairs = np.array([[0, 0, *each][-2:] for each in factors], np.int64)
         terms = [term for term in posterior.kernel.terms if term.signal_std > 0]
-        laws = [remainder(term, term_degree(term)) for term in terms]
+        laws = [remainder(term, self.coefficients.degree_of(term)) for term in terms]
         # A row for each term: its remainder's constant, the exponent, then 1/length scale.
         self._remainders = np.zeros((len(terms), 2 + posterior.kernel.variable_count))
         for line, term, law in zip(self._remainders, terms, laws, strict=True):
@@ -55,7 +58,7 @@ class Deviation:
         with np.errstate(all="ignore"):
             order = np.argsort(owners, kind="stable")
             ends = np.concatenate([[0], np.cumsum(np.bincount(owners))])
-            monomials = len(self.coefficients.pairs)
+            monomials = len(self._pairs)
             size = 1 + _ENTRIES_PER_BATCH // (monomials * (monomials + len(self._posterior.rows)))
             for first in range(0, len(nodes), size):
                 boxes = order[ends[first] : ends[min(first + size, len(nodes))]]
@@ -102,7 +105,7 @@ class Deviation:
     def _fill(
         self, nodes: Array, boxes: IntArray, owners: IntArray, low: Array, high: Array, out: Array
     ) -> None:
-        pairs, covariances = self.coefficients.pairs, self.coefficients.at(nodes)
+        pairs, covariances = self._pairs, self.coefficients.at(nodes)
         shared = (pairs, covariances, self._remainders, nodes, low, high)
 
         def work(_: int, start: int, stop: int) -> None:

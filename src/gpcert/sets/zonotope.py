@@ -95,25 +95,30 @@ def squared_length(axes: Axes, metric: Array, vector: Array) -> float:
 
 @inlined_row
 def fold_into_ellipsoid(
-    axes: Axes, metric: Array, segments: Array, ellipsoid: Array, matrix: Array
+    axes: Axes, metric: Array, parts: Array, ellipsoid: Array, matrix: Array, group: int = 1
 ) -> None:
-    """Grow an ellipsoid, given by as many generators as axes, to hold its sum with the segments.
+    """Grow an ellipsoid, given by as many generators as axes, to hold its sum with the parts.
 
-    For any positive sizes s with sum S, a sum of sets with matrices Q lies in that of S·Σ Q/s, by
-    Cauchy–Schwarz. Their lengths in `metric` are the best sizes. Unlike a box, an ellipsoid loses
-    nothing when it is later rotated. `matrix` is scratch space; a failure leaves NaN.
+    Each part is an ellipsoid of `group` generators: by default, a segment. For any positive sizes s
+    with sum S, a sum of sets with matrices Q lies in that of S·Σ Q/s, by Cauchy–Schwarz. Their
+    lengths in `metric` are the best sizes. Unlike a box, an ellipsoid loses nothing when it is
+    later rotated. `matrix` is scratch space; a failure leaves NaN.
     """
     size, squares = len(axes), 0.0
     for k in range(size):
         squares += squared_length(axes, metric, ellipsoid[k])
     total = math.sqrt(squares) + _SMALLEST_SIZE
     _shape_of(size, ellipsoid, 1.0 / total, matrix)
-    for k in range(len(segments)):
-        length = math.sqrt(squared_length(axes, metric, segments[k])) + _SMALLEST_SIZE
+    for first in range(0, len(parts), group):
+        squares = 0.0
+        for k in range(first, first + group):
+            squares += squared_length(axes, metric, parts[k])
+        length = math.sqrt(squares) + _SMALLEST_SIZE
         total, weight = total + length, 1.0 / length
-        for i in range(size):
-            for j in range(i + 1):
-                matrix[i, j] += weight * segments[k, i] * segments[k, j]
+        for k in range(first, first + group):
+            for i in range(size):
+                for j in range(i + 1):
+                    matrix[i, j] += weight * parts[k, i] * parts[k, j]
     _factorise(size, matrix, total, ellipsoid)
 
 

@@ -44,7 +44,7 @@ from gpcert.numerics.threads import thread_count
 from gpcert.sets.box import Box
 from gpcert.sets.zonotope import Axes, measure_spans
 from gpcert.system.loop import Loop, LoopGraph
-from gpcert.values import Array
+from gpcert.values import Array, IntArray
 
 _TABLE_BYTES = 2**28
 
@@ -115,8 +115,9 @@ def enclose(
     for state in range(len(packed.states)):
         begin_form(graph.columns, form, 0.0, 0.0)
         add_form(graph.columns, form, forms[packed.states[state]], 1.0)
-        while term < len(packed.means.terms) and packed.means.terms[term]["state"] == state:
-            _add_term(packed, work, term, level, arguments, form)
+        while term < len(packed.means.terms) and packed.means.terms[term]["state"] <= state:
+            if packed.means.terms[term]["state"] == state:
+                _add_term(packed, work, term, level, arguments, form)
             term += 1
         work.value[state], work.error[state] = form[CENTER], form[ERROR]
         for column in range(len(graph.columns)):
@@ -238,6 +239,12 @@ class Enclosure:
     def confined(self) -> PackedLoop:
         """`packed`, but enclosing only the part of each set that lies in the domain."""
         return self.packed._replace(walls=np.array([self.domain.low, self.domain.high]))
+
+    def confined_without(self, states: IntArray) -> PackedLoop:
+        """`confined`, with these states' kernel terms left out."""
+        terms = self.packed.means.terms.copy()
+        terms["state"][np.isin(terms["state"], states)] = -1
+        return self.confined._replace(means=self.packed.means._replace(terms=terms))
 
     def workspace(self, thread: int) -> Workspace:
         if thread not in self._workspaces:

@@ -18,7 +18,7 @@ from gpcert.sets.frame import Frame
 from gpcert.system.enclosure import Enclosure
 from gpcert.system.noise_table import coarsened
 from gpcert.system.plant_band import linear_plant_enclosure
-from gpcert.values import Array, BoolArray
+from gpcert.values import Array
 
 _MAX_CELLS_ACROSS = 48
 _LEVELS_PER_ZONE = 24
@@ -27,13 +27,11 @@ _PRECISION = 0.05
 _MAX_EFFORT = 5e9  # multiplications, to expand one GP all over one zone
 # Of a zone's size: far more than the rounding of its cells, which is checked.
 _BLUR = 1e-6
-# Along a typical direction, an ellipsoid reaches this much further than a box of the same size.
-ROUNDNESS = 1.15
 
 
 class PackedLocal(NamedTuple):
     """Wherever |directions·(x − center)| ≤ levels[k], the next state but for its noise is
-    center + slope·(x − center) + errors[k]·z, with ‖z‖₂ ≤ 1 if is_round[k] and otherwise |z| ≤ 1.
+    center + slope·(x − center) + semi_axes[k]·z ± radii[k], with ‖z‖₂ ≤ 1.
 
     The levels rise. With none, there are no directions.
     """
@@ -42,9 +40,9 @@ class PackedLocal(NamedTuple):
     slope: Array
     directions: Array
     levels: Array
-    errors: Array
-    is_round: BoolArray
-    # For choosing among bounds: a box of errors counts as weights·radii, and errors[k] as sizes[k].
+    semi_axes: Array
+    radii: Array
+    # For choosing among bounds: a level's size is ‖weights·semi_axes‖₂ + Σ weights·radii.
     weights: Array
     sizes: Array
 
@@ -60,7 +58,7 @@ class Zone(NamedTuple):
 def no_local_model(weights: Array) -> PackedLocal:
     size = len(weights)
     zeros, none, rows = np.zeros(size), np.zeros(0), np.zeros((0, size))
-    return PackedLocal(zeros, np.eye(size), rows, none, rows, np.zeros(0, bool), weights, none)
+    return PackedLocal(zeros, np.eye(size), rows, none, rows, rows, weights, none)
 
 
 def tabulate(
@@ -87,21 +85,10 @@ def tabulate(
     weights = np.linalg.norm(frame.metric, axis=0)
     if not largest:
         return no_local_model(weights)
-    semi_axes, radii = np.hsplit(np.array(largest), 2)
-    errors, is_round, sizes = _merged(semi_axes, radii, weights)
+    semi_axes, radii = (part.copy() for part in np.hsplit(np.array(largest), 2))
+    sizes = np.linalg.norm(weights * semi_axes, axis=1) + radii @ weights
     center, slope, heights = frame.center.copy(), np.array(slope, order="C"), np.array(levels[1:])
-    return PackedLocal(center, slope, directions, heights, errors, is_round, weights, sizes)
-
-
-def _merged(semi_axes: Array, radii: Array, weights: Array) -> tuple[Array, BoolArray, Array]:
-    """For each row, the smaller of an ellipsoid and a box around an ellipsoid plus a box."""
-    first = np.linalg.norm(weights * semi_axes, axis=1, keepdims=True) + TINY
-    second = (radii @ weights)[:, None]
-    rounded = np.sqrt((first + second) * (semi_axes**2 / first + radii / weights)) * UP + TINY
-    square = (semi_axes + radii) * UP
-    sizes = np.array([square @ weights, ROUNDNESS * (first + second)[:, 0]])
-    is_round = sizes[1] < sizes[0]
-    return np.where(is_round[:, None], rounded, square), is_round, sizes.min(axis=0)
+    return PackedLocal(center, slope, directions, heights, semi_axes, radii, weights, sizes)
 
 
 class _Cells:
@@ -190,7 +177,7 @@ def _affine_arguments(enclosure: Enclosure, cells: _Cells) -> tuple[Array, Array
 
 def _affordable(deviation: Deviation, extent: Array, tolerance: float) -> float:
     coefficients = deviation.coefficients
-    most = _MAX_EFFORT / (len(coefficients.pairs) * len(coefficients.posterior.rows) ** 2)
+    most = _MAX_EFFORT / (len(coefficients.exponents) * len(coefficients.posterior.rows) ** 2)
     tolerance = max(tolerance, TINY)
     while np.prod(1 + extent / deviation.steps(tolerance)) > max(most, 64):
         tolerance *= 1.5

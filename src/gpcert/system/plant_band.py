@@ -67,6 +67,7 @@ class PlantBand:
         self._controller = controller_enclosure(loop, domain)
         states, posteriors = zip(*loop.model.learned, strict=True)
         deviations, each = [Deviation(gp) for gp in posteriors], risk / len(zones) * DOWN
+        self._deviations = deviations
         limits = [*[_MAX_INNER_CELLS] * (len(zones) - 1), _MAX_CELLS]
         self._zones = [_Zone(deviations, *pair, each) for pair in zip(zones, limits, strict=True)]
         # All GPs have the same cells, so one zone answers for all of them.
@@ -91,6 +92,26 @@ class PlantBand:
     def factors(self) -> Array:
         """For each zone, the band's multiple of the latent standard deviation."""
         return np.array([zone.band.factor for zone in self._zones])
+
+    @property
+    def misfits(self) -> Array:
+        """For each GP with noise, the stored mean is within so many σ of the exact one."""
+        return np.array([deviation.coefficients.misfit for deviation in self._deviations])
+
+    @property
+    def typical_stds(self) -> Array:
+        """For each GP, a latent standard deviation on the low side."""
+        return self._zones[0].typical
+
+    @property
+    def lattices(self) -> tuple[Array, ...]:
+        """The zones' corners, and their bands' steps, factors and extras."""
+        zones, extras = self._zones, np.array([zone.band.extras for zone in self._zones])
+        steps = np.array([zone.steps * zone.counts / zone.band.counts * UP for zone in zones])
+        lows, highs = (
+            np.array([getattr(box, end) for box in self.zones]) for end in ("low", "high")
+        )
+        return lows, highs, steps, self.factors, extras
 
     def widths(self, low: Array, high: Array) -> Array:
         """Bounds on |g − mean| over boxes: two (n, variables) → (n, the loop's states).
@@ -154,7 +175,9 @@ class _Zone:
         self.counts = _count_cells(seen, max_cells)
         self.steps, edges = self._widths / self.counts, np.diag(self._widths)
         samples = box.sample(_SAMPLES, np.random.default_rng(0))
-        typical = np.array([typical_std(posterior, samples) for posterior in posteriors])
+        self.typical = typical = np.array(
+            [typical_std(posterior, samples) for posterior in posteriors]
+        )
         self.band = narrowest_band(kernels, edges, self.counts.astype(float), risk, typical)
         self._expansions = [
             self._count_expansions(*pair) for pair in zip(deviations, typical, strict=True)
@@ -166,7 +189,9 @@ class _Zone:
     def _count_expansions(self, deviation: Deviation, typical: float) -> IntArray:
         """How many along each axis: enough for the precision, as far as they can be afforded."""
         posterior = deviation.coefficients.posterior
-        most = max(_MAX_EFFORT / (len(deviation.coefficients.pairs) * len(posterior.rows) ** 2), 64)
+        most = max(
+            _MAX_EFFORT / (len(deviation.coefficients.exponents) * len(posterior.rows) ** 2), 64
+        )
         options = halvings([posterior.kernel], np.diag(self._widths), np.ones(len(self._widths)))
         options = np.minimum(options, self.counts)
         options = options[options.prod(axis=1) <= most]

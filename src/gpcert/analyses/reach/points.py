@@ -9,7 +9,8 @@ from gpcert.system.simulation import Simulator
 from gpcert.values import Array
 
 _CLOSE = 0.03  # between bounds this near, their middle is as good as a simulation
-_FIRST_RUNS, _MORE_RUNS = 64, 960
+# The runs from each start, and from one where their fates differ. A drawn plant's steps cost more.
+_RUNS = {"redrawn": (64, 960), "fixed": (32, 160)}
 _MAX_STEPS = 2000
 _POINTS_PER_BATCH = 1024
 
@@ -20,6 +21,7 @@ class PointBounds:
     def __init__(self, problem: Problem) -> None:
         self._question, self.prover = question_of(problem), Prover(problem)
         self._simulator = Simulator(problem.loop, problem.domain, problem.uncertainty)
+        self._runs = _RUNS["fixed" if problem.is_about_fixed_plant else "redrawn"]
 
     def estimate(self, points: Array, lower: Array, upper: Array) -> Array:
         """By simulation where the bounds are far apart, with more runs where their fates differ."""
@@ -27,9 +29,9 @@ class PointBounds:
         apart = np.flatnonzero(upper - lower > _CLOSE)
         for first in range(0, len(apart), _POINTS_PER_BATCH):
             batch = apart[first : first + _POINTS_PER_BATCH]
-            estimate[batch] = self._share(points[batch], _FIRST_RUNS, seed=0)
+            estimate[batch] = self._share(points[batch], self._runs[0], seed=0)
             mixed = batch[(estimate[batch] > 0) & (estimate[batch] < 1)]
-            estimate[mixed] = self._share(points[mixed], _MORE_RUNS, seed=1)
+            estimate[mixed] = self._share(points[mixed], self._runs[1], seed=1)
         return estimate
 
     def _share(self, points: Array, runs: int, seed: int) -> Array:

@@ -25,7 +25,7 @@ def cover_starts(prover: Prover, budget: Budget) -> StartCover:
     if not all(np.isfinite(bounding_box(start).widths).all() for start in prover.question.start):
         return best
     rounds, allowed = Rounds(prover, budget.executor), SPARE**2 * prover.allowed_risk
-    try:
+    with budget.interruptible():
         style, floor = _best_style(rounds)
         covers = [_Cover(rounds, start, style) for start in prover.question.start]
         while True:
@@ -42,9 +42,6 @@ def cover_starts(prover: Prover, budget: Budget) -> StartCover:
                 return best
             if not sum(c.refine(min(wanted, allowed) if in_doubt else wanted) for c in covers):
                 return best
-    except KeyboardInterrupt:
-        budget.interrupted = True
-        return best
 
 
 def _best_style(rounds: Rounds) -> tuple[Style, float]:

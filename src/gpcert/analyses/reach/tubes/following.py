@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple, get_args
 
-from gpcert.analyses.reach.tubes.fixed_step import add_band, gather, narrow_arguments
+from gpcert.analyses.reach.tubes.fixed_step import Plants, enclose_plants
 from gpcert.analyses.reach.tubes.risks import (
     FIRST_AVOIDED,
     Sets,
@@ -15,21 +15,25 @@ from gpcert.analyses.reach.tubes.tube import (
     HIGH,
     LOW,
     NEW_STD,
+    SIZE,
+    SPARE,
     STD,
     Tube,
+    add_band,
     advance,
     confine,
+    longest_axis,
     measure,
-    project,
 )
 from gpcert.analyses.reach.tubes.walls import Cuts, wall_risk
 from gpcert.numerics.compiled import entry, inlined_row
-from gpcert.numerics.rounding import UP, midpoint_radius
+from gpcert.numerics.rounding import TINY, UP, gamma, midpoint_radius
+from gpcert.numerics.scratch import scratch
 from gpcert.problem.reach import When
-from gpcert.sets.zonotope import squared_length
+from gpcert.sets.zonotope import reach_along, squared_length
 from gpcert.system.enclosure import PackedLoop, Workspace, enclose
-from gpcert.system.local_model import PackedLocal
 from gpcert.system.noise_table import PackedDeviations, look_up
+from gpcert.system.series_step import Room
 from gpcert.values import Array, BoolArray, IntArray
 
 WHEN = {name: code for code, name in enumerate(get_args(When))}
@@ -37,28 +41,24 @@ _END, _WITHIN, _ALWAYS, _EACH = (WHEN[name] for name in ("end", "within", "alway
 
 
 class Plant(NamedTuple):
-    """The loop. `deviations` bound the latent standard deviations, which add to the noise; or, for
-    one fixed plant, the band, which adds to the bounded error. `local` may have no levels."""
+    """The loop. Unless it is one fixed plant, `deviations` add to its noise."""
 
     loop: PackedLoop
     tolerance: float
     deviations: PackedDeviations
     noise_std: Array
-    is_fixed: bool
-    local: PackedLocal
 
 
 class Hub(NamedTuple):
-    """`risks[j, r]` bounds the risk over r steps from wherever ‖metric·(x − center)‖ ≤ levels[j].
+    """`risks[j, r]` bounds the risk over r steps from wherever ‖metric·(x − center)‖₂ ≤ levels[j].
 
-    The norm is Euclidean if `is_round`, or else the maximum. The levels fall; there may be none.
+    The levels fall; there may be none.
     """
 
     center: Array
     metric: Array
     levels: Array
     risks: Array
-    is_round: bool
 
 
 class Task(NamedTuple):
@@ -75,7 +75,7 @@ class Task(NamedTuple):
 class Starts(NamedTuple):
     """Sets of starts, each between its low and high.
 
-    With `generators`, they are the hub's centre plus Σ ε_k·generators[k]. Without, they are boxes.
+    With `generators`, they are ellipsoids about the hub's centre. Without, they are boxes.
     """
 
     lows: Array
@@ -96,9 +96,11 @@ class Outcomes(NamedTuple):
 @entry
 def follow_rows(
     plant: Plant,
+    fixed: Plants | None,
     task: Task,
     hub: Hub,
     work: Workspace,
+    room: Room,
     tube: Tube,
     starts: Starts,
     out: Outcomes,
@@ -106,6 +108,7 @@ def follow_rows(
     start: int,
     stop: int,
 ) -> None:
+    band = scratch(tube.axes, tube.axes)
     for index in rows[start:stop]:
         _begin(tube, starts, hub.center, index, out)
         size, columns = len(tube.axes), len(plant.loop.graph.columns)
@@ -124,22 +127,39 @@ def follow_rows(
                 out.curves[index, step] = missed
             if task.when == _WITHIN or step == task.horizon:
                 best = min(best, max(worst, missed))
-            level = _lowest_level(hub, tube, count, task.radius)
+            total = confine(tube, count, task.radius)
+            level = _lowest_level(hub, tube, count)
             if level >= 0:
                 best = min(best, max(worst, (spent + hub.risks[level, task.horizon - step]) * UP))
             _note_growth(tube, out.growth[index])
             if step == task.horizon or worst > task.limit or best <= max(task.enough, 1.02 * worst):
                 break
 
-            generators, boxes, total = tube.generators, count, confine(tube, count, task.radius)
-            if plant.is_fixed:
-                generators, boxes = tube.gathered, gather(tube, count)
-            center = tube.vectors[CENTER]
-            if not enclose(plant.loop, work, center, generators, boxes, total, plant.tolerance):
+            if fixed is None:
+                is_enclosed, complete = _enclose_redrawn(plant, work, tube, count, total)
+            else:
+                is_enclosed, complete = enclose_plants(
+                    fixed,
+                    plant.loop,
+                    plant.tolerance,
+                    work,
+                    room,
+                    tube,
+                    count,
+                    task.radius,
+                    band,
+                    not out.complete[index],
+                )
+                for i in range(size):
+                    tube.vectors[NEW_STD, i] = plant.noise_std[i]
+            out.complete[index] &= complete
+            if not is_enclosed:
                 break
-            slot = size + step % task.memory * columns
-            out.complete[index] &= _add_uncertainty(plant, work, tube, count, slot, task.radius)
+            turn = step % task.memory
+            slot = size + turn * columns
             advance(tube, count, slot, plant.loop.graph.columns, work)
+            if fixed is not None:
+                add_band(tube, turn, band)
             count, step, spent = max(count, slot + columns), step + 1, spent + task.leak
             measure(tube, count)
         out.risks[index], out.steps[index] = best, step
@@ -152,13 +172,16 @@ def _begin(tube: Tube, starts: Starts, center: Array, index: int, out: Outcomes)
         starts.cuts.counts[index] = 0
     for i in range(len(tube.axes)):
         middle, radius = midpoint_radius(starts.lows[index, i], starts.highs[index, i])
-        tube.vectors[CENTER, i] = center[i] if len(starts.generators) else middle
+        for k in range(len(tube.axes) + len(tube.errors)):
+            tube.rows[k, i] = 0.0
         for k in range(len(tube.axes)):
-            side = radius if k == i else 0.0
-            tube.generators[k, i] = (
-                starts.generators[index, k, i] if len(starts.generators) else side
-            )
-            tube.errors[k, i] = tube.noise[k, i] = out.growth[index, k] = 0.0
+            tube.generators[k, i] = out.growth[index, k] = 0.0
+        if len(starts.generators):
+            tube.vectors[CENTER, i] = center[i]
+            for k in range(len(tube.axes)):
+                tube.errors[k, i] = starts.generators[index, k, i]
+        else:
+            tube.vectors[CENTER, i], tube.generators[i, i] = middle, radius
     measure(tube, len(tube.axes))
     # Exact bounds let a start touch a wall.
     for i in range(len(tube.axes)):
@@ -182,15 +205,28 @@ def _judge(
 
 
 @inlined_row
-def _lowest_level(hub: Hub, tube: Tube, count: int, radius: float) -> int:
-    """The last level of the hub that holds the tube with its confined noise, or −1."""
-    level, squares = len(hub.levels) - 1, 0.0
-    for i in range(len(tube.axes)):
-        if level >= 0:
-            middle, reach, std = project(tube, count, hub.metric[i], hub.center)
-            squares = (abs(middle) + reach + radius * std) ** 2 + (squares if hub.is_round else 0.0)
-            while level >= 0 and not math.sqrt(squares) * UP <= hub.levels[level]:
-                level -= 1
+def _lowest_level(hub: Hub, tube: Tube, count: int) -> int:
+    """The last level of the hub that holds a confined tube, or −1."""
+    size, level, vectors = len(tube.axes), len(hub.levels) - 1, tube.vectors
+    offset, rounding = vectors[SPARE], 0.0
+    for i in range(size):
+        offset[i] = vectors[CENTER, i] - hub.center[i]
+        for line in range(size):
+            rounding += abs(hub.metric[line, i]) * (abs(offset[i]) + vectors[SIZE, i])
+    height = math.sqrt(squared_length(tube.axes, hub.metric, offset))
+    if level < 0 or not height < hub.levels[0]:
+        return -1
+    # The start's generators reach no further than their lengths in all, or than their box.
+    lengths = squares = 0.0
+    for k in range(size):
+        lengths += math.sqrt(squared_length(tube.axes, hub.metric, tube.generators[k]))
+        squares += reach_along(tube.axes, hub.metric[k], tube.generators, size, size) ** 2
+    height += min(lengths, math.sqrt(squares)) + gamma(size + 2) * rounding + TINY
+    for k in range(size, count):
+        height += math.sqrt(squared_length(tube.axes, hub.metric, tube.generators[k]))
+    height += longest_axis(tube, hub.metric, tube.generators[count:])
+    while level >= 0 and not height * UP <= hub.levels[level]:
+        level -= 1
     return level
 
 
@@ -201,19 +237,17 @@ def _note_growth(tube: Tube, growth: Array) -> None:
 
 
 @inlined_row
-def _add_uncertainty(
-    plant: Plant, work: Workspace, tube: Tube, count: int, slot: int, radius: float
-) -> bool:
-    """Widen the step's error by the band, and set its noise. False if the table had a gap."""
-    latent = tube.vectors[NEW_STD]
+def _enclose_redrawn(
+    plant: Plant, work: Workspace, tube: Tube, count: int, total: int
+) -> tuple[bool, bool]:
+    """Fill in `work` and `NEW_STD`. Whether that worked, and whether the table had no gap."""
+    loop, stds = plant.loop, tube.vectors[NEW_STD]
+    center = tube.vectors[CENTER]
+    if not enclose(loop, work, center, tube.generators, count, total, plant.tolerance):
+        return False, True
     for i in range(len(tube.axes)):
-        latent[i] = 0.0
-    if plant.is_fixed:
-        narrow_arguments(work, tube, radius)
-    complete = look_up(plant.deviations, work.low, work.high, tube.cells, latent)
-    if plant.is_fixed:
-        add_band(plant.local, work, tube, latent, count, slot, radius)
+        stds[i] = 0.0
+    complete = look_up(plant.deviations, work.low, work.high, tube.cells, stds)
     for i in range(len(tube.axes)):
-        drawn = 0.0 if plant.is_fixed else latent[i]
-        latent[i] = math.sqrt(plant.noise_std[i] ** 2 + drawn**2)
-    return complete
+        stds[i] = math.sqrt(plant.noise_std[i] ** 2 + stds[i] ** 2)
+    return True, complete

@@ -11,6 +11,7 @@ from gpcert.analyses.reach.tubes.rounds import MAX_TREE_NUMBERS, MEMORY, Rounds
 from gpcert.analyses.reach.tubes.tracer import Goal, Style, box_starts
 from gpcert.analyses.reach.tubes.walls import no_cuts
 from gpcert.search.budget import Budget
+from gpcert.search.leaves import Leaves, refined
 from gpcert.search.tree import GrowingTree
 from gpcert.sets.box import Box
 from gpcert.values import Array, IntArray
@@ -20,7 +21,9 @@ _MAX_EFFORT = 1.2e10
 # The search ends when the volume that it seems to miss is this share of what it has.
 _MISSING = 0.005
 # A cell whose centre is not proved inherits this share of its parent's hope.
-_FADING = 0.35
+_FADING = 0.15
+# One that is taken on trust inherits this share. Below one half, its centre is tried.
+_TRUST = 0.6
 # The hope of a cell that is cut through its middle.
 _CUT_HOPE = 0.15
 _TRIAL_POINTS, _TRIAL_STEPS = 512, 2**18
@@ -51,52 +54,33 @@ def _trial_size(prover: Prover) -> int:
 def grow_region(prover: Prover, budget: Budget) -> TubeRegion:
     """Cover as much as the budget allows of the starts that tubes can prove."""
     growth = _Growth(prover, Rounds(prover, budget.executor))
-    try:
+    with budget.interruptible():
         growth.run(budget)
-    except KeyboardInterrupt:
-        budget.interrupted = True
-    return TubeRegion(prover.hub, growth.style, growth.region)
-
-
-class _Open(NamedTuple):
-    """The leaves that may be worth halving."""
-
-    cells: IntArray
-    axes: IntArray
-    hope: Array  # a guess at the share of the cell that halving could add
-    covered: Array  # a guess at the share of the root that the cell's cuts keep
+    return TubeRegion(prover.hub, growth.style, growth.tree.region())
 
 
 class _Growth:
-    """`region` is valid whenever the search is interrupted."""
-
     def __init__(self, prover: Prover, rounds: Rounds) -> None:
         self.prover, self.rounds = prover, rounds
         self.tree = GrowingTree(_possible_starts(prover))
         self.goal = Goal(SPARE * prover.allowed_risk, SPARE * prover.allowed_risk)
-        self.style, self.region = prover.styles(MEMORY)[0], self.tree.region()
-        self.settled = 0.0
+        self.style, self.seeds = self._best_style()
+        self.settled = 0.0  # the share of the root that closed leaves prove
 
     def run(self, budget: Budget) -> None:
-        tree = self.tree
-        self.style, self.seeds = self._best_style()
+        tree, rounds = self.tree, self.rounds
         # For one fixed plant, steps cost more and the edge of what can be proved is less sharp.
-        missing = _MISSING * (2 if self.prover.problem.is_about_fixed_plant else 1)
+        laxity, patience = (2, 3) if self.prover.problem.is_about_fixed_plant else (1, 1)
         leaves = self._try(np.zeros(1, np.int64), np.ones(1))
-        while True:
-            self.region = tree.region()
-            promise = leaves.hope * tree.shares(leaves.cells)
-            negligible = missing * (self.settled + leaves.covered.sum()) + 1e-7
-            accuracy = negligible / max(promise.sum(), negligible)
-            spent = self.rounds.effort / _MAX_EFFORT
-            budget.report("Following tubes", max(spent, accuracy))
-            is_full = tree.count * tree.domain.dimension > MAX_TREE_NUMBERS
-            if budget.stops(satisfied=max(spent, accuracy) >= 1) or is_full or not len(promise):
+        while len(leaves.cells) and tree.count * tree.domain.dimension <= MAX_TREE_NUMBERS:
+            shares = tree.shares(leaves.cells)
+            negligible = laxity * _MISSING * (self.settled + leaves.kept @ shares) + 1e-7
+            accuracy = negligible / max(leaves.hope @ shares, negligible)
+            done = max(rounds.effort / (patience * _MAX_EFFORT), accuracy)
+            budget.report("Following tubes", budget.fraction(done))
+            if budget.stops(satisfied=done >= 1):
                 return
-            chosen = self.rounds.choose(promise)
-            children = tree.split(leaves.cells[chosen], leaves.axes[chosen])
-            parts = zip(leaves, self._try(children, np.repeat(leaves.hope[chosen], 2)), strict=True)
-            leaves = _Open._make(np.concatenate([old[~chosen], new]) for old, new in parts)
+            leaves = refined(tree, leaves, self._try, rounds.largest)
 
     def _best_style(self) -> tuple[Style, Array]:
         """The style that proves most of a sample of cells, and the centres that it proves."""
@@ -118,24 +102,25 @@ class _Growth:
         best = int(proved.sum(axis=1).argmax())
         return styles[best], points[proved[best, : len(points)]]
 
-    def _try(self, cells: IntArray, inherited: Array) -> _Open:
+    def _try(self, cells: IntArray, inherited: Array) -> Leaves:
         tree, cuts = self.tree, no_cuts(len(cells), self.tree.domain.dimension, growing=True)
         starts = box_starts(tree.low[cells], tree.high[cells], cuts)
         outcomes = self.rounds.follow(starts, self.style, self.goal)
-        proved, axes = outcomes.risks <= self.goal.enough, outcomes.growth.argmax(axis=1)
+        proved, gains = outcomes.risks <= self.goal.enough, outcomes.growth
         tree.accept(cells[proved], cuts.planes[proved], cuts.counts[proved])
 
         # How far across the cell its deepest cut goes, from 0 to 1.
         used = np.arange(cuts.planes.shape[1]) < cuts.counts[:, None]
         depth = (0.5 - 0.5 * cuts.planes[:, :, -1]).max(axis=1, where=used, initial=0.0)
         hope = _CUT_HOPE * np.minimum(2 * depth, 1.0) ** 2
-        hope[~proved] = np.maximum(
-            _FADING * inherited[~proved], self._signs_of_life(cells[~proved])
+        hope[~proved] = _TRUST * inherited[~proved]
+        doubtful = ~proved & (hope < 0.5)
+        hope[doubtful] = np.maximum(
+            _FADING * inherited[doubtful], self._signs_of_life(cells[doubtful])
         )
-        covered = tree.shares(cells) * proved * (1 - depth)
-        keep = (hope > 0) & tree.can_split(cells, axes)
-        self.settled += covered[~keep].sum()
-        return _Open(cells[keep], axes[keep], hope[keep], covered[keep])
+        kept, stays = proved * (1 - depth), (hope > 0) & tree.can_split(cells, gains.argmax(axis=1))
+        self.settled += kept[~stays] @ tree.shares(cells[~stays])
+        return Leaves(cells, gains, kept, hope, hope).where(stays)
 
     def _signs_of_life(self, cells: IntArray) -> Array:
         """1 for a cell whose centre is proved, and ½ for one that holds another proved point."""

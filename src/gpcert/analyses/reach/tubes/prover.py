@@ -17,6 +17,8 @@ from gpcert.values import Array
 
 # The risks of the noise leaving its ellipsoid at one step, as shares of the risk that is allowed.
 _LEAK_SHARES = (1e-8, 1e-5, 2e-4, 1.5e-3, 6e-3, 3e-2)
+# For one fixed plant, wider ellipsoids seldom close, and the band's risk would dwarf their gain.
+_FIXED_LEAK_SHARES = (1e-4, 1.5e-3, 6e-3)
 _POINTS_PER_BATCH = 2**14
 # With fewer states than this, the grid does better than a core.
 _CORE_STATES = 3
@@ -28,6 +30,7 @@ class Prover(Tracer):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem, propose_hub(problem))
+        self._shares = _FIXED_LEAK_SHARES if problem.is_about_fixed_plant else _LEAK_SHARES
 
     def lower_bounds(self, points: Array) -> Array:
         """A proved lower bound on the probability of success from each point."""
@@ -40,11 +43,11 @@ class Prover(Tracer):
 
     def styles(self, memory: int) -> list[Style]:
         """The styles worth trying, from the widest ellipsoid of noise to the tightest."""
-        return [Style(self.radius_for(share * self.allowed_risk), memory) for share in _LEAK_SHARES]
+        return [Style(self.radius_for(share * self.allowed_risk), memory) for share in self._shares]
 
     def _least_risks(self, points: Array) -> Array:
-        risks, goal = np.ones(len(points)), Goal(1e-6 * self.allowed_risk)
-        for share, style in zip(_LEAK_SHARES, self.styles(self.long_memory), strict=True):
+        risks, goal = np.ones(len(points)), Goal(300 * self._shares[0] * self.allowed_risk)
+        for share, style in zip(self._shares, self.styles(self.long_memory), strict=True):
             # A tighter ellipsoid can help only where its own price is below the bound so far.
             open_ = np.flatnonzero(risks > share * self.allowed_risk * min(self.horizon, 10))
             found = self.follow(box_starts(points[open_], points[open_]), style, goal)
@@ -53,7 +56,7 @@ class Prover(Tracer):
 
 
 def propose_hub(problem: Problem) -> Frame | Core | None:
-    """Parallelotopes about a stable equilibrium or, if their tubes fail, a contracting core."""
+    """A frame about a stable equilibrium or, if their tubes fail, a contracting core."""
     domain, enclosure = problem.domain, Enclosure(problem.loop, problem.domain)
     question = question_of(problem)
     guess = likely_rest(problem) if question.target is None else question.aim(domain)

@@ -18,6 +18,7 @@ from gpcert.analyses.reach.tubes.tube import (
     SPARE,
     STD,
     Tube,
+    longest_axis,
     project,
 )
 from gpcert.cores.stochastic import chi_square_tail
@@ -118,31 +119,10 @@ def _leaving_ellipsoid(
     room = (1 - math.sqrt(squares) * UP) * DOWN
     if not (room > 0 and total < math.inf):
         return 1.0
-    largest = min(_largest_variance(tube, metric), total) * UP
+    largest = min(longest_axis(tube, metric, tube.noise) ** 2, total) * UP
     if room >= radius * math.sqrt(largest) * UP:
         return 0.0
     return float(chi_square_tail(room * room / largest * DOWN, total / largest * UP, 0.0))
-
-
-@inlined_row
-def _largest_variance(tube: Tube, metric: Array) -> float:
-    """Gershgorin's bound on the top eigenvalue of the noise's covariance in `metric`."""
-    size, images, rounding, largest = len(tube.axes), tube.matrix, 0.0, 0.0
-    for i in range(size):
-        for k in range(size):
-            images[i, k] = 0.0
-            for j in range(size):
-                images[i, k] += metric[i, j] * tube.noise[k, j]
-            rounding += abs(metric[i, k]) * tube.vectors[STD, k]
-    for i in range(size):
-        line = 0.0
-        for j in range(size):
-            entry = 0.0
-            for k in range(size):
-                entry += images[i, k] * images[j, k]
-            line += abs(entry)
-        largest = max(largest, line)
-    return (math.sqrt(largest) * UP + gamma(size) * rounding + TINY) ** 2
 
 
 @inlined_row

@@ -10,15 +10,14 @@ from gpcert.analyses.reach.tubes.prover import Prover
 from gpcert.analyses.reach.tubes.tracer import Goal, Style, Tracer, box_starts
 from gpcert.analyses.reach.tubes.walls import Cuts
 from gpcert.search.crew import Arrays, Crew
-from gpcert.system.effort import step_cost
 from gpcert.values import Array, BoolArray
 
 MEMORY = 12
 # A search ends when its tree has this many nodes, times the number of states.
 MAX_TREE_NUMBERS = 8_000_000
 
-_MAX_ROUND = 2**14
-_MAX_ROUND_STEPS = 2**22
+_MAX_ROUND = 2**15
+_MAX_ROUND_EFFORT = 6e9
 
 
 class Rounds:
@@ -26,7 +25,6 @@ class Rounds:
 
     def __init__(self, prover: Prover, executor: Executor | None) -> None:
         self.prover, self.effort = prover, 0.0
-        self._step_cost = step_cost(prover.enclosure)
         self._crew = Crew(executor, prover, partial(Tracer, prover.problem, prover.hub))
 
     def follow(self, starts: Starts, style: Style, goal: Goal) -> Outcomes:
@@ -36,13 +34,20 @@ class Rounds:
         rows = starts.lows, starts.highs, cuts.planes, cuts.counts
         cuts.planes[:], cuts.counts[:], *columns = self._crew.run(work, rows)
         outcomes = Outcomes(*columns)
-        self.effort += self._step_cost * int((outcomes.steps + 1).sum())
+        self.effort += self.prover.step_cost * int((outcomes.steps + 1).sum())
         return outcomes
+
+    @property
+    def largest(self) -> int:
+        """The most cells that a round should try."""
+        return min(
+            _MAX_ROUND,
+            16 + int(_MAX_ROUND_EFFORT / self.prover.step_cost / (self.prover.horizon + 1)),
+        )
 
     def choose(self, priorities: Array) -> BoolArray:
         """A round's worth of the leaves that come first."""
-        most = min(_MAX_ROUND, 8 + _MAX_ROUND_STEPS // (self.prover.horizon + 1))
-        size = min(max(len(priorities) // 4, 32), most)
+        size = min(max(len(priorities) // 4, 32), self.largest // 2)
         chosen = np.zeros(len(priorities), bool)
         chosen[np.argsort(-priorities, kind="stable")[:size]] = True
         return chosen

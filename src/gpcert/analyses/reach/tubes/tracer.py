@@ -8,6 +8,7 @@ import numpy as np
 
 from gpcert.analyses.reach.events import question_of
 from gpcert.analyses.reach.tubes.core_risks import core_curves
+from gpcert.analyses.reach.tubes.fixed_step import Plants
 from gpcert.analyses.reach.tubes.following import (
     WHEN,
     Hub,
@@ -24,11 +25,14 @@ from gpcert.cores.band import local_model, plant_band
 from gpcert.cores.contraction import Core, verify_core
 from gpcert.errors import ProofError
 from gpcert.numerics.ranges import PerThread, for_ranges
-from gpcert.numerics.rounding import DOWN, TINY, UP, gamma, product_bounds
+from gpcert.numerics.rounding import DOWN, UP, gamma, length_upper, product_bounds
 from gpcert.problem.problem import Problem
 from gpcert.sets.frame import Frame
+from gpcert.system.effort import step_cost
 from gpcert.system.enclosure import Enclosure
+from gpcert.system.local_model import no_local_model
 from gpcert.system.noise_table import NoiseTable
+from gpcert.system.plant_series import plant_series
 from gpcert.values import Array, frozen, require
 
 # Success within so many steps is a lower bound on success at any time.
@@ -36,7 +40,7 @@ ENDLESS_STEPS = 5000
 MAX_MEMORY = 64
 
 _RADII = np.arange(1.5, 12.0, 0.0625)
-_HUB_LEVELS = 0.7 ** np.arange(14)
+_HUB_LEVELS = 0.82 ** np.arange(24)
 _LOWEST_HUB_LEVEL = 4.0
 _STEPS_PER_CHUNK = 2**14
 
@@ -77,7 +81,7 @@ def success_lower(risks: Array) -> Array:
 
 
 class Tracer:
-    """Tubes may end early in a hub: nested parallelotopes in a frame, or the levels of a core."""
+    """Tubes may end early in a hub: the levels of a frame, or of a core."""
 
     def __init__(self, problem: Problem, hub: Frame | Core | None) -> None:
         frame = hub.frame if isinstance(hub, Core) else hub
@@ -90,10 +94,19 @@ class Tracer:
         self.allowed_risk = 1 - self.question.probability
         self.enclosure = Enclosure(problem.loop, problem.domain)
         self._sets = pack_sets(problem.domain, self.question)
-        self._table = plant_band(problem, self.enclosure) or NoiseTable(self.enclosure, 0.1)
+        band = plant_band(problem, self.enclosure)
+        self._table = band or NoiseTable(self.enclosure, 0.1)
+        self._series = None if band is None else plant_series(band)
         self._metric = np.diag(1 / problem.domain.widths) if frame is None else frame.metric
-        # The ring need not be long where it would be slow.
-        self.long_memory = min(max(20_000 // (self.horizon + 1), 4), MAX_MEMORY)
+        # The ring need not be long where it would be slow, or where most errors are ellipsoids.
+        self.long_memory = min(
+            max(20_000 // (self.horizon + 1), 4), 16 if self._series else MAX_MEMORY
+        )
+
+    @property
+    def step_cost(self) -> float:
+        """Roughly the nanoseconds that one step of one tube takes."""
+        return step_cost(self.enclosure) + (self._series.step_cost if self._series else 0.0)
 
     def radius_for(self, leak: float) -> float:
         """About the least radius that the noise passes, at one step, with at most that risk."""
@@ -116,15 +129,25 @@ class Tracer:
             tolerance=max(float(tolerance), 1e-7),
             deviations=self._table.packed,
             noise_std=loop.noise_std,
-            is_fixed=self.problem.is_about_fixed_plant,
-            local=local_model(self.problem, self.enclosure),
         )
+
+    @cached_property
+    def _plants(self) -> Plants | None:
+        """But for the series, whose nodes change."""
+        problem, enclosure, band = self.problem, self.enclosure, self._table.packed
+        if not problem.is_about_fixed_plant:
+            return None
+        if self._series is None:
+            return Plants(band, local_model(problem, enclosure), None, enclosure.confined)
+        bare = enclosure.confined_without(self._series.expanded)
+        return Plants(band, no_local_model(1 / problem.domain.widths), None, bare)
 
     def _follow(
         self, starts: Starts, style: Style, goal: Goal, hub: Hub, recorded: int
     ) -> Outcomes:
         (count, size), model = starts.lows.shape, self.problem.model
-        noisy = self._plant.noise_std.any() or (model.learned and not self._plant.is_fixed)
+        is_fixed = self.problem.is_about_fixed_plant
+        noisy = self._plant.noise_std.any() or (model.learned and not is_fixed)
         radius, memory = float(style.radius), int(style.memory)
         leak = confinement_risk(radius, size) if noisy else 0.0
         when = WHEN[self.question.when]
@@ -137,15 +160,19 @@ class Tracer:
             curves=np.ones((count, recorded)),
         )
 
-        loop, is_fixed = self._plant.loop, self._plant.is_fixed
-        tube = PerThread(lambda _: new_tube(loop, self._metric, memory, round_errors=is_fixed))
-        given = self._plant, task, hub, PerThread(self.enclosure.workspace), tube, starts, out
+        loop, series, work = self._plant.loop, self._series, PerThread(self.enclosure.workspace)
+        tube = PerThread(lambda _: new_tube(loop, self._metric, memory, is_fixed))
+        room = series and PerThread(lambda _: series.new_room())
         chunk = 1 + _STEPS_PER_CHUNK // (self.horizon + 1)
         while len(rows := np.flatnonzero(~out.complete)):
             out.curves[rows] = 1.0
-            for_ranges(follow_rows, (*given, rows), len(rows), chunk, constant=(loop, hub))
+            plants = self._plants and self._plants._replace(series=series and series.packed)
+            given = self._plant, plants, task, hub, work, room, tube, starts, out, rows
+            for_ranges(follow_rows, given, len(rows), chunk, constant=(loop, hub))
             if not out.complete.all():
                 self._table.fill()
+                if series:
+                    series.fill()
         return out
 
     @cached_property
@@ -153,7 +180,7 @@ class Tracer:
         """The risks from the hub's levels."""
         size = len(self._metric)
         center = np.zeros(size) if self.frame is None else self.frame.center
-        none = Hub(center, self._metric, np.zeros(0), np.zeros((0, 0)), False)
+        none = Hub(center, self._metric, np.zeros(0), np.zeros((0, 0)))
         if self.hub is None:
             return none
         if isinstance(self.hub, Core):
@@ -162,7 +189,7 @@ class Tracer:
             verify_core(self.enclosure, self.hub)
             levels, risks = core_curves(self.enclosure, self.hub, self.question, self.horizon)
         else:
-            starts, levels = _parallelotopes(self.hub, self.problem)
+            starts, levels = _ellipsoids(self.hub, self.problem)
             risks = np.ones((len(levels), self.horizon + 1))
             for share in (0.1, 0.003, 1e-6):
                 radius = self.radius_for(share * self.allowed_risk / (self.horizon + 1))
@@ -175,20 +202,19 @@ class Tracer:
             risks = np.minimum.accumulate(risks, axis=1)
         # A level lies inside those before it, so their bounds hold for it too.
         risks = np.minimum.accumulate(risks, axis=0)
-        return none._replace(levels=levels, risks=risks, is_round=isinstance(self.hub, Core))
+        return none._replace(levels=levels, risks=risks)
 
 
-def _parallelotopes(frame: Frame, problem: Problem) -> tuple[Starts, Array]:
-    """Falling levels, and for each a set of starts that holds ‖metric·(x − center)‖∞ ≤ level."""
-    room = np.minimum(problem.domain.high - frame.center, frame.center - problem.domain.low)
-    sizes = 0.9 * (room / np.abs(frame.basis).sum(axis=1)).min() * _HUB_LEVELS
-    columns = sizes[sizes >= _LOWEST_HUB_LEVEL, None, None] * frame.basis
-    # metric·columns is diagonally dominant, and its margin bounds its inverse's norm.
+def _ellipsoids(frame: Frame, problem: Problem) -> tuple[Starts, Array]:
+    """Falling levels, and for each a set of starts that holds ‖metric·(x − center)‖₂ ≤ level."""
+    sizes = 0.9 * frame.radius_within(problem.domain) * _HUB_LEVELS
+    sizes = sizes[sizes >= _LOWEST_HUB_LEVEL, None, None]
+    columns = sizes * frame.basis
+    # metric·columns is nearly a multiple of the identity, which bounds its least singular value.
     product, error = product_bounds(frame.metric, columns)
-    diagonal = np.abs(np.diagonal(product, axis1=1, axis2=2))
-    levels = (2 * diagonal - (np.abs(product) + error).sum(axis=2) * UP).min(axis=1) * DOWN
-    levels = np.minimum.accumulate(levels)
-    reach = np.abs(columns).sum(axis=2) * UP + gamma(2) * np.abs(frame.center) + TINY
+    excess = (np.abs(product - sizes * np.eye(frame.dimension)) + error).sum(axis=(1, 2)) * UP
+    levels = np.minimum.accumulate((sizes.ravel() - excess) * DOWN)
+    reach = length_upper(columns) + gamma(2) * np.abs(frame.center)
     generators = np.ascontiguousarray(columns.swapaxes(1, 2))
     starts = box_starts(frame.center - reach, frame.center + reach)
     return starts._replace(generators=generators), levels

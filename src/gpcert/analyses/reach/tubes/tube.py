@@ -1,8 +1,9 @@
 """One cross-section of a tube, and how it moves. Proofs: docs/proofs/tubes.md.
 
 The state is center + Σ ε_k·generators[k] + e + n, with |ε_k| ≤ 1. The first generators are those of
-the start, and the rest hold the errors of the last few steps, in a ring. Older errors e lie in one
-ellipsoid. The noise n has another, which is its bound of one standard deviation.
+the start, and the rest hold the errors of the last few steps, in a ring. The errors e lie in a sum
+of ellipsoids: one for all older errors and, for one fixed plant, a ring of the recent steps' bands.
+The noise n has another, which is its bound of one standard deviation.
 """
 
 import math
@@ -19,7 +20,6 @@ from gpcert.sets.zonotope import (
     map_generators,
     measure_spans,
     reach_along,
-    squared_length,
     write_errors,
 )
 from gpcert.system.enclosure import PackedLoop, Workspace
@@ -27,8 +27,6 @@ from gpcert.values import Array, IntArray
 
 # Rows of `vectors`. SIZE bounds the distance from the centre and, like LOW and HIGH, leaves out n.
 CENTER, LOW, HIGH, SIZE, STD, NEW_STD, SPARE, OTHER_SPARE = range(8)
-# A step's errors may be round: their ε have a length of at most 1, and not only each of them.
-STRAIGHT, ROUND, LAST_ROUND = range(3)
 
 
 class Tube(NamedTuple):
@@ -39,72 +37,37 @@ class Tube(NamedTuple):
     vectors: Array
     rows: Array
     noise: Array
-    errors: Array
+    errors: Array  # each ellipsoid has as many generators as there are axes
     generators: Array
-    kinds: IntArray  # of each generator, if the tube may have round errors; otherwise empty
     # Scratch space.
-    gathered: Array
     matrix: Array
     plane: Array
     cells: IntArray
 
 
-def new_tube(loop: PackedLoop, metric: Array, memory: int, *, round_errors: bool = False) -> Tube:
-    """Room for the errors of `memory` steps."""
+def new_tube(loop: PackedLoop, metric: Array, memory: int, has_bands: bool) -> Tube:
+    """For the errors of `memory` steps."""
     size = len(loop.states)
-    rows = np.zeros((5 * size + memory * len(loop.graph.columns), size))
-    noise, errors, generators = np.split(rows, [size, 2 * size])
+    ellipsoids = 2 + memory * has_bands
+    rows = np.zeros(((ellipsoids + 2) * size + memory * len(loop.graph.columns), size))
+    noise, errors, generators = np.split(rows, [size, ellipsoids * size])
     matrix, cells = np.zeros((size, size)), np.zeros((3, len(loop.rows)), np.int64)
     axes, vectors, plane = loop.graph.axes, np.zeros((8, size)), np.zeros(size + 1)
-    kinds = np.zeros(len(generators) if round_errors else 0, np.int64)
-    gathered = np.zeros((len(kinds), size))
-    return Tube(
-        axes,
-        metric,
-        vectors,
-        rows,
-        noise,
-        errors,
-        generators,
-        kinds,
-        gathered,
-        matrix,
-        plane,
-        cells,
-    )
-
-
-@row
-def _generators_reach(tube: Tube, count: int, direction: Array) -> float:
-    if len(tube.kinds) == 0:
-        return reach_along(tube.axes, direction, tube.generators, count, count)
-    reach = squares = 0.0
-    for k in range(count):
-        along = 0.0
-        for axis in range(len(tube.axes)):
-            along += direction[axis] * tube.generators[k, axis]
-        if tube.kinds[k] == STRAIGHT:
-            reach += abs(along)
-        else:
-            squares += along * along
-        if tube.kinds[k] == LAST_ROUND:
-            reach, squares = reach + math.sqrt(squares), 0.0
-    return reach
+    return Tube(axes, metric, vectors, rows, noise, errors, generators, matrix, plane, cells)
 
 
 @row
 def measure(tube: Tube, count: int) -> None:
     """Fill in the bounds along the axes, given the number of generators."""
-    axes, vectors = tube.axes, tube.vectors
-    measure_spans(axes, tube.noise, 0, len(axes), vectors[STD])
-    measure_spans(axes, tube.errors, 0, len(axes), vectors[SPARE])
+    axes, size, vectors = tube.axes, len(tube.axes), tube.vectors
+    measure_spans(axes, tube.noise, 0, size, vectors[STD])
     measure_spans(axes, tube.generators, count, count, vectors[SIZE])
-    for i in range(len(axes)):
-        if len(tube.kinds):
-            for j in range(len(axes)):
-                vectors[OTHER_SPARE, j] = 1.0 if j == i else 0.0
-            vectors[SIZE, i] = _generators_reach(tube, count, vectors[OTHER_SPARE]) * UP + TINY
-        reach = (vectors[SIZE, i] + vectors[SPARE, i]) * UP + gamma(2) * abs(vectors[CENTER, i])
+    for first in range(0, len(tube.errors), size):
+        measure_spans(axes, tube.errors[first:], 0, size, vectors[SPARE])
+        for i in range(size):
+            vectors[SIZE, i] += vectors[SPARE, i]
+    for i in range(size):
+        reach = vectors[SIZE, i] * UP + gamma(2) * abs(vectors[CENTER, i])
         vectors[LOW, i], vectors[HIGH, i] = vectors[CENTER, i] - reach, vectors[CENTER, i] + reach
         vectors[SIZE, i] = reach
 
@@ -118,11 +81,34 @@ def project(tube: Tube, count: int, direction: Array, origin: Array) -> tuple[fl
         middle += direction[i] * offset
         size += abs(direction[i]) * (abs(offset) + tube.vectors[SIZE, i])
         noise_size += abs(direction[i]) * tube.vectors[STD, i]
-    reach = _generators_reach(tube, count, direction)
-    reach += reach_along(axes, direction, tube.errors, 0, len(axes))
+    reach = reach_along(axes, direction, tube.generators, count, count)
+    for first in range(0, len(tube.errors), len(axes)):
+        reach += reach_along(axes, direction, tube.errors[first:], 0, len(axes))
     std = reach_along(axes, direction, tube.noise, 0, len(axes))
-    rounding = gamma(count + 2 * len(axes) + 6)
+    rounding = gamma(count + len(tube.errors) + len(axes) + 6)
     return middle, (reach + rounding * size) * UP + TINY, (std + rounding * noise_size) * UP + TINY
+
+
+@row
+def longest_axis(tube: Tube, metric: Array, ellipsoid: Array) -> float:
+    """An upper bound on ‖metric·d‖ over an ellipsoid, by Gershgorin's discs."""
+    size, images, rounding, largest = len(tube.axes), tube.matrix, 0.0, 0.0
+    for i in range(size):
+        for k in range(size):
+            images[i, k] = 0.0
+            for j in range(size):
+                images[i, k] += metric[i, j] * ellipsoid[k, j]
+                rounding += abs(metric[i, j] * ellipsoid[k, j])
+    for i in range(size):
+        line = 0.0
+        for j in range(size):
+            entry = 0.0
+            for k in range(size):
+                entry += images[i, k] * images[j, k]
+            line += abs(entry)
+        largest = max(largest, line)
+    # A NaN, which `max` may drop, is kept by the rounding.
+    return math.sqrt(largest) * UP + gamma(size) * rounding + TINY
 
 
 @inlined_row
@@ -131,18 +117,13 @@ def confine(tube: Tube, count: int, radius: float) -> int:
 
     Returns the new count.
     """
-    size, errors, noise = len(tube.axes), TINY, TINY
-    for k in range(size):
-        errors += squared_length(tube.axes, tube.metric, tube.errors[k])
-        noise += squared_length(tube.axes, tube.metric, tube.noise[k])
-    # For any ratio p, a sum of ellipsoids lies in that of (1 + p)·Q + (1 + 1/p)·Q′.
-    ratio = radius * math.sqrt(noise / errors)
-    of_errors, of_noise = math.sqrt(1 + ratio) * UP, radius * math.sqrt(1 + 1 / ratio) * UP
+    size = len(tube.axes)
     for k in range(size):
         for i in range(size):
-            tube.generators[count + k, i] = of_errors * tube.errors[k, i]
-            tube.generators[count + size + k, i] = of_noise * tube.noise[k, i]
-    return count + 2 * size
+            tube.generators[count + k, i] = radius * tube.noise[k, i]
+    merged = tube.generators[count:]
+    fold_into_ellipsoid(tube.axes, tube.metric, tube.errors, merged, tube.matrix, size)
+    return count + size
 
 
 @inlined_row
@@ -152,10 +133,23 @@ def advance(tube: Tube, count: int, first: int, columns: Axes, step: Workspace) 
     The step's errors become the generators from `first` on, and displace any that are there.
     """
     axes, size, slot = tube.axes, len(tube.axes), tube.generators[first : first + len(columns)]
-    map_generators(axes, step.slope, tube.rows, 2 * size + count, tube.vectors[SPARE])
+    map_generators(
+        axes, step.slope, tube.rows, size + len(tube.errors) + count, tube.vectors[SPARE]
+    )
     add_variances(axes, tube.vectors[NEW_STD], tube.noise, tube.matrix)
     if first < count:
         fold_into_ellipsoid(axes, tube.metric, slot, tube.errors, tube.matrix)
     write_errors(axes, columns, step.slope, step.error, step.spans, slot)
     for i in range(size):
         tube.vectors[CENTER, i] = step.value[i]
+
+
+@inlined_row
+def add_band(tube: Tube, turn: int, band: Array) -> None:
+    """Put an ellipsoid in that place of the ring. What was there joins the older errors."""
+    size = len(tube.axes)
+    slot = tube.errors[(1 + turn) * size : (2 + turn) * size]
+    fold_into_ellipsoid(tube.axes, tube.metric, slot, tube.errors, tube.matrix, size)
+    for k in range(size):
+        for i in range(size):
+            slot[k, i] = band[k, i]
