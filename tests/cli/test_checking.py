@@ -4,6 +4,7 @@ import pytest
 from support import scalar_gp_problem
 
 import gpcert
+from gpcert.checking import checked_account
 from gpcert.control.controller import Controller
 from gpcert.control.laws import RbfLaw
 from gpcert.gp.posterior import condition
@@ -38,6 +39,11 @@ def test_other_data_is_another_problem_even_if_the_hyperparameters_are_free(resu
     other = with_posterior(result.problem, condition(gp.kernel, gp.rows, targets, 0.02**2))
     with pytest.raises(gpcert.ProofError, match="targets"):
         gpcert.check(result, other, fitted=["lengthscales", "signal_std", "noise_std"])
+
+
+def test_the_account_names_what_was_not_compared(result):
+    assert "noise_std to a fit, so those were not" in checked_account(result, "p", ["noise_std"])
+    assert "compared" not in checked_account(result, "p")
 
 
 @pytest.mark.parametrize(

@@ -196,6 +196,12 @@ def test_dates_as_bare_numbers_need_their_unit(first, step, unit):
     assert log({f"t ({unit})": first + step * U, "x": X, "u": U}, time="t").dt == pytest.approx(2)
 
 
+@pytest.mark.filterwarnings("error")
+def test_an_infinite_time_is_a_missing_one():
+    assert log({"time": [0, 1, 2, np.inf], "x": X, "u": U}, time="time").dropped == 1
+    assert len(log({"time": [0, np.inf], "x": X[:2], "u": U[:2]}).rows) == 1
+
+
 def test_a_missing_value_loses_only_the_steps_that_touch_it():
     found = steps({"x": [0, 1, np.nan, 3, 4, 5], "u": [0, 0, 0, np.inf, 0, np.nan]})
     np.testing.assert_array_equal(found, [[0, 0, 1], [4, 0, 5]])

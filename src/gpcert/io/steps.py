@@ -55,7 +55,7 @@ def episode_starts(labels: np.ndarray) -> BoolArray:
 def row_spacing(times: Array, starts: BoolArray) -> float:
     """The usual time from one row to the next. NaN if time never advances."""
     spans = np.diff(times)[~starts[1:]]
-    spans = spans[spans >= 0]
+    spans = spans[(spans >= 0) & (spans < np.inf)]
     if not spans.any():
         return np.nan
     usual = np.quantile(spans, 0.5, method="higher")

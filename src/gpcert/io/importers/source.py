@@ -2,11 +2,11 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
-from gpcert.errors import located, suggestion
+from gpcert.errors import located
 from gpcert.gp.posterior import Posterior, condition
 from gpcert.io.importers.affine import Scaling
 from gpcert.io.importers.algebra import KernelSum
@@ -17,7 +17,7 @@ from gpcert.numerics.blas import one_blas_thread
 from gpcert.sets.box import Box
 from gpcert.system.model import CHECKS, Model
 from gpcert.system.priors import LinearPrior
-from gpcert.values import Array, frozen, require
+from gpcert.values import Array, frozen, require, require_known
 
 Targets = Literal["increment", "next"]
 
@@ -80,8 +80,7 @@ def import_model(
     targets: Targets,
 ) -> Model:
     """`read` gives the outputs of one fitted object."""
-    kinds = ("increment", "next")
-    require(targets in kinds, f"unknown targets {targets!r}; {suggestion(str(targets), kinds)}")
+    require_known(targets, get_args(Targets), "targets")
     require(not isinstance(states, str) and not isinstance(inputs, str), "give names in a list")
     fitted = estimators if isinstance(estimators, list | tuple) else [estimators]
     # Probing draws the libraries' warnings about points far from the data, or without names.
