@@ -56,8 +56,10 @@ NEW_PLANTS = [
     ("unicycle", "squared_exponential", 0),
     ("unicycle", "matern32", 32),
     ("reactor", "matern52", 0),
+    ("reactor", "exponential", 0),
     ("quadrotor", "squared_exponential", 0),
     ("quadrotor", "matern52", 0),
+    ("quadrotor", "matern32", 0),
 ]
 PEERS = {"scikit-learn": sys.executable} | (
     {"GPyTorch": os.environ["GPYTORCH_PYTHON"]} if "GPYTORCH_PYTHON" in os.environ else {}
