@@ -74,8 +74,8 @@ class _Growth:
         leaves = self._try(np.zeros(1, np.int64), np.ones(1))
         while len(leaves.cells) and tree.count * tree.domain.dimension <= MAX_TREE_NUMBERS:
             shares = tree.shares(leaves.cells)
-            negligible = laxity * _MISSING * (self.settled + leaves.kept @ shares) + 1e-7
-            accuracy = negligible / max(leaves.hope @ shares, negligible)
+            negligible = laxity * _MISSING * float(self.settled + leaves.kept @ shares) + 1e-7
+            accuracy = negligible / max(float(leaves.hope @ shares), negligible)
             done = max(rounds.effort / (patience * _MAX_EFFORT), accuracy)
             budget.report("Following tubes", budget.fraction(done))
             if budget.stops(satisfied=done >= 1):

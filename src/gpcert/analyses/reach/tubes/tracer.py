@@ -166,7 +166,9 @@ class Tracer:
         chunk = 1 + _STEPS_PER_CHUNK // (self.horizon + 1)
         while len(rows := np.flatnonzero(~out.complete)):
             out.curves[rows] = 1.0
-            plants = self._plants and self._plants._replace(series=series and series.packed)
+            plants = self._plants and self._plants._replace(
+                series=series.packed if series else None
+            )
             given = self._plant, plants, task, hub, work, room, tube, starts, out, rows
             for_ranges(follow_rows, given, len(rows), chunk, constant=(loop, hub))
             if not out.complete.all():
