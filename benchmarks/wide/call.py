@@ -24,9 +24,7 @@ def prepared(name: str, folder: Path) -> Callable[[], object]:
         case "demo":
             return partial(gpcert.demo, out=folder / "demo")
         case "init":
-            from gpcert.io.drafting import draft_problem
-
-            return partial(draft_problem, folder / "new.csv")
+            return partial(gpcert.draft_problem, folder / "new.csv")
         case "fit":
             return partial(gpcert.fit, folder / "problem.toml")
         case "run":

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gpcert.errors import InputError as InputError
     from gpcert.errors import ModelError as ModelError
     from gpcert.errors import ProofError as ProofError
+    from gpcert.io.drafting import draft_problem as draft_problem
     from gpcert.io.importers.gpflow import from_gpflow as from_gpflow
     from gpcert.io.importers.gpy import from_gpy as from_gpy
     from gpcert.io.importers.gpytorch import from_gpytorch as from_gpytorch
@@ -48,6 +49,7 @@ _HOMES = {
     "ProofError": "errors",
     "check": "checking",
     "demo": "demos.running",
+    "draft_problem": "io.drafting",
     "fit": "workflow",
     "from_gpflow": "io.importers.gpflow",
     "from_gpy": "io.importers.gpy",
