@@ -187,6 +187,10 @@ def test_the_length_of_a_segment(size):
         assert at_most(length(side), local_bounds._box_length(side[None, :, None]))
 
 
+def test_a_cell_that_meets_the_ball_with_a_corner_is_kept():
+    assert cells_of(np.array([31]), 2).centers.tolist() == [[0.75, 0.75]]
+
+
 def test_padded_cells_hold_the_regions_cells():
     for random in trials(10):
         gauge = thin_gauge(random, 1e6 * random.standard_normal(2), 1)
