@@ -1,7 +1,11 @@
+import threading
+
+import numba
 import numpy as np
 import pytest
 from loops import KERNELS, LAWS, random_loop
 
+from gpcert.numerics.threads import in_threads
 from gpcert.sets.box import Box
 from gpcert.system.enclosure import Enclosure
 from gpcert.system.jacobian import jacobian_bounds
@@ -26,3 +30,18 @@ def test_holds_every_secant(kernel):
     assert (high - low).max() < (
         0.02 if "exponential" in kernel or kernel in ("sum", "matern52") else 0.5
     )
+
+
+def test_each_thread_reads_its_own_enclosure(monkeypatch):
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 2)
+    enclosure, both = Enclosure(random_loop(np.random.default_rng(0)), DOMAIN), threading.Barrier(2)
+
+    def bounds_at(center):
+        return jacobian_bounds(enclosure, center, 0.01 * np.eye(2), 2, np.eye(2))
+
+    def together(center):
+        both.wait(60)
+        return bounds_at(center)
+
+    centers = [np.full(2, -0.5), np.full(2, 0.5)]
+    np.testing.assert_array_equal(in_threads(together, centers), [*map(bounds_at, centers)])

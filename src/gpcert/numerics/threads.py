@@ -19,6 +19,11 @@ def thread_count() -> int:
     return int(numba.config.NUMBA_NUM_THREADS)
 
 
+def own_thread() -> int:
+    """The `thread` that a loop of one chunk would be given here."""
+    return _thread.get() or 0
+
+
 def for_chunks(work: Callable[[int, int, int], object], count: int, chunk: int) -> None:
     """Call `work(thread, start, stop)` on consecutive chunks that cover `range(count)`.
 
@@ -44,7 +49,7 @@ def for_chunks(work: Callable[[int, int, int], object], count: int, chunk: int) 
 
     threads = min(thread_count(), -(-count // chunk))
     if threads <= 1 or _thread.get() is not None:
-        drain(_thread.get() or 0)
+        drain(own_thread())
         return
     with ThreadPoolExecutor(threads - 1) as pool:
         # The context also holds the choice of device.

@@ -13,6 +13,7 @@ from gpcert.formula.elementary import ranges
 from gpcert.formula.graph import CLIP, LINEAR, PRODUCT, UNCERTAIN, Graph
 from gpcert.gp.planes import SLOPE, SLOPE_ERROR
 from gpcert.numerics.rounding import TINY, UP, gamma, midpoint_radius
+from gpcert.numerics.threads import own_thread
 from gpcert.system.enclosure import Enclosure
 from gpcert.values import Array
 
@@ -33,7 +34,7 @@ def jacobian_bounds(
     if not np.isfinite(found.error).all():
         return np.zeros((1, *directions.shape)), np.full((1, *directions.shape), np.inf)
     # A single set is enclosed by the calling thread.
-    work, (graph, rows, outputs) = enclosure.workspace(0), enclosure.graph
+    work, (graph, rows, outputs) = enclosure.workspace(own_thread()), enclosure.graph
     intervals = work.forms[:, [LOW, HIGH]]
     kinks, patterns = _kink_slopes(graph, intervals)
     middles = np.zeros((len(graph.nodes), patterns, directions.shape[1]))
