@@ -57,25 +57,29 @@ def test_a_jacobians_radius_allows_for_its_own_rounding():
 
 def test_covariances_allow_for_their_entries_and_sums():
     # So far from the data, the constant's T is its prior deviation, 1.
-    coefficients = Coefficients(condition(SMOOTH, [[0.0]], [1.0], 1.0))
+    coefficients = Coefficients(condition(SMOOTH, [[0.0]], [1.0], 1.0), 2)
     found, eta = coefficients.at(np.array([[50.0]])), COEFFICIENT_ERROR + gamma(2 + 12 + 40)
     assert at_most(sqrt(eta), found.rounding[0, 0])
     assert at_most(eta * sqrt(2), found.residual[0, 0])
 
-    rough = Coefficients(condition(simple_kernel("matern", [1.0], 1.0, 2.0), [[0.0]], [1.0], 1.0))
+    rough = Coefficients(
+        condition(simple_kernel("matern", [1.0], 1.0, 2.0), [[0.0]], [1.0], 1.0), 2
+    )
     # Eλ = 2, and an entry has up to two factors of the distance.
     assert at_most(sqrt(MATERN_ERROR * 2 * 50**2), rough.at(np.array([[50.0]])).rounding[0, 0])
 
 
 def test_exact_weights_allow_for_the_rounding_of_their_residual():
-    misfit = Coefficients(Posterior(SMOOTH, [[0.0]], [2.0], [1.0], [1.0])).misfit
+    misfit = Coefficients(Posterior(SMOOTH, [[0.0]], [2.0], [1.0], [1.0]), 2).misfit
     assert at_most((COEFFICIENT_ERROR + gamma(5)) * 4, misfit)
 
 
 def test_a_noiseless_gram_matrix_allows_for_its_entries_and_its_factorisation():
     gp = condition(SMOOTH, [[0.0], [1e-6]], [0, 0], 0.0)
     shift = (1 - truth.gram(SMOOTH, gp.rows)[0, 1]) / 2 + gamma(2)
-    assert at_most(1 / (shift - 2 * (COEFFICIENT_ERROR + gamma(10))), Coefficients(gp)._precisions)
+    assert at_most(
+        1 / (shift - 2 * (COEFFICIENT_ERROR + gamma(10))), Coefficients(gp, 2)._precisions
+    )
 
 
 def test_a_cut_volume_allows_for_a_sum_over_all_its_pieces():

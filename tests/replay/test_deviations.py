@@ -79,7 +79,7 @@ def test_the_diagonal_bounds_the_inverse_and_the_misfit(noise):
         kernel = truth.kernel_of("squared_exponential", [1.0], 1e-9 if noise else 1.0)
         rows = np.array([[0.0], [10 ** random.uniform(-8 if noise else -7.8, -6)]])
         gp = condition(kernel, rows, random.standard_normal(2), noise * random.uniform(1, 2))
-        coefficients = Coefficients(gp)
+        coefficients = Coefficients(gp, 2)
         if np.isfinite(diagonal := coefficients._precisions).all():
             assert is_semidefinite(exact(np.diag(diagonal)) - truth.precision(gp))
             fitted = truth.gram(kernel, rows) + exact(np.diag(gp.noise_variance))

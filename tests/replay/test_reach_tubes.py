@@ -1,16 +1,18 @@
 """A reach tube's cross-section, its risks, their sum over a run, and the hub."""
 
+import inspect
+
 import numpy as np
 import pytest
 import scipy.special
 from replay import truth
 from replay.rigorous import (
-    CORNERS,
     at_most,
     between,
     chi_square_above,
     exact,
     float_below,
+    gamma,
     inverse,
     is_semidefinite,
     length,
@@ -24,7 +26,7 @@ from replay.rigorous import (
 )
 from replay.truth import Plane, chernoff
 
-from gpcert.analyses.reach.tubes import core_risks, following, risks, tracer, walls
+from gpcert.analyses.reach.tubes import core_risks, fixed_step, following, risks, tracer, walls
 from gpcert.analyses.reach.tubes import tube as tubes
 from gpcert.analyses.reach.tubes.tube import CENTER, HIGH, LOW, STD
 from gpcert.cores.contraction import Core
@@ -33,6 +35,7 @@ from gpcert.problem.reach import ReachQuestion
 from gpcert.sets.box import Box
 from gpcert.sets.ellipsoid import Ellipsoid
 from gpcert.sets.frame import Frame
+from gpcert.system.local_model import PackedLocal
 
 ZERO, SQUARE = np.zeros(2), Box([-1, -1], [1, 1])
 SWAP = truth.enclosure_of("y", "x")
@@ -40,7 +43,7 @@ SWAP = truth.enclosure_of("y", "x")
 
 def tube_of(center=0.0, generator=0.0, error=0.0, noise=0.0):
     """Each of the three parts is one segment."""
-    tube = tubes.new_tube(SWAP.packed, np.eye(2), 1)
+    tube = tubes.new_tube(SWAP.packed, np.eye(2), 40, False)
     tube.vectors[CENTER], tube.generators[0], tube.errors[0] = center, generator, error
     tube.noise[0] = noise
     tubes.measure(tube, 2)
@@ -105,6 +108,15 @@ def test_a_tube_counts_the_gps_deviation_and_the_hubs_risk():
     assert between(1e-4, follower.follow(*given).risks, 2e-4)
 
 
+def test_a_tube_holds_errors_that_are_older_than_its_memory():
+    tube, step = tube_of(), SWAP.workspace(0)
+    step.value[:], step.slope[:], step.error[:] = 0.0, np.eye(2), 0.1
+    for count in (2, 4, 4):
+        tubes.advance(tube, count, 2, SWAP.packed.graph.columns, step)
+    tubes.measure(tube, 4)
+    assert at_most(exact(0.1) * 3, tube.vectors[HIGH])
+
+
 def test_a_small_risk_is_not_lost_in_a_large_one():
     edge = Box([0.9, -9], [9, 9])
     sets = sets_of(Box([-9, -9], [0.9, 9]), (edge,))
@@ -112,9 +124,67 @@ def test_a_small_risk_is_not_lost_in_a_large_one():
     assert min(following._judge(task, tube_of(noise=0.1), 2, 0.3, True)) > 0.3
 
 
-def test_the_level_of_a_hub_that_holds_a_tube():
-    hub = following.Hub(ZERO, np.eye(2), np.array([0.7, 0.55, 0.4]), None, False)
-    assert following._lowest_level(hub, tube_of(0.1, 0.2, noise=0.1), 2, 3.0) == 0
+@pytest.mark.parametrize("row", [None, 0, 2, 4])
+def test_a_hubs_level_that_a_tube_barely_leaves_is_not_taken(row):
+    for random in trials(20):
+        frame, tube = Frame(ZERO, slanted(random, 12)), tube_of()
+        tube.vectors[CENTER] = along = frame.basis @ random.uniform(1, 2, 2)
+        # These are the start's generators, a step's errors, and the confined ellipsoid.
+        tube.generators[[] if row is None else row] = along
+        tubes.measure(tube, 4)
+        height = length(exact(frame.metric) @ along) * (1 if row is None else 2)
+        levels = np.array([1.1, 1.0]) * float_below(height)
+        assert (
+            following._lowest_level(following.Hub(ZERO, frame.metric, levels, None), tube, 4) == 0
+        )
+
+
+def test_errors_that_vanish_from_their_sum_still_leave_a_hubs_level():
+    tube, hub = tube_of(), following.Hub(ZERO, np.eye(2), np.ones(1), None)
+    tube.generators[:80, 0] = [1 - 2e-15, 0, *[5e-17] * 78]
+    assert at_most(1, exact(tube.generators).sum())
+    assert following._lowest_level(hub, tube, 80) == -1
+
+
+def test_a_fixed_plants_arguments_are_narrowed_to_the_confined_tube():
+    for center in (0.0, 1e9):
+        tube, work = tube_of(center, 0.1, noise=0.1), SWAP.workspace(0)
+        work.low[:], work.high[:] = -np.inf, np.inf
+        fixed_step._narrow_arguments(work, tube, 3.0)
+        assert between(work.low, exact([[-4], [4]]) * 0.1 + center, work.high)
+
+
+def test_a_fixed_plant_takes_the_local_model_at_a_level_that_holds_the_tube():
+    for random in trials(10):
+        center, slope, radius = random.uniform(1, 2, 2), rotation(random), random.choice([0, 0.1])
+        sizes, levels = np.full((3, 2), radius), np.array([0.4, 0.55, 0.7])
+        local = PackedLocal(center, slope, np.eye(2), levels, sizes, sizes, None, None)
+        tube, work, semi_axes = (
+            tube_of(center + 0.1, 0.2, noise=0.1),
+            SWAP.workspace(0),
+            ZERO.copy(),
+        )
+        assert fixed_step._level(local, tube, 2, 3.0) == 2
+        fixed_step._take_local_model(local, 2, work, tube, semi_axes)
+        mean = slope @ (exact(tube.vectors[CENTER]) - center) + center
+        assert at_most(abs(mean - work.value) + radius, work.error)
+        assert at_most(radius, semi_axes)
+
+
+@pytest.mark.parametrize("kernel", ["matern52", "squared_exponential"])
+def test_a_fixed_plants_tube_holds_the_bands_of_all_its_steps(kernel, monkeypatch):
+    # Compiling for one more shape would take far longer than these few steps.
+    monkeypatch.setattr(tracer, "follow_rows", inspect.unwrap(following.follow_rows))
+    # The GP's mean is zero, and its deviation 0.01.
+    gp = condition(truth.kernel_of(kernel, [9.0], 0.01), [[999.0]], [0], 1.0)
+    starts, found = tracer.box_starts([[0.0]], [[0.0]]), []
+    for edge in (0.07, 0.15):
+        question = ReachQuestion(3, 0.5, target=Box([-edge], [edge]))
+        problem = truth.problem_of("0.9*x", gp=gp, reach=question, uncertainty="fixed")
+        follower = tracer.Tracer(problem, None)
+        found.append(follower.follow(starts, tracer.Style(5.0, 1), tracer.Goal(0.0)).risks[0])
+    assert 0.01 * follower._table.factors.min() * (1 + 0.9 + 0.81) > 0.07
+    assert found == [1, 0]
 
 
 def test_the_leak_allows_for_scipys_error(monkeypatch):
@@ -157,8 +227,8 @@ def test_leaving_an_ellipsoid():
     for random in trials(10):
         frame = Frame(ZERO, slanted(random, 12))
         tube = tube_of(noise=frame.basis[:, 0])
-        variance = length(exact(frame.metric) @ tube.noise[0]) ** 2
-        assert at_most(variance, risks._largest_variance(tube, frame.metric))
+        axis = length(exact(frame.metric) @ tube.noise[0])
+        assert at_most(axis, tubes.longest_axis(tube, frame.metric, tube.noise))
 
 
 @pytest.mark.parametrize("spread", [0.0, 0.3])
@@ -184,14 +254,19 @@ def test_a_cut_leaves_its_clearance():
         assert at_most(exact(tube.plane[2]) + center + 1e-9 + clearance, 1.0)
 
 
-def test_a_hubs_starts_hold_its_levels():
-    for random in trials(30):
+@pytest.mark.parametrize("shrinkage", [1.0, 0.9])
+def test_a_hubs_starts_hold_its_levels(shrinkage, monkeypatch):
+    monkeypatch.setattr(np.linalg, "pinv", lambda matrix, **_: shrinkage * np.linalg.inv(matrix))
+    for random in trials(15):
         frame = Frame(random.choice([0, 1e9]) * random.uniform(1, 2, 2), 99 * slanted(random, 12))
         domain = Box(frame.center - 1, frame.center + 1)
-        starts, levels = tracer._parallelotopes(frame, truth.problem_of("x", "y", domain=domain))
+        starts, levels = tracer._ellipsoids(frame, truth.problem_of("x", "y", domain=domain))
         columns = exact(starts.generators[0]).T
-        assert within(abs(inverse(frame.metric @ columns)).sum(axis=1) * levels[0], 0, 1)
-        assert between(starts.lows[0], exact(CORNERS) @ columns.T + frame.center, starts.highs[0])
+        assert at_most(norm(inverse(frame.metric @ columns)) * levels[0], 1)
+        rounding = (np.abs(frame.metric) @ abs(columns)).sum() * gamma(2)
+        assert at_most(rounding + levels[0], 0.9 * frame.radius_within(domain))
+        reach = exact([[-1], [1]]) * length(columns)
+        assert between(starts.lows[0], reach + frame.center, starts.highs[0])
 
 
 def test_the_risks_from_a_core():

@@ -23,7 +23,8 @@ from _pytest.runner import runtestprotocol
 from .mutants import EXCUSES, ROOT, SOURCE, Mutant, mutants
 
 _SECONDS_PER_MUTANT = 120
-_OUTCOMES = ("survived", "caught", "crashed")
+# A child's exit status. From the last on, it counts which of the tests failed.
+_SURVIVED, _CRASHED, _CAUGHT = range(3)
 
 
 class Trial:
@@ -37,38 +38,41 @@ class Trial:
         for file in {mutant.file for mutant in self.chosen}:
             importlib.import_module("gpcert." + file.removesuffix(".py").replace("/", "."))
         self._functions = [each for each in gc.get_objects() if type(each) is FunctionType]
+        # The collector would otherwise make each child copy all of the memory.
         gc.freeze()
         for name in sorted({name for mutant in self.chosen for name in mutant.tests}):
-            if self._outcome([name], None) != "survived":
+            if self._status([name], None) != _SURVIVED:
                 pytest.exit(f"{name} fails with nothing dropped", 2)
         for mutant in self.chosen:
-            outcome = self._outcome(mutant.tests, mutant)
-            if outcome == "survived" and mutant.excuse:
-                outcome = mutant.excuse
+            status = self._status(mutant.tests, mutant)
+            if status >= _CAUGHT:
+                outcome, test = "caught", f"  by {mutant.tests[status - _CAUGHT]}"
+            else:
+                outcome, test = "crashed" if status else mutant.excuse or "survived", ""
             self.tally[outcome] += 1
-            print(f"{outcome:10} {mutant}", flush=True)
+            print(f"{outcome:10} {mutant}{test}", flush=True)
         return True
 
-    def pytest_runtest_makereport(self, call: pytest.CallInfo) -> None:
-        """A test that fails by another error than an assertion has caught nothing."""
+    def pytest_runtest_makereport(self, item: pytest.Function, call: pytest.CallInfo) -> None:
+        """Ends the child at the first failure. Only an assertion counts as catching a mutant."""
         if call.excinfo is not None:
-            caught = call.excinfo.errisinstance((AssertionError, pytest.fail.Exception))
-            os._exit(_OUTCOMES.index("caught" if caught else "crashed"))
+            is_caught = call.excinfo.errisinstance((AssertionError, pytest.fail.Exception))
+            os._exit(_CAUGHT + self._names.index(item.originalname) if is_caught else _CRASHED)
 
-    def _outcome(self, names: list[str], mutant: Mutant | None) -> str:
+    def _status(self, names: list[str], mutant: Mutant | None) -> int:
         if child := os.fork():
-            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-            return _OUTCOMES[status] if 0 <= status < len(_OUTCOMES) else "crashed"
+            return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         try:
             signal.alarm(_SECONDS_PER_MUTANT)
+            self._names = names
             if mutant is not None:
                 self._apply(mutant)
             for name in names:
                 for item in (item for item in self._items if item.originalname == name):
                     runtestprotocol(item, log=False)
-            os._exit(_OUTCOMES.index("survived"))
+            os._exit(_SURVIVED)
         finally:
-            os._exit(_OUTCOMES.index("crashed"))
+            os._exit(_CRASHED)
 
     def _apply(self, mutant: Mutant) -> None:
         path, definition = str(SOURCE / mutant.file), mutant.mutated()
