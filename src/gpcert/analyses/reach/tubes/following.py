@@ -108,7 +108,6 @@ def follow_rows(
     start: int,
     stop: int,
 ) -> None:
-    band = scratch(tube.axes, tube.axes)
     for index in rows[start:stop]:
         _begin(tube, starts, hub.center, index, out)
         size, columns = len(tube.axes), len(plant.loop.graph.columns)
@@ -127,7 +126,7 @@ def follow_rows(
                 out.curves[index, step] = missed
             if task.when == _WITHIN or step == task.horizon:
                 best = min(best, max(worst, missed))
-            total = confine(tube, count, task.radius)
+            confine(tube, count, task.radius)
             level = _lowest_level(hub, tube, count)
             if level >= 0:
                 best = min(best, max(worst, (spent + hub.risks[level, task.horizon - step]) * UP))
@@ -135,32 +134,16 @@ def follow_rows(
             if step == task.horizon or worst > task.limit or best <= max(task.enough, 1.02 * worst):
                 break
 
-            if fixed is None:
-                is_enclosed, complete = _enclose_redrawn(plant, work, tube, count, total)
-            else:
-                is_enclosed, complete = enclose_plants(
-                    fixed,
-                    plant.loop,
-                    plant.tolerance,
-                    work,
-                    room,
-                    tube,
-                    count,
-                    task.radius,
-                    band,
-                    not out.complete[index],
-                )
-                for i in range(size):
-                    tube.vectors[NEW_STD, i] = plant.noise_std[i]
+            had_gap, turn = not out.complete[index], step % task.memory
+            moved, complete = _move(plant, fixed, task, work, room, tube, count, turn, had_gap)
             out.complete[index] &= complete
-            if not is_enclosed:
+            if not moved:
                 break
-            turn = step % task.memory
-            slot = size + turn * columns
-            advance(tube, count, slot, plant.loop.graph.columns, work)
-            if fixed is not None:
-                add_band(tube, turn, band)
-            count, step, spent = max(count, slot + columns), step + 1, spent + task.leak
+            count, step, spent = (
+                max(count, size + (turn + 1) * columns),
+                step + 1,
+                spent + task.leak,
+            )
             measure(tube, count)
         out.risks[index], out.steps[index] = best, step
 
@@ -237,17 +220,33 @@ def _note_growth(tube: Tube, growth: Array) -> None:
 
 
 @inlined_row
-def _enclose_redrawn(
-    plant: Plant, work: Workspace, tube: Tube, count: int, total: int
+def _move(
+    plant: Plant,
+    fixed: Plants | None,
+    task: Task,
+    work: Workspace,
+    room: Room,
+    tube: Tube,
+    count: int,
+    turn: int,
+    had_gap: bool,
 ) -> tuple[bool, bool]:
-    """Fill in `work` and `NEW_STD`. Whether that worked, and whether the table had no gap."""
-    loop, stds = plant.loop, tube.vectors[NEW_STD]
-    center = tube.vectors[CENTER]
-    if not enclose(loop, work, center, tube.generators, count, total, plant.tolerance):
-        return False, True
-    for i in range(len(tube.axes)):
+    """Take a confined tube one step on. Whether that worked, and whether no table had a gap."""
+    loop, tolerance, size, stds = plant.loop, plant.tolerance, len(tube.axes), tube.vectors[NEW_STD]
+    band, center = scratch(tube.axes, tube.axes), tube.vectors[CENTER]
+    for i in range(size):
         stds[i] = 0.0
-    complete = look_up(plant.deviations, work.low, work.high, tube.cells, stds)
-    for i in range(len(tube.axes)):
-        stds[i] = math.sqrt(plant.noise_std[i] ** 2 + stds[i] ** 2)
-    return True, complete
+    if fixed is None:
+        found = enclose(loop, work, center, tube.generators, count, count + size, tolerance)
+        complete = not found or look_up(plant.deviations, work.low, work.high, tube.cells, stds)
+    else:
+        found, complete = enclose_plants(
+            fixed, loop, tolerance, work, room, tube, count, task.radius, band, had_gap
+        )
+    if found:
+        for i in range(size):
+            stds[i] = math.sqrt(plant.noise_std[i] ** 2 + stds[i] ** 2)
+        advance(tube, count, size + turn * len(loop.graph.columns), loop.graph.columns, work)
+        if fixed is not None:
+            add_band(tube, turn, band)
+    return found, complete

@@ -112,18 +112,14 @@ def longest_axis(tube: Tube, metric: Array, ellipsoid: Array) -> float:
 
 
 @inlined_row
-def confine(tube: Tube, count: int, radius: float) -> int:
-    """Append the generators of an ellipsoid that holds e + n, for n within `radius`.
-
-    Returns the new count.
-    """
+def confine(tube: Tube, count: int, radius: float) -> None:
+    """After the first `count` generators, put an ellipsoid around e + n, for n within `radius`."""
     size = len(tube.axes)
     for k in range(size):
         for i in range(size):
             tube.generators[count + k, i] = radius * tube.noise[k, i]
     merged = tube.generators[count:]
     fold_into_ellipsoid(tube.axes, tube.metric, tube.errors, merged, tube.matrix, size)
-    return count + size
 
 
 @inlined_row
