@@ -64,6 +64,7 @@ def edge_points(result, random, count=1500):
         ("squared_exponential", "relu"),
         ("rational_quadratic", "tanh"),
         ("matern52", "linear"),
+        ("matern32", "linear"),
         ("sum", "sigmoid"),
         ("constant", "linear"),
     ],
@@ -82,7 +83,7 @@ def test_proves_nearly_all_of_the_basin_and_nothing_else(kernel, law):
     gpcert.check(result)
 
 
-@pytest.mark.parametrize("kernel", ["matern32", "exponential", "product"])
+@pytest.mark.parametrize("kernel", ["exponential", "product"])
 def test_rough_kernels_get_a_sound_region(kernel):
     problem = random_problem(2, kernel)
     result = gpcert.stability(problem, seconds=0.5)

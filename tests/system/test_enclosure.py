@@ -48,7 +48,7 @@ def test_holds_the_mean_for_every_kernel_and_controller(kernel, seed, law, size,
 
 @pytest.mark.parametrize(
     ("kernel", "order"),
-    [("squared_exponential", 2), ("rational_quadratic", 2), ("matern52", 2), ("matern32", 1.5),
+    [("squared_exponential", 2), ("rational_quadratic", 2), ("matern52", 2), ("matern32", 2),
      ("matern_3.2", 2), ("sum", 2), ("product", 2), ("exponential", 1.9)],
 )  # fmt: skip
 def test_error_shrinks_at_the_expected_order(kernel, order):

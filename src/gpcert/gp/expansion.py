@@ -4,12 +4,23 @@ The weights cancel heavily, so the whole sum is expanded at once, as `monomials`
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpcert.gp.monomials import GRADIENT, MAX_ORDER, MOMENTS, NORMS, VALUE, pair_start
+from gpcert.gp.matern import add_remainder, continue_derivatives
+from gpcert.gp.monomials import (
+    BY_ROWS,
+    GRADIENT,
+    MAX_ORDER,
+    MOMENTS,
+    NORMS,
+    REST,
+    VALUE,
+    pair_start,
+    remainder_by_rows,
+)
 from gpcert.gp.packing import BLOCK, PackedMeans
 from gpcert.gp.profiles import derivative_ratio, profile
 from gpcert.numerics.compiled import inlined_row, row, summing_row
@@ -17,8 +28,9 @@ from gpcert.numerics.rounding import TINY, UP
 from gpcert.numerics.scratch import scratch
 from gpcert.values import Array
 
-# A line of the table is a term, a node and its polynomial. All lattices of a term have one order.
-TERM, NODE = range(2)
+# A line of the table is a term, the distance within which a remainder by rows holds, a node and its
+# polynomial. All lattices of a term have one order.
+TERM, REACH, NODE = range(3)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -55,11 +67,17 @@ def new_table(means: PackedMeans, size_in_bytes: int) -> Table:
 
 
 @inlined_row
-def nearest_line(means: PackedMeans, table: Table, term: int, point: Array, level: int) -> int:
-    """The line of the table that holds the term's polynomial at the node nearest to `point`."""
-    size, lattice = len(means.variables), means.levels[term, level]
-    spacing, order = lattice["spacing"], lattice["order"]
-    density = 1.0 / spacing if spacing > 0 else 0.0
+def nearest_line(
+    means: PackedMeans,
+    table: Table,
+    term: int,
+    lattice: Any,
+    spacing: float,
+    point: Array,
+    radius: float,
+) -> int:
+    """The line of the table with the term's polynomial for a set of this radius around `point`."""
+    size, density = len(means.variables), 1.0 / spacing if spacing > 0 else 0.0
     node, key = scratch(means.variables), np.uint64(term + 1)
     for axis in range(size):
         step = means.term_steps[term, axis] * spacing
@@ -69,12 +87,13 @@ def nearest_line(means: PackedMeans, table: Table, term: int, point: Array, leve
         node[axis] = means.anchor[axis] + place * step if spacing > 0 else point[axis]
         whole = np.int64(min(max(place, -1e15), 1e15))
         key = key * _MIXER + np.uint64(whole)
+    reach = _reach(means, term, node, point, radius, spacing) if lattice["bounded"] else spacing
     line, mask = table.spare, len(table.slots) - 2
     if spacing > 0:
         slot = np.int64((key + np.uint64(density)) * _MIXER >> np.uint64(36)) & mask
         while table.slots[slot] != 0:
             line = int(table.slots[slot])
-            same = table.lines[line, TERM] == term
+            same = (table.lines[line, TERM] == term) & (table.lines[line, REACH] == reach)
             for axis in range(size):
                 same &= table.lines[line, NODE + axis] == node[axis]
             if same:
@@ -83,8 +102,23 @@ def nearest_line(means: PackedMeans, table: Table, term: int, point: Array, leve
         line = claim_line(table, slot)
     for axis in range(size):
         table.node[axis] = node[axis]
-    _expand(means, table, term, order, table.lines[line])
+    _fill_line(means, table, term, lattice, reach, table.lines[line])
     return line
+
+
+@inlined_row
+def _reach(
+    means: PackedMeans, term: int, node: Array, point: Array, radius: float, spacing: float
+) -> float:
+    """A distance from the node that covers the set. On a lattice, few values are used."""
+    squares = 0.0
+    for axis in range(len(means.variables)):
+        squares += ((point[axis] - node[axis]) * means.term_scales[term, axis]) ** 2
+    needed = 1.01 * (radius + math.sqrt(squares)) + 1e-29
+    reach = spacing if spacing > 0 else needed
+    while reach < needed:
+        reach *= 1.5
+    return reach
 
 
 @row
@@ -107,32 +141,67 @@ def _dot(left: Array, right: Array, count: int) -> float:
 
 
 @row
-def _expand(means: PackedMeans, table: Table, term: int, order: int, line: Array) -> None:
-    size, record = len(means.variables), means.terms[term]
-    for index in range(len(line)):
-        line[index] = 0.0
-    line[TERM] = term
+def _fill_line(
+    means: PackedMeans, table: Table, term: int, lattice: Any, reach: float, line: Array
+) -> None:
+    """The remainder is taken by rows if it can be, unless the bound by the norm is the smaller."""
+    size, bounded = len(means.variables), lattice["bounded"]
+    line[TERM], line[REACH] = term, reach
     for axis in range(size):
         line[NODE + axis] = table.node[axis]
-    polynomial, is_single = line[NODE + size :], record["factor_stop"] - record["factor_first"] == 1
+    polynomial, typical = line[NODE + size :], 0.75 * reach
+    order, by_rows = lattice["order"], bounded > 0
+    while True:
+        _expand(means, table, term, lattice, order, by_rows, reach, polynomial)
+        by_norm = lattice["remainder"] * np.power(typical, lattice["exponent"])
+        if not by_rows or remainder_by_rows(polynomial, typical)[0] < by_norm:
+            return
+        order, by_rows = bounded // 2, False
+
+
+@inlined_row
+def _expand(
+    means: PackedMeans,
+    table: Table,
+    term: int,
+    lattice: Any,
+    order: int,
+    by_rows: bool,
+    reach: float,
+    polynomial: Array,
+) -> None:
+    record = means.terms[term]
+    is_single = record["factor_stop"] - record["factor_first"] == 1
+    for index in range(len(polynomial)):
+        polynomial[index] = 0.0
+    polynomial[BY_ROWS] = 1.0 if by_rows else 0.0
     for index in range(len(table.moments) if is_single else 0):
         table.moments[index] = 0.0
     for start in range(record["data_first"], record["data_stop"], BLOCK):
         count = min(BLOCK, record["data_stop"] - start)
-        if is_single:
-            _weigh_rows(means, table, term, order, start, count)
-            _add_moments(means, table, term, order, count)
-        else:
+        if not is_single:
             _add_product(means, table, term, order, start, count, polynomial)
+            continue
+        _weigh_rows(means, table, term, order, by_rows, start, count)
+        # Only the rows whose constant monomial is 1 are summed: first the far, and then the near.
+        included, squares, has_near = table.powers[0], table.powers[1], False
+        for index in range(count if by_rows else 0):
+            weight = means.data[len(means.variables), start + index]
+            if not add_remainder(lattice, weight, squares[index], reach, polynomial[REST:]):
+                included[index], has_near = 0.0, True
+        for is_near in range(2 if has_near else 1):
+            _add_moments(means, table, term, lattice["bounded"] - 1 if is_near else order, count)
+            for index in range(count if has_near else 0):
+                included[index] = 1.0 - included[index]
     if is_single:
         _fill_polynomial(means, table, term, order, polynomial)
 
 
 @inlined_row
 def _weigh_rows(
-    means: PackedMeans, table: Table, term: int, order: int, start: int, count: int
+    means: PackedMeans, table: Table, term: int, order: int, by_rows: bool, start: int, count: int
 ) -> None:
-    """Fill in each row's d, and its weight times each derivative of φ."""
+    """Fill in each row's d and |d|², and its weight times each derivative of φ."""
     size, weights, squares = len(means.variables), table.weights, table.powers[1]
     factor = means.factors[means.terms[term]["factor_first"]]
     code, shape = factor["code"], factor["shape"]
@@ -153,7 +222,9 @@ def _weigh_rows(
         weight = means.data[size, start + index]
         weights[0, index], weights[1, index] = weight * value, -weight * first
         weights[2, index], weights[3, index] = weight * second, -weight * third
-    for known in range(3, order):
+        if by_rows:
+            continue_derivatives(shape, order, 0.5 * squares[index], weights, index)
+    for known in range(3, 0 if by_rows else order):
         for index in range(count):
             ratio = derivative_ratio(code, shape, 0.5 * squares[index], known)
             weights[known + 1, index] = -ratio * weights[known, index]
@@ -194,11 +265,11 @@ def _fill_polynomial(
     for place in means.places[record["place_first"] : record["place_stop"]]:
         polynomial[place["target"]] = place["weight"] * coefficients[place["source"]]
     for number, monomial in enumerate(monomials):
-        if monomial["order"] >= 3:
+        if monomial["order"] >= 2:
             polynomial[NORMS + monomial["order"]] += (
                 monomial["norm_weight"] * coefficients[number] ** 2
             )
-    for length in range(3, order + 1):
+    for length in range(2, order + 1):
         polynomial[NORMS + length] = math.sqrt(polynomial[NORMS + length]) * UP + TINY
 
 

@@ -5,8 +5,9 @@ at node + t. Expanding φ, the coefficient of t^α is the sum over 2γ ≤ α of
 
     moment(α − 2γ, |γ|) / ((α − 2γ)!·γ!·2^|γ|),   moment(δ, b) = Σ weight·φ^(|δ| + b)(s)·d^δ.
 
-A polynomial is stored as a flat array: the value; for each order from 3, a norm of that order's
-part; the gradient; and for each pair j ≤ i, the second derivative followed by its own gradient.
+A polynomial is stored as a flat array: the value; for each order from 2, a norm of that order's
+part; a bound on the remainder, if it was taken row by row; the gradient; and for each pair j ≤ i,
+the second derivative followed by its own gradient.
 """
 
 import functools
@@ -17,12 +18,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpcert.numerics.compiled import inlined_row
+from gpcert.values import Array
 
 MAX_ORDER = 7
-# The part of order p ≥ 3 is within polynomial[NORMS + p]·‖t‖^p, and its gradient within p/‖t‖ times
+# The part of order p ≥ 2 is within polynomial[NORMS + p]·‖t‖^p, and its gradient within p/‖t‖ times
 # that. These are Bombieri norms: the root of Σ coefficient²·α!/p!.
-VALUE, NORMS = 0, -2
-GRADIENT = NORMS + MAX_ORDER + 1
+VALUE, NORMS = 0, -1
+# If polynomial[BY_ROWS] is 1, the remainder is within Σ polynomial[REST + p]·‖t‖^p over 3 ≤ p ≤ 6,
+# and its gradient within the derivative of that.
+BY_ROWS = NORMS + MAX_ORDER + 1
+REST = BY_ROWS - 2
+GRADIENT = REST + 7
 
 # In depth-first order, each monomial is the latest one of the order below times `axis`.
 _MONOMIAL = np.dtype([("order", "i8"), ("axis", "i8"), ("norm_weight", "f8")])
@@ -42,6 +48,16 @@ class Monomials(NamedTuple):
 def pair_start(size: int, i: int, j: int) -> int:
     """Where the second derivative for j ≤ i stands in a polynomial of `size` variables."""
     return GRADIENT + size + (i * (i + 1) // 2 + j) * (size + 1)
+
+
+@inlined_row
+def remainder_by_rows(polynomial: Array, distance: float) -> tuple[float, float]:
+    """Bounds on the value and the slope of the remainder, this far from the node."""
+    value = slope = 0.0
+    for power in range(6, 2, -1):
+        value = value * distance + polynomial[REST + power]
+        slope = slope * distance + power * polynomial[REST + power]
+    return value * distance * distance * distance, slope * distance * distance
 
 
 @functools.cache

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpcert.gp import profiles
+from gpcert.gp import matern, profiles
 from gpcert.gp.kernels import Term
 from gpcert.gp.monomials import MAX_ORDER, monomial_tables
 from gpcert.gp.norms import correlation_error, rkhs_norm_upper
@@ -26,6 +26,8 @@ _MAX_MONOMIALS = 500
 _WIDE = 0.25
 # A guess at how far below its bound by the RKHS norm a mean's fourth-order part is.
 _FOURTH_ORDER_GAIN = 16
+# A guess at the share of a Matérn mean's weights that is near a node.
+_NEAR_SHARE = 1 / 16
 
 # Distances are in the term's shortest length scales, and sizes in the state's units. Each pair of
 # numbers is a range of rows in one of the arrays below.
@@ -43,13 +45,18 @@ _TERM = np.dtype(
 )
 _LEVEL = np.dtype(
     [
+        ("height", "f8"),  # a bound on the whole term if that is within the tolerance, or 0
         ("spacing", "f8"),  # 0 for no lattice
+        ("enough", "f8"),  # with a larger remainder, a finer lattice is worth trying
         ("order", "i8"),
         ("exponent", "f8"),
         ("remainder", "f8"),  # times r^exponent
         ("slope_remainder", "f8"),  # times r^(exponent − 1)
         ("rounding", "f8"),  # times (1 + rate·‖t‖₁)^order
         ("rate", "f8"),
+        ("bounded", "i8"),  # 2ν if the remainder may be taken by rows, as `matern` does, or 0
+        ("near", "f8"),  # the constants of that remainder
+        ("far", "f8"),
     ]
 )
 _FACTOR = np.dtype([("code", "i8"), ("shape", "f8")])
@@ -132,38 +139,55 @@ def pack_means(learned: list[tuple[int, Posterior]], widths: Array, anchor: Arra
 def _levels(posterior: Posterior, term: Term, mass: float, active: int, width: float) -> Any:
     """For each tolerance, a lattice on which the remainder at a cell's corner is about that."""
     norm = rkhs_norm_upper(posterior, term) * term.signal_std * UP + TINY
-    rows, variables = posterior.rows.shape
-    operations = min(rows, BLOCK) + rows // BLOCK + variables**2 + _MAX_MONOMIALS // 4
-    rounding = mass * (gamma(operations) + 4 * correlation_error(term))
-
-    def level(order: int) -> Any:
-        bound = remainder(term, order)
-        rates = sum(rate_moment(factor, order) ** (1 / max(order, 1)) for factor in term.factors)
-        sizes = norm * bound.constant, norm * bound.slope_constant, rounding
-        return np.array(
-            (0.0, order, bound.exponent, *sizes, math.sqrt(max(rates, 1.0)) * UP), _LEVEL
-        )
-
-    plain, best = level(highest_degree(term)), level(_best_order(term, active))
+    best, plain = (_level(term, order, norm) for order in _orders(term, active))
     allowed = np.log2(width) - np.arange(LEVELS)
     reach = (allowed - np.log2(best["remainder"])) / best["exponent"]
-    if best["order"] > plain["order"]:
+    if best["bounded"]:
+        near = mass * best["near"] * _NEAR_SHARE
+        reach = np.maximum(reach, (allowed - np.log2(near)) / best["bounded"])
+    elif best["order"] > plain["order"]:
         reach = np.minimum(reach, (allowed - np.log2(plain["remainder"] / _FOURTH_ORDER_GAIN)) / 4)
     spacings = np.exp2(np.minimum(np.round(reach + np.log2(2 / max(active, 1) ** 0.5)), 0))
     levels = np.full(LEVELS, best)
     levels["spacing"] = spacings
     levels[(spacings < _FINEST_SPACING) | (plain["order"] == 0)] = levels[-1] = plain
+    levels["height"][:-1] = np.where(np.log2(norm) < allowed[:-1] - 2, norm, 0.0)
+    rows, variables = posterior.rows.shape
+    operations = min(rows, BLOCK) + 2 * (rows // BLOCK) + variables**2 + _MAX_MONOMIALS // 4
+    levels["rounding"] = mass * (gamma(operations) + 4 * correlation_error(term))
+    refinable = (levels["bounded"] > 0) & (levels["spacing"] > 0)
+    levels["enough"] = np.where(refinable, 2 * (levels["rounding"] + np.exp2(allowed)), np.inf)
     return levels
 
 
-def _best_order(term: Term, active: int) -> int:
-    """The order with the least remainder on wide sets, of those that are cheap enough.
+def _level(term: Term, order: int, norm: float) -> Any:
+    """What a level owes to its order. An order past the RKHS's own needs remainders by rows."""
+    level, bounded = np.zeros((), _LEVEL), matern.bounded_derivatives(term)
+    if bounded and order > highest_degree(term):
+        bound, rates = remainder(term, highest_degree(term)), float(bounded)
+        level["bounded"], level["near"] = bounded, matern.remainder_constant(bounded, bounded)
+        level["far"] = matern.remainder_constant(bounded, order + 1)
+    else:
+        bound = remainder(term, order)
+        rates = sum(rate_moment(factor, order) ** (1 / max(order, 1)) for factor in term.factors)
+    level["order"], level["exponent"] = order, bound.exponent
+    level["remainder"] = norm * bound.constant
+    level["slope_remainder"] = norm * bound.slope_constant
+    level["rate"] = math.sqrt(max(rates, 1.0)) * UP
+    return level
+
+
+def _orders(term: Term, active: int) -> tuple[int, int]:
+    """The order on a lattice, and the cheaper one for a polynomial that is used only once.
 
     Past the third, an order is kept only as a norm. That is still far tighter than the bound by the
     RKHS norm, which is the same for the smoothest and the roughest mean of that norm.
     """
     lowest = highest_degree(term)
+    cheap = [n for n in range(3, MAX_ORDER + 1) if math.comb(active + n, n) <= _MAX_MONOMIALS]
+    if bounded := matern.bounded_derivatives(term):
+        usable = [n for n in cheap if bounded - 1 <= n <= matern.MAX_ORDER] or [lowest]
+        return usable[-1], usable[0]
     if lowest < 3 or term.factors[0].form[0] == profiles.MATERN:
-        return lowest
-    orders = [n for n in range(4, MAX_ORDER + 1) if math.comb(active + n, n) <= _MAX_MONOMIALS]
-    return min([3, *orders], key=lambda n: remainder(term, n).constant * _WIDE**n)
+        return lowest, lowest
+    return min([3, *cheap], key=lambda n: remainder(term, n).constant * _WIDE**n), lowest

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpcert.gp.expansion import NODE, Table, nearest_line
-from gpcert.gp.monomials import GRADIENT, NORMS, VALUE, pair_start
+from gpcert.gp.expansion import NODE, REACH, Table, nearest_line
+from gpcert.gp.monomials import BY_ROWS, GRADIENT, NORMS, VALUE, pair_start, remainder_by_rows
 from gpcert.gp.packing import PackedMeans
 from gpcert.gp.profiles import profile
 from gpcert.numerics.compiled import inlined_row, row
@@ -23,6 +23,9 @@ from gpcert.values import Array
 SLOPE, SLOPE_ERROR = range(2)
 # On a set this small, in length scales, the cubic part is not worth a close look.
 _NEGLIGIBLE = 1e-4
+# No finer lattice is tried once the remainder is this share of the quadratic part, or once all of
+# the set is within so many radii of the node.
+_BESIDE_QUADRATIC, _SNUG, _MOST_HALVINGS = 0.5, 1.3, 3
 
 
 class Arguments(NamedTuple):
@@ -57,18 +60,11 @@ def enclose_term(
             middle[axis] = arguments.middle[axis]
         return _row_by_row(means, term, lattice, middle, radius, plane)
 
-    line = table.lines[nearest_line(means, table, term, arguments.middle, level)]
-    polynomial, offsets, total, squares = line[NODE + size :], scratch(variables), 0.0, 1e-60
-    for axis in range(size):
-        offsets[axis] = (arguments.middle[axis] - line[NODE + axis]) * scales[axis]
-        farthest = abs(offsets[axis]) + reaches[axis]
-        total, squares = total + farthest, squares + farthest * farthest
-    distance = math.sqrt(squares) * UP
-    error, slope_error = _beyond_third(polynomial, lattice, distance, total)
-    if lattice["order"] == 1:
-        rounding = lattice["rounding"] * lattice["rate"]
-        slope_error = min(slope_error, record["curvature"] * distance + rounding)
-
+    offsets = scratch(variables)
+    line, error, slope_error = _fitting_line(
+        means, table, term, lattice, arguments.middle, reaches, radius, offsets
+    )
+    polynomial = table.lines[line, NODE + size :]
     slopes, hessian = scratch(variables), scratch(variables, variables)
     value = _recentre(variables, polynomial, offsets, slopes, hessian)
     if lattice["order"] >= 3 and radius > _NEGLIGIBLE:
@@ -90,6 +86,45 @@ def enclose_term(
 
 
 @inlined_row
+def _fitting_line(
+    means: PackedMeans,
+    table: Table,
+    term: int,
+    lattice: Any,
+    middle: Array,
+    reaches: Array,
+    radius: float,
+    offsets: Array,
+) -> tuple[int, float, float]:
+    """A line of the table for this box, and `_beyond_third`. `offsets` is left as middle − node.
+
+    A remainder by rows varies with the data nearby, so finer lattices are tried while they help.
+    """
+    size, spacing, halvings = len(means.variables), lattice["spacing"], 0
+    while lattice["bounded"] and 0 < 2 * spacing < radius:
+        spacing *= 2.0
+    while True:
+        number = nearest_line(means, table, term, lattice, spacing, middle, radius)
+        line, total, squares = table.lines[number], 0.0, 1e-60
+        for axis in range(size):
+            offsets[axis] = (middle[axis] - line[NODE + axis]) * means.term_scales[term, axis]
+            farthest = abs(offsets[axis]) + reaches[axis]
+            total, squares = total + farthest, squares + farthest * farthest
+        polynomial, distance = line[NODE + size :], math.sqrt(squares) * UP
+        error, slope_error = _beyond_third(polynomial, lattice, distance, total)
+        enough = lattice["enough"] + _BESIDE_QUADRATIC * polynomial[NORMS + 2] * radius * radius
+        if error <= enough or distance <= _SNUG * radius or halvings == _MOST_HALVINGS:
+            break
+        spacing, halvings = 0.5 * spacing, halvings + 1
+    if polynomial[BY_ROWS] and not distance <= line[REACH]:
+        return number, np.inf, np.inf
+    if lattice["order"] == 1:
+        rounding = lattice["rounding"] * lattice["rate"]
+        slope_error = min(slope_error, means.terms[term]["curvature"] * distance + rounding)
+    return number, error, slope_error
+
+
+@inlined_row
 def _beyond_third(
     polynomial: Array, lattice: Any, distance: float, total: float
 ) -> tuple[float, float]:
@@ -102,14 +137,14 @@ def _beyond_third(
             error += polynomial[NORMS + length] * power * distance
             slope_error += length * polynomial[NORMS + length] * power
         power, rounding = power * distance, rounding * growth
-    excess = lattice["exponent"] - order
-    if excess == 1:
-        last = distance
+    if polynomial[BY_ROWS]:
+        rest, slope_rest = remainder_by_rows(polynomial, distance)
     else:
-        last = math.sqrt(distance) if excess == 0.5 else np.power(distance, excess)
-    error += lattice["remainder"] * power * last + rounding
-    slope_error += lattice["slope_remainder"] * power * last / distance
-    return error, slope_error + order * lattice["rate"] * rounding
+        excess = lattice["exponent"] - order
+        power *= distance if excess == 1 else np.power(distance, excess)
+        rest = lattice["remainder"] * power
+        slope_rest = lattice["slope_remainder"] * power / distance
+    return error + rest + rounding, slope_error + slope_rest + order * lattice["rate"] * rounding
 
 
 @inlined_row

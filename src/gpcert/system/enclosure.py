@@ -46,7 +46,7 @@ from gpcert.sets.zonotope import Axes, measure_spans
 from gpcert.system.loop import Loop, LoopGraph
 from gpcert.values import Array, IntArray
 
-_TABLE_BYTES = 2**28
+_TABLE_BYTES = 2**29
 
 
 class PackedLoop(NamedTuple):
@@ -162,7 +162,12 @@ def _find_arguments(
 def _add_term(
     packed: PackedLoop, work: Workspace, term: int, level: int, arguments: Arguments, form: Array
 ) -> None:
-    plane = work.planes[term]
+    plane, height = work.planes[term], packed.means.levels[term, level]["height"]
+    if height > 0:
+        form[ERROR] += height
+        form[SIZE] += height
+        end_form(form, 1)
+        return
     value, error = enclose_term(packed.means, work.table, term, level, arguments, plane)
     size = abs(value)
     for axis in range(len(packed.rows)):
@@ -290,7 +295,9 @@ class Enclosure:
 
         packed, work = self.packed, PerThread(self.workspace)
         arguments = packed, work, centers, generators, int(boxes), tolerances, out
-        for_ranges(_enclose_rows, arguments, count, 1024, constant=packed)
+        # With no tolerance, each set reads all the data.
+        chunk = 512 if tolerances.any() or not len(packed.means.terms) else 32
+        for_ranges(_enclose_rows, arguments, count, chunk, constant=packed)
         return out
 
     def over_boxes(self, centers: Array, radii: Array, tolerance: float = 0.0) -> Linearisation:
