@@ -24,7 +24,7 @@ from replay.truth import enclosure_of
 from gpcert.control.controller import Controller
 from gpcert.control.laws import LinearLaw
 from gpcert.formula.affine import HIGH
-from gpcert.gp import planes
+from gpcert.gp import matern, planes
 from gpcert.gp.kernels import simple_kernel
 from gpcert.gp.monomials import pair_start
 from gpcert.gp.norms import correlation_error, rkhs_norm_upper
@@ -89,7 +89,7 @@ def test_a_plane_holds_weights_that_cancel_and_states_far_from_zero(kernel):
         assert_encloses(enclosure_of(prior, gp=gp), center, np.zeros((1, 1)), np.ones((1, 1)))
 
 
-@pytest.mark.parametrize("kernel", ["squared_exponential", "matern32", "exponential"])
+@pytest.mark.parametrize("kernel", ["squared_exponential", "matern32", "exponential", "product"])
 def test_slopes_hold_weights_that_cancel(kernel):
     gp = truth.weighted(truth.kernel_of(kernel, [1.3]), [[0.5], [0.5 + 1e-6]], [1e6, -1e6])
     for center in np.linspace([-1.0], [0.0], 3):
@@ -107,6 +107,25 @@ def test_slopes_hold_away_from_a_lattices_node():
 def test_a_plane_holds_a_far_row_that_a_near_one_cancels():
     gp = truth.weighted(truth.kernel_of("exponential", [1.0]), [[0.0149], [0.0151]], [1, -1])
     assert_encloses(enclosure_of("0", gp=gp), np.zeros(1), np.array([[0.01]]), CORNERS[:, :1])
+
+
+def test_a_term_that_is_too_small_to_expand_is_an_error():
+    gp = truth.weighted(truth.kernel_of("matern52", [1.0]), [[0.0]], [1e-6])
+    assert_encloses(enclosure_of("0", gp=gp), np.zeros(1), np.zeros((1, 1)), np.ones((1, 1)), 0.01)
+
+
+def test_a_materns_remainder_by_rows():
+    for random in trials(10):
+        weight, square, reach = random.uniform([1, 1, 0.1], [2, 2, 0.5])
+        lattice, rest = {"bounded": 3, "order": 5, "near": 0.7, "far": 0.3}, np.zeros(7)
+        assert matern.add_remainder(lattice, weight, square, reach, rest)
+        assert at_most(exact(weight) * 0.3 / (sqrt(square) - reach) ** 3, rest[6])
+        assert not matern.add_remainder(lattice, weight, square, 1.0, rest)
+        assert at_most(exact(weight) * 0.7, rest[3])
+    for bounded, bounds in matern.DERIVATIVE_BOUNDS.items():
+        for power, bound in bounds.items():
+            constant = sqrt(bounded) ** bounded * bound / iv.factorial(power)
+            assert at_most(constant, matern.remainder_constant(bounded, power))
 
 
 def test_a_cubic_in_three_variables_is_flattened():

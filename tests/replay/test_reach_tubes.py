@@ -78,8 +78,8 @@ def test_a_confined_tube_holds_its_errors_and_noise():
     for random in trials(30):
         error, noise = 10 ** random.uniform(-10, 10, 2) * random.integers(2, size=2)
         tube = tube_of(error=error, noise=noise)
-        total = tubes.confine(tube, 2, 3.3)
-        assert at_most(exact(noise) * 3.3 + error, length(tube.generators[2:total].T))
+        tubes.confine(tube, 2, 3.3)
+        assert at_most(exact(noise) * 3.3 + error, length(tube.generators[2:4].T))
 
 
 def test_a_risk_is_the_sum_of_its_tails_and_leaks():
