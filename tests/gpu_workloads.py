@@ -56,9 +56,9 @@ def stability_tubes():
     return lambda: _try_batch(core, 1, 8, prepared, nodes, CENTERS - radii, CENTERS + radii)
 
 
-def reach_tubes():
+def reach_tubes(uncertainty="redrawn"):
     loop, question = _loop("squared_exponential"), ReachQuestion(3, 0.9, "end", DOMAIN)
-    problem = Problem(loop.model, loop.controller, DOMAIN, reach=question)
+    problem = Problem(loop.model, loop.controller, DOMAIN, uncertainty=uncertainty, reach=question)
 
     def follow():
         starts = box_starts(CENTERS - 0.1, CENTERS + 0.1, no_cuts(*CENTERS.shape, growing=True))
@@ -67,6 +67,10 @@ def reach_tubes():
 
     tracers = [Tracer(problem, None) for _ in range(2)]
     return follow
+
+
+def fixed_plant_tubes():
+    return reach_tubes("fixed")
 
 
 def grid_sweeps():
@@ -111,6 +115,7 @@ WORKLOADS = {
         enclosure,
         stability_tubes,
         reach_tubes,
+        fixed_plant_tubes,
         grid_sweeps,
         prediction,
         monte_carlo,

@@ -30,7 +30,10 @@ def device_function(function: Callable[..., Any]) -> Any:
     code, scope = function.__code__, {**vars(builtins), **function.__globals__}
     names = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
     bound = {name: _counterpart(scope[name]) for name in names}
-    return cuda.jit(FunctionType(code, {"__name__": function.__module__, **bound}), device=True)
+    twin = FunctionType(
+        code, {"__name__": function.__module__, **bound}, None, function.__defaults__
+    )
+    return cuda.jit(twin, device=True)
 
 
 def _counterpart(value: Any) -> Any:
