@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from gpcert.gp.posterior import Posterior, condition
 from gpcert.system.loop import Loop
 from gpcert.values import Array
 
-_MAX_POINTS = 1000
+_MAX_POINTS, _MAX_ROWS = 1000, 600
 
 
 def thin_data_share(loop: Loop, points: Array) -> float:
@@ -18,8 +19,18 @@ def thin_data_share(loop: Loop, points: Array) -> float:
     for _, posterior in loop.model.learned:
         noise = np.median(posterior.noise_variance)
         allowed = np.maximum(4 * noise, 1e-4 * posterior.kernel.variance(rows))
-        thin |= posterior.predict(rows)[1] > allowed
+        thin |= _thinned(posterior).predict(rows)[1] > allowed
     return float(thin.mean()) if len(rows) else 0.0
+
+
+def _thinned(posterior: Posterior) -> Posterior:
+    """A sample of a long log, with less noise in proportion, leaves about the same doubt."""
+    count = len(posterior.rows)
+    if count <= _MAX_ROWS:
+        return posterior
+    kept = np.random.default_rng(0).choice(count, _MAX_ROWS, replace=False)
+    noise = posterior.noise_variance[kept] * _MAX_ROWS / count
+    return condition(posterior.kernel, posterior.rows[kept], posterior.targets[kept], noise)
 
 
 def thin_data_sentence(share: float) -> str:
