@@ -38,9 +38,8 @@ def prepared(name: str, folder: Path) -> Callable[[], object]:
         case "validate":
             return partial(gpcert.validate, gpcert.load(region), folder / "new.csv")
         case "sweep":
-            return partial(
-                gpcert.sweep, problem, scale={"controller.gain": GAINS}, only="stability"
-            )
+            gains, out = {"controller.gain": GAINS}, folder / "sweep"
+            return partial(gpcert.sweep, problem, scale=gains, only="stability", out=out)
     return partial(getattr(gpcert, name), gpcert.load_problem(problem))
 
 

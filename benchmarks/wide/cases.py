@@ -17,6 +17,8 @@ LONG = {
     "invariant": {"horizon": 1000},
     "propagate": {"horizon": 1000},
 }
+SHORT_SCALES = Case("unicycle", 1000, "short length scales", changes=SHORT)
+QUADROTOR = Case("quadrotor", 250)
 CASES = [
     Case("reactor", 100),
     with_kernel("reactor", 1000, "matern52"),
@@ -26,18 +28,18 @@ CASES = [
     with_kernel("unicycle", 250, "exponential"),
     with_kernel("unicycle", 250, "gamma_exponential", gamma=1.5),
     with_kernel("unicycle", 250, "constant"),
-    Case("unicycle", 1000, "short length scales", changes=SHORT),
+    SHORT_SCALES,
     Case("unicycle", 250, "horizons of 1,000 to 10,000", changes=LONG),
     Case("reactor", 250, "network of 2 × 32", units=32),
-    Case("quadrotor", 250),
+    QUADROTOR,
 ]
 
 
 def row(case: Case):
-    timings = {name: case.command(name) for name in ANALYSES}
+    fit, timings = case.command("fit"), {name: case.command(name) for name in ANALYSES}
     cells = [f"{case.outcome(name, run)}, {run.seconds:.1f} s" for name, run in timings.items()]
-    peak_gb = max(run.peak_gb for run in (case.fit, *timings.values()))
-    return case, f"{case.fit.seconds:.1f} s", *cells, peak_gb
+    peak_gb = max(run.peak_gb for run in (fit, *timings.values()))
+    return case, f"{fit.seconds:.1f} s", *cells, peak_gb
 
 
 def main() -> None:

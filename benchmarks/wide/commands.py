@@ -22,7 +22,7 @@ def rows():
 
 
 def row(name: str, case: Case, label: str):
-    command, call = case.fit if name == "fit" else case.command(name), case.call(name)
+    command, call = case.command(name), case.call(name)
     outcome = case.outcome(name, command)
     return name, label, outcome, command.seconds, command.peak_gb, call.json(), call.peak_gb
 

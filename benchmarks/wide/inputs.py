@@ -2,7 +2,7 @@
 
 import tempfile
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +16,17 @@ from benchmarks.wide.call import GAINS
 STARTS = 4000
 
 
-@dataclass
+def using(cores: int | None) -> dict[str, str]:
+    """The environment of a process that is to use so many cores."""
+    return dict.fromkeys(["NUMBA_NUM_THREADS", "OPENBLAS_NUM_THREADS"], str(cores)) if cores else {}
+
+
+@dataclass(eq=False)
 class Case:
-    """`changes` and `units` are as in `Plant.write`. `note` says them in words."""
+    """`changes` and `units` are as in `Plant.write`. `note` says them in words.
+
+    Each command and call is run once, however many tables ask for it.
+    """
 
     plant: str
     rows: int
@@ -39,10 +47,6 @@ class Case:
             path.rename(folder / f"{name}.toml")
         return folder
 
-    @cached_property
-    def fit(self) -> Timing:
-        return self.command("fit")
-
     def add_points(self, count: int) -> None:
         """Write so many starts, and a new log with as many rows."""
         plant = PLANTS[self.plant]
@@ -52,10 +56,12 @@ class Case:
         header = ",".join(plant.states)
         np.savetxt(self.folder / "points.csv", points, "%.9g", ",", header=header, comments="")
 
-    def command(self, name: str, *options: object, env: dict[str, str] | None = None) -> Timing:
+    @cache  # noqa: B019
+    def command(self, name: str, *options: object, cores: int | None = None) -> Timing:
         folder = self._ready_for(name)
         problem, region = folder / "fitted.toml", folder / "stability.gpcert"
-        saving, gains = ["-o", folder / f"{name}.gpcert", "--json"], ",".join(map(str, GAINS))
+        saving = ["-o", folder / f"{name}.gpcert", "--json"]
+        gains = "controller.gain=" + ",".join(map(str, GAINS))
         arguments = {
             "demo": ["--out", folder / "demo"],
             "init": [folder / "new.csv"],
@@ -65,13 +71,15 @@ class Case:
             "query": [region, folder / "points.csv"],
             "check": [region],
             "validate": [region, folder / "new.csv"],
-            "sweep": [problem, "--scale", f"controller.gain={gains}", "--only", "stability"],
+            "sweep": [problem, "--scale", gains, "--only", "stability", "--out", folder / "sweep"],
         }.get(name, [problem, *saving])
-        return time_compiled("-m", "gpcert", name, *arguments, *options, env=env)
+        return time_compiled("-m", "gpcert", name, *arguments, *options, env=using(cores))
 
-    def call(self, name: str, env: dict[str, str] | None = None) -> Timing:
+    @cache  # noqa: B019
+    def call(self, name: str, cores: int | None = None) -> Timing:
         """Its `json()` is the seconds of the call alone."""
-        return time_compiled("-m", "benchmarks.wide.call", name, self._ready_for(name), env=env)
+        folder = self._ready_for(name)
+        return time_compiled("-m", "benchmarks.wide.call", name, folder, env=using(cores))
 
     def saved(self, section: str) -> Path:
         return self.folder / f"{section}.gpcert"
@@ -96,5 +104,5 @@ class Case:
 
     def _ready_for(self, name: str) -> Path:
         if name != "fit":
-            assert self.fit.status == 0, f"the model of {self} failed its checks"
+            assert self.command("fit").status == 0, f"the model of {self} failed its checks"
         return self.folder

@@ -15,7 +15,7 @@ from benchmarks import reach
 from benchmarks.harness import ROOT, print_table, scratch, time_python
 from gpcert.demos.plants import PLANTS
 
-CELL_SIZES = (1.0, 0.6)  # in standard deviations of the noise
+CELL_SIZES = (1.0, 0.7)  # in standard deviations of the noise
 
 
 def abstraction(result, sides):

@@ -8,16 +8,16 @@ import numpy as np
 import gpcert
 from benchmarks import reach
 from benchmarks.harness import at_least, at_most, print_table
-from benchmarks.wide.inputs import Case
+from benchmarks.wide.cases import QUADROTOR, SHORT_SCALES
+from benchmarks.wide.inputs import Case, using
 
 MILLION, PERCENT = 10**6, "{:.1%}"
-ONE_CORE, TWO_CORES = ({"NUMBA_NUM_THREADS": count} for count in "12")
-TUBES = {"reach": {"method": "tubes"}}
+GRID = Case("reactor", 250, "grid", changes={"reach": {"method": "grid"}})
 SEARCHES = [
-    ("stability", Case("quadrotor", 250)),
-    ("reach", Case("reactor", 250, "grid", changes={"reach": {"method": "grid"}})),
-    ("reach", Case("reactor", 250, "tubes", changes=TUBES)),
-    ("invariant", Case("quadrotor", 250)),
+    ("stability", QUADROTOR),
+    ("reach", GRID),
+    ("reach", QUADROTOR),  # by tubes
+    ("invariant", SHORT_SCALES),
 ]
 
 
@@ -41,11 +41,11 @@ def many_rows():
 
 
 def six_states():
-    case = Case("quadrotor", 250)
+    case = QUADROTOR
     search = case.command("stability")
     yield "quadrotor: share of the basin", at_least(case.share("stability"), 0.8, PERCENT)
     yield "quadrotor: seconds for that", at_most(search.seconds, 60)
-    tubes = case.command("reach", "--seconds", 2)
+    tubes = case.command("reach")
     result = gpcert.load(case.saved("reach"))
     points, probabilities = reach.truth(result.problem)
     good = points[probabilities >= result.question.probability][:200]
@@ -59,8 +59,8 @@ def six_states():
 
 def core_rows():
     for section, case in SEARCHES:
-        one, first = case.call(section, ONE_CORE), case.saved(section).read_bytes()
-        two, second = case.call(section, TWO_CORES), case.saved(section).read_bytes()
+        one, first = case.call(section, cores=1), _written(case, section)
+        two, second = case.call(section, cores=2), _written(case, section)
         ratio = at_least(one.json() / two.json(), 1.7)
         yield (
             section,
@@ -79,12 +79,18 @@ def cluster_rows():
     # The scheduler serves a few pages even with no dashboard, so they are kept local too.
     pages = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": pages}
-    with LocalCluster(n_workers=2, threads_per_worker=1, env=ONE_CORE, **local) as workers:
-        for name, case in [SEARCHES[0], SEARCHES[2], ("sweep", Case("reactor", 2500))]:
-            alone = case.command(name, env=ONE_CORE)
-            shared = case.command(name, "--scheduler", workers.scheduler_address, env=ONE_CORE)
+    with LocalCluster(n_workers=2, threads_per_worker=1, env=using(1), **local) as workers:
+        for name, case in [("stability", QUADROTOR), ("sweep", Case("reactor", 2500))]:
+            alone, first = case.call(name, cores=1), _written(case, name)
+            shared = case.command(name, "--scheduler", workers.scheduler_address, cores=1)
             ratio = alone.seconds / shared.seconds
-            yield name, case, alone.seconds, shared.seconds, ratio, alone.stdout == shared.stdout
+            yield name, case, alone.seconds, shared.seconds, ratio, first == _written(case, name)
+
+
+def _written(case: Case, name: str) -> list[bytes]:
+    """The saved result, or all those of a sweep."""
+    paths = sorted(case.folder.glob("sweep/*/*.gpcert")) if name == "sweep" else [case.saved(name)]
+    return [path.read_bytes() for path in paths]
 
 
 def sizes() -> None:
@@ -99,5 +105,5 @@ def cores() -> None:
 
 def cluster() -> None:
     if importlib.util.find_spec("distributed"):
-        header = ["Command", "Input", "One core, s", "Cluster, s", "Speed-up", "Same output"]
+        header = ["Command", "Input", "One core, s", "Cluster, s", "Speed-up", "Same files"]
         print_table("A local Dask cluster of two one-core workers", header, cluster_rows())
