@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 Verdict = Literal["proved", "refuted", "unknown"]
+REDRAWN_READING = "About the GP model drawn afresh at each step, not about one fixed plant."
 
 
 @frozen
@@ -54,7 +55,7 @@ class Result(ABC):
                 "About one fixed, unknown plant: it holds with posterior probability "
                 f"{problem.confidence}, if the GP prior is right."
             )
-        return "About the GP model drawn afresh at each step, not about one fixed plant."
+        return REDRAWN_READING
 
     def findings(self) -> list[str]:
         """The model checks that failed."""

@@ -6,10 +6,10 @@ from gpcert.analyses.propagation import backward, forward, limit
 from gpcert.analyses.propagation.ergodicity import geometric_ergodicity
 from gpcert.analyses.propagation.methods import question_of
 from gpcert.analyses.propagation.reach_estimate import ReachEstimate
-from gpcert.analyses.propagation.refinement import best_of, refusal, simulator_of
+from gpcert.analyses.propagation.refinement import best_of
 from gpcert.analyses.propagation.result import Propagation
-from gpcert.analyses.propagation.rules import Unsuited
 from gpcert.analyses.propagation.stationary_result import Stationary
+from gpcert.analyses.propagation.suitability import Unsuited, refusal, simulator_of
 from gpcert.errors import InputError
 from gpcert.problem.problem import Problem
 from gpcert.problem.propagate import StationaryQuestion

@@ -6,15 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpcert.analyses.propagation.reach_estimate import ReachEstimate
-from gpcert.analyses.propagation.refinement import Tick, simulator_of
-from gpcert.analyses.propagation.rules import (
-    FIRST_SPACING,
-    Resolution,
-    Unsuited,
-    narrowest_stds,
-    require_densities,
-)
+from gpcert.analyses.propagation.refinement import Tick, refinements
+from gpcert.analyses.propagation.rules import FIRST_SPACING, Resolution, narrowest_stds
 from gpcert.analyses.propagation.success import success_map
+from gpcert.analyses.propagation.suitability import require_densities, simulator_of
 from gpcert.problem.problem import Problem
 from gpcert.problem.reach import ReachQuestion, Region
 from gpcert.sets.box import Box
@@ -28,7 +23,6 @@ _SOME_CHANCE = 0.01
 # The first rule has about this many nodes, within these spacings.
 _CHEAP_NODES = 2**14
 _COARSEST = {"gauss": 1.3, "stroud": 1.6}
-_MAX_ATTEMPTS = 6
 _DOMAIN_SAMPLES, _START_SAMPLES = 2**16, 2**11
 
 
@@ -46,10 +40,9 @@ def by_quadrature(
     probes = np.vstack([points, *targets, *starts])
     # The costlier pass goes first, so that a refusal comes at once.
     fine = success_map(simulator, question, resolution, tick)
-    before = success_map(simulator, question, resolution.coarser(), tick).at(
-        simulator, question, probes
-    )
-    for _ in range(_MAX_ATTEMPTS):
+    coarse = success_map(simulator, question, resolution.coarser(), tick)
+    before = coarse.at(simulator, question, probes)
+    for _ in refinements():
         now = fine.at(simulator, question, probes)
         errors, judged = np.abs(now - before), np.maximum(now, before) > _SOME_CHANCE
         error = float(errors[judged].mean() if judged.any() else errors.max())
@@ -60,7 +53,6 @@ def by_quadrature(
             yield estimate, error <= _TARGET
         before, resolution = now, resolution.finer()
         fine = success_map(simulator, question, resolution, tick)
-    raise Unsuited(f"its answers still differ after {_MAX_ATTEMPTS} refinements")
 
 
 def _first_resolution(simulator: Simulator, question: ReachQuestion) -> Resolution:

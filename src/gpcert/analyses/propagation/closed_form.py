@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from gpcert.analyses.propagation.distributions import Gaussian, bell
+from gpcert.analyses.propagation.distributions import Gaussian
+from gpcert.analyses.propagation.standard_normal import bell
 from gpcert.formula.graph import CLIP, LINEAR, Graph
 from gpcert.gp.posterior import Posterior
 from gpcert.numerics.quadrature import gauss_legendre

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
+from gpcert.analyses.propagation.standard_normal import bell, cut_moments, mass_between
 from gpcert.numerics.quadrature import Rule
 from gpcert.problem.reach import Region
 from gpcert.sets.box import Box
@@ -22,25 +23,6 @@ _FAR = 8.5
 THIN = 1e-9
 _PROBABILITY_SAMPLES = 2**18
 _QUANTILES = 32
-
-
-def bell(z: Array) -> Array:
-    """The standard normal density."""
-    return np.exp(-0.5 * np.minimum(z * z, 600.0)) / math.sqrt(2 * math.pi)
-
-
-def mass_between(low: Array, high: Array) -> Array:
-    """Of a standard normal. Reflecting the upper tail keeps small masses accurate."""
-    return np.abs(ndtr(np.where(low > 0, -low, low)) - ndtr(np.where(low > 0, -high, high)))
-
-
-def cut_moments(low: Array, high: Array) -> tuple[Array, Array, Array]:
-    """The mass of a standard normal between two bounds, and its mean and variance there."""
-    low, high = np.clip(low, -24.0, 24.0), np.clip(high, -24.0, 24.0)
-    mass = mass_between(low, high)
-    inverse = 1 / np.maximum(mass, 1e-200)
-    mean = (bell(low) - bell(high)) * inverse
-    return mass, mean, np.clip(1 + (low * bell(low) - high * bell(high)) * inverse - mean**2, 0, 1)
 
 
 @frozen
@@ -183,9 +165,8 @@ class Mixture(Distribution):
         means, stds = self.means[chosen], self.stds[chosen]
         low, high = _standard(self.domain.low, self.domain.high, means, stds)
         side = np.where(low > 0, -1.0, 1.0)
-        z = side * ndtri(
-            ndtr(side * low) + side * mass_between(low, high) * random.random(means.shape)
-        )
+        masses = mass_between(low, high) * random.random(means.shape)
+        z = side * ndtri(ndtr(side * low) + side * masses)
         return np.clip(means + stds * np.nan_to_num(z), self.domain.low, self.domain.high)
 
 
@@ -209,7 +190,7 @@ def gaussians_in(
 
 @frozen
 class Samples(Distribution):
-    """Simulated states. Those with one `ancestor` share the early part of their run.
+    """Simulated states. Those with the same entry of `ancestors` share the early part of their run.
 
     Densities are kernel estimates, with Scott's bandwidth for the sharpest mode.
     """

@@ -1,6 +1,6 @@
 """What the results of `[propagate]` and `[stationary]` share."""
 
-from gpcert.results import Estimate, named
+from gpcert.results import REDRAWN_READING, Estimate, named
 from gpcert.values import Array, frozen, require, require_known
 
 METHOD_NAMES = {
@@ -20,7 +20,7 @@ class DistributionEstimate(Estimate):
             return super().reading()
         if uncertainty == "fixed":
             return "About one fixed, unknown plant: each run keeps one function drawn from the GP."
-        return "About the GP model drawn afresh at each step, not about one fixed plant."
+        return REDRAWN_READING
 
     def _axis(self, state: str | int) -> int:
         states = self.problem.states

@@ -7,18 +7,17 @@ import numpy as np
 
 from gpcert.analyses.propagation.distributions import Step
 from gpcert.analyses.propagation.history import History
-from gpcert.analyses.propagation.methods import Name, Plan, question_of, steps
+from gpcert.analyses.propagation.methods import MethodName, Plan, question_of, steps
 from gpcert.analyses.propagation.moments import Moments
 from gpcert.analyses.propagation.monte_carlo import half_widths
-from gpcert.analyses.propagation.refinement import Tick
+from gpcert.analyses.propagation.refinement import Tick, refinements
 from gpcert.analyses.propagation.result import SIMULATION_TARGETS, Propagation
-from gpcert.analyses.propagation.rules import FIRST_SPACING, Resolution, Unsuited
-from gpcert.numerics.threads import for_chunks
+from gpcert.analyses.propagation.rules import FIRST_SPACING, Resolution
+from gpcert.numerics.threads import in_threads
 from gpcert.problem.problem import Problem
 
 # The largest errors of the mean and the deviation, in deviations, and of the escaped probability.
 _QUADRATURE_TARGETS = np.array([0.01, 0.01, 0.003])
-_MAX_ATTEMPTS = 6
 _FIRST_RUNS, _FEWEST_RUNS, _MOST_RUNS = 2**16, 2**11, 2**21
 # Steps of single runs, over all the runs of one attempt.
 _SIMULATION_WORK = 2**26
@@ -29,14 +28,13 @@ def by_quadrature(problem: Problem, tick: Tick) -> Iterator[tuple[Propagation, b
     """Finer and finer rules. The error is the difference from a coarser one."""
     question = question_of(problem)
     resolution = Resolution(question.rule, FIRST_SPACING.get(len(problem.states), 1.0))
-    for _ in range(_MAX_ATTEMPTS):
+    for _ in refinements():
         plans = [Plan("quadrature", each) for each in (resolution, resolution.coarser())]
         fine, coarse = _side_by_side(problem, plans, tick)
         result = _result(problem, fine, fine.moments.distance_to(coarse.moments))
         if (result.largest_errors <= _QUADRATURE_TARGETS).all():
             yield result, True
         resolution = resolution.finer()
-    raise Unsuited(f"its answers still differ after {_MAX_ATTEMPTS} refinements")
 
 
 def by_simulation(problem: Problem, reason: str, tick: Tick) -> Iterator[tuple[Propagation, bool]]:
@@ -55,7 +53,7 @@ def by_simulation(problem: Problem, reason: str, tick: Tick) -> Iterator[tuple[P
 
 
 def by_one_gaussian(
-    problem: Problem, method: Name, tick: Tick
+    problem: Problem, method: MethodName, tick: Tick
 ) -> Iterator[tuple[Propagation, bool]]:
     """These methods cannot see their own error, so it is their distance from a short simulation."""
     (history,) = _side_by_side(problem, [Plan(method)], tick)
@@ -88,17 +86,17 @@ def _side_by_side(problem: Problem, plans: list[Plan], tick: Tick) -> list[Histo
     """Each plan on a thread of its own, a step at a time. Only the first keeps distributions."""
     histories = [History(problem, plan, keeps=plan is plans[0]) for plan in plans]
     sequences = [steps(problem, plan) for plan in plans]
-    horizon, number, going = histories[0].horizon, 0, [True] * len(plans)
+    horizon, number, going = histories[0].horizon, 0, True
 
     @np.errstate(all="ignore")
-    def advance(_: int, index: int, __: int) -> None:
+    def advance(index: int) -> bool:
         step = next(sequences[index], None)
-        going[index] = step is not None
         if step is not None:
             histories[index].record(number, step)
+        return step is not None
 
-    while number <= horizon and any(going):
-        for_chunks(advance, len(plans), 1)
+    while number <= horizon and going:
+        going = any(in_threads(advance, range(len(plans))))
         number += 1
         tick(number / (horizon + 1))
     return histories

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from gpcert.analyses.propagation.closed_form import closed_form_moments
-from gpcert.analyses.propagation.distributions import Gaussian, Mixture, Step, cut_moments
+from gpcert.analyses.propagation.distributions import Gaussian, Mixture, Step
+from gpcert.analyses.propagation.standard_normal import cut_moments
 from gpcert.system.simulation import Simulator
 from gpcert.values import Array
 

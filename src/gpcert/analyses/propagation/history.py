@@ -18,7 +18,7 @@ class History:
         self.problem, self.plan, self.horizon = problem, plan, question_of(problem).horizon
         self.moments = Moments.all_escaped(self.horizon + 1, len(problem.states))
         self._kept: dict[int, Distribution] = {}
-        self._bytes, self._room = 0, _MAX_BYTES * keeps
+        self._bytes, self._room = 0, _MAX_BYTES if keeps else 0
         self._replay: Iterator[tuple[int, Step]] = iter(())
         self._replayed = self.horizon
 

@@ -12,19 +12,17 @@ import numpy as np
 from gpcert.analyses.propagation.distributions import Mixture, Samples, gaussians_in
 from gpcert.analyses.propagation.moments import Moments
 from gpcert.analyses.propagation.monte_carlo import population_steps
-from gpcert.analyses.propagation.refinement import Tick
+from gpcert.analyses.propagation.refinement import Tick, refinements
 from gpcert.analyses.propagation.rules import (
     FIRST_SPACING,
     Resolution,
-    Unsuited,
     even_rule,
     narrowest_stds,
     probe_mixture,
-    require_affordable,
-    require_densities,
     widest_stds,
 )
 from gpcert.analyses.propagation.stationary_result import UNRESOLVED_RATE, Limit
+from gpcert.analyses.propagation.suitability import Unsuited, require_affordable, require_densities
 from gpcert.analyses.propagation.transition import Transition
 from gpcert.problem.propagate import StationaryQuestion
 from gpcert.sets.box import Box
@@ -35,7 +33,6 @@ from gpcert.values import Array
 _QUADRATURE_TARGETS = np.array([0.003, 0.003, 0.001])
 _SIMULATION_TARGETS = np.array([0.02, 0.02, 0.002])
 _REACH = 6.5
-_MAX_ATTEMPTS = 6
 # Multiplications for one product with the matrix: where simulation is an option, and where not.
 _PRODUCT_WORK_BY_DEFAULT, _PRODUCT_WORK = 1e8, 2e9
 _MAX_PRODUCTS = 5000
@@ -54,7 +51,7 @@ def by_quadrature(
     work = _PRODUCT_WORK_BY_DEFAULT if question.method == "auto" else _PRODUCT_WORK
     resolution = Resolution(question.rule, FIRST_SPACING.get(simulator.loop.dimension, 1.0), _REACH)
     box, crowd = _likely_part(simulator)
-    for _ in range(_MAX_ATTEMPTS):
+    for _ in refinements():
         fine = _Eigenproblem(simulator, box, crowd, resolution, work, tick)
         if fine.leak > _MAX_LEAK:
             box = _padded(box, 0.3 * box.widths, simulator.domain)
@@ -65,7 +62,6 @@ def by_quadrature(
         if close or rate > UNRESOLVED_RATE:
             yield Limit("quadrature", fine.moments, error, rate, fine.mixture), True
         resolution = resolution.finer()
-    raise Unsuited(f"its answers still differ after {_MAX_ATTEMPTS} refinements")
 
 
 class _Eigenproblem:

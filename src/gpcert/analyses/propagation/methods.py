@@ -9,14 +9,14 @@ from gpcert.analyses.propagation.distributions import Mixture, Step
 from gpcert.analyses.propagation.gaussians import gaussian_steps, linearise, match_moments
 from gpcert.analyses.propagation.mixtures import mixture_steps
 from gpcert.analyses.propagation.monte_carlo import draw_starts, population_steps
-from gpcert.analyses.propagation.refinement import simulator_of
-from gpcert.analyses.propagation.rules import Resolution, require_densities, require_markov
+from gpcert.analyses.propagation.rules import Resolution
+from gpcert.analyses.propagation.suitability import require_densities, require_markov, simulator_of
 from gpcert.errors import InputError, located
 from gpcert.problem.problem import Problem
 from gpcert.problem.propagate import MAX_RUNS, PropagateQuestion
 from gpcert.values import Array, frozen, require, require_shape
 
-Name = Literal["quadrature", "moment_matching", "linearisation", "monte_carlo"]
+MethodName = Literal["quadrature", "moment_matching", "linearisation", "monte_carlo"]
 
 # Multiplications that quadrature may spend on a step: where simulation is an option, and where not.
 _STEP_WORK_BY_DEFAULT, _STEP_WORK = 1.5e8, 1e10
@@ -26,7 +26,7 @@ _STEP_WORK_BY_DEFAULT, _STEP_WORK = 1.5e8, 1e10
 class Plan:
     """A method with its settings, from which every step can be computed again exactly."""
 
-    method: Name
+    method: MethodName
     resolution: Resolution | None = None
     runs: int = 0
 

@@ -5,12 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpcert.analyses.propagation.distributions import THIN, Mixture, Step, gaussians_in
-from gpcert.analyses.propagation.rules import (
-    Resolution,
-    adapted_rule,
-    require_affordable,
-    widest_stds,
-)
+from gpcert.analyses.propagation.rules import Resolution, adapted_rule, widest_stds
+from gpcert.analyses.propagation.suitability import require_affordable
 from gpcert.analyses.propagation.transition import Transition
 from gpcert.numerics.quadrature import Rule
 from gpcert.system.simulation import Simulator
@@ -66,13 +62,10 @@ def _start_nodes(
         return start.means[alive], start.shares[alive], None
     require_affordable(alive.sum(), _MAX_SEPARATE_STARTS, "rules for the start")
     all_nodes, all_masses, rule = [], [], None
-    for share, mean, std in zip(
-        start.shares[alive], start.means[alive], start.stds[alive], strict=True
-    ):
-        single = Mixture(
-            domain, np.ones(1), mean[None], np.maximum(std, THIN * domain.widths)[None]
-        )
+    stds = np.maximum(start.stds, THIN * domain.widths)
+    for number in np.flatnonzero(alive):
+        single = Mixture(domain, np.ones(1), start.means[[number]], stds[[number]])
         nodes, masses, rule = _nodes(single, resolution, widest, step_work / alive.sum())
         all_nodes.append(nodes)
-        all_masses.append(share * masses)
+        all_masses.append(start.shares[number] * masses)
     return np.vstack(all_nodes), np.concatenate(all_masses), rule if alive.sum() == 1 else None

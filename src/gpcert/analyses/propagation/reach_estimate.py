@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpcert.analyses.propagation.refinement import simulator_of
 from gpcert.analyses.propagation.success import SuccessMap
+from gpcert.analyses.propagation.suitability import simulator_of
 from gpcert.numerics.quadrature import NAMES
 from gpcert.problem.reach import ReachQuestion
 from gpcert.results import Estimate

@@ -5,15 +5,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from gpcert.analyses.propagation.rules import Unsuited
-from gpcert.errors import InputError
+from gpcert.analyses.propagation.suitability import Unsuited
 from gpcert.numerics.blas import one_blas_thread
-from gpcert.problem.problem import Problem
 from gpcert.search.budget import Budget
-from gpcert.system.simulation import Simulator
-from gpcert.values import Array
 
 T = TypeVar("T")
+_MAX_REFINEMENTS = 6
 
 # Called with the fraction of one attempt that is done. It raises to abandon the attempt.
 Tick = Callable[[float], None]
@@ -46,13 +43,7 @@ def best_of(attempts: Attempts[T], budget: Budget, stage: str) -> T:
     return found[0]
 
 
-def refusal(section: str, method: str, cause: Unsuited, instead: str) -> InputError:
-    return InputError(f'[{section}]: method = "{method}" cannot be used: {cause}; use "{instead}"')
-
-
-def simulator_of(
-    problem: Problem, uncertainty: str | None = None, inputs: Array | None = None
-) -> Simulator:
-    problem.model.require_fit()
-    fixed = (uncertainty or problem.uncertainty) == "fixed"
-    return Simulator(problem.loop, problem.domain, "fixed" if fixed else "redrawn", inputs)
+def refinements() -> Iterator[int]:
+    """The rounds that quadrature gets. A loop that uses them all ends in a refusal."""
+    yield from range(_MAX_REFINEMENTS)
+    raise Unsuited(f"its answers still differ after {_MAX_REFINEMENTS} refinements")

@@ -10,8 +10,10 @@ import math
 import numpy as np
 
 from gpcert.analyses.propagation.distributions import THIN, Mixture, gaussians_in
-from gpcert.errors import InputError
-from gpcert.numerics.quadrature import MAX_DIMENSION, Kind, Rule, nodes_per_side
+from gpcert.analyses.propagation.suitability import (
+    require_affordable,
+)
+from gpcert.numerics.quadrature import Kind, Rule, nodes_per_side
 from gpcert.sets.box import Box
 from gpcert.system.simulation import Simulator
 from gpcert.values import Array, frozen, require
@@ -24,10 +26,6 @@ FIRST_SPACING = {1: 0.35, 2: 0.7}
 _STRETCH = 1.25
 _PROBES = 48
 _BOX_PROBES = 2048
-
-
-class Unsuited(InputError):
-    """A method cannot answer this problem. The message says why, and not which method."""
 
 
 @frozen
@@ -53,35 +51,6 @@ class Resolution:
 
     def cell_width(self, dimension: int) -> float:
         return self.spacing * nodes_per_side(self.kind, dimension)
-
-
-def require_markov(simulator: Simulator) -> None:
-    """Only simulation can follow a loop whose next state is not a Gaussian given this one."""
-    loop = simulator.loop_at(0)
-    if simulator.reading == "fixed" and loop.model.learned:
-        raise Unsuited('it draws the GP afresh at each step, but uncertainty is "fixed"')
-    if loop.graph.graph.is_uncertain:
-        raise Unsuited("the loop has bounded errors, which are not Gaussian")
-
-
-def require_densities(simulator: Simulator) -> None:
-    """What quadrature needs."""
-    require_markov(simulator)
-    loop = simulator.loop
-    learned = dict(loop.model.learned)
-    for state, (name, noise) in enumerate(zip(loop.states, loop.noise_std, strict=True)):
-        if noise == 0 and state not in learned:
-            raise Unsuited(f"the state {name!r} has no noise, so it has no density")
-    if loop.dimension > MAX_DIMENSION:
-        raise Unsuited(f"it takes up to {MAX_DIMENSION} states, not {loop.dimension}")
-
-
-def require_affordable(cost: float, limit: float, what: str) -> None:
-    if not cost <= limit:
-        raise Unsuited(
-            f"the noise is too small to resolve: that takes {cost:.2g} {what}, "
-            f"and the limit is {limit:.2g}"
-        )
 
 
 def adapted_rule(mixture: Mixture, resolution: Resolution, widest: Array) -> Rule:
@@ -159,8 +128,8 @@ def narrowest_stds(simulator: Simulator, box: Box) -> Array:
     """The least noise on each axis, from anywhere in a box, but a fraction of the box at most."""
     stds = [probe_mixture(simulator, box).stds, box.widths / 8]
     # The noise is least at the data, which points spread over a large box may all miss.
-    for _, posterior in simulator.loop.model.learned[:1]:
-        logged = posterior.rows[:, : box.dimension]
+    if learned := simulator.loop.model.learned:
+        logged = learned[0][1].rows[:, : box.dimension]
         stds.append(simulator.moments(logged[box.contains(logged)])[1])
     return np.nanmin(np.vstack(stds), axis=0)
 

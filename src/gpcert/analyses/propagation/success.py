@@ -11,13 +11,8 @@ import numpy as np
 
 from gpcert.analyses.propagation.distributions import gaussians_in
 from gpcert.analyses.propagation.refinement import Tick
-from gpcert.analyses.propagation.rules import (
-    Resolution,
-    Unsuited,
-    even_rule,
-    narrowest_stds,
-    require_affordable,
-)
+from gpcert.analyses.propagation.rules import Resolution, even_rule, narrowest_stds
+from gpcert.analyses.propagation.suitability import Unsuited, require_affordable
 from gpcert.analyses.propagation.transition import Transition
 from gpcert.numerics.quadrature import Rule
 from gpcert.problem.reach import MAX_HORIZON, ReachQuestion, Region
