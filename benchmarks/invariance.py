@@ -21,7 +21,7 @@ from benchmarks.harness import (
 from gpcert.analyses.invariance.gauge import Gauge
 from gpcert.analyses.invariance.global_proof import needed_radius
 from gpcert.analyses.invariance.global_search import tightest
-from gpcert.analyses.invariance.inequalities import theorem1, theorem2
+from gpcert.analyses.invariance.inequalities import theorem_set
 from gpcert.analyses.invariance.result import InvariantResult
 from gpcert.analyses.invariance.tails import least_passing
 from gpcert.demos.plants import PLANTS
@@ -123,7 +123,7 @@ def reference_volumes() -> Iterator[list[object]]:
             lambda z, risk=risk: (z / 3) ** 1.5 * np.exp((3 - z) / 2) <= risk, 3, 100
         )
         radii = [(3 / risk) ** 0.5, chernoff**0.5, needed_radius(bound, risk, None)]
-        sets = [theorem1(bound, risk, ones), theorem2(bound, risk, ones)]
+        sets = [theorem_set(name, bound, risk, ones) for name in ("theorem1", "theorem2")]
         sets += [tightest(bound, radius, ones) for radius in radii]
         volumes = np.array([found.ellipsoid.volume for found in sets])
         error = at_most(np.abs(volumes / expected - 1).max(), 0.01, "{:.2%}")

@@ -11,7 +11,7 @@ import gpcert
 from gpcert.analyses.invariance.gauge import enlarged
 from gpcert.analyses.invariance.global_proof import needed_radius
 from gpcert.analyses.invariance.global_search import tightest
-from gpcert.analyses.invariance.inequalities import theorem1, theorem2
+from gpcert.analyses.invariance.inequalities import theorem_set
 from gpcert.analyses.invariance.level_sets import level_sets
 from gpcert.gp.kernels import simple_kernel
 from gpcert.gp.posterior import condition
@@ -48,7 +48,7 @@ def test_reference_volumes(probability, expected):
     squares = np.linspace(3, 30, 100_000)
     chernoff = squares[(squares / 3) ** 1.5 * np.exp((3 - squares) / 2) <= risk][0] ** 0.5
     radii = [(3 / risk) ** 0.5, chernoff, needed_radius(bound, risk, None)]
-    sets = [theorem1(bound, risk, ones), theorem2(bound, risk, ones)]
+    sets = [theorem_set(name, bound, risk, ones) for name in ("theorem1", "theorem2")]
     sets += [tightest(bound, radius, ones) for radius in radii]
     assert [found.ellipsoid.volume for found in sets] == pytest.approx(expected, rel=0.002)
     assert all(found.risk_upper(bound, None) <= risk for found in sets)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
-from gpcert.analyses.invariance.result import InvariantResult, asked
+from gpcert.analyses.invariance.result import InvariantResult, question_of
 from gpcert.analyses.reach.events import is_start
 from gpcert.analyses.reach.result import ReachResult
 from gpcert.analyses.stability.result import StabilityResult
@@ -67,7 +67,9 @@ def _with_memory(
     """The loop's states around each step. The controller's own begin each run at trim."""
     before, after = problem.as_points(states).copy(), problem.as_points(successors).copy()
     (graph, _, outputs), plant = problem.loop.graph, states.shape[1]
-    for step in range(len(states) if len(outputs) > plant else 0):
+    if len(outputs) == plant:
+        return before, after
+    for step in range(len(states)):
         if follows[step]:
             before[step] = after[step - 1]
         after[step, plant:] = graph.evaluate(before[step : step + 1], outputs[plant:])[0]
@@ -88,10 +90,8 @@ def tally(result: Certificate, runs: Runs) -> Tally | None:
 def _reach(result: ReachResult, runs: Runs) -> Tally:
     problem, question, states = result.problem, result.question, runs.states
     starts = result.contains(states) | (is_start(problem, states) & (result.verdict == "proved"))
-    bad, hit = (
-        ~problem.domain.contains(states),
-        (question.target or problem.domain).contains(states),
-    )
+    bad = ~problem.domain.contains(states)
+    hit = (question.target or problem.domain).contains(states)
     for region in question.avoid:
         bad |= region.contains(states)
     bad |= ~hit & (question.when == "always")
@@ -102,7 +102,7 @@ def _reach(result: ReachResult, runs: Runs) -> Tally:
 
 
 def _invariant(result: InvariantResult, runs: Runs) -> Tally:
-    question, inside = asked(result.problem), result.contains(runs.states)
+    question, inside = question_of(result.problem), result.contains(runs.states)
     steps = 1 if question.horizon is None else question.horizon
     claim = f"stay in the ellipsoid for {steps} step{'s' * (steps != 1)}"
     return _count(claim, runs, inside, _judge(~inside, inside, steps), 1 - question.probability)

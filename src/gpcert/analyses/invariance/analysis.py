@@ -12,7 +12,7 @@ from gpcert.analyses.invariance.global_search import resting_point, tightest
 from gpcert.analyses.invariance.local_bounds import LocalBounds
 from gpcert.analyses.invariance.nest import Nest
 from gpcert.analyses.invariance.nesting import Nesting
-from gpcert.analyses.invariance.result import InvariantResult, asked
+from gpcert.analyses.invariance.result import InvariantResult, question_of
 from gpcert.analyses.invariance.sketch import ball_samples
 from gpcert.analyses.invariance.staying import given_level, staying_levels
 from gpcert.analyses.invariance.witness import staying_upper
@@ -37,7 +37,7 @@ def invariant(
 
     With a horizon, the whole run stays in it. With a set, that ellipsoid is tested.
     """
-    question = asked(problem)
+    question = question_of(problem)
     problem.model.require_fit()
     search = _Search(problem, Budget(seconds, progress))
     try:
@@ -61,7 +61,7 @@ class _Search:
 
     def __init__(self, problem: Problem, budget: Budget) -> None:
         self._problem, self._budget = problem, budget
-        self._question, self._local = asked(problem), LocalBounds(problem)
+        self._question, self._local = question_of(problem), LocalBounds(problem)
         self._bound: GlobalBound | None = None
         self.best: Nest | None = None
         self.witness: Array | None = None
@@ -110,8 +110,7 @@ class _Search:
 
         if question.set is not None:
             return inequalities.multipliers_for(bound, question.set, radius)
-        theorem = inequalities.theorem1 if question.method == "theorem1" else inequalities.theorem2
-        return theorem(bound, question.risk, widths)
+        return inequalities.theorem_set(question.method, bound, question.risk, widths)
 
     def _try_local(self, effort: float) -> None:
         self._budget.report("Bounding the loop near its equilibrium", 0.0)
@@ -131,9 +130,10 @@ class _Search:
             yield from (Nest(None, (level,)) for level in levels)
         elif self._bound is not None:
             nesting = Nesting(local, self._bound, self._center(), risk, self._budget)
-            yield from (
-                nesting.candidates(effort) if given is None else [nesting.around(given, effort)]
-            )
+            if given is None:
+                yield from nesting.candidates(effort)
+            else:
+                yield nesting.around(given, effort)
 
     def _center(self) -> Array:
         """A stable equilibrium, or else the middle of the global set."""

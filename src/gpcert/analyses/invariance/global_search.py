@@ -31,7 +31,7 @@ def tightest(bound: GlobalBound, noise_radius: float, widths: Array) -> GlobalSe
 
     def solve(position: float) -> tuple[Array, Array]:
         alpha = alpha_at(bound, position)
-        parts = accumulate(matrix / math.sqrt(1 - alpha), sources)
+        parts = lyapunov_sum(matrix / math.sqrt(1 - alpha), sources)
         shares = _best_shares(parts)
         return np.tensordot(1 / (alpha * shares), parts, 1), np.append(1 - alpha, alpha * shares)
 
@@ -67,7 +67,7 @@ def alpha_at(bound: GlobalBound, position: float) -> float:
     return (1 - bound.spectral_radius**2) / (1 + math.exp(-position))
 
 
-def accumulate(matrix: Array, sources: Array) -> Array:
+def lyapunov_sum(matrix: Array, sources: Array) -> Array:
     """Σ_j matrixʲ·source·matrixʲᵀ for each source in a stack, by doubling."""
     total = sources
     for _ in range(64):
@@ -96,7 +96,7 @@ def least_on(cost: Callable[[float], float], low: float, high: float, steps: int
 def _scales(bound: GlobalBound, sizes: Array) -> Array:
     """Roughly how far disturbances of these sizes carry each state."""
     matrix = bound.matrix * sizes / sizes[:, None]
-    return sizes * np.sqrt(np.diag(accumulate(matrix, np.eye(len(sizes)))))
+    return sizes * np.sqrt(np.diag(lyapunov_sum(matrix, np.eye(len(sizes)))))
 
 
 def _best_shares(parts: Array) -> Array:

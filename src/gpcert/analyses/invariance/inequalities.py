@@ -13,9 +13,9 @@ from gpcert.analyses.invariance.gauge import Gauge, ellipsoid_of
 from gpcert.analyses.invariance.global_proof import GlobalSet, generators, needed_radius, spread_out
 from gpcert.analyses.invariance.global_search import (
     THINNEST,
-    accumulate,
     alpha_at,
     least_on,
+    lyapunov_sum,
     rescaled,
     resting_point,
 )
@@ -27,16 +27,6 @@ from gpcert.values import Array
 _LEAST_MULTIPLIER = 1e-12
 # Enlarging an answer cannot mend an error in its contraction, so the solver is asked for more.
 _SOLVER_ERROR = 1e-5
-
-
-def theorem1(bound: GlobalBound, risk: float, widths: Array) -> GlobalSet:
-    """Inequality (20) of Griffioen et al. Raises ModelError where the theorem is not proved."""
-    return _theorem("theorem1", bound, risk, widths)
-
-
-def theorem2(bound: GlobalBound, risk: float, widths: Array) -> GlobalSet:
-    """Inequality (23), in which the probability only scales the answer."""
-    return _theorem("theorem2", bound, risk, widths)
 
 
 def multipliers_for(bound: GlobalBound, ellipsoid: Ellipsoid, radius: float) -> GlobalSet | None:
@@ -60,8 +50,12 @@ def multipliers_for(bound: GlobalBound, ellipsoid: Ellipsoid, radius: float) -> 
     return GlobalSet(ellipsoid, radius, found + min(1e-7, abs(1 - found.sum()) / (2 * len(found))))
 
 
-def _theorem(method: str, bound: GlobalBound, risk: float, widths: Array) -> GlobalSet:
-    """Both theorems give a third of α each to the mean's ball, the GPs and the process noise."""
+def theorem_set(method: str, bound: GlobalBound, risk: float, widths: Array) -> GlobalSet:
+    """Inequality (20) of Griffioen et al. for "theorem1", and (23) for "theorem2".
+
+    Both give a third of α each to the mean's ball, the GPs and the process noise. Raises ModelError
+    where the theorem is not proved.
+    """
     center = resting_point(bound)
     floor = 3 * (THINNEST * widths) ** 2 / (risk if method == "theorem2" else 1.0)
     basis, alpha = _least_volume(bound, theorems.disturbance(method, bound, center, risk) + floor)
@@ -80,7 +74,7 @@ def _least_volume(bound: GlobalBound, disturbance: Array) -> tuple[Array, float]
     for them. The solver works in coordinates in which the answer is nearly a ball.
     """
     size, middle = len(disturbance), alpha_at(bound, 0.0)
-    guess = accumulate(bound.matrix / math.sqrt(1 - middle), np.diag(disturbance / middle))
+    guess = lyapunov_sum(bound.matrix / math.sqrt(1 - middle), np.diag(disturbance / middle))
     basis = np.linalg.cholesky(guess)
     pushes = np.diag(np.sqrt(disturbance))
     step = np.linalg.solve(basis, np.hstack([bound.matrix @ basis, pushes]))
@@ -106,8 +100,7 @@ def _least_volume(bound: GlobalBound, disturbance: Array) -> tuple[Array, float]
 
 def _solved(problem: cvxpy.Problem) -> bool:
     """An inaccurate answer will do, since it is only a candidate."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"):
         try:
             problem.solve(solver=cvxpy.CLARABEL)
         except cvxpy.SolverError:

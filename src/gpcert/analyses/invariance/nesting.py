@@ -8,7 +8,7 @@ import numpy as np
 
 from gpcert.analyses.invariance.drift import TiltedDrift
 from gpcert.analyses.invariance.gauge import Gauge, ellipsoid_of, enlarged, log_volume
-from gpcert.analyses.invariance.global_proof import RISK_MARGIN, GlobalSet, needed_radius
+from gpcert.analyses.invariance.global_proof import RISK_MARGIN, needed_radius
 from gpcert.analyses.invariance.global_search import tightest
 from gpcert.analyses.invariance.local_bounds import LocalBounds
 from gpcert.analyses.invariance.nest import MAX_LEVELS, Nest
@@ -83,9 +83,7 @@ class Nesting:
 
     def _outer_levels(self, guess: Plan, effort: float) -> _Chain:
         start, widths = Gauge(guess.ellipsoid), self._local.problem.domain.widths
-        outer: GlobalSet = tightest(
-            self._bound, needed_radius(self._bound, _OUTERMOST_RISK, None), widths
-        )
+        outer = tightest(self._bound, needed_radius(self._bound, _OUTERMOST_RISK, None), widths)
         outer = outer.enlarged(max(1.0, 1.01 * Gauge(outer.ellipsoid).reach_upper(start)))
         chain = _Chain(Nest(outer, ()), _OUTERMOST_RISK)
         ceiling = _OUTER_SHARE * self._risk / _steps(guess.rate, 10.0)
@@ -106,7 +104,9 @@ class Nesting:
         if plan is None:
             return None
         least = 10 * chain.risk * _steps(plan.rate, 100.0)
-        for boldness in _BOLDNESS if least < ceiling else ():
+        if not least < ceiling:
+            return None
+        for boldness in _BOLDNESS:
             goal = Goal(least * (ceiling / least) ** boldness, start=start)
             factor, planned = sketch.resized(plan.ellipsoid, goal)
             planned = planned._replace(ellipsoid=enlarged(plan.ellipsoid, factor))
@@ -122,10 +122,8 @@ class Nesting:
         """The chain and one more level: the plan, at the least size that its drift allows."""
         gauge, region = Gauge(plan.ellipsoid), chain.region
         slack = _LAST_SLACK if goal.start is None else _OUTER_SLACK
-        evidence, reach = (
-            gather(self._local, region, plan, slack, effort),
-            gauge.reach_upper(region),
-        )
+        evidence = gather(self._local, region, plan, slack, effort)
+        reach = gauge.reach_upper(region)
         start = gauge.reach_upper(goal.start or gauge)
 
         def risks(drift: TiltedDrift, factor: float) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpcert.analyses.invariance.gauge import Gauge
 from gpcert.analyses.invariance.local_bounds import LocalBounds
-from gpcert.analyses.invariance.result import InvariantResult, asked
+from gpcert.analyses.invariance.result import InvariantResult, question_of
 from gpcert.analyses.invariance.theorems import solves
 from gpcert.analyses.invariance.witness import staying_upper
 from gpcert.errors import ModelError, ProofError
@@ -16,14 +16,12 @@ def verify(result: InvariantResult, progress: Progress | None = None) -> None:
     """Raise ProofError unless the verdict follows. An unknown result claims nothing."""
     if result.verdict == "unknown":
         return
-    question, local = asked(result.problem), LocalBounds(result.problem)
+    question, local = question_of(result.problem), LocalBounds(result.problem)
     if progress is not None:
         progress("Checking the ellipsoid", 0.0)
     if result.witness is not None and question.set is not None:
-        if (
-            not staying_upper(local, Gauge(question.set), result.witness[None])[0]
-            < question.probability
-        ):
+        staying = staying_upper(local, Gauge(question.set), result.witness[None])[0]
+        if not staying < question.probability:
             raise ProofError("the witness does not refute the given set")
     elif result.evidence is not None:
         given, proved = question.set, result.evidence.ellipsoid
@@ -47,5 +45,5 @@ def _require_method(result: InvariantResult) -> None:
         return
     assert result.evidence is not None
     outer, bound = result.evidence.outer, global_bound(result.problem.loop)
-    if outer is None or not solves(result.method, bound, outer, asked(result.problem).risk):
+    if outer is None or not solves(result.method, bound, outer, question_of(result.problem).risk):
         raise ProofError(f"the set does not solve the inequality of {result.method}")

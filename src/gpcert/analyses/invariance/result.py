@@ -38,7 +38,7 @@ class InvariantResult(Certificate):
     witness: Array | None = None
 
     def __post_init__(self) -> None:
-        question, size = asked(self.problem), len(self.problem.states)
+        question, size = question_of(self.problem), len(self.problem.states)
         require(
             (self.evidence is not None) == (self.verdict == "proved"), "only a proof has evidence"
         )
@@ -73,7 +73,7 @@ class InvariantResult(Certificate):
     @property
     def method(self) -> str | None:
         """The construction that gave the set."""
-        question = asked(self.problem)
+        question = question_of(self.problem)
         if self.evidence is None:
             return None
         if self.evidence.levels:
@@ -82,17 +82,17 @@ class InvariantResult(Certificate):
 
     def contains(self, points: ArrayLike) -> BoolArray:
         checked = self.problem.as_points(points)
+        if self.ellipsoid is None:
+            return np.zeros(len(checked), bool)
         with np.errstate(invalid="ignore", over="ignore"):
-            return (
-                self.ellipsoid.contains(checked) if self.ellipsoid else np.zeros(len(checked), bool)
-            )
+            return self.ellipsoid.contains(checked)
 
     def ellipsoid_at(self, probability: float) -> Ellipsoid:
         """Theorem 2's set for another probability, proved anew but not solved anew."""
         outer = self.evidence.outer if self.evidence and self.method == "theorem2" else None
         require(outer is not None, 'only a set proved with method = "theorem2" can be rescaled')
         assert outer is not None
-        bound, question = global_bound(self.problem.loop), asked(self.problem)
+        bound, question = global_bound(self.problem.loop), question_of(self.problem)
         risk = replace(question, probability=probability).risk
         scaled = outer.enlarged(float(np.sqrt(question.risk / risk)))
         scaled = replace(scaled, noise_radius=needed_radius(bound, risk, None))
@@ -119,7 +119,8 @@ class InvariantResult(Certificate):
             + ".",
             f"It was proved by {_METHODS[str(self.method)]}.",
         ]
-        if asked(self.problem).horizon is None:
+        is_stepwise = question_of(self.problem).horizon is None
+        if is_stepwise:
             lines.append(
                 "The claim is about each single step, not the whole run: noise may take a long "
                 "run outside now and then. For whole runs, set horizon."
@@ -128,8 +129,7 @@ class InvariantResult(Certificate):
             lines.append(
                 "The set reaches beyond the domain, which plays no part in this claim. Unless the "
                 "noise is that large, it says more about missing data than about the loop."
-                + " A set for whole runs may be far smaller."
-                * (asked(self.problem).horizon is None)
+                + (" A set for whole runs may be far smaller." if is_stepwise else "")
             )
         if volumes := self.volumes():
             listed = ", ".join(f"{volume:.4g} at {level}" for level, volume in volumes.items())
@@ -140,7 +140,7 @@ class InvariantResult(Certificate):
         return self.details()
 
     def figures(self) -> dict[str, Any]:
-        question, ellipsoid = asked(self.problem), self.ellipsoid
+        question, ellipsoid = question_of(self.problem), self.ellipsoid
         return {
             "center": ellipsoid and ellipsoid.center,
             "shape": ellipsoid and ellipsoid.shape,
@@ -160,7 +160,7 @@ def _span(center: float, half: float) -> str:
     return f"{shown:.15g} ± {rounded_up(half + abs(shown - center), 3)}"
 
 
-def asked(problem: Problem) -> InvariantQuestion:
+def question_of(problem: Problem) -> InvariantQuestion:
     require(problem.invariant is not None, "the problem has no [invariant] section")
     assert problem.invariant is not None
     return problem.invariant

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpcert.analyses.invariance.drift import MAX_TILT
 from gpcert.analyses.invariance.gauge import Gauge, ellipsoid_of
-from gpcert.analyses.invariance.global_search import THINNEST, accumulate
+from gpcert.analyses.invariance.global_search import THINNEST, lyapunov_sum
 from gpcert.analyses.invariance.local_bounds import LocalBounds
 from gpcert.analyses.invariance.tails import chi_radius
 from gpcert.sets.ellipsoid import Ellipsoid, sample_ball
@@ -132,7 +132,7 @@ class Sketch:
         sources = np.array([source, source + misfit @ misfit.T / misfit.shape[1]])
         for share in (0.01, 0.05, 0.2, 0.5, 0.9):
             rate = slowest + share * (abs(1 - slowest) + 1e-3)
-            spreads += list(accumulate(linear / rate, sources))
+            spreads += list(lyapunov_sum(linear / rate, sources))
         values, vectors = np.linalg.eigh(np.array(spreads))
         values = np.maximum(values, 1e-10 * values[:, -1:])
         return np.swapaxes(vectors, 1, 2) / np.sqrt(values)[:, :, None]
@@ -188,11 +188,9 @@ class _Drifts(NamedTuple):
         by_step = self.offset + chi_radius(noisy, step_risk) * std
         by_step = by_step / (1 - rate) if goal.own_region else by_step + rate * self.reach
 
-        nats, first_nats, floor = (
-            -math.log(step_risk),
-            -math.log(goal.risk),
-            self.offset / (1 - rate),
-        )
+        nats = -math.log(step_risk)
+        first_nats = -math.log(goal.risk)
+        floor = self.offset / (1 - rate)
         settled = std * np.sqrt((freedom + 2 * np.sqrt(freedom * nats) + 1.7 * nats) / decay)
         per_nat, cost = 2 * std**2 / (self.tilt + 1e-30), -0.5 * freedom * np.log1p(-self.tilt)
         if start is None:
