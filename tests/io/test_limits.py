@@ -10,7 +10,7 @@ from saved.cases import KNOWN, LINEAR, learned
 
 from gpcert.errors import InputError
 from gpcert.io.problem_file import make_problem
-from gpcert.io.tables import read_table
+from gpcert.io.table_files import read_table
 
 # How each row of the manual's table begins, and the constants that it states.
 STATED = {
@@ -22,7 +22,7 @@ STATED = {
     "Sets": ["problem.reach:MAX_SETS"],
     "`runs`": ["problem.propagate:MAX_RUNS"],
     "Settings": ["sweeps.settings:MAX_SETTINGS"],
-    "A table": ["io.tables:MAX_TABLE_BYTES", "io.table:MAX_ROWS", "io.table:MAX_COLUMNS"],
+    "A table": ["io.table_files:MAX_TABLE_BYTES", "io.table:MAX_ROWS", "io.table:MAX_COLUMNS"],
     "Cells": ["io.text_tables:MAX_CELLS", "io.workbooks:MAX_CELLS"],
     "A line": ["io.text_tables:MAX_LINE_LENGTH"],
     "`data`": ["io.logs:MAX_TABLES", "io.table:MAX_ROWS"],

@@ -80,19 +80,15 @@ def _with_memory(loop: Loop, controller: Controller, plant: Box, rest: Array) ->
     """The plant's box, and ranges that the controller's states have no cause to leave."""
     count, own = plant.dimension, len(controller.law.memory)
     limits = Box(*controller.limits.T)
-    sent = _inputs_sent(
-        loop,
-        controller,
-        np.vstack([rest[:count], plant.sample(1000, np.random.default_rng(0))]),
-        rest[count:],
-    )
+    states = np.vstack([rest[:count], plant.sample(1000, np.random.default_rng(0))])
+    trim = rest[count:]
+    sent = _inputs_sent(loop, controller, states, trim)
     swing = controller.law.memory_swing(
         Box(plant.low - rest[:count], plant.high - rest[:count]),
         Box(limits.low - sent[0], limits.high - sent[0]),
     )
     lowest = np.where(np.isfinite(limits.low), limits.low, sent.min(axis=0))
     highest = np.where(np.isfinite(limits.high), limits.high, sent.max(axis=0))
-    trim = rest[count:]
     low = np.minimum(np.append(trim[:own] + swing.low, np.tile(lowest, controller.delay)), trim)
     high = np.maximum(np.append(trim[:own] + swing.high, np.tile(highest, controller.delay)), trim)
     margin = np.where(high > low, _MARGIN * (high - low), np.maximum(np.abs(trim), 1.0))

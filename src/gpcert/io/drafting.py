@@ -1,6 +1,5 @@
 """A first problem file for a log. What it holds are guesses, and its comments say so."""
 
-import itertools
 import json
 import os
 import re
@@ -14,9 +13,9 @@ import scipy.linalg
 from gpcert.errors import InputError, located
 from gpcert.files import PathLike
 from gpcert.io.headers import without_unit
-from gpcert.io.logs import TIME_NAMES, LogKeys, Transitions, table_transitions
+from gpcert.io.logs import TIME_NAMES, Log, LogKeys, table_transitions
 from gpcert.io.table import Table
-from gpcert.io.tables import read_table
+from gpcert.io.table_files import read_table
 from gpcert.io.times import seconds
 from gpcert.system.model import MAX_INPUTS, MAX_STATES
 from gpcert.values import Array, require
@@ -63,8 +62,8 @@ def _model_keys(table: Table) -> tuple[dict[str, Any], list[str]]:
         inputs = [name for name in values if _INPUT_NAME.search(name.lower())]
         inputs = inputs or [name for name in values if _looks_set(values[name])]
         inputs = inputs if len(inputs) < len(values) else []
-        is_input = set(inputs).__contains__
-        states = list(itertools.filterfalse(is_input, values))
+        taken = set(inputs)
+        states = [name for name in values if name not in taken]
     keys |= {"states": states[:MAX_STATES], "inputs": inputs[:MAX_INPUTS]}
     used = keys["states"] + keys["inputs"] + keys.get("next_states", [])
     keys["columns"] = {name: sources[name] for name in used if sources[name] != name}
@@ -91,12 +90,8 @@ def _signals(table: Table, skipped: list[str]) -> tuple[dict[str, str], dict[str
     for source, column in found.items():
         finite = column[np.isfinite(column)]
         counts_rows = len(finite) > 2 and (np.diff(finite) == 1).all()
-        if (
-            len(column) == length
-            and 2 * len(finite) > length
-            and np.ptp(finite)
-            and not counts_rows
-        ):
+        is_full = len(column) == length and 2 * len(finite) > length
+        if is_full and np.ptp(finite) and not counts_rows:
             name = _identifier(source)
             while name in values or (name != source and name in headers):
                 name += "_"
@@ -160,7 +155,7 @@ def _model_section(data: str, keys: dict[str, Any], unused: list[str], steps: in
     return "\n".join(lines)
 
 
-def _loop_sections(states: list[str], log: Transitions) -> list[str]:
+def _loop_sections(states: list[str], log: Log) -> list[str]:
     count, low, high = len(states), log.rows.min(axis=0), log.rows.max(axis=0)
     rest, settable = _linear_rest(log)
     rest, widths = np.clip(rest, low, high), high - low
@@ -202,7 +197,7 @@ def _loop_sections(states: list[str], log: Transitions) -> list[str]:
     return ["\n".join(lines) for lines in sections if lines]
 
 
-def _linear_rest(log: Transitions) -> tuple[Array, list[int]]:
+def _linear_rest(log: Log) -> tuple[Array, list[int]]:
     """A linear fit's rest nearest the log's mean, and the states that the inputs best set there."""
     count, mean, spread = log.successors.shape[1], log.rows.mean(axis=0), log.rows.std(axis=0)
     spread = np.where(spread > 0, spread, 1.0)

@@ -12,7 +12,7 @@ from gpcert.io.columns import Columns, names_used
 from gpcert.io.schema import Keys, as_list
 from gpcert.io.steps import episode_starts, find_steps, row_spacing
 from gpcert.io.table import MAX_ROWS, Table
-from gpcert.io.tables import read_table
+from gpcert.io.table_files import read_table
 from gpcert.io.times import require_known_unit, seconds
 from gpcert.values import Array, BoolArray, require, require_moderate
 
@@ -22,7 +22,7 @@ MAX_FORMULAS = 64
 TIME_NAMES = ("time", "timestamp", "time_s", "time_ms")
 
 
-class Transitions(NamedTuple):
+class Log(NamedTuple):
     """In the log's order. `dropped` counts the steps lost to gaps and missing values."""
 
     rows: Array
@@ -50,7 +50,7 @@ class LogKeys(Keys):
         return None if self.dt is None else self.dt * self.every
 
 
-def read_transitions(data: Any, keys: LogKeys, folder: Path = Path()) -> Transitions:
+def read_transitions(data: Any, keys: LogKeys, folder: Path = Path()) -> Log:
     """`data` is a table or a list of them: paths relative to `folder`, or tables in memory."""
     dt, sources, parts = keys.step_seconds, as_list(data), []
     require(1 <= len(sources) <= MAX_TABLES, f"data needs 1 to {MAX_TABLES:,} tables")
@@ -78,7 +78,7 @@ def read_transitions(data: Any, keys: LogKeys, folder: Path = Path()) -> Transit
             max(lengths) <= 1.1 * min(lengths),
             f"the logs' steps differ, from {min(lengths):g} to {max(lengths):g} s; a model has one",
         )
-    return Transitions(
+    return Log(
         np.vstack([part.rows for part in parts]),
         np.vstack([part.successors for part in parts]),
         dt or (float(np.median(lengths)) if lengths else None),
@@ -87,7 +87,7 @@ def read_transitions(data: Any, keys: LogKeys, folder: Path = Path()) -> Transit
 
 
 @np.errstate(all="ignore")
-def table_transitions(table: Table, keys: LogKeys) -> Transitions:
+def table_transitions(table: Table, keys: LogKeys) -> Log:
     count = _row_count(table, keys)
     starts = _episode_starts(table, keys, count)
     times = _times(table, keys, starts)
@@ -109,7 +109,7 @@ def table_transitions(table: Table, keys: LogKeys) -> Transitions:
     require_moderate("the data", rows[usable], successors[usable])
     spacing = row_spacing(times, starts) if keys.time and times is not None else np.nan
     dt = spacing * keys.every if spacing > 0 and keys.next_states is None else None
-    return Transitions(rows[usable], successors[usable], dt, int(used.sum() - usable.sum()))
+    return Log(rows[usable], successors[usable], dt, int(used.sum() - usable.sum()))
 
 
 def _row_count(table: Table, keys: LogKeys) -> int:
@@ -164,10 +164,10 @@ def _times(table: Table, keys: LogKeys, starts: BoolArray) -> Array | None:
 
 def _unnamed_times(table: Table, keys: LogKeys, starts: BoolArray) -> Array | None:
     """A column that is plainly the time shows the gaps, even if the file does not name it."""
-    for name in filter(table.__contains__, TIME_NAMES):
+    for name in TIME_NAMES:
         try:
             times = seconds(table, name)
-        except InputError:
+        except InputError:  # There is no such column, or it holds no times.
             continue
         if times.shape == starts.shape:
             if not keys.next_states:

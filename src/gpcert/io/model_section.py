@@ -10,7 +10,7 @@ import numpy as np
 
 from gpcert import archive
 from gpcert.errors import InputError, located
-from gpcert.io.logs import LogKeys, Transitions, read_transitions
+from gpcert.io.logs import Log, LogKeys, read_transitions
 from gpcert.io.schema import Keys, Numbers, per_name
 from gpcert.search.budget import Progress
 from gpcert.system.model import Finding, Model, require_names
@@ -133,7 +133,7 @@ def _model_class(name: str) -> type:
     return Model
 
 
-def _losses(log: Transitions) -> Finding:
+def _losses(log: Log) -> Finding:
     total = log.dropped + len(log.rows)
     message = f"{log.dropped} of {total} steps were left out for gaps, missing values or lags."
     return Finding("gaps", log.dropped <= _NOTABLE_LOSS * total, False, message)

@@ -66,10 +66,8 @@ def _network(onnx: Any, graph: Any, folder: Path, width: int) -> NetworkLaw:
                 require(varying == [signal], "the network must be one chain, with no branches")
                 others = [constants[name] for name in operands if name != signal]
                 _apply(built, node.op_type, operands[0] == signal, others, options, width)
-                signal, width = (
-                    node.output[0],
-                    len(built.layers[-1].bias) if built.layers else width,
-                )
+                signal = node.output[0]
+                width = len(built.layers[-1].bias) if built.layers else width
     require(signal == graph.output[0].name, "the network's output must be that of its last node")
     return NetworkLaw(tuple(built.layers))
 

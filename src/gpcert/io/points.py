@@ -4,7 +4,7 @@ import numpy as np
 
 from gpcert.errors import InputError, located
 from gpcert.files import PathLike
-from gpcert.io.tables import read_table
+from gpcert.io.table_files import read_table
 from gpcert.problem.problem import Problem
 from gpcert.values import Array, require
 
@@ -13,9 +13,8 @@ def read_points(path: PathLike, problem: Problem) -> Array:
     """(n, the loop's states). A controller's state that has no column is at trim."""
     with located(path):
         table = read_table(path, problem.states)
-        trim = dict(
-            zip(problem.states[len(problem.model.states) :], np.asarray(problem.trim), strict=True)
-        )
+        memory = problem.states[len(problem.model.states) :]
+        trim = dict(zip(memory, np.asarray(problem.trim), strict=True))
         given = {
             name: table.numbers(name)
             for name in problem.states
@@ -26,7 +25,7 @@ def read_points(path: PathLike, problem: Problem) -> Array:
         kept = np.ones(shapes.pop(), dtype=bool)
         kept[table.blank_rows] = False
         for name, column in given.items():
-            for row in np.flatnonzero(kept & ~np.isfinite(column)).tolist():
-                raise InputError(f"{table.place(row, name)}: needs a finite number")
+            if len(bad := np.flatnonzero(kept & ~np.isfinite(column))):
+                raise InputError(f"{table.place(int(bad[0]), name)}: needs a finite number")
         columns = [given[name] if name in given else trim[name] for name in problem.states]
         return np.column_stack(np.broadcast_arrays(*columns))[kept]

@@ -44,20 +44,20 @@ def load_problem(path: PathLike, progress: Progress | None = None) -> Problem:
 def load_model(path: PathLike, progress: Progress | None = None) -> Model:
     """The `[model]` of a problem file, whatever its checks found."""
     with located(path):
-        return make_model(_checked(read_sections(path))["model"], progress, Path(path).parent)
+        return make_model(_model_table(path), progress, Path(path).parent)
 
 
 def fitted_keys(path: PathLike) -> set[str]:
     """The hyperparameters that a problem file leaves to a fit."""
     with located(path):
-        keys = as_table(_checked(read_sections(path))["model"])
+        keys = as_table(_model_table(path))
     return {"lengthscales", "signal_std", "noise_std"} - keys.keys() if "data" in keys else set()
 
 
 def log_settings(path: PathLike) -> dict[str, Any]:
     """The keys of a problem file's `[model]`, checked but with nothing read or fitted."""
     with located(path):
-        keys = as_table(_checked(read_sections(path))["model"])
+        keys = as_table(_model_table(path))
         with located("[model]"):
             ModelKeys.parse(keys)
     return keys
@@ -102,7 +102,7 @@ def make_problem(
     """
     # Every section's keys are checked before the fit, which may take a while.
     keys = {}
-    given = _checked(sections)
+    given = checked_sections(sections)
     given.setdefault("domain", {})
     for name, table in given.items():
         with located(f"[{name}]"):
@@ -111,9 +111,10 @@ def make_problem(
         model = keys["model"].model(Path(folder), progress)
     controller, space = _controller_and_space(model, keys, Path(folder))
     questions = {}
-    for name in filter(keys.__contains__, QUESTIONS):
-        with located(f"[{name}]"):
-            questions[name] = keys[name].question(space)
+    for name in QUESTIONS:
+        if name in keys:
+            with located(f"[{name}]"):
+                questions[name] = keys[name].question(space)
     return Problem(
         model,
         controller,
@@ -146,7 +147,11 @@ def _controller_and_space(
     return controller, space
 
 
-def _checked(sections: Mapping[str, Any]) -> dict[str, Any]:
+def _model_table(path: PathLike) -> Any:
+    return checked_sections(read_sections(path))["model"]
+
+
+def checked_sections(sections: Mapping[str, Any]) -> dict[str, Any]:
     given = as_table(sections)
     require_all_known(given, list(_PARSERS), "section")
     require("model" in given, "the section [model] is missing")

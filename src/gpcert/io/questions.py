@@ -127,14 +127,12 @@ class PropagateKeys(EstimateKeys):
     def question(self, space: Space) -> PropagateQuestion:
         given = self.model_fields_set & {"mean", "std", "samples"}
         require(given in ({"mean", "std"}, {"samples"}), "the start needs mean and std, or samples")
-        arguments = self.arguments(
-            mean=_each(partial(space.point, "mean"), self.mean)
-            if self.samples is None
-            else space.points("samples", self.samples),
-            std=_each(lambda std: space.bounds("std", std, 0.0), self.std),
-            samples=None,
-        )
-        return PropagateQuestion(**arguments)
+        if self.samples is None:
+            mean = _each(partial(space.point, "mean"), self.mean)
+        else:
+            mean = space.points("samples", self.samples)
+        std = _each(partial(space.bounds, "std", default=0.0), self.std)
+        return PropagateQuestion(**self.arguments(mean=mean, std=std, samples=None))
 
 
 def _each(read: Callable[[Numbers], Array], value: Numbers) -> Array:

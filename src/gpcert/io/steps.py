@@ -41,11 +41,10 @@ class Steps(NamedTuple):
 def episode_starts(labels: np.ndarray) -> BoolArray:
     """Whether each row's label is not that of the row before. Empty cells continue an episode."""
     labels = labels.astype(str) if labels.dtype.kind == "O" else labels
-    is_given = (
-        ~np.isin(labels, ["nan", "None", "<NA>", ""])
-        if labels.dtype.kind == "U"
-        else labels == labels
-    )
+    if labels.dtype.kind == "U":
+        is_given = ~np.isin(labels, ["nan", "None", "<NA>", ""])
+    else:
+        is_given = labels == labels  # False for NaN and NaT.
     starts = np.arange(len(labels)) == 0
     given = labels[is_given]
     starts[np.flatnonzero(is_given)[1:]] = given[1:] != given[:-1]

@@ -54,8 +54,10 @@ def read_text_table(text: str, wanted: Sequence[str]) -> Table:
     require(len(body) * len(names) <= MAX_CELLS, f"a table has at most {MAX_CELLS:,} cells")
     # A header that comes again begins another run, so it stays, as a blank row.
     blank = [at for at, line in enumerate(body) if line == header_line or not line.strip(_FILLER)]
-    unfinished = numbers[-1:] == [len(lines)] and len(_split(body[-1], delimiter)) < len(names)
-    for at in blank + [-1] * unfinished:
+    is_cut_short = numbers[-1:] == [len(lines)] and len(_split(body[-1], delimiter)) < len(names)
+    if is_cut_short:
+        body[-1] = _BLANK
+    for at in blank:
         body[at] = _BLANK
     decimal = _decimal_mark(sample[header.first_data_row :], delimiter)
     columns = _parsed(body, numbers, len(names), delimiter, decimal)

@@ -72,10 +72,8 @@ def stability_regions() -> Sheet:
 def settling_regions() -> Sheet:
     sheet = new_sheet(2)
     for ax, name in zip(sheet.panels, _SYSTEMS, strict=True):
-        problem, core = (
-            demo_problem(name),
-            _edge("Algorithm 1", _CORE, demo_problem(name), _stability(name).core),
-        )
+        problem = demo_problem(name)
+        core = _edge("Algorithm 1", _CORE, problem, _stability(name).core)
         sets = [
             _asking(problem, settle=Settle(np.full(2, 0.05), steps)).settling
             for steps in _SETTLING_STEPS

@@ -25,12 +25,12 @@ from gpcert.report.chart import (
 )
 from gpcert.report.outlines import grid, limits_of, outline, shadow
 from gpcert.report.regions import (
-    PROJECTED,
     data_marks,
     intervals,
     run_marks,
     sample_runs,
     window_around,
+    with_slice_note,
 )
 from gpcert.values import Array
 
@@ -64,25 +64,18 @@ def stability_exhibits(result: "StabilityResult") -> list[Exhibit]:
     if len(names) == 1:
         return [Exhibit("The proved starts, and one step of the mean dynamics.", False, [0], line)]
     runs = sample_runs(problem, window, result.contains, _STEPS, "mean")
+    sets = [
+        ("contracting core", PROVED_DETAIL, result.core),
+        ("that small set", Style(BLACK, 1.0), result.end),
+        ("proved to settle in time", Style(GREEN, 1.5), result.settling),
+        ("proved under the disturbance", Style(PURPLE, 2.5), result.disturbed[0]),
+    ]
     # Projected, the core could cover points of a slice that are not proved.
-    sets = (
-        []
-        if len(names) > 2
-        else [
-            ("contracting core", PROVED_DETAIL, result.core),
-            ("that small set", Style(BLACK, 1.0), result.end),
-            ("proved to settle in time", Style(GREEN, 1.5), result.settling),
-            ("proved under the disturbance", Style(PURPLE, 2.5), result.disturbed[0]),
-        ]
-    )
+    shown = [(kind, style, each) for kind, style, each in sets if each and len(names) == 2]
 
     def plane(states: States) -> Chart:
         layers: list[Layer] = [
-            *(
-                Mark(kind, style, [shadow(each, states, window)])
-                for kind, style, each in sets
-                if each
-            ),
+            *(Mark(kind, style, [shadow(each, states, window)]) for kind, style, each in shown),
             *data_marks(problem, states),
             *run_marks(runs, states, "simulated runs"),
             Mark(name, POINT, [center[None, states]]),
@@ -94,5 +87,5 @@ def stability_exhibits(result: "StabilityResult") -> list[Exhibit]:
         return [Mark(label, PROVED, outline(inside, limits_of(window, states)))]
 
     caption = "The proved starts, over the data and some runs of the mean dynamics."
-    caption += PROJECTED * (len(names) > 2)
+    caption = with_slice_note(caption, len(names))
     return [Exhibit(caption, True, range(len(names)), plane, Cut(cut, center, window, _SAMPLES))]

@@ -31,13 +31,13 @@ from gpcert.report.chart import (
 )
 from gpcert.report.outlines import grid, limits_of, outline, shadow
 from gpcert.report.regions import (
-    PROJECTED,
     Probability,
     data_marks,
     intervals,
     run_marks,
     sample_runs,
     window_around,
+    with_slice_note,
 )
 from gpcert.results import Estimate
 from gpcert.values import Array
@@ -151,7 +151,7 @@ class _Pictures:
             labels = names[states[0]], names[states[1]]
             return Chart(labels, limits_of(window, states), [*behind(states), *marks])
 
-        caption += PROJECTED * (len(names) > 2)
+        caption = with_slice_note(caption, len(names))
         return Exhibit(
             caption, True, range(len(names)), chart, Cut(cut, self.center, window, samples)
         )

@@ -11,7 +11,7 @@ from gpcert.values import IntArray
 _MAX_DOTS = 400
 
 
-def spread_out(count: int) -> IntArray:
+def drawn_rows(count: int) -> IntArray:
     """As many of so many rows as are worth drawing, evenly spaced."""
     return np.linspace(0, count - 1, min(count, _MAX_DOTS)).astype(np.int64)
 
@@ -19,7 +19,7 @@ def spread_out(count: int) -> IntArray:
 def error_exhibit(model: Model) -> Exhibit:
     def chart(states: States) -> Chart:
         posterior, name = dict(model.learned)[states[0]], model.states[states[0]]
-        rows = spread_out(len(posterior.rows))
+        rows = drawn_rows(len(posterior.rows))
         x, errors = posterior.rows[rows, states[0]], left_out_errors(posterior, rows)
         limits = np.array([padded(x), padded(np.concatenate([errors, [-3.5, 3.5]]))])
         guides = [curve(limits[0], np.array(side)) for side in (-1.96, 1.96)]
@@ -43,14 +43,11 @@ def state_table(model: Model) -> list[dict[str, str]]:
             "Noise std": f"{model.noise_std[state]:.3g}",
         }
         if scores := model.scores:
-            errors = {
-                "One-step error": (scores.one_step, scores.linear_one_step),
-                f"Free-run error, {scores.free_run_steps} ahead": (
-                    scores.free_run,
-                    scores.linear_free_run,
-                ),
-            }
-            for title, (own, linear) in errors.items():
+            free_run = f"Free-run error, {scores.free_run_steps} ahead"
+            for title, own, linear in (
+                ("One-step error", scores.one_step, scores.linear_one_step),
+                (free_run, scores.free_run, scores.linear_free_run),
+            ):
                 row[title] = f"{own[state]:.3g} (a linear model: {linear[state]:.3g})"
         table.append(row)
     return table
@@ -63,8 +60,11 @@ def _kernel_text(posterior: Posterior, model: Model) -> str:
         for factor in term.factors:
             scales = zip(model.variables, factor.lengthscales, strict=True)
             listed = ", ".join(f"{name} {scale:.3g}" for name, scale in scales if scale < np.inf)
-            family = factor.family.replace("_", " ") + (f" {factor.shape:g}" * bool(factor.shape))
+            family = factor.family.replace("_", " ")
+            if factor.shape:
+                family += f" {factor.shape:g}"
             factors.append(f"{family} (length scales: {listed})" if listed else "constant")
         terms.append(f"{' × '.join(factors)} with signal std {term.signal_std:.3g}")
-    terms += ["linear"] * (posterior.kernel.linear is not None)
+    if posterior.kernel.linear is not None:
+        terms.append("linear")
     return f"{' + '.join(terms)}, on {len(posterior.rows)} steps"

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpcert.problem.problem import Problem
 from gpcert.report.chart import DATA, SIMULATED, SIMULATED_DOTS, Mark, States, Style
-from gpcert.report.quality import spread_out
+from gpcert.report.quality import drawn_rows
 from gpcert.sets.box import Box
 from gpcert.system.simulation import Reading, Simulator
 from gpcert.values import Array, BoolArray
@@ -15,8 +15,13 @@ from gpcert.values import Array, BoolArray
 Contains = Callable[[Array], BoolArray]
 Probability = Callable[[Array], Array]
 
-PROJECTED = " The region is a slice; all else is projected onto these axes."
+
 _RUNS, _CANDIDATES = 10, 2000
+
+
+def with_slice_note(caption: str, states: int) -> str:
+    note = " The region is a slice; all else is projected onto these axes."
+    return caption + note if states > 2 else caption
 
 
 def window_around(result: Any, center: Array) -> Box:
@@ -35,7 +40,7 @@ def data_marks(problem: Problem, states: States) -> list[Mark]:
     if not model.learned or max(states) >= len(model.states):
         return []
     rows = model.learned[0][1].rows
-    return [Mark("data", DATA, [rows[spread_out(len(rows))][:, states]])]
+    return [Mark("data", DATA, [rows[drawn_rows(len(rows))][:, states]])]
 
 
 def sample_runs(
@@ -45,9 +50,8 @@ def sample_runs(
     candidates = window.sample(_CANDIDATES, np.random.default_rng(0))
     inside = candidates[contains(candidates)]
     starts = (inside if len(inside) else candidates)[:_RUNS]
-    return (
-        Simulator(problem.loop, problem.domain, reading).trajectories(starts, steps).swapaxes(0, 1)
-    )
+    simulator = Simulator(problem.loop, problem.domain, reading)
+    return simulator.trajectories(starts, steps).swapaxes(0, 1)
 
 
 def run_marks(runs: Array, states: States, label: str) -> list[Mark]:

@@ -67,9 +67,8 @@ def _slices(cut: Cut, states: States, names: Sequence[str], views: int) -> dict[
         for value in centres(limits_of(cut.window, (state,))[0], levels // 2 * 2):
             points.append(np.where(np.arange(len(names)) == state, value, cut.center))
     side = cut.side(views * len(points))
-    return {
-        ", ".join(f"{names[state]} = {point[state]:.4g}" for state in others): cut.layers(
-            states, point, side
-        )
-        for point in points
-    }
+    slices = {}
+    for point in points:
+        label = ", ".join(f"{names[state]} = {point[state]:.4g}" for state in others)
+        slices[label] = cut.layers(states, point, side)
+    return slices

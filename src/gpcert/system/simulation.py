@@ -7,6 +7,7 @@ import numpy as np
 
 from gpcert.control.controller import Controller
 from gpcert.control.laws import LinearLaw
+from gpcert.control.state_space import unlimited
 from gpcert.gp.draws import FunctionBasis
 from gpcert.gp.posterior import Posterior
 from gpcert.gp.table import tabulate
@@ -63,17 +64,17 @@ class Simulator:
             return self.loop
         model, inputs = self.loop.model, self.inputs[step]
         law = LinearLaw(np.zeros((len(inputs), len(model.states))))
-        limits = np.tile([-np.inf, np.inf], (len(inputs), 1))
-        return Loop(model, Controller(law, np.zeros(len(model.states)), inputs, limits))
+        controller = Controller(law, np.zeros(len(model.states)), inputs, unlimited(len(inputs)))
+        return Loop(model, controller)
 
     def trajectories(self, starts: Array, steps: int, seed: int = 0) -> Array:
         """(steps + 1, runs, states), with NaN once a run has left the domain."""
         runs, rules = _runs(starts, 1, steps, seed), pack_rules(self.domain, "end", None, ())
         return follow(self.prepare(starts, steps), rules, runs, steps + 1).paths.swapaxes(1, 2)
 
-    def arrivals(self, starts: Array, steps: int, goal: Region, seed: int = 0) -> BoolArray:
+    def arrivals(self, starts: Array, steps: int, goal: Region) -> BoolArray:
         """Whether each run enters `goal` within so many steps."""
-        return self.success(starts, steps, "within", goal, runs=1, seed=seed) > 0
+        return self.success(starts, steps, "within", goal, runs=1) > 0
 
     def success(
         self,
@@ -100,10 +101,8 @@ class Simulator:
         seed: int = 0,
     ) -> Records:
         """How each of those runs ends."""
-        plant, rules = (
-            self.prepare(starts, steps, runs),
-            pack_rules(self.domain, when, target, avoid),
-        )
+        plant = self.prepare(starts, steps, runs)
+        rules = pack_rules(self.domain, when, target, avoid)
         return follow(plant, rules, _runs(starts, runs, steps, seed))
 
     def step(self, states: Array, step: int, runs: IntArray, plant: Plant, seed: int) -> Array:

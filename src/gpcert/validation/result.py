@@ -45,6 +45,10 @@ class Validation:
         return f"{self._strongest[1]} Fit the model to the new log, and prove the claim again."
 
     @property
+    def _verdict(self) -> str:
+        return "contradicted" if self.contradicted else "consistent"
+
+    @property
     def _strongest(self) -> tuple[float, str]:
         tests = []
         for name, fit in self.fits.items():
@@ -60,10 +64,9 @@ class Validation:
         return min(1.0, len(tests) * p), sentence
 
     def describe(self) -> str:
-        verdict = "contradicted" if self.contradicted else "consistent"
         outside = f"; {self.left_out} more began outside the domain" if self.left_out else ""
         lines = [
-            f"validate: {verdict} (p = {self.p_value:.2g}). {self.reason}",
+            f"validate: {self._verdict} (p = {self.p_value:.2g}). {self.reason}",
             f"What was tested: {self.reading}",
             f"{self.steps} steps were compared with the model{outside}.",
         ]
@@ -92,7 +95,7 @@ class Validation:
     def summary(self) -> dict[str, Any]:
         return plain(
             {
-                "verdict": "contradicted" if self.contradicted else "consistent",
+                "verdict": self._verdict,
                 "reason": self.reason,
                 "reading": self.reading,
                 "p_value": self.p_value,

@@ -4,15 +4,14 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpcert.errors import InputError, located
-from gpcert.io.logs import LogKeys, Transitions, read_transitions
+from gpcert.io.logs import Log, LogKeys, read_transitions
 from gpcert.io.schema import as_list
-from gpcert.io.tables import read_table
+from gpcert.io.table_files import read_table
 from gpcert.learning.result import FitResult
 from gpcert.results import Certificate, Result
 from gpcert.sets.box import Box
@@ -60,7 +59,7 @@ def validate(
     return replace(found, controlled_steps=runs.steps, runs=tally(result, runs))
 
 
-def _read(model: Model, log: Any, settings: Mapping[str, Any] | None) -> Transitions:
+def _read(model: Model, log: Any, settings: Mapping[str, Any] | None) -> Log:
     given = _stored_settings(model) if settings is None else settings
     keys = {key: value for key, value in given.items() if key in LogKeys.model_fields}
     keys |= {"states": model.states, "inputs": model.inputs}
@@ -84,9 +83,9 @@ def _stored_settings(model: Model) -> dict[str, Any]:
 
 
 def _has_columns(log: Any, names: list[str]) -> bool:
-    for source in as_list(log)[:1]:
-        is_file = isinstance(source, str | os.PathLike)
-        with located(source if is_file else "log"):
-            table = read_table(Path(source) if is_file else source, names)
-        return all(name in table for name in names)
-    return False
+    """Whether the log's first table has them all."""
+    if not (sources := as_list(log)):
+        return False
+    with located(sources[0] if isinstance(sources[0], str | os.PathLike) else "log"):
+        table = read_table(sources[0], names)
+    return all(name in table for name in names)

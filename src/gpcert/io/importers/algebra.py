@@ -57,32 +57,30 @@ class KernelSum:
 
     def _slopes_times(self, other: "KernelSum") -> Array:
         varies = any(np.isfinite(f.lengthscales).any() for t in other.terms for f in t.factors)
+        is_constant = not (varies or other.white or other.slope_variances.any())
         require(
-            not (
-                self.slope_variances.any()
-                and (varies or other.white or other.slope_variances.any())
-            ),
+            is_constant or not self.slope_variances.any(),
             "a product of a linear kernel with anything but a constant cannot be matched",
         )
         return self.slope_variances * other._variance
 
 
 @frozen
-class Axes:
+class Variables:
     """The variables that a kernel sees, out of `count`. Builds kernels over them."""
 
     count: int
     active: IntArray
 
     @classmethod
-    def every(cls, count: int) -> "Axes":
+    def every(cls, count: int) -> "Variables":
         return cls(count, np.arange(count))
 
-    def select(self, chosen: ArrayLike | slice | None) -> "Axes":
+    def select(self, chosen: ArrayLike | slice | None) -> "Variables":
         if chosen is None:
             return self
         places = chosen if isinstance(chosen, slice) else np.asarray(chosen, dtype=int).ravel()
-        return Axes(self.count, self.active[places])
+        return Variables(self.count, self.active[places])
 
     def stationary(self, family: Family, lengthscales: ArrayLike, shape: float = 0) -> KernelSum:
         if family == "matern" and shape == np.inf:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpcert.io.importers.affine import Scaling, affine_form
-from gpcert.io.importers.algebra import Axes, KernelSum, product_of, sum_of, unmatched_kernel
+from gpcert.io.importers.algebra import KernelSum, Variables, product_of, sum_of, unmatched_kernel
 from gpcert.io.importers.source import TOLERANCE, Source, Targets, import_model, name_of
 from gpcert.system.model import Model
 from gpcert.values import Array, require
@@ -43,7 +43,7 @@ def _outputs(gp: Any) -> list[Source]:
     return [
         Source(
             name=name_of(gp),
-            kernel=_kernel(gp.kernel, Axes.every(count)),
+            kernel=_kernel(gp.kernel, Variables.every(count)),
             rows=rows,
             targets=targets[:, output],
             noise=noise[:1],
@@ -59,7 +59,7 @@ def _outputs(gp: Any) -> list[Source]:
     ]
 
 
-def _kernel(kernel: Any, every: Axes) -> KernelSum:
+def _kernel(kernel: Any, every: Variables) -> KernelSum:
     name = name_of(kernel)
     if name in ("Sum", "Product"):
         combine = sum_of if name == "Sum" else product_of
@@ -75,7 +75,7 @@ def _kernel(kernel: Any, every: Axes) -> KernelSum:
     return _correlation(kernel, axes) * axes.constant(_value(kernel.variance))
 
 
-def _correlation(kernel: Any, axes: Axes) -> KernelSum:
+def _correlation(kernel: Any, axes: Variables) -> KernelSum:
     match name := name_of(kernel):
         case "SquaredExponential":
             return axes.stationary("squared_exponential", _value(kernel.lengthscales))

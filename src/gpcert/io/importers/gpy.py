@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpcert.io.importers.affine import Scaling, affine_form, scaling_of
-from gpcert.io.importers.algebra import Axes, KernelSum, product_of, sum_of, unmatched_kernel
+from gpcert.io.importers.algebra import KernelSum, Variables, product_of, sum_of, unmatched_kernel
 from gpcert.io.importers.source import Source, Targets, import_model, name_of
 from gpcert.system.model import Model
 from gpcert.values import Array, require
@@ -48,7 +48,7 @@ def _outputs(gp: Any) -> list[Source]:
     return [
         Source(
             name=name_of(gp),
-            kernel=_kernel(gp.kern, Axes.every(count)),
+            kernel=_kernel(gp.kern, Variables.every(count)),
             rows=rows,
             targets=targets[:, output],
             noise=np.array(gp.likelihood.variance, dtype=float).ravel(),
@@ -63,7 +63,7 @@ def _outputs(gp: Any) -> list[Source]:
     ]
 
 
-def _kernel(kernel: Any, every: Axes) -> KernelSum:
+def _kernel(kernel: Any, every: Variables) -> KernelSum:
     name = name_of(kernel)
     if name in ("Add", "Prod"):
         combine = sum_of if name == "Add" else product_of
@@ -79,7 +79,7 @@ def _kernel(kernel: Any, every: Axes) -> KernelSum:
     return _correlation(kernel, axes) * axes.constant(np.array(kernel.variance))
 
 
-def _correlation(kernel: Any, axes: Axes) -> KernelSum:
+def _correlation(kernel: Any, axes: Variables) -> KernelSum:
     match name := name_of(kernel):
         case "RBF" | "ExpQuad":
             return axes.stationary("squared_exponential", np.array(kernel.lengthscale))

@@ -11,7 +11,7 @@ import numpy as np
 from gpcert.errors import InputError
 from gpcert.gp.posterior import MAX_ROWS
 from gpcert.io.importers.affine import Scaling, affine_form, scaling_into, scaling_of
-from gpcert.io.importers.algebra import Axes, KernelSum, product_of, sum_of, unmatched_kernel
+from gpcert.io.importers.algebra import KernelSum, Variables, product_of, sum_of, unmatched_kernel
 from gpcert.io.importers.source import Source, Targets, import_model, name_of
 from gpcert.system.model import Model
 from gpcert.values import Array, require
@@ -53,7 +53,7 @@ class _Copy:
 
     def source(self, output: int) -> Source:
         rows, mean = self.rows[output], self.gp.mean_module
-        kernel = _kernel(self.gp.covar_module, Axes.every(rows.shape[1]), output)
+        kernel = _kernel(self.gp.covar_module, Variables.every(rows.shape[1]), output)
         slopes, offsets = affine_form(
             f"the mean function {name_of(mean)}",
             lambda points: _of_output(mean(self.tensor(points)), output),
@@ -117,12 +117,12 @@ class _Copy:
         return means, variances
 
 
-def _kernel(kernel: Any, outer: Axes, output: int) -> KernelSum:
+def _kernel(kernel: Any, outer: Variables, output: int) -> KernelSum:
     active = getattr(kernel, "active_dims", None)
     return _on_axes(kernel, outer.select(None if active is None else _array(active)), output)
 
 
-def _on_axes(kernel: Any, axes: Axes, output: int) -> KernelSum:
+def _on_axes(kernel: Any, axes: Variables, output: int) -> KernelSum:
     def parameter(name: str) -> Array:
         return _of_output(getattr(kernel, name), output)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpcert.errors import InputError
 from gpcert.io.importers.affine import Scaling, scaling_into, scaling_of
-from gpcert.io.importers.algebra import Axes, KernelSum, product_of, unmatched_kernel
+from gpcert.io.importers.algebra import KernelSum, Variables, product_of, unmatched_kernel
 from gpcert.io.importers.source import Source, Targets, import_model, name_of
 from gpcert.system.model import Model
 from gpcert.values import Array, require
@@ -64,7 +64,7 @@ def _regressor(gp: Any) -> list[Source]:
     return [
         Source(
             name=name_of(gp),
-            kernel=_kernel(gp.kernel_, Axes.every(count)),
+            kernel=_kernel(gp.kernel_, Variables.every(count)),
             rows=rows,
             targets=targets[:, output],
             noise=np.asarray(gp.alpha, dtype=float).ravel(),
@@ -122,7 +122,7 @@ def _column(values: Array, output: int) -> Array:
     return np.reshape(values, (len(values), -1))[:, output]
 
 
-def _kernel(kernel: Any, axes: Axes) -> KernelSum:
+def _kernel(kernel: Any, axes: Variables) -> KernelSum:
     match name_of(kernel):
         case "Sum":
             return _kernel(kernel.k1, axes) + _kernel(kernel.k2, axes)
