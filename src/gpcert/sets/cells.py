@@ -14,6 +14,7 @@ from gpcert.sets.cuts import cut_volumes_lower, within_cuts
 from gpcert.values import Array, BoolArray, IntArray, frozen, require, require_shape
 
 MAX_DEPTH = 400
+_TOGETHER = 16
 
 # A node is halved at `split` along `axis`, into `child` and `child` + 1. A leaf's `child` is 0.
 # `rank` belongs to the tree's user.
@@ -97,11 +98,12 @@ class CellRegion:
         points, inside = np.require(points, float, ["C", "W"]), np.zeros(len(points), bool)
         nodes, low, high, _ = self.layout
         stored = (nodes, low, high, self.accepted, self.cuts, self.cut_starts)
-        for_chunks(
-            lambda _, start, stop: _contains(*stored, points, inside, start, stop),
-            len(points),
-            2**15,
-        )
+
+        def look_up(_: int, start: int, stop: int) -> None:
+            leaves = np.zeros(stop - start, np.int64)
+            _contains(*stored, points[start:stop], leaves, inside[start:stop])
+
+        for_chunks(look_up, len(points), 2**15)
         return inside
 
 
@@ -125,6 +127,21 @@ def leaf_of(nodes: Any, point: Array) -> int:
     return number
 
 
+@inlined_row
+def _descend(nodes: Any, points: Array, numbers: IntArray) -> None:
+    """`leaf_of` for each point. Points descend together, so that their waits for memory overlap."""
+    for first in range(0, len(points), _TOGETHER):
+        moved = True
+        while moved:
+            moved = False
+            for index in range(first, min(first + _TOGETHER, len(points))):
+                node = nodes[numbers[index]]
+                child = node["child"] + (points[index, node["axis"]] > node["split"])
+                # A child's number is above its parent's, and a leaf's `child` is 0.
+                numbers[index] = max(numbers[index], child * (node["child"] > 0))
+                moved |= node["child"] > 0
+
+
 @entry
 def _contains(
     nodes: Any,
@@ -134,15 +151,14 @@ def _contains(
     cuts: NDArray[np.float32],
     cut_starts: IntArray,
     points: Array,
+    leaves: IntArray,
     inside: BoolArray,
-    start: int,
-    stop: int,
 ) -> None:
-    for index in range(start, stop):
-        point, in_domain = points[index], True
+    _descend(nodes, points, leaves)
+    for index in range(len(points)):
+        point, leaf, in_domain = points[index], leaves[index], True
         for axis in range(len(point)):
             in_domain &= low[0, axis] <= point[axis] <= high[0, axis]
-        leaf = leaf_of(nodes, point)
         if in_domain and accepted[leaf]:
             planes = cuts[cut_starts[leaf] : cut_starts[leaf + 1]]
             inside[index] = within_cuts(planes, low[leaf], high[leaf], point)

@@ -58,8 +58,15 @@ class Basin:
 
     def contains(self, points: Array) -> BoolArray:
         inside = self.cells.contains(points)
-        rest = np.flatnonzero(~inside)
-        inside[rest] = self.core.contains(points[rest])
+        reach = 1.01 * self.core.radius * self.core.frame.half_widths_upper
+
+        def add_core(_: int, start: int, stop: int) -> None:
+            rest = start + np.flatnonzero(~inside[start:stop])
+            for axis, center in enumerate(self.core.frame.center):
+                rest = rest[np.abs(points[rest, axis] - center) <= reach[axis]]
+            inside[rest] = self.core.contains(points[rest])
+
+        for_chunks(add_core, len(points), 2**16)
         return inside
 
 
