@@ -19,18 +19,16 @@ LONG = {
 }
 SHORT_SCALES = Case("unicycle", 1000, "short length scales", changes=SHORT)
 QUADROTOR = Case("quadrotor", 250)
-# With no derivative, stability proves next to nothing, and would take a minute to give up.
-ROUGH = [
-    with_kernel("unicycle", 250, "exponential"),
-    with_kernel("unicycle", 250, "gamma_exponential", gamma=1.5),
-]
+# Here stability proves next to nothing, and would take a minute to give up.
+ROUGH = with_kernel("unicycle", 250, "exponential")
 CASES = [
     Case("reactor", 100),
     with_kernel("reactor", 1000, "matern52"),
     with_kernel("reactor", 250, "rational_quadratic", alpha=2),
     with_kernel("reactor", 250, "matern", nu=3.5),
     with_kernel("reactor", 250, "matern32"),
-    *ROUGH,
+    ROUGH,
+    with_kernel("unicycle", 250, "gamma_exponential", gamma=1.5),
     with_kernel("unicycle", 250, "constant"),
     SHORT_SCALES,
     Case("unicycle", 250, "horizons of 1,000 to 10,000", changes=LONG),
@@ -40,7 +38,7 @@ CASES = [
 
 
 def row(case: Case):
-    fit, limits = case.command("fit"), {"stability": ("--seconds", 3)} if case in ROUGH else {}
+    fit, limits = case.command("fit"), {"stability": ("--seconds", 3)} if case is ROUGH else {}
     timings = {name: case.command(name, *limits.get(name, ())) for name in ANALYSES}
     cells = [f"{case.outcome(name, run)}, {run.seconds:.1f} s" for name, run in timings.items()]
     peak_gb = max(run.peak_gb for run in (fit, *timings.values()))
@@ -49,7 +47,7 @@ def row(case: Case):
 
 def main() -> None:
     print_table(
-        "Every kind of model; stability gets 3 s with an exponential kernel",
+        "Every kind of model; stability gets 3 s with the exponential kernel",
         ["Case", "fit", *ANALYSES, "GB"],
         map(row, CASES),
     )
