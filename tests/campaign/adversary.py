@@ -4,12 +4,15 @@ A *tactic* is a matrix. Applied to the state's offset from rest and to 1, it giv
 bounded error, whose sign that error takes, and a direction for the plant's place in its band.
 """
 
+from functools import cached_property
+from unittest import mock
+
 import numpy as np
-import scipy.special
 
 from campaign.oracle import Oracle
 from campaign.units import log_uniform
-from gpcert.cores.band import likely_rest, plant_band
+from gpcert.cores.band import likely_rest, local_model, plant_band
+from gpcert.gp import band
 from gpcert.system.enclosure import Enclosure
 
 _ANCHORS = 24
@@ -22,9 +25,9 @@ class Adversary:
         self.oracle, self.random, self.noisy = Oracle(problem), random, noisy
         self.domain, self._rest = problem.domain, likely_rest(problem)
         self._errors = len(problem.model.variables)
-        self._factor = _band_factor(problem) if problem.is_about_fixed_plant else 0.0
+        self._problem, self._is_fixed = problem, problem.is_about_fixed_plant
         self.has_choices = bool(
-            self._factor or (problem.controller and problem.controller.has_errors)
+            self._is_fixed or (problem.controller and problem.controller.has_errors)
         )
 
     def tactics(self, count):
@@ -41,8 +44,8 @@ class Adversary:
             wishes = np.einsum("nij,nj->ni", tactics[..., :-1], offsets) + tactics[..., -1]
             errors, leanings = np.sign(wishes[:, : self._errors]), wishes[:, self._errors :]
         rows, memory = self.oracle.control(points, errors)
-        means, stds = self.oracle.moments(rows, memory, spread=self.noisy or bool(self._factor))
-        if self._factor:
+        means, stds = self.oracle.moments(rows, memory, spread=self.noisy or self._is_fixed)
+        if self._is_fixed:
             means, stds = means + self._model_error(rows, stds, leanings, tactics), 0.0
         if not self.noisy:
             return means
@@ -57,6 +60,10 @@ class Adversary:
         leanings = leanings * (stds > 0)
         lengths = np.linalg.norm(leanings, axis=1, keepdims=True) + 1e-300
         return self._factor * stds * leanings / lengths
+
+    @cached_property
+    def _factor(self):
+        return _band_factor(self._problem)
 
 
 class DrawnPlants(Adversary):
@@ -95,11 +102,13 @@ class DrawnPlants(Adversary):
 
 
 def _band_factor(problem):
-    """A multiple of the GPs' standard deviations that the certificate's band is sure to hold.
+    """The least multiple of the GPs' standard deviations that a zone of the problem's band has.
 
-    It is the one thing that is taken from gpcert, since the band is part of the claim. Tubes also
-    use zones of their own, for which only the quantile at a single point is certain.
+    It is the one number that is taken from gpcert, since the band is part of the claim.
     """
-    if problem.reach is not None:
-        return np.sqrt(scipy.special.chdtri(len(problem.model.learned), 1 - problem.confidence))
-    return plant_band(problem, Enclosure(problem.loop, problem.domain)).factors.min()
+    enclosure = Enclosure(problem.loop, problem.domain)
+    with mock.patch.object(band, "Band", wraps=band.Band) as made:
+        plant_band(problem, enclosure)
+        if problem.reach is not None:
+            local_model(problem, enclosure)
+    return min(band.Band(*call.args, **call.kwargs).factor for call in made.call_args_list)

@@ -6,24 +6,27 @@ from campaign.units import log_uniform, pick
 from gpcert.gp.kernels import Factor, Kernel, LinearTerm, Term
 from gpcert.gp.posterior import condition
 
-_SMOOTH = [
+_ANALYTIC = [
     *[("squared_exponential", 0.0)] * 5,
-    *[("matern", 2.5)] * 3,
-    ("rational_quadratic", 0.4),
-    ("rational_quadratic", 30.0),
+    *[("rational_quadratic", alpha) for alpha in (0.4, 30.0)],
     ("gamma_exponential", 2.0),
 ]
+_USUAL = [*_ANALYTIC, *[("matern", 2.5)] * 3]
 _OTHERS = [
     *[("matern", nu) for nu in (0.5, 0.8, 1.5, 1.5, 1.5, 2.0, 3.2)],
     *[("gamma_exponential", gamma) for gamma in (0.7, 1.5, 1.9)],
 ]
 
 
-def random_posterior(random, units, scale, noise):
-    """For a state of that `scale` and plain `noise`. `units` are those of the model's variables."""
+def random_posterior(random, units, scale, noise, *, smooth):
+    """For a state of that `scale` and plain `noise`. `units` are those of the model's variables.
+
+    A `smooth` one has long length scales, and is well known from its data.
+    """
     size, count = len(units.scale), pick(random, [1, 6, 12, 12, 20, 30])
     signal = log_uniform(random, 0.01, 0.3) if noise == 0 else noise * log_uniform(random, 0.5, 15)
     signal, data = min(signal, 0.3), pick(random, ["spread", "spread", "clustered", "singular"])
+    count, stretch = (30, 3) if smooth else (count, 1)
     rows = random.uniform(-1, 1, (count, size))
     if data == "clustered":
         rows *= log_uniform(random, 0.02, 1, (count, 1))
@@ -32,17 +35,20 @@ def random_posterior(random, units, scale, noise):
         twins = rows[: count // 2]
         rows[count - len(twins) :] = twins + 1e-6 * random.standard_normal(twins.shape)
         scatter = signal * log_uniform(random, 1e-6, 1e-3)
-    targets = signal * np.sin(rows @ random.uniform(-2.5, 2.5, size) + random.uniform(0, 6))
+    targets = signal * np.sin(
+        rows / stretch @ random.uniform(-2.5, 2.5, size) + random.uniform(0, 6)
+    )
     targets += scatter * random.standard_normal(count)
     variances = (scale * scatter * log_uniform(random, 1, pick(random, [1, 5]), count)) ** 2
-    kernel = _kernel(random, units, scale * signal)
+    kernel = _kernel(random, units, scale * signal, stretch)
     return condition(kernel, units.of(rows), scale * targets, variances)
 
 
-def _kernel(random, units, signal):
+def _kernel(random, units, signal, stretch):
     def factor():
-        family, shape = pick(random, _SMOOTH if random.random() < 0.75 else _OTHERS)
-        lengths = log_uniform(random, 0.4, 4, len(units.scale))
+        families = _USUAL if random.random() < 0.75 else _OTHERS
+        family, shape = pick(random, _ANALYTIC if stretch > 1 else families)
+        lengths = stretch * log_uniform(random, 0.4, 4, len(units.scale))
         lengths[random.random(len(lengths)) < 0.12] = np.inf
         return Factor(family, lengths * units.scale, shape)
 

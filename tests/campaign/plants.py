@@ -45,10 +45,10 @@ class Drawn(NamedTuple):
     noise: np.ndarray
 
 
-def random_loop(random, layout, noise, radius, *, tame):
+def random_loop(random, layout, noise, radius, *, tame, smooth):
     """With that plain process noise. It is tuned to the spectral `radius`, if there is one.
 
-    A `tame` plant is a stable linear map plus bounded terms.
+    A `tame` plant is a stable linear map plus bounded terms. `smooth` is about its GPs.
     """
     names = tuple(f"x{number}" for number in range(layout.plant))
     inputs = tuple(f"u{number}" for number in range(layout.inputs))
@@ -60,7 +60,7 @@ def random_loop(random, layout, noise, radius, *, tame):
         loop_units = joined(states, own)
     learned = random.random(layout.plant) < pick(random, [0, 0.5, 1, 1, 1])
     posteriors = [
-        random_posterior(random, units, scale, level) if has_gp else None
+        random_posterior(random, units, scale, level, smooth=smooth) if has_gp else None
         for scale, level, has_gp in zip(states.scale, noise, learned, strict=True)
     ]
     bends = _bends(random, layout, units.texts(names + inputs), _BOUNDED_BENDS if tame else _BENDS)

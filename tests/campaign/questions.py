@@ -47,14 +47,15 @@ def problem_of(seed):
         noise *= random.random(layout.plant) > 0.08
     radius = pick(random, _RADII if kind == "stability" else [None] * 20 + _RADII)
     tame = random.random() < (0.9 if kind == "each step" else 0.2)
-    drawn = random_loop(random, layout, noise, radius, tame=tame)
+    smooth = is_fixed and random.random() < 0.6
+    drawn = random_loop(random, layout, noise, radius, tame=tame, smooth=smooth)
     while is_fixed and not drawn.problem.model.learned:
-        drawn = random_loop(random, layout, noise, radius, tame=tame)
+        drawn = random_loop(random, layout, noise, radius, tame=tame, smooth=smooth)
 
     if name == "stability":
         asked = {"stability": _stability(random, drawn)}
     elif name in ("grid", "tubes"):
-        asked = {"reach": _reach(random, drawn, name)}
+        asked = {"reach": _reach(random, drawn, name, 2.5 if is_fixed else 1)}
     else:
         asked = {"invariant": _invariant(random, drawn, name == "whole run", is_fixed)}
     if is_fixed:
@@ -78,12 +79,12 @@ def _stability(random, drawn):
     return StabilityQuestion(target, tolerance, settle, disturbance)
 
 
-def _reach(random, drawn, method):
+def _reach(random, drawn, method, room):
     when = pick(random, ["end", "within", "always", "each"])
     horizon = pick(random, [0, *[1, 1, 2, 3, 5, 10] * 3, 20, 60])
     if when == "within" and random.random() < 0.15:
         horizon = math.inf
-    size = np.clip(log_uniform(random, 2.5, 15) * drawn.noise.max(), 0.01, 0.9)
+    size = np.clip(room * log_uniform(random, 2.5, 15) * drawn.noise.max(), 0.01, 0.9)
     target = _region(random, drawn, 0.15 * size, size)
     if when != "within" and random.random() < 0.15:
         target = None
