@@ -11,6 +11,7 @@ def step_cost(enclosure: Enclosure) -> float:
         200 + 4 * size**3 + 2**size + 30 * len(packed.graph.nodes) + size * len(packed.graph.edges)
     )
     # A kernel this rough has no lattice that helps, so each step visits all of its data.
-    is_rough = packed.means.levels["order"][:, 0] <= 1
+    coarsest = packed.means.levels[:, 0]
+    is_rough = (coarsest["order"] <= 1) | ((coarsest["bounded"] == 3) & (variables > 3))
     rows = (terms["data_stop"] - terms["data_first"])[is_rough].sum()
     return float(cost + len(terms) * (50 + 2 * variables**3) + 15 * rows)
