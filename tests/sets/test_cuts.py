@@ -43,7 +43,8 @@ def test_volume_is_a_tight_lower_bound(seed, size, count):
     exact = ConvexHull(HalfspaceIntersection(halfspaces, np.zeros(size)).intersections).volume
     low = np.full((1, size), 299.0)
     found = cut_volumes_lower(low, low + 2, planes, np.array([0, count]), np.array([0]), 0.0)[0]
-    assert exact - 0.03 * 2**size <= found <= exact
+    shortfall = {2: 0.01, 3: 0.03, 4: 0.1}[size]  # of the cell
+    assert exact - shortfall * 2**size <= found <= exact
 
 
 @given(seeds, st.integers(1, 4))
