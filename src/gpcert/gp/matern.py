@@ -17,7 +17,7 @@ from gpcert.values import Array
 MAX_ORDER = 5
 # For each 2ν and n: with a = √(2ν)·r, an nth derivative in a, along any line, is within this over
 # a^(n − 2ν).
-DERIVATIVE_BOUNDS = {3: {3: 2, 4: 3, 5: 8, 6: 30}, 5: {5: 8 / 3, 6: 6}}
+DERIVATIVE_BOUNDS: dict[int, dict[int, float]] = {3: {3: 2, 4: 3, 5: 8, 6: 30}, 5: {5: 8 / 3, 6: 6}}
 # A row is far if its distance is this many times the polynomial's reach.
 _FAR = 1.5
 # Below this s, a row is at the node: the terms of φ's unbounded derivatives are far below rounding.
