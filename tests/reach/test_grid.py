@@ -87,8 +87,10 @@ def test_bounds_hold_on_random_lines(seed, when):
     points = random.uniform(-1.05, 1.05, (400, 1))
     truth = true_probability(problem, points, panels=50)
     assert_encloses(problem, grid, points, truth)
-    fine = swept(problem, np.union1d(np.linspace(-1, 1, 30), random_edges(random, question, 0, 1)))
-    assert assert_encloses(problem, fine, points, truth) < 0.05
+    # As in a search, tiles end at the boxes' sides. A side within a cell would cost that cell.
+    sides = [(box.low, box.high) for box in (question.target, *question.avoid)]
+    fine = swept(problem, np.union1d(np.linspace(-1, 1, 30), np.clip(sides, -1, 1)))
+    assert assert_encloses(problem, fine, points, truth) < 0.02
 
 
 @settings(max_examples=10)
