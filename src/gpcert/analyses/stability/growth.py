@@ -29,6 +29,8 @@ from gpcert.values import Array, IntArray
 _LEAST_MISS, _MISS_PER_STEP, _MOST_MISS = 1e-4, 5e-9, 0.017
 # The cap on work, in rough nanoseconds of one core.
 _MAX_EFFORT = 6e10
+# The part of that after which a search that has proved no cell gives up.
+_FRUITLESS = 0.2
 _MAX_TREE_NUMBERS = 24_000_000
 # With errors: the gain that doubling the work must bring, and the steps to take regardless, for
 # each squared state, once a cell has been proved and before.
@@ -61,7 +63,7 @@ class Growth:
         with budget.interruptible():
             while True:
                 accuracy = self._accuracy()
-                spent = self.steps / max_steps
+                spent = self.steps / max_steps / (1 if self.tree.accepted.any() else _FRUITLESS)
                 if not len(self.open.cells) or budget.stops(satisfied=max(accuracy, spent) >= 1):
                     self.limit = budget.cause or ("work" if spent >= 1 else "accuracy")
                     break
