@@ -6,11 +6,14 @@ import numpy as np
 
 from gpcert.analyses.stability.tube import lattice_tolerance
 from gpcert.cores.contraction import Core
+from gpcert.system.effort import step_cost
 from gpcert.system.enclosure import Enclosure
 from gpcert.values import Array
 
 SAMPLES = 4096
 MAX_STEPS = 20_000
+# After so many rough nanoseconds of work, only a few runs go on, to find how long they take.
+_MAX_EFFORT, _FEW = 3e9, 64
 
 
 class Witnesses(NamedTuple):
@@ -24,7 +27,7 @@ def find_witnesses(enclosure: Enclosure, core: Core, spectral_radius: float) -> 
     points = starts = domain.sample(SAMPLES, np.random.default_rng(0))
     running, arrived = np.arange(SAMPLES), np.zeros(SAMPLES, bool)
     step, max_steps = 0, int(min(40 + 2 / (1 - spectral_radius), MAX_STEPS))
-    patience = max_steps
+    patience, steps_left = max_steps, _MAX_EFFORT / step_cost(enclosure)
     while len(running) and step < max_steps:
         landed = core.contains(points)
         if landed.any():
@@ -32,4 +35,6 @@ def find_witnesses(enclosure: Enclosure, core: Core, spectral_radius: float) -> 
         successors = enclosure.at(points[~landed], tolerance)
         stays = np.isfinite(successors.error[:, 0]) & domain.contains(successors.value)
         points, running, step = successors.value[stays], running[~landed][stays], step + 1
+        if (steps_left := steps_left - len(running)) < 0:
+            points, running = points[:_FEW], running[:_FEW]
     return Witnesses(starts[arrived], max_steps)
