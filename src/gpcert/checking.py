@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpcert.errors import InputError, ProofError
+from gpcert.errors import InputError, ProofError, first_few
 from gpcert.gp.posterior import Posterior
 from gpcert.numerics.rounding import gamma
 from gpcert.problem.problem import Problem
@@ -93,8 +93,7 @@ def _require_same_problem(result: Certificate, problem: Problem, fitted: Collect
     )
     places = list(_differences(result.problem, problem, free, ""))
     if places:
-        listed = ", ".join(places[:4]) + (", …" if len(places) > 4 else "")
-        raise ProofError(f"it is about another problem; they differ in {listed}")
+        raise ProofError(f"it is about another problem; they differ in {first_few(places, 4)}")
 
 
 def _differences(stored: Any, given: Any, free: set[str], place: str) -> Iterator[str]:

@@ -46,6 +46,12 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"did you mean {nearest[0]!r}?" if nearest else f"known: {', '.join(names) or 'none'}"
 
 
+def first_few(items: Iterable[object], most: int) -> str:
+    """A list for a message, such as `3, 5, 8, …`."""
+    texts = [str(item) for item in items]
+    return ", ".join(texts[:most]) + (", …" if len(texts) > most else "")
+
+
 def causes(error: BaseException | None) -> Iterator[BaseException]:
     """The error, and those that led to it."""
     while error is not None:

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpcert.problem.stability import DEFAULT_TOLERANCE
 from gpcert.system.enclosure import Enclosure
 from gpcert.values import Array
-
-DEFAULT_TOLERANCE = 0.05  # of the domain's width
 
 _NEWTON_STEPS = 40
 _SETTLING_STEPS = 200

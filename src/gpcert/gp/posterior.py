@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 import scipy.linalg
 
-from gpcert.errors import InputError
+from gpcert.errors import InputError, first_few
 from gpcert.gp.kernels import Kernel
 from gpcert.gp.predictor import Predictor
 from gpcert.gp.whitening import CHEAP_RANK, MAX_RANK, low_rank
@@ -146,7 +146,7 @@ def _factorise(kernel: Kernel, rows: Array, noise_variance: Array) -> Array:
 def _refuse_repeats(rows: Array) -> None:
     _, groups, sizes = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
     repeated = np.flatnonzero(groups.ravel() == sizes.argmax()) + 1
-    listed = ", ".join(map(str, repeated[:8])) + (", …" if len(repeated) > 8 else "")
+    listed = first_few(repeated, 8)
     require(
         len(repeated) == 1,
         f"noise_std is 0, but the data has repeated rows ({listed}), which makes the kernel matrix "

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
-from gpcert.errors import InputError, suggestion
+from gpcert.errors import InputError
 from gpcert.numerics.ranges import gpu_launcher
+from gpcert.values import require_known
 
 DEVICES = "cpu", "cuda"
 
@@ -23,8 +24,7 @@ def using_device(device: str | None) -> Iterator[None]:
 
 def launcher_for(device: str) -> Callable[..., None] | None:
     """None for the CPU. Raises InputError if the device cannot be used."""
-    if device not in DEVICES:
-        raise InputError(f"unknown device {device!r}; {suggestion(str(device), DEVICES)}")
+    require_known(device, DEVICES, "device")
     if device == "cpu":
         return None
     # Numba has an older `numba.cuda` of its own, which this package replaces.

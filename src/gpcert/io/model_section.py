@@ -14,12 +14,16 @@ from gpcert.io.logs import Log, LogKeys, read_transitions
 from gpcert.io.schema import Keys, Numbers, per_name
 from gpcert.search.budget import Progress
 from gpcert.system.model import Finding, Model, require_names
-from gpcert.system.priors import FormulaPrior, LinearPrior, Prior, identity_prior, zero_prior
+from gpcert.system.priors import (
+    NAMED_PRIORS,
+    FormulaPrior,
+    LinearPrior,
+    Prior,
+)
 from gpcert.values import as_array, require, require_known
 
 _WITH_FILE = {"file", "uncertainty", "confidence", "accept"}
 _WITHOUT_DATA = _WITH_FILE | {"states", "inputs", "prior_mean", "noise_std", "dt"}
-_NAMED_PRIORS = {"identity": identity_prior, "zero": zero_prior}
 _NOTABLE_LOSS = 0.05
 
 
@@ -111,8 +115,8 @@ class ModelKeys(LogKeys):
             if isinstance(given, Mapping):
                 return self._linear_prior(LinearPriorKeys.parse(given))
             if isinstance(given, str):
-                require_known(given, ["linear", *_NAMED_PRIORS], "name (formulas go in a list)")
-                return "linear" if given == "linear" else _NAMED_PRIORS[given](states, inputs)
+                require_known(given, ["linear", *NAMED_PRIORS], "name (formulas go in a list)")
+                return "linear" if given == "linear" else NAMED_PRIORS[given](states, inputs)
             require(
                 isinstance(given, list | tuple) and all(isinstance(text, str) for text in given),
                 "must be a name, { A, B, offset }, or a list of formulas in quotes",

@@ -16,7 +16,7 @@ from gpcert.io.space import Space
 from gpcert.problem.invariant import InvariantQuestion
 from gpcert.problem.propagate import PropagateQuestion, StationaryQuestion
 from gpcert.problem.reach import ReachQuestion
-from gpcert.problem.stability import Settle, StabilityQuestion
+from gpcert.problem.stability import DEFAULT_TOLERANCE, Settle, StabilityQuestion
 from gpcert.values import Array, require
 
 
@@ -60,7 +60,7 @@ class StabilityKeys(QuestionKeys):
         if self.tolerance is None and not has_memory:
             return None
         # Nobody asks where an integrator settles, unless they give it a tolerance.
-        default = 0.05 * space.domain.widths
+        default = DEFAULT_TOLERANCE * space.domain.widths
         default[space.plant :] = np.inf
         return space.bounds("tolerance", self.tolerance, default)
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpcert.errors import first_few
 from gpcert.learning.error_checks import error_findings
 from gpcert.learning.input_checks import input_findings
 from gpcert.learning.transitions import Transitions
@@ -40,11 +41,10 @@ def checked(model: Model, data: Transitions, *, fits_prior: bool) -> Model:
 def spike_finding(data: Transitions, spikes: IntArray) -> Finding:
     if not spikes.size:
         return finding("spikes", [], "No spikes.")
-    listed = ", ".join(map(str, spikes[:_LISTED_SPIKES] + 1))
+    listed = first_few(spikes + 1, _LISTED_SPIKES)
     fault = Fault(
-        f"Left out of the fit as spikes: {len(spikes)} of {len(data)} transitions, numbers {listed}"
-        f"{', …' if len(spikes) > _LISTED_SPIKES else ''}. The first goes from "
-        f"{named(data.variables, data.rows[spikes[0]])} to "
+        f"Left out of the fit as spikes: {len(spikes)} of {len(data)} transitions, numbers "
+        f"{listed}. The first goes from {named(data.variables, data.rows[spikes[0]])} to "
         f"{named(data.states, data.successors[spikes[0]])}. If these are real events and not "
         "faults of a sensor, no result covers them."
     )

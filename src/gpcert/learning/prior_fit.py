@@ -4,17 +4,16 @@ from typing import Literal
 
 import numpy as np
 
-from gpcert.errors import located, suggestion
+from gpcert.errors import InputError, located
 from gpcert.learning.transitions import Transitions
 from gpcert.system.priors import (
+    NAMED_PRIORS,
     FormulaPrior,
     LinearPrior,
     Prior,
     evaluate_prior,
-    identity_prior,
-    zero_prior,
 )
-from gpcert.values import Array, BoolArray, require
+from gpcert.values import Array, BoolArray, require, require_known
 
 PriorChoice = Literal["linear", "identity", "zero"] | Prior
 
@@ -30,12 +29,10 @@ def least_squares(data: Transitions) -> LinearPrior:
 def chosen_prior(choice: PriorChoice, data: Transitions) -> Prior:
     if not isinstance(choice, str):
         return choice
-    names = ("linear", "identity", "zero")
-    require(choice in names, f"unknown prior_mean {choice!r}; {suggestion(choice, names)}")
+    require_known(choice, ["linear", *NAMED_PRIORS], "prior_mean")
     if choice == "linear":
         return least_squares(data)
-    build = identity_prior if choice == "identity" else zero_prior
-    return build(len(data.states), len(data.inputs))
+    return NAMED_PRIORS[choice](len(data.states), len(data.inputs))
 
 
 def residuals_of(prior: Prior, data: Transitions) -> Array:
@@ -44,7 +41,8 @@ def residuals_of(prior: Prior, data: Transitions) -> Array:
         means = evaluate_prior(prior, data.variables, data.rows)
         require(means.shape == data.successors.shape, "needs one entry for each state")
         undefined = np.flatnonzero(~(np.abs(means) < 1e100).all(axis=1)) + 1
-        require(not undefined.size, f"is not finite at transition {undefined[:1].sum()}")
+        if undefined.size:
+            raise InputError(f"is not finite at transition {undefined[0]}")
     return data.successors - means
 
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from gpcert.errors import located, suggestion
 from gpcert.gp.kernels import Factor, Family, Kernel, simple_kernel
 from gpcert.learning.transitions import Transitions
-from gpcert.values import Array, BoolArray, as_array, frozen, require
+from gpcert.values import Array, BoolArray, as_array, frozen, require, require_known
 
 # A name, or a table such as {"type": "matern", "nu": 2}.
 KernelChoice = str | Mapping[str, Any]
@@ -85,7 +85,7 @@ def read_settings(
 def _family(table: Mapping[str, Any]) -> tuple[Family, float]:
     require(isinstance(table, Mapping) and "type" in table, "must be a name or a table with a type")
     name = str(table["type"])
-    require(name in _KERNELS, f"unknown kernel {name!r}; {suggestion(name, _KERNELS)}")
+    require_known(name, _KERNELS, "kernel")
     family, shape = _KERNELS[name]
     keys = ["type", shape] if isinstance(shape, str) else ["type"]
     for key in table:
@@ -101,8 +101,9 @@ def _lengthscales(
 ) -> Array:
     names = data.variables
     seen = list(names if gp_inputs is None else gp_inputs)
-    for name in seen:
-        require(name in names, f"gp_inputs: unknown variable {name!r}; {suggestion(name, names)}")
+    with located("gp_inputs"):
+        for name in seen:
+            require_known(name, names, "variable")
     mask = np.array([name in seen for name in names])
     scales = np.full((len(data.states), len(names)), np.inf)
     if given is None:

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gpcert.values import Array, BoolArray, IntArray, frozen, require, set_array
+from gpcert.values import Array, BoolArray, IntArray, frozen, require, require_moderate, set_array
 
 
 @frozen
@@ -20,8 +20,7 @@ class Transitions:
         set_array(self, "rows", (None, len(self.variables)))
         set_array(self, "successors", (len(self.rows), len(self.states)))
         require(len(self.rows) > 0, "the data has no transitions")
-        largest = max(np.abs(self.rows).max(initial=0), np.abs(self.successors).max(initial=0))
-        require(largest < 1e50, f"the data holds {largest:g}; values must be below 1e50")
+        require_moderate("the data", self.rows, self.successors)
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Literal
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpcert.control.controller import Controller
-from gpcert.errors import located
+from gpcert.errors import InputError, located
 from gpcert.gpu.devices import using_device
 from gpcert.problem.invariant import InvariantQuestion
-from gpcert.problem.propagate import PropagateQuestion, StationaryQuestion
+from gpcert.problem.propagate import PropagateQuestion, StationaryQuestion, Uncertainty
 from gpcert.problem.reach import ReachQuestion
 from gpcert.problem.stability import StabilityQuestion
 from gpcert.sets.box import Box
@@ -30,6 +30,7 @@ from gpcert.values import (
     set_field,
 )
 
+T = TypeVar("T")
 SECTIONS = ("stability", "reach", "invariant", "propagate", "stationary")
 _NARROWEST = 1e-14  # range, beside the size of its ends
 
@@ -49,7 +50,7 @@ class Problem:
     invariant: InvariantQuestion | None = None
     propagate: PropagateQuestion | None = None
     stationary: StationaryQuestion | None = None
-    uncertainty: Literal["redrawn", "fixed"] = "redrawn"
+    uncertainty: Uncertainty = "redrawn"
     confidence: float = 0.99
     trim: Array | None = None
 
@@ -117,3 +118,10 @@ def require_extent(states: Sequence[str], domain: Box) -> None:
     require(
         SMALLEST**5 < domain.volume < LARGEST**5, "its volume is out of range; scale the states"
     )
+
+
+def asked(question: T | None, section: str) -> T:
+    """A problem's question, which an analysis cannot do without."""
+    if question is None:
+        raise InputError(f"the problem has no [{section}] section")
+    return question

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from gpcert.numerics.quadrature import Kind
 from gpcert.sets.box import Box
 from gpcert.sets.ellipsoid import Ellipsoid
 from gpcert.values import Array, frozen, require, require_choices
@@ -27,7 +28,7 @@ class ReachQuestion:
     avoid: tuple[Region, ...] = ()
     start: tuple[Region, ...] = ()
     method: Literal["auto", "grid", "tubes", "quadrature"] = "auto"
-    rule: Literal["gauss", "stroud"] | None = None
+    rule: Kind | None = None
 
     def __post_init__(self) -> None:
         require_choices(self)

@@ -4,6 +4,8 @@ from gpcert.problem.reach import MAX_HORIZON
 from gpcert.sets.box import Box
 from gpcert.values import Array, frozen, require, require_shape, set_array
 
+DEFAULT_TOLERANCE = 0.05  # of the domain's width
+
 
 @frozen
 class Settle:

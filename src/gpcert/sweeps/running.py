@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from gpcert.errors import INTERRUPTED, GpcertError, InputError, located
 from gpcert.files import PathLike, replacing, write_text
 from gpcert.folders import Layout, ResultsFolder
-from gpcert.io.problem_file import make_model, make_problem, read_sections
+from gpcert.io.problem_file import checked_sections, make_model, make_problem, read_sections
 from gpcert.io.schema import as_table, require_all_known
 from gpcert.problem.problem import SECTIONS, Problem
 from gpcert.results import Failure, Outcome
@@ -85,13 +85,8 @@ def sweep(
 def _read(problem: PathLike | Mapping[str, Any]) -> tuple[dict[str, Any], Path]:
     require(not isinstance(problem, Problem), "a sweep takes a problem's file or its sections")
     if isinstance(problem, Mapping):
-        sections, folder = dict(problem), Path()
-    else:
-        sections, folder = read_sections(problem), Path(problem).parent
-    require("model" in sections, "the section [model] is missing")
-    if isinstance(sections["model"], Model):
-        sections["model"] = {"file": sections["model"]}
-    return sections, folder
+        return checked_sections(problem), Path()
+    return checked_sections(read_sections(problem)), Path(problem).parent
 
 
 def _asked(sections: Mapping[str, Any], axes: Sequence[Axis], only: Sequence[str]) -> list[str]:

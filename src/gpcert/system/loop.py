@@ -1,11 +1,13 @@
 """The closed loop: a model and its controller, as one map of the state."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gpcert.control.controller import Controller
+from gpcert.control.state_space import unlimited
 from gpcert.formula.graph import Graph
 from gpcert.system.model import MAX_STATES, Model
 from gpcert.values import Array, frozen, require
@@ -55,13 +57,19 @@ class Loop:
         """The process noise of each of the loop's states."""
         return np.pad(self.model.noise_std, (0, self.dimension - len(self.model.states)))
 
+    def without_limits(self) -> "Loop":
+        """The same loop, with no input clipped."""
+        if self.controller is None:
+            return self
+        return Loop(self.model, replace(self.controller, limits=unlimited(len(self.model.inputs))))
+
     @cached_property
     def graph(self) -> LoopGraph:
         graph, plant = Graph(self.dimension), len(self.model.states)
         states, memory = list(range(plant)), list(range(plant, self.dimension))
-        inputs, memory = (
-            self.controller.add_to(graph, states, memory) if self.controller else ([], [])
-        )
+        inputs: list[int] = []
+        if self.controller is not None:
+            inputs, memory = self.controller.add_to(graph, states, memory)
         variables = dict(zip(self.model.variables, states + inputs, strict=True))
         return LoopGraph(graph, states + inputs, self.model.prior.add_to(graph, variables) + memory)
 
@@ -71,22 +79,13 @@ class Loop:
 
     def mean(self, points: Array, random: np.random.Generator | None = None) -> Array:
         """The mean of the next state. Given `random`, bounded errors are drawn and not zero."""
-        rows, means = self._known_part(points, random)
-        for state, posterior in self.model.learned:
-            means[:, state] += posterior.mean(rows)
-        return means
+        return self.model.add_gp_means(*self._known_part(points, random))
 
     def predict(
         self, points: Array, random: np.random.Generator | None = None
     ) -> tuple[Array, Array]:
         """The mean and standard deviation of the next state, noise included."""
-        rows, means = self._known_part(points, random)
-        variances = np.tile(self.noise_std**2, (len(points), 1))
-        for state, posterior in self.model.learned:
-            mean, variance = posterior.predict(rows)
-            means[:, state] += mean
-            variances[:, state] += variance
-        return means, np.sqrt(variances)
+        return self.model.add_gp_moments(*self._known_part(points, random))
 
     def _known_part(self, points: Array, random: np.random.Generator | None) -> tuple[Array, Array]:
         graph, rows, outputs = self.graph

@@ -128,15 +128,22 @@ class Model:
 
     def mean(self, rows: Array) -> Array:
         """The mean of the next state: (n, states + inputs) → (n, states)."""
-        means = self.prior_mean(rows)
+        return self.add_gp_means(rows, self.prior_mean(rows))
+
+    def moments(self, rows: Array) -> tuple[Array, Array]:
+        """`predict` on rows that need no checking."""
+        return self.add_gp_moments(rows, self.prior_mean(rows))
+
+    def add_gp_means(self, rows: Array, means: Array) -> Array:
+        """Add to the known part, in place. Columns past the model's states are left alone."""
         for state, posterior in self.learned:
             means[:, state] += posterior.mean(rows)
         return means
 
-    def moments(self, rows: Array) -> tuple[Array, Array]:
-        """`predict` on rows that need no checking."""
-        means = self.prior_mean(rows)
-        variances = np.tile(self.noise_std**2, (len(rows), 1))
+    def add_gp_moments(self, rows: Array, means: Array) -> tuple[Array, Array]:
+        """The same, and the standard deviations, noise included."""
+        variances = np.zeros_like(means)
+        variances[:, : len(self.states)] = self.noise_std**2
         for state, posterior in self.learned:
             mean, variance = posterior.predict(rows)
             means[:, state] += mean

@@ -46,6 +46,9 @@ def zero_prior(states: int, inputs: int) -> LinearPrior:
     return LinearPrior(np.zeros((states, states + inputs)), np.zeros(states))
 
 
+NAMED_PRIORS = {"identity": identity_prior, "zero": zero_prior}
+
+
 def prior_graph(prior: Prior, names: Sequence[str]) -> tuple[Graph, list[int]]:
     """A graph over the named variables, and the node of each state's prior mean."""
     graph = Graph(len(names))

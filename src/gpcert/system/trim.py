@@ -57,10 +57,8 @@ def lqr_controller(
 
 def loop_rest(loop: Loop, start: Array, scales: Array) -> Array:
     """An equilibrium of the loop near `start`, or the nearest that it comes to one."""
-    if loop.controller is not None:
-        # A saturated input hides which way the equilibrium lies.
-        free = unlimited(len(loop.model.inputs))
-        loop = Loop(loop.model, dataclasses.replace(loop.controller, limits=free))
+    # A saturated input hides which way the equilibrium lies.
+    loop = loop.without_limits()
     anywhere = Box(*unlimited(len(start)).T)
     return _settle(lambda points: (loop.mean(points) - points) / scales, start, scales, anywhere)[0]
 
@@ -89,11 +87,8 @@ def _plant_trim(
     # With more named states than inputs, a learned model is never at rest exactly there.
     near, miss = _settle(drift, best, scales, within(domain, limits))
     inside = ((near[count:] > limits.low) & (near[count:] < limits.high)).all()
-    if (
-        miss <= _AT_REST
-        and inside
-        and (np.abs(near - best)[:count] <= _NEAR * domain.widths)[named].all()
-    ):
+    is_close = (np.abs(near - best)[:count] <= _NEAR * domain.widths)[named].all()
+    if miss <= _AT_REST and inside and is_close:
         return near
 
     def listed(row: Array, shown: BoolArray) -> str:

@@ -13,7 +13,7 @@ from gpcert.analyses.invariance.nest import Nest
 from gpcert.errors import ProofError
 from gpcert.numerics.rounding import length_upper
 from gpcert.problem.invariant import InvariantQuestion
-from gpcert.problem.problem import Problem
+from gpcert.problem.problem import Problem, asked
 from gpcert.results import Certificate, named, rounded_up
 from gpcert.sets.ellipsoid import Ellipsoid
 from gpcert.system.global_bounds import global_bound
@@ -161,9 +161,7 @@ def _span(center: float, half: float) -> str:
 
 
 def question_of(problem: Problem) -> InvariantQuestion:
-    require(problem.invariant is not None, "the problem has no [invariant] section")
-    assert problem.invariant is not None
-    return problem.invariant
+    return asked(problem.invariant, "invariant")
 
 
 def _claim(question: InvariantQuestion) -> str:

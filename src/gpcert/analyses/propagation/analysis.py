@@ -10,8 +10,7 @@ from gpcert.analyses.propagation.refinement import best_of
 from gpcert.analyses.propagation.result import Propagation
 from gpcert.analyses.propagation.stationary_result import Stationary
 from gpcert.analyses.propagation.suitability import Unsuited, refusal, simulator_of
-from gpcert.errors import InputError
-from gpcert.problem.problem import Problem
+from gpcert.problem.problem import Problem, asked
 from gpcert.problem.propagate import StationaryQuestion
 from gpcert.search.budget import Budget, Progress
 
@@ -56,9 +55,7 @@ def reach_by_quadrature(
     problem: Problem, *, seconds: float | None = None, progress: Progress | None = None
 ) -> ReachEstimate:
     """Estimate every start's probability of success in `problem.reach`."""
-    if problem.reach is None:
-        raise InputError("the problem has no [reach] section")
-    attempts = partial(backward.by_quadrature, problem, problem.reach)
+    attempts = partial(backward.by_quadrature, problem, asked(problem.reach, "reach"))
     try:
         return best_of(attempts, Budget(seconds, progress), "Quadrature")
     except Unsuited as cause:

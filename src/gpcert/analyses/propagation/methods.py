@@ -11,8 +11,8 @@ from gpcert.analyses.propagation.mixtures import mixture_steps
 from gpcert.analyses.propagation.monte_carlo import draw_starts, population_steps
 from gpcert.analyses.propagation.rules import Resolution
 from gpcert.analyses.propagation.suitability import require_densities, require_markov, simulator_of
-from gpcert.errors import InputError, located
-from gpcert.problem.problem import Problem
+from gpcert.errors import located
+from gpcert.problem.problem import Problem, asked
 from gpcert.problem.propagate import MAX_RUNS, PropagateQuestion
 from gpcert.values import Array, frozen, require, require_shape
 
@@ -36,9 +36,7 @@ class Plan:
 
 
 def question_of(problem: Problem) -> PropagateQuestion:
-    if problem.propagate is None:
-        raise InputError("the problem has no [propagate] section")
-    return problem.propagate
+    return asked(problem.propagate, "propagate")
 
 
 def steps(problem: Problem, plan: Plan) -> Iterator[Step]:

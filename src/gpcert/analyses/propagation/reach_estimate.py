@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from gpcert.analyses.propagation.success import SuccessMap
 from gpcert.analyses.propagation.suitability import simulator_of
 from gpcert.numerics.quadrature import NAMES
+from gpcert.problem.problem import asked
 from gpcert.problem.reach import ReachQuestion
 from gpcert.results import Estimate
 from gpcert.values import Array, BoolArray, frozen, require
@@ -30,13 +31,12 @@ class ReachEstimate(Estimate):
     largest_error: float
 
     def __post_init__(self) -> None:
-        require(self.problem.reach is not None, "the problem has no [reach] section")
+        asked(self.problem.reach, "reach")
         require(len(self.success.rule.edges) == len(self.problem.states), "the rule does not fit")
 
     @property
     def question(self) -> ReachQuestion:
-        assert self.problem.reach is not None
-        return self.problem.reach
+        return asked(self.problem.reach, "reach")
 
     def probability(self, points: ArrayLike) -> Array:
         """The estimate for each start: (n, states) → (n,)."""

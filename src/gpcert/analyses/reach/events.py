@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gpcert.numerics.rounding import TINY, UNIT, UP, gamma, inverse_bounds
-from gpcert.problem.problem import Problem
+from gpcert.problem.problem import Problem, asked
 from gpcert.problem.reach import ReachQuestion, Region
 from gpcert.sets.box import Box
 from gpcert.sets.ellipsoid import Ellipsoid
-from gpcert.values import Array, BoolArray, require
+from gpcert.values import Array, BoolArray
 
 
 class Events(NamedTuple):
@@ -29,9 +29,7 @@ class Events(NamedTuple):
 
 
 def question_of(problem: Problem) -> ReachQuestion:
-    require(problem.reach is not None, "the problem has no [reach] section")
-    assert problem.reach is not None
-    return problem.reach
+    return asked(problem.reach, "reach")
 
 
 def events(

@@ -17,8 +17,7 @@ from gpcert.cores.band import enclosure_of_plants
 from gpcert.cores.contraction import Core
 from gpcert.cores.contraction_search import largest_core
 from gpcert.cores.equilibrium import Equilibrium, find_equilibrium
-from gpcert.errors import InputError
-from gpcert.problem.problem import Problem
+from gpcert.problem.problem import Problem, asked
 from gpcert.search.budget import Budget, Progress
 from gpcert.search.crew import Crew
 from gpcert.sets.ellipsoid import sample_ball
@@ -41,8 +40,7 @@ def stability(
     executor: Executor | None = None,
 ) -> StabilityResult:
     """The starts from which the mean dynamics provably converge without leaving the domain."""
-    if (question := problem.stability) is None:
-        raise InputError("the problem has no [stability] section")
+    question = asked(problem.stability, "stability")
     problem.model.require_fit()
     budget = Budget(seconds, progress, executor)
     budget.report("Proving a core", 0.0)

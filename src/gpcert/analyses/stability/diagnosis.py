@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpcert.analyses.stability.proof import tolerance_of
+from gpcert.analyses.stability.result import REFUTATION
 from gpcert.cores.contraction import Core
 from gpcert.cores.equilibrium import Equilibrium, find_equilibrium
 from gpcert.problem.problem import Problem
@@ -20,7 +21,7 @@ def off_target(
     problem: Problem, question: StabilityQuestion, found: Equilibrium | None, *, refuted: bool
 ) -> tuple[str, Array | None]:
     """Why no stable equilibrium serves the target, and any feed-forward that would mend it."""
-    opening = "No stable equilibrium in the domain lies within tolerance of the target."
+    opening = REFUTATION
     if not refuted:
         opening = (
             "No stable equilibrium was found within tolerance of the target, though one is not "
@@ -102,8 +103,8 @@ def _mending_feedforward(problem: Problem, question: StabilityQuestion) -> Array
         return None
     model, widths = problem.model, problem.domain.widths[: len(problem.model.states)]
     target, tolerance = question.target, tolerance_of(problem, question)
-    state, unlimited = target[: len(widths)], np.tile([-np.inf, np.inf], (len(model.inputs), 1))
-    wanted = Loop(model, replace(controller, limits=unlimited)).rows(target[None])[0, len(state) :]
+    state = target[: len(widths)]
+    wanted = problem.loop.without_limits().rows(target[None])[0, len(state) :]
     inputs = np.clip(wanted, *controller.limits.T)
     for _ in range(20):
         steps = 1e-5 * np.maximum(np.abs(inputs), 1e-2)
@@ -116,8 +117,5 @@ def _mending_feedforward(problem: Problem, question: StabilityQuestion) -> Array
     feedforward = controller.feedforward + inputs - wanted
     mended = Enclosure(Loop(model, replace(controller, feedforward=feedforward)), problem.domain)
     found = find_equilibrium(mended, target, tolerance)
-    return (
-        feedforward
-        if found is not None and (np.abs(found.point - target) <= tolerance).all()
-        else None
-    )
+    is_mended = found is not None and (np.abs(found.point - target) <= tolerance).all()
+    return feedforward if is_mended else None

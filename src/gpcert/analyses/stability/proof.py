@@ -8,11 +8,11 @@ from gpcert.analyses.stability.refutation import has_no_stable_equilibrium
 from gpcert.analyses.stability.result import StabilityResult
 from gpcert.cores.band import enclosure_of_plants
 from gpcert.cores.contraction import Core, verify_core
-from gpcert.cores.equilibrium import DEFAULT_TOLERANCE, spectral_radius
+from gpcert.cores.equilibrium import spectral_radius
 from gpcert.errors import ProofError
 from gpcert.numerics.rounding import UP
 from gpcert.problem.problem import Problem
-from gpcert.problem.stability import StabilityQuestion
+from gpcert.problem.stability import DEFAULT_TOLERANCE, StabilityQuestion
 from gpcert.search.budget import Budget, Progress
 from gpcert.sets.box import Box
 from gpcert.system.enclosure import Enclosure

@@ -14,6 +14,7 @@ from gpcert.analyses.stability.margins import (
     settling_radius,
 )
 from gpcert.cores.contraction import Core
+from gpcert.problem.problem import asked
 from gpcert.problem.stability import StabilityQuestion
 from gpcert.results import Certificate, named, rounded_down, rounded_up
 from gpcert.sets.ellipsoid import Ellipsoid
@@ -22,6 +23,7 @@ from gpcert.values import Array, BoolArray, frozen, require, set_array, set_fiel
 
 Limit = Literal["accuracy", "work", "memory", "time", "interrupt"]
 
+REFUTATION = "No stable equilibrium in the domain lies within tolerance of the target."
 _LIMITS = {
     "accuracy": "The search met its target for accuracy; --seconds searches further.",
     "work": (
@@ -65,7 +67,7 @@ class StabilityResult(Certificate):
     gain_margins: Array | None = None
 
     def __post_init__(self) -> None:
-        require(self.problem.stability, "the problem has no [stability] section")
+        asked(self.problem.stability, "stability")
         size = len(self.problem.states)
         if self.equilibrium is not None:
             set_array(self, "equilibrium", (size,))
@@ -86,8 +88,7 @@ class StabilityResult(Certificate):
 
     @property
     def question(self) -> StabilityQuestion:
-        assert self.problem.stability is not None
-        return self.problem.stability
+        return asked(self.problem.stability, "stability")
 
     @property
     def cores(self) -> list[Core]:
@@ -136,8 +137,7 @@ class StabilityResult(Certificate):
         return self.basin.contains(checked) if self.basin else np.zeros(len(checked), bool)
 
     def claim(self) -> str:
-        refutation = "No stable equilibrium in the domain lies within tolerance of the target."
-        return self.reason if self.basin else refutation
+        return self.reason if self.basin else REFUTATION
 
     def proved_details(self) -> list[str]:
         return replace(self, coverage=None).details() if self.basin else []

@@ -34,7 +34,7 @@ def obstacle(problem: Problem) -> str | None:
         return "a grid takes at most two states, the controller's included"
     if not problem.loop.noise_std.all():
         return "a grid needs process noise in every state"
-    if problem.uncertainty == "fixed" and problem.model.learned:
+    if problem.is_about_fixed_plant:
         return 'a grid cannot prove anything about uncertainty = "fixed"'
     return None
 
