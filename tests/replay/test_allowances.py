@@ -16,7 +16,7 @@ from gpcert.gp.norms import rkhs_norm_upper
 from gpcert.gp.packing import pack_means
 from gpcert.gp.posterior import Posterior, condition
 from gpcert.gp.profiles import MATERN_ERROR
-from gpcert.sets.cuts import cut_volumes_lower
+from gpcert.sets.cut_volumes import cut_volumes_lower
 from gpcert.system.jacobian import jacobian_bounds
 
 SMOOTH = truth.kernel_of("squared_exponential", [1.0])

@@ -21,7 +21,7 @@ from replay.rigorous import (
 )
 
 from gpcert.numerics.rounding import midpoint_radius
-from gpcert.sets import cuts, zonotope
+from gpcert.sets import cut_volumes, cuts, zonotope
 from gpcert.sets.box import Box
 from gpcert.sets.cells import CellRegion
 from gpcert.sets.frame import Frame
@@ -150,4 +150,4 @@ def test_the_length_that_a_plane_keeps_along_an_axis_that_it_nearly_follows():
         slope, other, limit = exact(plane[0])
         place[1] = float_below(limit / other)
         kept = (1 + (limit - other * place[1]) / slope) / 2
-        assert at_most(cuts._kept_length(plane, place, np.ones(2), 0, 0, 0.0), kept)
+        assert at_most(cut_volumes._kept_length(plane, place, np.ones(2), 0, 0, 0.0), kept)

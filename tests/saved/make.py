@@ -17,9 +17,9 @@ from saved.cases import CASES
 
 import gpcert
 from gpcert import archive
-from gpcert.results import plain
 from gpcert.sections import SECTIONS
 from gpcert.values import field_types
+from gpcert.wording import plain
 
 HOME = Path(__file__).parent
 PRESENT = HOME / f"v{archive.FORMAT_VERSION}"

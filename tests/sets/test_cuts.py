@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 from scipy.spatial import ConvexHull, HalfspaceIntersection
 
-from gpcert.sets.cuts import add_cut, cut_volumes_lower, implies
+from gpcert.sets.cut_volumes import cut_volumes_lower
+from gpcert.sets.cuts import add_cut, implies
 from gpcert.sets.zonotope import fold_into_ellipsoid
 
 seeds = st.integers(0, 2**32)

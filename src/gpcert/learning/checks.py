@@ -10,9 +10,9 @@ from gpcert.learning.input_checks import input_findings
 from gpcert.learning.transitions import Transitions
 from gpcert.learning.validation import Validation
 from gpcert.learning.verdicts import Fault, finding
-from gpcert.results import named
 from gpcert.system.model import Finding, Model
 from gpcert.values import Array, IntArray
+from gpcert.wording import named
 
 _ROWS_PER_COEFFICIENT = 4
 _LISTED_SPIKES = 8

@@ -6,9 +6,9 @@ import numpy as np
 
 from gpcert.learning.validation import Validation
 from gpcert.learning.verdicts import Fault, finding
-from gpcert.results import named
 from gpcert.system.model import Finding, Scores
 from gpcert.values import Array
+from gpcert.wording import named
 
 # Errors below this share of a state's usual change in a step never make a model unfit.
 _MATERIAL = 0.1

@@ -6,10 +6,10 @@ import numpy as np
 
 from gpcert.files import PathLike
 from gpcert.gp.posterior import Posterior
-from gpcert.results import named, plain
 from gpcert.system.model import Finding, Model
 from gpcert.system.priors import LinearPrior
 from gpcert.values import Array, frozen
+from gpcert.wording import named, plain
 
 
 @frozen

@@ -10,7 +10,8 @@ from gpcert.numerics.compiled import entry, inlined_row
 from gpcert.numerics.rounding import DOWN
 from gpcert.numerics.threads import for_chunks
 from gpcert.sets.box import Box
-from gpcert.sets.cuts import cut_volumes_lower, within_cuts
+from gpcert.sets.cut_volumes import cut_volumes_lower
+from gpcert.sets.cuts import within_cuts
 from gpcert.values import Array, BoolArray, IntArray, frozen, require, require_shape
 
 MAX_DEPTH = 400

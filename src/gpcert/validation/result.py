@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from gpcert.results import plain
 from gpcert.validation.runs import Tally
 from gpcert.validation.steps import GLITCH_SIGMAS, StateFit
 from gpcert.values import frozen
+from gpcert.wording import plain
 
 # How often a log of a plant that the model does describe is rejected, at most.
 SIGNIFICANCE = 1e-3

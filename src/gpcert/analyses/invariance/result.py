@@ -14,10 +14,11 @@ from gpcert.errors import ProofError
 from gpcert.numerics.rounding import length_upper
 from gpcert.problem.invariant import InvariantQuestion
 from gpcert.problem.problem import Problem, asked
-from gpcert.results import Certificate, named, rounded_up
+from gpcert.results import Certificate
 from gpcert.sets.ellipsoid import Ellipsoid
 from gpcert.system.global_bounds import global_bound
 from gpcert.values import Array, BoolArray, frozen, require, set_array, set_field
+from gpcert.wording import named, rounded_up
 
 _CURVE = (0.5, 0.8, 0.9, 0.95, 0.99, 0.999)
 _METHODS = {

@@ -1,7 +1,8 @@
 """What the results of `[propagate]` and `[stationary]` share."""
 
-from gpcert.results import REDRAWN_READING, Estimate, named
+from gpcert.results import REDRAWN_READING, Estimate
 from gpcert.values import Array, frozen, require, require_known
+from gpcert.wording import named
 
 METHOD_NAMES = {
     "quadrature": "quadrature",

@@ -17,9 +17,10 @@ from gpcert.analyses.reach.events import (
 from gpcert.analyses.reach.grid.bounds import GridBounds, obstacle
 from gpcert.analyses.reach.tubes.region import StartCover, TubeRegion
 from gpcert.problem.reach import ReachQuestion
-from gpcert.results import Certificate, Verdict, named, rounded_down, rounded_up
+from gpcert.results import Certificate, Verdict
 from gpcert.system.coverage import thin_data_sentence, thin_data_share
 from gpcert.values import Array, BoolArray, frozen, require, set_array, set_field
+from gpcert.wording import named, rounded_down, rounded_up
 
 if TYPE_CHECKING:
     from gpcert.analyses.reach.points import PointBounds

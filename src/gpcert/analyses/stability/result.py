@@ -16,10 +16,11 @@ from gpcert.analyses.stability.margins import (
 from gpcert.cores.contraction import Core
 from gpcert.problem.problem import asked
 from gpcert.problem.stability import StabilityQuestion
-from gpcert.results import Certificate, named, rounded_down, rounded_up
+from gpcert.results import Certificate
 from gpcert.sets.ellipsoid import Ellipsoid
 from gpcert.system.coverage import thin_data_sentence
 from gpcert.values import Array, BoolArray, frozen, require, set_array, set_field
+from gpcert.wording import named, rounded_down, rounded_up
 
 Limit = Literal["accuracy", "work", "memory", "time", "interrupt"]
 
