@@ -85,7 +85,7 @@ def draws() -> Iterator[list[object]]:
         widths, squares = band.widths(rows, rows), np.zeros((DRAWS, len(rows)))
         for state, posterior in problem.model.learned:
             basis = FunctionBasis(posterior, rows, leftover=1e-6)
-            errors = basis.coefficients(DRAWS, random) @ basis.features(rows)
+            errors = basis.errors(DRAWS, rows, random)
             squares += (errors / widths[:, state]) ** 2
         worst = np.sqrt(squares.max(axis=1))
         factors = f"{band.factors.min():.2f} to {band.factors.max():.2f}"

@@ -130,10 +130,8 @@ def four_state_rows() -> Iterator[list[object]]:
             """
         )
         timing = time_gpcert("reach", scratch("noisy.toml"), "-o", scratch("r.gpcert"), repeats=1)
-        result, starts = (
-            gpcert.load(scratch("r.gpcert")),
-            domain.sample(STARTS, np.random.default_rng(1)),
-        )
+        result = gpcert.load(scratch("r.gpcert"))
+        starts = domain.sample(STARTS, np.random.default_rng(1))
         simulator = Simulator(result.problem.loop, domain)
         truth = cached(
             f"success-{STARTS}-{RUNS}",

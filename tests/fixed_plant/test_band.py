@@ -36,7 +36,7 @@ def drawn_errors(problem, rows, random):
     errors = np.zeros((DRAWS, len(rows), len(problem.states)))
     for state, posterior in problem.model.learned:
         basis = FunctionBasis(posterior, rows, leftover=1e-8)
-        errors[..., state] = basis.coefficients(DRAWS, random) @ basis.features(rows)
+        errors[..., state] = basis.errors(DRAWS, rows, random)
     return errors
 
 

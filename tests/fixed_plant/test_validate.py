@@ -51,7 +51,7 @@ def test_plants_drawn_from_the_posterior_are_rarely_rejected():
     model, random = scalar_gp_problem().model, np.random.default_rng(0)
     rows = random.uniform(1.5, 3, (200, 1))
     basis = FunctionBasis(model.posteriors[0], rows)
-    plants = random.normal(basis.values(basis.coefficients(100, random), rows), 0.02)
+    plants = random.normal(basis.posterior.mean(rows) + basis.errors(100, rows, random), 0.02)
     fits = [
         fit_of_states(model, rows, after[:, None], np.ones(1), fixed_plant=True)["x"]
         for after in plants

@@ -11,6 +11,7 @@ from gpcert.gp.kernels import simple_kernel
 from gpcert.gp.posterior import condition
 from gpcert.gp.predictor import Predictor
 from gpcert.gp.table import tabulate
+from gpcert.numerics.products import HEIGHT
 
 SCALES = np.array([1.5, 4.0, 2.5])
 
@@ -72,8 +73,8 @@ def test_agrees_with_scikit_learn_at_a_condition_number_of_billions():
     points = points_near_and_far(gp)
     mean, std = reference.predict(points, return_std=True)
     assert largest_error(gp.predict(points), (mean, std**2), 5e-4) < 2e-5
-    assert gp.predictor.rank < 70
-    assert gp.sketch.size < 70
+    assert HEIGHT * len(gp.predictor.packed.lengths) <= 72
+    assert len(gp.sketch.packed.weights) < 70
 
 
 def test_no_noise_interpolates_the_data():
@@ -124,6 +125,6 @@ def test_drawn_functions_have_the_posteriors_covariance(name):
     wanted = gp.kernel(points, points) - whitened.T @ whitened
     features = basis.features(points)
     assert np.abs(features.T @ features - wanted).max() < 0.03 * wanted.max()
-    draws = basis.values(basis.coefficients(4000, random), points)
-    assert np.abs(draws.mean(axis=0) - gp.mean(points)).max() < 0.07 * wanted.max() ** 0.5
+    draws = basis.errors(4000, points, random)
+    assert np.abs(draws.mean(axis=0)).max() < 0.07 * wanted.max() ** 0.5
     assert np.abs(np.cov(draws.T) - wanted).max() < 0.1 * wanted.max()

@@ -43,10 +43,8 @@ def largest_core(
     return best
 
 
-def core_in_frame(
-    enclosure: Enclosure, frame: Frame, rate: float, max_cells: int | None = None
-) -> Core | None:
-    """The largest core up to V = 1 that is proved at this rate within `max_cells`, or None."""
+def core_in_frame(enclosure: Enclosure, frame: Frame, rate: float) -> Core | None:
+    """The largest core up to V = 1 that is proved at this rate, or None."""
     offset, inner = offset_upper(enclosure, frame), 0.0
     radius = min(1.0, frame.radius_within(enclosure.domain))
     if enclosure.is_uncertain:
@@ -61,7 +59,7 @@ def core_in_frame(
     if not offset < 0.99 * (1 - rate) * min(radius, inner or 1.0):
         return None
     core = Core(frame, radius, rate, offset, inner)
-    cells = min(4000 * 2 ** max(frame.dimension - 2, 0), 32_000) if max_cells is None else max_cells
+    cells = min(4000 * 2 ** max(frame.dimension - 2, 0), 32_000)
     radius = proved_radius(enclosure, core, cells)
     return replace(core, radius=radius) if radius > core.floor else None
 

@@ -65,9 +65,9 @@ class Plant:
         write_new(texts, f"Choose another --out, or use: gpcert run {path} --out {folder}")
         return path
 
-    def problem(self, seed: int = 0) -> Problem:
+    def problem(self) -> Problem:
         """The demo's problem, with its model fitted to a log, and no files."""
-        data = dict(zip(self._columns, self.log(seed).T, strict=True))
+        data = dict(zip(self._columns, self.log().T, strict=True))
         return make_problem(self._settings | {"model": self._settings["model"] | {"data": data}})
 
     def _steps(self, random: np.random.Generator) -> Iterator[Array]:

@@ -29,7 +29,7 @@ _LOWEST_LOG, _HIGHEST_LOG, _KNOTS_PER_UNIT = -70, 12, 256
 _LAST_KNOT = float((_HIGHEST_LOG - _LOWEST_LOG) * _KNOTS_PER_UNIT)
 
 
-class Covariances(NamedTuple):
+class PackedKernel(NamedTuple):
     """kernel(rows, ·)."""
 
     factors: Any
@@ -38,15 +38,15 @@ class Covariances(NamedTuple):
     cubics: Array  # (knots, 4)
 
 
-NO_COVARIANCES = Covariances(
+NO_KERNEL = PackedKernel(
     np.zeros(0, _FACTOR), np.zeros(0, _COORDINATE), np.zeros(0), np.zeros((0, 4))
 )
 
 
-def pack_covariances(kernel: Kernel, rows: Array) -> Covariances:
+def pack_kernel(kernel: Kernel, rows: Array) -> PackedKernel:
     factors: list[tuple] = []
     coordinates: list[tuple] = []
-    cubics = [NO_COVARIANCES.cubics]
+    cubics = [NO_KERNEL.cubics]
 
     def add(code: int, shape: float, variance: float, center: Array, scales: Array) -> None:
         first = len(coordinates)
@@ -63,11 +63,11 @@ def pack_covariances(kernel: Kernel, rows: Array) -> Covariances:
         add(_LINEAR, 0.0, 1.0, linear.origin, linear.slope_std)
     table = np.array(coordinates, _COORDINATE)
     scaled = (rows[:, table["axis"]] - table["center"]) * table["scale"]
-    return Covariances(np.array(factors, _FACTOR), table, scaled.ravel(), np.concatenate(cubics))
+    return PackedKernel(np.array(factors, _FACTOR), table, scaled.ravel(), np.concatenate(cubics))
 
 
 @row
-def fill_covariances(kernel: Covariances, points: Array, scaled: Array, out: Array) -> Pack:
+def fill_covariances(kernel: PackedKernel, points: Array, scaled: Array, out: Array) -> Pack:
     """Fill the block `out` from the block `points`, and return k(x, x). `scaled` is scratch."""
     for number in range(len(kernel.coordinates)):
         each = kernel.coordinates[number]

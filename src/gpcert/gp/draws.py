@@ -61,10 +61,6 @@ class FunctionBasis:
             mixing = np.hstack([form.pivots_weights(of_rows), of_anchors])
         return Predictor(gp.kernel, centers, np.zeros(len(centers)), mixing)
 
-    def coefficients(self, count: int, random: np.random.Generator) -> Array:
-        """`count` functions, a row each."""
-        return random.standard_normal((count, self.rank))
-
-    def values(self, coefficients: Array, points: Array) -> Array:
-        """Each function at each point: (count, n)."""
-        return self.posterior.mean(points) + coefficients @ self.features(points)
+    def errors(self, count: int, points: Array, random: np.random.Generator) -> Array:
+        """g − mean for so many drawn functions, at each point: (count, n)."""
+        return random.standard_normal((count, self.rank)) @ self.features(points)

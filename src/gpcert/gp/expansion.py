@@ -208,11 +208,9 @@ def _weigh_rows(
     for index in range(count):
         squares[index], table.powers[0, index] = 0.0, 1.0
     for axis in range(size):
-        column, place, scale = (
-            means.data[axis, start:],
-            table.node[axis],
-            means.term_scales[term, axis],
-        )
+        column = means.data[axis, start:]
+        place = table.node[axis]
+        scale = means.term_scales[term, axis]
         for index in range(count):
             offset = (place - column[index]) * scale
             table.offsets[axis, index] = offset

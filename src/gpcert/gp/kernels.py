@@ -11,6 +11,11 @@ from gpcert.values import Array, BoolArray, frozen, require, set_array
 Family = Literal["squared_exponential", "matern", "rational_quadratic", "gamma_exponential"]
 
 _ENTRIES_PER_BLOCK = 15_000
+_CODES = {
+    "squared_exponential": profiles.SQUARED_EXPONENTIAL,
+    "rational_quadratic": profiles.RATIONAL_QUADRATIC,
+    "gamma_exponential": profiles.GAMMA_EXPONENTIAL,
+}
 _SHAPE_RANGES = {
     "matern": ("nu", 0.1, 100.0),
     "rational_quadratic": ("alpha", 1e-6, 1e12),
@@ -42,7 +47,7 @@ class Factor:
     def form(self) -> tuple[int, float]:
         """The code and the parameter by which `profiles` knows this factor."""
         if self.family != "matern":
-            return getattr(profiles, self.family.upper()), float(self.shape)
+            return _CODES[self.family], float(self.shape)
         if self.shape == 0.5:
             return profiles.GAMMA_EXPONENTIAL, 1.0
         closed = {1.5: profiles.MATERN32, 2.5: profiles.MATERN52}

@@ -38,7 +38,7 @@ _SHARE = np.dtype([("order", "i8"), ("source", "i8"), ("target", "i8"), ("weight
 MOMENTS = MAX_ORDER // 2 + 1
 
 
-class Monomials(NamedTuple):
+class MonomialTables(NamedTuple):
     monomials: Any
     shares: Any  # moments to coefficients, in rising order
     places: Any  # coefficients to the polynomial's derivatives
@@ -61,7 +61,7 @@ def remainder_by_rows(polynomial: Array, distance: float) -> tuple[float, float]
 
 
 @functools.cache
-def monomial_tables(size: int, active: tuple[int, ...], order: int) -> Monomials:
+def monomial_tables(size: int, active: tuple[int, ...], order: int) -> MonomialTables:
     """The tables for the monomials of the `active` variables, up to this order."""
     combinations = itertools.combinations_with_replacement
     words = sorted(word for length in range(order + 1) for word in combinations(active, length))
@@ -90,7 +90,7 @@ def monomial_tables(size: int, active: tuple[int, ...], order: int) -> Monomials
         for word, position in positions
         if len(word) <= order
     ]
-    return Monomials(
+    return MonomialTables(
         np.array(monomials, _MONOMIAL), np.array(sorted(shares), _SHARE), np.array(places, _SHARE)
     )
 

@@ -215,11 +215,9 @@ def _quadratic_on_zonotope(
 ) -> tuple[float, float]:
     """The same over the zonotope, by the form in its own ε. A thin, slanted set gains much."""
     axes, size = arguments.axes, len(variables)
-    generators, images, rest = (
-        scratch(axes, variables),
-        scratch(axes, variables),
-        scratch(variables),
-    )
+    generators = scratch(axes, variables)
+    images = scratch(axes, variables)
+    rest = scratch(variables)
     middle = radius = 0.0
     for i in range(size):
         rest[i] = arguments.rest[i] * scales[i] * UP

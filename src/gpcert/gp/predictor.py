@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpcert.gp.covariances import NO_COVARIANCES, Covariances, fill_covariances, pack_covariances
+from gpcert.gp.covariances import NO_KERNEL, PackedKernel, fill_covariances, pack_kernel
 from gpcert.gp.kernels import Kernel
 from gpcert.numerics.compiled import entry, row
 from gpcert.numerics.packs import WIDTH, Pack, lane_count, load, new_block, spread, store
@@ -20,7 +20,7 @@ _KERNEL_COST, _CHUNK_COST = 32, 2**26
 
 
 class PackedPredictor(NamedTuple):
-    kernel: Covariances
+    kernel: PackedKernel
     weights: Array
     entries: Array  # of W's strips
     lengths: IntArray
@@ -31,7 +31,7 @@ class PackedPredictor(NamedTuple):
         return _KERNEL_COST * len(self.weights) + len(self.entries)
 
 
-NO_PREDICTOR = PackedPredictor(NO_COVARIANCES, np.zeros(0), np.zeros(0), np.zeros(0, np.int64))
+NO_PREDICTOR = PackedPredictor(NO_KERNEL, np.zeros(0), np.zeros(0), np.zeros(0, np.int64))
 
 
 class Space(NamedTuple):
@@ -52,10 +52,13 @@ class Predictor:
     """`whitener` is W."""
 
     def __init__(self, kernel: Kernel, rows: Array, weights: Array, whitener: Array) -> None:
-        self.kernel, (self.rank, self.size) = kernel, whitener.shape
-        covariances = pack_covariances(kernel, rows)
-        self.packed = PackedPredictor(covariances, np.array(weights), *strips(whitener))
-        self.packed_mean = NO_PREDICTOR._replace(kernel=covariances, weights=self.packed.weights)
+        self.kernel = kernel
+        self.packed = PackedPredictor(
+            pack_kernel(kernel, rows), np.array(weights), *strips(whitener)
+        )
+        self.packed_mean = NO_PREDICTOR._replace(
+            kernel=self.packed.kernel, weights=self.packed.weights
+        )
 
     def mean(self, points: Array) -> Array:
         return _predict(self.packed_mean, points)[0]
@@ -116,7 +119,7 @@ def predict_pack(
 def predictor_at(gps: Any, index: int) -> PackedPredictor:
     """One of those that have been `joined`."""
     (factors, coordinates, rows, cubics), weights, entries, lengths = gps
-    kernel = Covariances(
+    kernel = PackedKernel(
         factors.values[span(factors, index)],
         coordinates.values[span(coordinates, index)],
         rows.values[span(rows, index)],

@@ -23,11 +23,10 @@ _SAFETY = 1.0 + 1e-9
 class Remainder(NamedTuple):
     """Bounds on prior standard deviations, over signal_std, at distance r in `shortest_scales`.
 
-    The remainder after `degree` is within constant·r^exponent, and that of its derivative along a
+    The remainder is within constant·r^exponent, and that of its derivative along a
     unit direction within slope_constant·r^(exponent − 1).
     """
 
-    degree: int
     exponent: float
     constant: float
     slope_constant: float
@@ -52,7 +51,7 @@ def remainder(term: Term, degree: int) -> Remainder:
         return _by_moments(term, degree, degree + 1.0)
     if len(term.factors) == 1 and term.factors[0].family == "gamma_exponential":
         # The variance is 2(1 − exp(−r^γ)) ≤ 2r^γ.
-        return Remainder(0, smoothness, math.sqrt(2.0) * UP, math.inf)
+        return Remainder(smoothness, math.sqrt(2.0) * UP, math.inf)
     if len(term.factors) == 1 and smoothness <= degree + 0.85:
         return _matern_tail(smoothness, degree)
     return _by_moments(term, degree, smoothness - min(0.2, smoothness / 2))
@@ -105,7 +104,7 @@ def _by_moments(term: Term, degree: int, exponent: float) -> Remainder:
     normal = 2**exponent * math.gamma(exponent + 0.5) / math.sqrt(math.pi)
     spread = math.sqrt(rates * normal) * _SAFETY
     slope_constant = _wave_constant(degree - 1, exponent - 1) * spread
-    return Remainder(degree, exponent, _wave_constant(degree, exponent) * spread, slope_constant)
+    return Remainder(exponent, _wave_constant(degree, exponent) * spread, slope_constant)
 
 
 def _matern_tail(nu: float, degree: int) -> Remainder:
@@ -121,6 +120,6 @@ def _matern_tail(nu: float, degree: int) -> Remainder:
 
     constant = math.sqrt(b * variance(2 * nu, degree)) * _SAFETY
     if degree == 0:
-        return Remainder(0, nu, constant, math.inf)
+        return Remainder(nu, constant, math.inf)
     slope_variance = b * 2 * nu * (2 * nu - 1) * variance(2 * nu - 2, degree - 1)
-    return Remainder(degree, nu, constant, math.sqrt(slope_variance) * _SAFETY)
+    return Remainder(nu, constant, math.sqrt(slope_variance) * _SAFETY)

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from gpcert.errors import first_few
+from gpcert.learning.cross_validation import CrossValidation
 from gpcert.learning.error_checks import error_findings
+from gpcert.learning.faults import Fault, finding
 from gpcert.learning.input_checks import input_findings
 from gpcert.learning.transitions import Transitions
-from gpcert.learning.validation import Validation
-from gpcert.learning.verdicts import Fault, finding
 from gpcert.system.model import Finding, Model
 from gpcert.values import Array, IntArray
 from gpcert.wording import named
@@ -28,7 +28,7 @@ def checked(model: Model, data: Transitions, *, fits_prior: bool) -> Model:
             True,
         )
         return replace(model, findings=(finding("data_size", [fault], ""),))
-    validation = Validation(model, data, fits_prior=fits_prior)
+    validation = CrossValidation(model, data, fits_prior=fits_prior)
     scores = validation.scores()
     findings = (
         finding("data_size", [], f"{len(data)} transitions."),

@@ -3,10 +3,10 @@
 import numpy as np
 
 from gpcert.gp.kernels import Factor
+from gpcert.learning.cross_validation import FOLDS, CrossValidation
 from gpcert.learning.prior_fit import copied_variables
 from gpcert.learning.subset import evenly
 from gpcert.learning.transitions import Transitions
-from gpcert.learning.validation import FOLDS, Validation
 from gpcert.system.model import Model
 from gpcert.values import Array, BoolArray, frozen
 
@@ -35,7 +35,7 @@ class Effect:
     moves: float
 
 
-def learned_inputs(validation: Validation) -> list[int]:
+def learned_inputs(validation: CrossValidation) -> list[int]:
     """The inputs, as variables, whose effect comes from the data and not from a given prior."""
     model = validation.model
     return [
@@ -45,7 +45,7 @@ def learned_inputs(validation: Validation) -> list[int]:
     ]
 
 
-def measure_effect(validation: Validation, variable: int) -> Effect:
+def measure_effect(validation: CrossValidation, variable: int) -> Effect:
     """The standard errors are the jackknife's, over the models that each lack one fold."""
     data, model = validation.data, validation.model
     moved, scale = _with_its_lags(data, variable), data.scales[variable]
@@ -86,13 +86,12 @@ def _with_its_lags(data: Transitions, variable: int) -> BoolArray:
 
 
 def _slopes(model: Model, probes: Array, moved: BoolArray, nudge: float) -> Array:
-    above, below = np.split(
-        model.mean(np.vstack([probes + nudge * moved, probes - nudge * moved])), 2
-    )
+    nudged = np.vstack([probes + nudge * moved, probes - nudge * moved])
+    above, below = np.split(model.mean(nudged), 2)
     return (above - below) / (2 * nudge)
 
 
-def _own_share(validation: Validation, variable: int, moved: BoolArray) -> float:
+def _own_share(validation: CrossValidation, variable: int, moved: BoolArray) -> float:
     """The held-out error of the best of a few regressions of the input on everything else."""
     chosen = evenly(len(validation.data), _POLICY_ROWS)
     points = validation.data.standardised[chosen]

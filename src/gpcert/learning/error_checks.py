@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpcert.learning.validation import Validation
-from gpcert.learning.verdicts import Fault, finding
+from gpcert.learning.cross_validation import CrossValidation
+from gpcert.learning.faults import Fault, finding
 from gpcert.system.model import Finding, Scores
 from gpcert.values import Array
 from gpcert.wording import named
@@ -19,7 +19,7 @@ _TAIL_SIGMAS = 4.0
 _CORRELATED, _STATE_MISSING = 0.3, 0.8
 
 
-def error_findings(validation: Validation, scores: Scores) -> list[Finding]:
+def error_findings(validation: CrossValidation, scores: Scores) -> list[Finding]:
     errors, states = _Errors(validation, scores), validation.model.states
     runs = [
         finding(
@@ -54,7 +54,7 @@ def error_findings(validation: Validation, scores: Scores) -> list[Finding]:
 class _Errors:
     """The held-out errors of the states that are not exact."""
 
-    def __init__(self, validation: Validation, scores: Scores) -> None:
+    def __init__(self, validation: CrossValidation, scores: Scores) -> None:
         self.validation, self.scores, self.data = validation, scores, validation.data
         is_random = validation.deviations > 0
         self.sigmas = validation.errors * is_random / np.where(is_random, validation.deviations, 1)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpcert.learning.cross_validation import CrossValidation
 from gpcert.learning.effects import Effect, learned_inputs, measure_effect
-from gpcert.learning.validation import Validation
-from gpcert.learning.verdicts import Fault, finding
+from gpcert.learning.faults import Fault, finding
 from gpcert.system.model import Finding
 
 _OWN_SHARE_UNFIT, _OWN_SHARE_LOW = 0.15, 0.3
@@ -19,7 +19,7 @@ _MOVES_PER_COEFFICIENT, _CLEAR_ERRORS = 5, 10.0
 _EXCITE = "Log again with random steps added to {}, independent of the state and of other inputs"
 
 
-def input_findings(validation: Validation) -> list[Finding]:
+def input_findings(validation: CrossValidation) -> list[Finding]:
     data = validation.data
     learned = learned_inputs(validation)
     effects = [
@@ -50,7 +50,7 @@ def input_findings(validation: Validation) -> list[Finding]:
     ]
 
 
-def _unmoved_states(validation: Validation) -> Iterator[Fault]:
+def _unmoved_states(validation: CrossValidation) -> Iterator[Fault]:
     data, noise_std = validation.data, validation.model.noise_std
     for state, name in enumerate(data.states):
         readings = data.successors[:, state]

@@ -43,8 +43,8 @@ class FitResult:
         model, prior, count = self.model, self.model.prior, len(self.model.states)
         kernels = [_hyperparameters(gp, len(model.variables)) for gp in model.posteriors]
         if isinstance(prior, LinearPrior):
-            stated: Any = {"A": prior.matrix[:, :count], "B": prior.matrix[:, count:]}
-            stated["offset"] = prior.offset
+            a, b = np.hsplit(prior.matrix, [count])
+            stated: Any = {"A": a, "B": b, "offset": prior.offset}
         else:
             stated = prior.formulas
         figures = {

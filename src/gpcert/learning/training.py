@@ -34,7 +34,7 @@ class Training:
         self.data, self._given = data, given
         unscaled = np.array([settings.free[-2:].all() for settings in given])
         prior = chosen_prior(choice, data)
-        residuals_of(prior, data)
+        residuals_of(prior, data)  # Refuses an unsuitable prior before it is edited.
         self._prior = with_lags(prior, data, unscaled)
         self._residuals = residuals_of(self._prior, data)
         self._exact = unscaled & follows_exactly(self._residuals, data)

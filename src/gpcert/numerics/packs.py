@@ -155,10 +155,8 @@ def _address(context: Any, builder: Any, block: Any, index: Any) -> Any:
 @lower_builtin(prefetch, types.Array, types.Integer)
 def _prefetch(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     data = context.make_array(signature.args[0])(context, builder, values[0]).data
-    address, flag = (
-        builder.bitcast(builder.gep(data, values[1:]), cgutils.voidptr_t),
-        ir.IntType(32),
-    )
+    address = builder.bitcast(builder.gep(data, values[1:]), cgutils.voidptr_t)
+    flag = ir.IntType(32)
     kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
     function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
     # The flags say: to be read, into the nearest cache, as data.

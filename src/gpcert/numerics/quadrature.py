@@ -12,7 +12,7 @@ MAX_DIMENSION = 4
 GAUSS_ORDER = 4
 
 Kind = Literal["gauss", "stroud"]
-NAMES = {"gauss": "Gauss product rules", "stroud": "Stroud's CN:3-1 rule"}
+RULE_NAMES = {"gauss": "Gauss product rules", "stroud": "Stroud's CN:3-1 rule"}
 
 
 def stroud_nodes(dimension: int) -> Array:

@@ -62,5 +62,9 @@ def for_chunks(work: Callable[[int, int, int], object], count: int, chunk: int) 
 def in_threads(work: Callable[[T], U], items: Sequence[T]) -> list[U]:
     """`work` on each item, with the answers in order."""
     answers: dict[int, U] = {}
-    for_chunks(lambda _, k, __: answers.update({k: work(items[k])}), len(items), 1)
+
+    def answer(thread: int, number: int, stop: int) -> None:
+        answers[number] = work(items[number])
+
+    for_chunks(answer, len(items), 1)
     return [answers[k] for k in range(len(items))]

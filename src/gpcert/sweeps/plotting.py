@@ -1,5 +1,6 @@
 """A sweep as panels. The first key runs along each, with a line for each value of the others."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -56,8 +57,7 @@ def draw(rows: list[dict[str, Any]], axes: Sequence[Axis], figure: Figure | None
 
 def _panels(rows: list[dict[str, Any]]) -> dict[str, _Panel]:
     panels = {column: panel for column, panel in _PANELS.items() if column in rows[0]}
-    columns = list(rows[0])
-    for column in columns[columns.index("stationary") :] if "stationary" in columns else []:
+    for column in itertools.dropwhile(lambda column: column != "stationary", rows[0]):
         if column.endswith("_std"):
             state = column.removesuffix("_std")
             panels[column] = _Panel(f"{state}: limiting std (estimate)", False)
@@ -101,7 +101,8 @@ def _is_wide(values: Array) -> bool:
 def _add_legend(figure: Figure, others: Sequence[Axis], has_gaps: bool) -> None:
     choices, drawn = combinations(others), figure.axes[0].lines
     handles, labels = [], []
-    for line in range(0, len(choices) if others else 0, math.ceil(len(choices) / _MAX_LEGEND)):
+    labelled = range(0, len(choices), math.ceil(len(choices) / _MAX_LEGEND)) if others else ()
+    for line in labelled:
         places = zip(others, choices[line], strict=True)
         handles.append(drawn[line])
         labels.append(", ".join(f"{axis.shown(place)!s:.30}" for axis, place in places))

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from gpcert.analyses.propagation.success import SuccessMap
 from gpcert.analyses.propagation.suitability import simulator_of
-from gpcert.numerics.quadrature import NAMES
+from gpcert.numerics.quadrature import RULE_NAMES
 from gpcert.problem.problem import asked
 from gpcert.problem.reach import ReachQuestion
 from gpcert.results import Estimate
@@ -63,7 +63,7 @@ class ReachEstimate(Estimate):
     def details(self) -> list[str]:
         rule = self.success.rule
         lines = [
-            f"Error, from {NAMES[rule.kind]} at two resolutions (the finer has {rule.size:,} "
+            f"Error, from {RULE_NAMES[rule.kind]} at two resolutions (the finer has {rule.size:,} "
             f"nodes): {self.error:.2g} on average and {self.largest_error:.2g} at most."
         ]
         if self.start_estimate is not None:

@@ -13,7 +13,7 @@ from gpcert.analyses.propagation.methods import Plan, question_of
 from gpcert.analyses.propagation.moments import Moments
 from gpcert.analyses.propagation.monte_carlo import CONFIDENCE
 from gpcert.errors import InputError
-from gpcert.numerics.quadrature import NAMES
+from gpcert.numerics.quadrature import RULE_NAMES
 from gpcert.problem.reach import Region
 from gpcert.values import Array, frozen, require, require_shape
 
@@ -118,7 +118,7 @@ class Propagation(DistributionEstimate):
 
     def _error_source(self) -> str:
         if self.plan.resolution is not None:
-            return f"from {NAMES[self.plan.resolution.kind]} at two resolutions"
+            return f"from {RULE_NAMES[self.plan.resolution.kind]} at two resolutions"
         if self.plan.runs:
             return f"from {CONFIDENCE:.0%} confidence intervals on {self.plan.runs:,} runs"
         return "against a short simulation"

@@ -86,14 +86,15 @@ class ReachResult(Certificate):
     @cached_property
     def start_lower(self) -> float | None:
         """A lower bound on the probability from all of the question's starts, if it has any."""
+        if not self.question.start:
+            return None
         bounds = []
         for region in self.question.start:
             box = bounding_box(region)
             at_once = float(start_events(self.problem, box.low, box.high).lower(0.0))
-            bounds.append(
-                max(at_once, self.grid.lower_over(self.problem, region) if self.grid else 0)
-            )
-        return max(min(bounds), self.cover.lower if self.cover else 0.0) if bounds else None
+            by_grid = self.grid.lower_over(self.problem, region) if self.grid else 0.0
+            bounds.append(max(at_once, by_grid))
+        return max(min(bounds), self.cover.lower if self.cover else 0.0)
 
     def contains(self, points: ArrayLike) -> BoolArray:
         return self.stored_bounds(points)[0] >= self.question.probability
@@ -139,7 +140,8 @@ class ReachResult(Certificate):
     def supported_verdict(self) -> Verdict:
         """The verdict that the evidence supports, if the evidence itself is right."""
         wanted = self.question.probability
-        if self.volume > 0 if self.start_lower is None else self.start_lower >= wanted:
+        is_proved = self.volume > 0 if self.start_lower is None else self.start_lower >= wanted
+        if is_proved:
             return "proved"
         refuted = (
             (self.witness is not None and self.is_refuted_at(self.witness))

@@ -35,10 +35,8 @@ class _Scaled(Controller):
         self, graph: Graph, states: list[int], memory: list[int]
     ) -> tuple[list[int], list[int]]:
         inputs, memory = super().add_to(graph, states, memory)
-        nodes, bias = (
-            [inputs[self.which], graph.uncertain(self.blur)],
-            (1 - self.factor) * self.rest,
-        )
+        nodes = [inputs[self.which], graph.uncertain(self.blur)]
+        bias = (1 - self.factor) * self.rest
         inputs[self.which] = graph.linear(nodes, [self.factor, 1.0], bias)
         return inputs, memory
 

@@ -34,10 +34,8 @@ def has_no_stable_equilibrium(enclosure: Enclosure, box: Box) -> bool:
             return not remains.any()
         low, high, centers = low[remains], high[remains], centers[remains]
         halved = np.arange(box.dimension) == ((high[0] - low[0]) / enclosure.domain.widths).argmax()
-        low, high = (
-            np.vstack([low, np.where(halved, centers, low)]),
-            np.vstack([np.where(halved, centers, high), high]),
-        )
+        low = np.vstack([low, np.where(halved, centers, low)])
+        high = np.vstack([np.where(halved, centers, high), high])
     return False
 
 

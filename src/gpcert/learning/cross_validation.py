@@ -39,7 +39,7 @@ class FreeRuns(NamedTuple):
     expected: Array
 
 
-class Validation:
+class CrossValidation:
     """Each fold keeps the hyperparameters, and learns the GPs and a least-squares prior again."""
 
     def __init__(self, model: Model, data: Transitions, *, fits_prior: bool) -> None:
