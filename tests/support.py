@@ -1,5 +1,7 @@
 """Builders that tests share."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +11,10 @@ from numpy.typing import ArrayLike
 from gpcert.gp.kernels import simple_kernel
 from gpcert.gp.posterior import condition
 from gpcert.problem.problem import Problem
+from gpcert.results import Result
 from gpcert.sets.box import Box
 from gpcert.system.model import Model
-from gpcert.system.priors import LinearPrior, zero_prior
+from gpcert.system.priors import FormulaPrior, LinearPrior, zero_prior
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -31,6 +34,18 @@ def linear_problem(matrix: ArrayLike, noise_std: float, radius: float = 1, **que
     prior = LinearPrior(matrix, np.zeros(count))
     model = Model(states, (), prior, (None,) * count, np.full(count, noise_std))
     return Problem(model, None, Box(np.full(count, -radius), np.full(count, radius)), **questions)
+
+
+def formula_model(formulas: Sequence[str], noise_std: ArrayLike) -> Model:
+    """Known dynamics of x, or of x and y, with no GP and no inputs."""
+    count = len(formulas)
+    return Model(("x", "y")[:count], (), FormulaPrior(tuple(formulas)), (None,) * count, noise_std)
+
+
+def with_question(result: Result, **changes) -> Result:
+    """The same result, passed off as the answer to a changed question."""
+    question = replace(getattr(result.problem, result.section), **changes)
+    return replace(result, problem=replace(result.problem, **{result.section: question}))
 
 
 def scalar_gp_problem(**questions) -> Problem:

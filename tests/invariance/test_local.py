@@ -8,6 +8,7 @@ import pytest
 import support
 from loops import random_loop
 from scipy.stats import norm
+from support import formula_model, with_question
 
 import gpcert
 from gpcert.analyses.invariance.gauge import Gauge, enlarged
@@ -15,7 +16,7 @@ from gpcert.demos.plants import PLANTS
 from gpcert.gp.kernels import simple_kernel
 from gpcert.gp.posterior import condition
 from gpcert.problem.invariant import InvariantQuestion
-from gpcert.system.priors import FormulaPrior, LinearPrior, zero_prior
+from gpcert.system.priors import LinearPrior, zero_prior
 from gpcert.system.simulation import Simulator
 
 RUNS = 2000
@@ -143,7 +144,7 @@ def test_bounded_errors_widen_the_set():
     [("x/2 + x**3", 0.01, "proved"), ("x/2 + x**3", 0.2, "unknown"), ("1.001*x", 0.01, "unknown")],
 )
 def test_whole_runs_of_stated_dynamics(formula, noise, verdict):
-    model = gpcert.Model(("x",), (), FormulaPrior((formula,)), (None,), [noise])
+    model = formula_model([formula], [noise])
     assert solve(gpcert.Problem(model, None, gpcert.Box([-1], [1])), horizon=50).verdict == verdict
 
 
@@ -174,12 +175,6 @@ def test_a_refutation_does_not_survive_edits():
     for witness in (center, center + 5):
         with pytest.raises(gpcert.ProofError, match="witness"):
             gpcert.check(replace(result, witness=witness))
-
-
-def with_question(result, **changes):
-    question = replace(result.problem.invariant, **changes)
-    problem = replace(result.problem, invariant=question)
-    return replace(result, problem=problem)
 
 
 def with_level(result, index, **changes):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from reach_truth import true_probability
-from support import linear_problem, scalar_gp_problem
+from support import linear_problem, scalar_gp_problem, with_question
 
 import gpcert
 from gpcert.analyses.reach.grid.mesh import Mesh
@@ -195,12 +195,6 @@ def _with_grid(result, **changes):
     return replace(result, grid=replace(result.grid, **changes))
 
 
-def _with_question(result, **changes):
-    return replace(
-        result, problem=replace(result.problem, reach=replace(result.question, **changes))
-    )
-
-
 def _nudged(values, change):
     return values + np.float32(change) * (np.arange(len(values)) == 60)
 
@@ -216,9 +210,9 @@ EDITS = {
     "a reversed grid": lambda r: _with_grid(r, mesh=Mesh((r.grid.mesh.edges[0][::-1],))),
     "the verdict": lambda r: replace(r, verdict="refuted"),
     "a witness": lambda r: replace(r, witness=np.array([0.9])),
-    "the horizon": lambda r: _with_question(r, horizon=11),
-    "the starts": lambda r: _with_question(r, start=(Box([-0.5], [0.5]),)),
-    "a set to avoid": lambda r: _with_question(r, avoid=(Box([0.3], [0.4]),)),
+    "the horizon": lambda r: with_question(r, horizon=11),
+    "the starts": lambda r: with_question(r, start=(Box([-0.5], [0.5]),)),
+    "a set to avoid": lambda r: with_question(r, avoid=(Box([0.3], [0.4]),)),
 }
 
 

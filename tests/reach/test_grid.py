@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from loops import random_loop
 from reach_truth import true_probability
 from scipy.special import ndtr
-from support import linear_problem, scalar_gp_problem
+from support import formula_model, linear_problem, scalar_gp_problem
 
 from gpcert.analyses.reach.events import bounding_box, placement
 from gpcert.analyses.reach.grid.blur import MAX_BLUR, MAX_CELL, bands, cutoff, spacing
@@ -25,8 +25,6 @@ from gpcert.problem.problem import Problem
 from gpcert.problem.reach import ReachQuestion
 from gpcert.sets.box import Box
 from gpcert.sets.ellipsoid import Ellipsoid
-from gpcert.system.model import Model
-from gpcert.system.priors import FormulaPrior
 from gpcert.system.simulation import Simulator
 
 WHENS = ("end", "within", "always", "each")
@@ -42,7 +40,7 @@ def swept(problem, *edges, sweeps=None):
 
 def formula_problem(formulas, noise_std, question):
     count = len(formulas)
-    model = Model(("x", "y")[:count], (), FormulaPrior(formulas), (None,) * count, noise_std)
+    model = formula_model(formulas, noise_std)
     return Problem(model, None, Box([-1] * count, [1] * count), reach=question)
 
 

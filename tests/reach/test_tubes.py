@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import support
 from scipy.stats import chi2, norm
+from support import formula_model
 
 from gpcert import archive
 from gpcert.analyses.reach.tubes import growth
@@ -52,7 +53,7 @@ def spiral(noise=0.02, **question):
 
 
 def formula_problem(formulas, noise, domain, **question):
-    model = Model(("x", "y"), (), FormulaPrior(formulas), (None, None), noise)
+    model = formula_model(formulas, noise)
     return Problem(model, None, domain, reach=ReachQuestion(**question))
 
 

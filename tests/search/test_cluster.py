@@ -15,7 +15,6 @@ from gpcert.analyses.reach.tubes import growth
 from gpcert.cli import scheduler
 from gpcert.cli.process import run_command
 from gpcert.problem.reach import ReachQuestion
-from gpcert.search import crew
 
 # A failing cluster is only a warning, after which the work would be done here.
 pytestmark = pytest.mark.filterwarnings("error:the workers failed")
@@ -34,11 +33,6 @@ def local_cluster(workers):
 def client():
     with local_cluster(2) as cluster, Client(cluster, set_as_default=False) as client:
         yield client
-
-
-@pytest.fixture(autouse=True)
-def every_batch_is_sent(monkeypatch):
-    monkeypatch.setattr(crew, "_LEAST_TASK_SECONDS", 1e-12)
 
 
 class Deadly(Executor):

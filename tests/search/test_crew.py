@@ -27,11 +27,6 @@ class Pretended(Executor):
         return future
 
 
-@pytest.fixture(autouse=True)
-def every_batch_is_sent(monkeypatch):
-    monkeypatch.setattr(crew, "_LEAST_TASK_SECONDS", 1e-12)
-
-
 def look_up(tool, shared, places):
     return tool[0] * shared[places], places
 

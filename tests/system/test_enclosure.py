@@ -3,12 +3,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from loops import KERNELS, LAWS, random_loop
+from support import formula_model
 
 from gpcert.sets.box import Box
 from gpcert.system.enclosure import Enclosure
 from gpcert.system.loop import Loop
-from gpcert.system.model import Model
-from gpcert.system.priors import FormulaPrior
 
 DOMAIN = Box([-1, -1], [1, 1])
 
@@ -89,7 +88,7 @@ FORMULAS = [
 
 
 def formula_enclosure(formula):
-    model = Model(("x", "y"), (), FormulaPrior((formula, "y")), (None, None), [0, 0])
+    model = formula_model([formula, "y"], [0, 0])
     return Enclosure(Loop(model, None), DOMAIN)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from loops import GAIN, KERNELS, LAWS, random_loop
+from support import formula_model
 
 from gpcert.control.controller import Controller
 from gpcert.control.laws import LinearLaw
@@ -11,12 +12,10 @@ from gpcert.gp.kernels import simple_kernel
 from gpcert.gp.posterior import condition
 from gpcert.system.global_bounds import global_bound, mean_upper
 from gpcert.system.loop import Loop
-from gpcert.system.model import Model
-from gpcert.system.priors import FormulaPrior
 
 
 def formula_loop(formula):
-    return Loop(Model(("x",), (), FormulaPrior((formula,)), (None,), [0.1]), None)
+    return Loop(formula_model([formula], [0.1]), None)
 
 
 def assert_bound_holds(loop):
