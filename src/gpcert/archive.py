@@ -115,7 +115,8 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         arrays.append(np.ascontiguousarray(value))
         return {"array": len(arrays) - 1}
     if dataclasses.is_dataclass(value):
-        fields = {name: _encode(getattr(value, name), arrays) for name in field_types(type(value))}
+        names = (field.name for field in dataclasses.fields(value))
+        fields = {name: _encode(getattr(value, name), arrays) for name in names}
         return {"type": type(value).__name__, "fields": fields}
     if isinstance(value, tuple | list):
         return [_encode(item, arrays) for item in value]

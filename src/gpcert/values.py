@@ -48,9 +48,9 @@ def require_name(name: object) -> None:
     require(is_name, f"{name!r:.80} is no name: one has 1 to 200 characters, on one line")
 
 
-def require_choices(owner: object) -> None:
+def require_choices(owner: Any) -> None:
     """Each field that is annotated with a choice of words must hold one of them."""
-    for name, hint in field_types(type(owner)).items():
+    for name, hint in field_types(owner.__class__).items():
         word, options = getattr(owner, name), (hint, *get_args(hint))
         choices = [get_args(option) for option in options if get_origin(option) is Literal]
         if choices and not (word is None and type(None) in options):

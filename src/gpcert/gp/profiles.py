@@ -47,7 +47,7 @@ def closed_profile(code: int, shape: float, s: Any) -> tuple[Any, Any, Any, Any]
 
 
 @inlined_row
-def derivative_ratio(code: int, shape: float, s: float, order: int) -> float:
+def derivative_ratio(code: int, shape: float, s: Any, order: int) -> Any:
     """|φ⁽ᵏ⁺¹⁾/φ⁽ᵏ⁾| for k = `order`, for the closed forms that have every derivative."""
     if code == RATIONAL_QUADRATIC:
         return (shape + order) / (shape + s)

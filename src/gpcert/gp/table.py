@@ -75,7 +75,7 @@ def _table_over(
     variables = np.flatnonzero(cells)
     steps, lengths = (high - low)[variables] / cells[variables], cells[variables] + 3
     origin, nodes = low[variables] - steps, np.tile(low, (math.prod(lengths), 1))
-    nodes[:, variables] = origin + steps * np.indices(lengths).reshape(len(lengths), -1).T
+    nodes[:, variables] = origin + steps * np.indices(tuple(lengths)).reshape(len(lengths), -1).T
     axes = np.array(list(zip(variables, lengths, origin, 1 / steps, strict=True)), _AXIS)
     return Table(axes, _mean_and_std(predictor, noise_variance, nodes).ravel())
 

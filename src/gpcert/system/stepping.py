@@ -86,18 +86,22 @@ def pack_plant(
 
 def new_lanes(plant: Plant, count: int) -> Lanes:
     states, strips = len(plant.outputs), len(plant.bases.lengths.values)
-    sizes = HEIGHT * strips, len(plant.nodes), states, states, len(plant.noise_variances), 2
     gps = [
         predictor_at(each, number)
         for each in (plant.sketches, plant.bases)
         for number in range(len(plant.learned) + 1)
     ]
     return Lanes(
-        np.full(count, IDLE),
-        np.zeros(count, np.int64),
-        np.zeros(count, np.uint64),
-        *(new_block(size, count) for size in sizes),
-        new_space(gps, len(plant.seen), count),
+        runs=np.full(count, IDLE),
+        steps=np.zeros(count, np.int64),
+        streams=np.zeros(count, np.uint64),
+        coefficients=new_block(HEIGHT * strips, count),
+        values=new_block(len(plant.nodes), count),
+        means=new_block(states, count),
+        variances=new_block(states, count),
+        normals=new_block(len(plant.noise_variances), count),
+        found=new_block(2, count),
+        space=new_space(gps, len(plant.seen), count),
     )
 
 
