@@ -11,7 +11,8 @@ import numpy as np
 
 from campaign.oracle import Oracle
 from campaign.units import log_uniform
-from gpcert.cores.band import likely_rest, local_model, plant_band
+from gpcert.cores.band import local_model, plant_band
+from gpcert.cores.equilibrium import likely_rest
 from gpcert.gp import band
 from gpcert.system.enclosure import Enclosure
 

@@ -26,6 +26,7 @@ from gpcert.gp.posterior import Posterior
 from gpcert.sets.box import Box
 from gpcert.sets.frame import Frame
 from gpcert.system import local_model, plant_band
+from gpcert.system.banded import BandedEnclosure
 
 KERNEL = truth.kernel_of("squared_exponential", [1.0])
 # Its weight should be ½.
@@ -85,14 +86,14 @@ def test_a_banded_enclosure_adds_the_band_to_its_error():
         enclosure.over_boxes(np.zeros((1, 1)), np.ones(1)).error
         for enclosure in (
             truth.enclosure_of("x*x"),
-            plant_band.BandedEnclosure(problem.loop, problem.domain, band),
+            BandedEnclosure(problem.loop, problem.domain, band),
         )
     ]
     assert at_most(exact(errors[0]) + 1e-20, errors[1])
     band.widths = lambda *_: 0.3
     assert at_most(
         0.3,
-        plant_band.BandedEnclosure(problem.loop, problem.domain, band).at(np.zeros((1, 1))).error,
+        BandedEnclosure(problem.loop, problem.domain, band).at(np.zeros((1, 1))).error,
     )
 
 

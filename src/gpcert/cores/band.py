@@ -8,15 +8,17 @@ import itertools
 
 import numpy as np
 
-from gpcert.cores.equilibrium import Equilibrium, find_equilibrium
+from gpcert.cores.equilibrium import Equilibrium, find_equilibrium, likely_rest
 from gpcert.errors import InputError, ModelError
 from gpcert.numerics.rounding import DOWN, TINY
 from gpcert.problem.problem import Problem
 from gpcert.sets.box import Box
 from gpcert.sets.frame import Frame
+from gpcert.system.arguments import reachable_arguments
+from gpcert.system.banded import BandedEnclosure
 from gpcert.system.enclosure import Enclosure
 from gpcert.system.local_model import PackedLocal, Zone, no_local_model, tabulate
-from gpcert.system.plant_band import BandedEnclosure, PlantBand, reachable_arguments
+from gpcert.system.plant_band import PlantBand
 from gpcert.values import Array
 
 # Sizes are multiples of how far settled runs are expected to stray. Risks are shares of the whole.
@@ -76,17 +78,6 @@ def _rest(problem: Problem, enclosure: Enclosure) -> Equilibrium | None:
     if found is None or found.spectral_radius >= 1 or not problem.domain.contains(found.point):
         return None
     return found
-
-
-def likely_rest(problem: Problem) -> Array:
-    if problem.stability is not None:
-        return problem.stability.target
-    if problem.reach is not None and problem.reach.target is not None:
-        return problem.reach.aim(problem.domain)
-    if problem.controller is None or problem.trim is None:
-        return problem.domain.center
-    setpoint = np.append(problem.controller.setpoint, problem.trim)
-    return setpoint if problem.domain.contains(setpoint) else problem.domain.center
 
 
 class _Settled:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpcert.problem.problem import Problem
 from gpcert.problem.stability import DEFAULT_TOLERANCE
 from gpcert.system.enclosure import Enclosure
 from gpcert.values import Array
@@ -17,6 +18,18 @@ class Equilibrium(NamedTuple):
     point: Array
     jacobian: Array
     spectral_radius: float
+
+
+def likely_rest(problem: Problem) -> Array:
+    """Where to look: the question's target, the set point, or the middle of the domain."""
+    if problem.stability is not None:
+        return problem.stability.target
+    if problem.reach is not None and problem.reach.target is not None:
+        return problem.reach.aim(problem.domain)
+    if problem.controller is None or problem.trim is None:
+        return problem.domain.center
+    setpoint = np.append(problem.controller.setpoint, problem.trim)
+    return setpoint if problem.domain.contains(setpoint) else problem.domain.center
 
 
 def find_equilibrium(

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpcert.cores.band import likely_rest
+from gpcert.cores.equilibrium import likely_rest
 from gpcert.report.chart import (
     POINT,
     PROVED,

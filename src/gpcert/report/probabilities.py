@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpcert.cores.band import likely_rest
+from gpcert.cores.equilibrium import likely_rest
 from gpcert.problem.problem import Problem
 from gpcert.problem.reach import ReachQuestion
 from gpcert.report.chart import (

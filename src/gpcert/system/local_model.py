@@ -15,9 +15,9 @@ from gpcert.gp.band import narrowest_band, typical_std, weights_error
 from gpcert.gp.deviation import Deviation
 from gpcert.numerics.rounding import TINY, UP, gamma
 from gpcert.sets.frame import Frame
+from gpcert.system.arguments import linear_plant_enclosure
 from gpcert.system.enclosure import Enclosure
 from gpcert.system.noise_table import coarsened
-from gpcert.system.plant_band import linear_plant_enclosure
 from gpcert.values import Array
 
 _MAX_CELLS_ACROSS = 48

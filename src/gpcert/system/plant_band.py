@@ -6,7 +6,6 @@ look up. A small zone needs a lower quantile than a large one. Proofs: docs/proo
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -15,42 +14,17 @@ from gpcert.gp.deviation import Deviation
 from gpcert.numerics.compiled import entry
 from gpcert.numerics.rounding import DOWN, TINY, UNIT, UP
 from gpcert.sets.box import Box
-from gpcert.system.enclosure import Enclosure, Linearisation
+from gpcert.system.arguments import controller_enclosure
 from gpcert.system.loop import Loop
 from gpcert.system.noise_table import PackedDeviations, coarsened, look_up, wanted_cells
-from gpcert.system.priors import LinearPrior
 from gpcert.values import Array, BoolArray, IntArray
 
-_MARGIN = 2.0**-7
 _SAMPLES = 32
 # Of the typical standard deviation: what a cell's expansion may leave out.
 _PRECISION = 0.1
 _MAX_CELLS_ACROSS = 32
 _MAX_CELLS, _MAX_INNER_CELLS = 2**20, 2**17
 _MAX_EFFORT = 5e10  # multiplications, to expand one GP all over one zone
-
-
-def linear_plant_enclosure(loop: Loop, domain: Box, matrix: Array) -> Enclosure:
-    """Of the loop's controller around the plant x⁺ = matrix·(x, u)."""
-    prior = LinearPrior(matrix, np.zeros(len(matrix)))
-    model = replace(loop.model, prior=prior, posteriors=(None,) * len(matrix))
-    return Enclosure(Loop(model, loop.controller), domain)
-
-
-def controller_enclosure(loop: Loop, domain: Box) -> Enclosure:
-    """For bounds on the inputs. It is finite even where the model's own enclosure is not."""
-    shape = len(loop.model.states), len(loop.model.variables)
-    return linear_plant_enclosure(loop, domain, np.zeros(shape))
-
-
-def reachable_arguments(loop: Loop, domain: Box) -> Box:
-    """A box that holds the GPs' arguments from anywhere in the domain, errors included."""
-    plant = len(loop.model.states)
-    enclosure = controller_enclosure(loop, domain)
-    found = enclosure.over_boxes(domain.center[None], domain.widths * (0.5 + _MARGIN))
-    low, high = found.low[0], found.high[0]
-    margin = np.pad(_MARGIN * (high - low)[plant:], (plant, 0)) + 1e-12 * (abs(low) + abs(high))
-    return Box(low - margin, high + margin)
 
 
 class PlantBand:
@@ -108,9 +82,7 @@ class PlantBand:
         """The zones' corners, and their bands' steps, factors and extras."""
         zones, extras = self._zones, np.array([zone.band.extras for zone in self._zones])
         steps = np.array([zone.steps * zone.counts / zone.band.counts * UP for zone in zones])
-        lows, highs = (
-            np.array([getattr(box, end) for box in self.zones]) for end in ("low", "high")
-        )
+        lows, highs = np.array([(box.low, box.high) for box in self.zones]).swapaxes(0, 1).copy()
         return lows, highs, steps, self.factors, extras
 
     def widths(self, low: Array, high: Array) -> Array:
@@ -205,18 +177,15 @@ class _Zone:
         return float(self._scaled(gp, self._deviations[gp].bounds(*whole)[1], *whole)[0])
 
     def boxes(self, cells: IntArray) -> tuple[Array, Array]:
-        return self._boxes(np.stack(np.unravel_index(cells, self.counts), axis=-1), self.steps)
+        return self._boxes(_places(cells, self.counts), self.steps)
 
     def widths(self, gp: int, cells: IntArray) -> Array:
         if not len(cells):
             return np.zeros(0)
-        places, shape = (
-            np.stack(np.unravel_index(cells, self.counts), axis=-1),
-            self._expansions[gp],
-        )
+        places, shape = _places(cells, self.counts), self._expansions[gp]
         parents = np.ravel_multi_index(tuple((places // (self.counts // shape)).T), shape)
         parents, owners = np.unique(parents, return_inverse=True)
-        middles = np.stack(np.unravel_index(parents, shape), axis=-1) + 0.5
+        middles = _places(parents, shape) + 0.5
         nodes = self.origin + middles * self._widths / shape
         low, high = self._boxes(places, self.steps)
         std = self._deviations[gp].bounds_about(nodes, owners, low, high)[1]
@@ -236,43 +205,12 @@ class _Zone:
         return np.where(widths < np.inf, coarsened(widths), np.inf)
 
 
+def _places(cells: IntArray, counts: IntArray) -> IntArray:
+    return np.stack(np.unravel_index(cells, counts), axis=-1)
+
+
 def _count_cells(seen: BoolArray, most: int) -> IntArray:
     """Powers of two along the axes that matter, as equal as may be."""
     axes = np.flatnonzero(seen)
     doublings = np.tile(axes, round(math.log2(_MAX_CELLS_ACROSS)))[: round(math.log2(most))]
     return 2 ** np.bincount(doublings, minlength=len(seen))
-
-
-class BandedEnclosure(Enclosure):
-    """Encloses the noise-free step of every plant in a band: `over` adds the band to the error.
-
-    Compiled code must add it itself, with `noise_table.look_up`.
-    """
-
-    def __init__(self, loop: Loop, domain: Box, band: PlantBand) -> None:
-        super().__init__(loop, domain)
-        self.band = band
-
-    @property
-    def is_uncertain(self) -> bool:
-        return True
-
-    def over(
-        self, centers: Array, generators: Array, boxes: int, tolerance: Array | float = 0.0
-    ) -> Linearisation:
-        found = super().over(centers, generators, boxes, tolerance)
-        return found._replace(error=(found.error + self.band.widths(found.low, found.high)) * UP)
-
-
-def packed_band(enclosure: Enclosure) -> PackedDeviations:
-    """The enclosure's band for compiled code; an empty one if it encloses only the mean."""
-    if isinstance(enclosure, BandedEnclosure):
-        return enclosure.band.packed
-    none, rows = np.zeros(0), np.zeros((0, len(enclosure.packed.rows)))
-    states, counts = none.astype(np.int64), rows.astype(np.int64)
-    return PackedDeviations(states, rows, rows, counts, np.zeros(1, np.int64), none, none)
-
-
-def fill_band(enclosure: Enclosure) -> bool:
-    """Whether look-ups in `packed_band` met gaps, so that they must be made again."""
-    return isinstance(enclosure, BandedEnclosure) and enclosure.band.fill()

@@ -11,7 +11,7 @@ from gpcert.gp.series import DEGREE, Series, line_length
 from gpcert.numerics.blas import one_blas_thread
 from gpcert.numerics.polynomials import monomials
 from gpcert.numerics.rounding import UP
-from gpcert.numerics.threads import for_chunks
+from gpcert.numerics.threads import in_threads
 from gpcert.system.plant_band import PlantBand
 from gpcert.system.series_step import EMPTY, GP, SHEARED, WANTED, PackedSeries, Room, Zones
 from gpcert.values import Array, IntArray
@@ -114,25 +114,19 @@ class PlantSeries:
 
     def fill(self) -> None:
         """Work out the nodes that were missed."""
-        packed, whole, wanted = (
-            self.packed,
-            self._whole,
-            np.flatnonzero(self.packed.slots == WANTED),
-        )
-        owners = np.searchsorted(np.cumsum(packed.gps["nodes"]), wanted, side="right")
-        lines = np.empty((len(wanted), packed.lines.shape[1]))
-
-        def work(_: int, number: int, __: int) -> None:
-            lattice = self._lattices[owners[number]]
-            assert lattice is not None
-            node = wanted[number] - packed.gps["first_node"][owners[number]]
-            place = np.array(np.unravel_index(node, lattice.counts)) + 0.5
-            lines[number] = lattice.series.line(whole.low + place / lattice.counts * whole.widths)
-
+        packed, wanted = self.packed, np.flatnonzero(self.packed.slots == WANTED)
         with one_blas_thread():
-            for_chunks(work, len(wanted), 1)
-        self.packed = packed._replace(lines=np.vstack([packed.lines, lines]))
+            lines = in_threads(self._line, wanted.tolist())
+        self.packed = packed._replace(lines=np.vstack([packed.lines, *lines]))
         packed.slots[wanted] = len(packed.lines) + np.arange(len(wanted))
+
+    def _line(self, node: int) -> Array:
+        gps, whole = self.packed.gps, self._whole
+        owner = np.searchsorted(np.cumsum(gps["nodes"]), node, side="right")
+        lattice = self._lattices[owner]
+        assert lattice is not None
+        place = np.array(np.unravel_index(node - gps["first_node"][owner], lattice.counts)) + 0.5
+        return lattice.series.line(whole.low + place / lattice.counts * whole.widths)
 
 
 def _units(band: PlantBand) -> Array:

@@ -169,10 +169,8 @@ def _find_box(
     for axis in range(len(loop.rows)):
         center, step = work.forms[loop.rows[axis], CENTER], series.zones.steps[zone, axis]
         radius = (max(work.high[axis] - center, center - work.low[axis]) + step) * UP + TINY
-        radii[axis], steps[axis] = (
-            radius / series.units[axis] + _THINNEST,
-            step / series.units[axis],
-        )
+        radii[axis] = radius / series.units[axis] + _THINNEST
+        steps[axis] = step / series.units[axis]
 
 
 @inlined_row

@@ -14,7 +14,7 @@ from gpcert.analyses.stability.result import StabilityResult
 from gpcert.errors import InputError
 from gpcert.problem.problem import Problem
 from gpcert.results import Certificate
-from gpcert.system.plant_band import controller_enclosure
+from gpcert.system.arguments import controller_enclosure
 from gpcert.values import Array, BoolArray, IntArray
 
 # Of an input's spread in the log: how far it may be from what the controller gives.

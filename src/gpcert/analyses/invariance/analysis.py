@@ -16,8 +16,7 @@ from gpcert.analyses.invariance.result import InvariantResult, question_of
 from gpcert.analyses.invariance.sketch import ball_samples
 from gpcert.analyses.invariance.staying import given_level, staying_levels
 from gpcert.analyses.invariance.witness import staying_upper
-from gpcert.cores.band import likely_rest
-from gpcert.cores.equilibrium import Equilibrium, find_equilibrium
+from gpcert.cores.equilibrium import Equilibrium, find_equilibrium, likely_rest
 from gpcert.errors import InputError, ModelError, ProofError
 from gpcert.numerics.blas import one_blas_thread
 from gpcert.problem.problem import Problem

@@ -21,8 +21,8 @@ from gpcert.numerics.threads import for_chunks
 from gpcert.search.budget import Budget
 from gpcert.sets.cells import CellRegion
 from gpcert.sets.cuts import Planes
+from gpcert.system.banded import fill_band
 from gpcert.system.enclosure import Enclosure, PackedLoop, Workspace
-from gpcert.system.plant_band import fill_band
 from gpcert.values import Array, BoolArray, IntArray, frozen, require, require_shape
 
 # Another machine's rounding may delay a landing.

@@ -10,9 +10,9 @@ from gpcert.cores.contraction import Core
 from gpcert.cores.equilibrium import Equilibrium, find_equilibrium
 from gpcert.problem.problem import Problem
 from gpcert.problem.stability import StabilityQuestion
+from gpcert.system.banded import BandedEnclosure
 from gpcert.system.enclosure import Enclosure
 from gpcert.system.loop import Loop
-from gpcert.system.plant_band import BandedEnclosure
 from gpcert.values import Array
 from gpcert.wording import named
 

@@ -19,9 +19,9 @@ from gpcert.search.budget import Budget
 from gpcert.search.crew import Arrays, Crew
 from gpcert.search.leaves import Leaves, refined
 from gpcert.search.tree import GrowingTree
+from gpcert.system.banded import fill_band
 from gpcert.system.effort import step_cost
 from gpcert.system.enclosure import Enclosure
-from gpcert.system.plant_band import fill_band
 from gpcert.values import Array, IntArray
 
 # The search is content to miss a share of the basin that rises with the steps it has taken: it

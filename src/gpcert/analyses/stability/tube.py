@@ -22,9 +22,9 @@ from gpcert.sets.zonotope import (
     squared_length,
     write_errors,
 )
+from gpcert.system.banded import packed_band
 from gpcert.system.enclosure import Enclosure, PackedLoop, Workspace, enclose
 from gpcert.system.noise_table import PackedDeviations, look_up
-from gpcert.system.plant_band import packed_band
 from gpcert.values import Array, IntArray
 
 # The rank of a node that is not wholly proved.

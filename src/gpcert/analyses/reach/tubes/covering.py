@@ -81,10 +81,8 @@ class _Cover:
     def _try(self, cells: IntArray) -> tuple[IntArray, Array, IntArray]:
         cells = cells[placement(self.start, self.tree.low[cells], self.tree.high[cells])[1]]
         low, high, prover = self.tree.low[cells], self.tree.high[cells], self.rounds.prover
-        goal, in_target = (
-            Goal(_NEGLIGIBLE * prover.allowed_risk),
-            is_target(self.start, prover.problem),
-        )
+        goal = Goal(_NEGLIGIBLE * prover.allowed_risk)
+        in_target = is_target(self.start, prover.problem)
         outcomes = self.rounds.follow(box_starts(low, high, in_target=in_target), self.style, goal)
         probes = 0.5 * (low + high)
         probes = probes[(outcomes.risks > self.floor) & self.start.contains(probes)]

@@ -93,10 +93,8 @@ class _Growth:
         points = points[root.contains(points)]
         radii = np.outer(_TRIAL_CELLS, root.widths)[:, None]
         low, high = (np.clip(points + sign * radii, root.low, root.high) for sign in (-1, 1))
-        starts, styles = (
-            box_starts(np.concatenate(low), np.concatenate(high)),
-            self.prover.styles(MEMORY),
-        )
+        starts = box_starts(np.concatenate(low), np.concatenate(high))
+        styles = self.prover.styles(MEMORY)
         risks = [self.prover.follow(starts, style, self.goal).risks for style in styles]
         proved = np.array(risks) <= self.goal.enough
         best = int(proved.sum(axis=1).argmax())

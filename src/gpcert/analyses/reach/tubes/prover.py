@@ -5,10 +5,9 @@ import scipy.linalg
 
 from gpcert.analyses.reach.events import question_of
 from gpcert.analyses.reach.tubes.tracer import Goal, Style, Tracer, box_starts, success_lower
-from gpcert.cores.band import likely_rest
 from gpcert.cores.contraction import Core
 from gpcert.cores.contraction_search import largest_core
-from gpcert.cores.equilibrium import Equilibrium, find_equilibrium
+from gpcert.cores.equilibrium import Equilibrium, find_equilibrium, likely_rest
 from gpcert.errors import InputError
 from gpcert.problem.problem import Problem
 from gpcert.sets.frame import Frame
