@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.special
 
 from gpcert.gp.coefficients import Coefficients
 from gpcert.gp.kernels import Kernel
@@ -46,6 +45,8 @@ def narrowest_band(
 
     `edges` is (k, variables). The counts are `least` times powers of two.
     """
+    import scipy.special
+
     counts, count = halvings(kernels, edges, least), len(kernels)
     seen = np.any([(edges[:, kernel.sees] != 0).any(axis=1) for kernel in kernels], axis=0)
     vertices = np.prod(counts[:, seen] + 1, axis=1) * UP

@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
-import scipy.special
 
 from gpcert.gp import profiles
 from gpcert.gp.kernels import Factor, Term
 from gpcert.gp.posterior import Posterior
 from gpcert.gp.remainders import highest_degree
 from gpcert.numerics import lapack
-from gpcert.numerics.polynomials import exponents, places_of
+from gpcert.numerics.polynomials import exponents, factorials, places_of
 from gpcert.numerics.rounding import DOWN, TINY, UP, gamma
 from gpcert.values import Array, IntArray
 
@@ -137,7 +136,7 @@ class Coefficients:
             sums, signs = own[:, None] + own, (-1.0) ** own.sum(axis=1)
             orders = sums.sum(axis=2) // 2
             moments = _derivatives(factor, np.zeros(1), self.degree_of(term))[orders, 0]
-            scales = (self._units / factor.lengthscales) ** own / scipy.special.factorial(own)
+            scales = (self._units / factor.lengthscales) ** own / factorials(own)
             block = moments * _NORMAL_MOMENTS[sums].prod(axis=2)
             block *= np.outer(scales.prod(axis=1), signs * scales.prod(axis=1))
             # In a product, the factors' slopes add up, but the value is counted once.

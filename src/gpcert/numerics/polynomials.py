@@ -9,7 +9,6 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
-import scipy.special
 
 from gpcert.numerics.compiled import inlined_row, row
 from gpcert.numerics.scratch import scratch
@@ -25,6 +24,10 @@ def exponents(size: int, degree: int) -> IntArray:
     choose = itertools.combinations_with_replacement
     words = [word for order in range(degree + 1) for word in choose(range(size), order)]
     return np.array([[word.count(axis) for axis in range(size)] for word in words], np.int64)
+
+
+def factorials(numbers: IntArray) -> Array:
+    return np.cumprod(np.append(1.0, np.arange(1, numbers.max() + 1)))[numbers]
 
 
 def places_of(monomials: IntArray, wanted: IntArray) -> IntArray:
@@ -62,7 +65,7 @@ def monomials(size: int, degree: int, sheared: int) -> Monomials:
     """Shears reach only the orders up to `sheared`."""
     every, steps = exponents(size, degree), np.eye(size, dtype=np.int64)
     axes, orders = every.argmax(axis=1), every.sum(axis=1)
-    weights = scipy.special.factorial(every).prod(axis=1) / scipy.special.factorial(orders)
+    weights = factorials(every).prod(axis=1) / factorials(orders)
     pairs = [(i, steps[j] - steps[i]) for i in range(size) for j in range(i)]
     return Monomials(
         parents=np.append(0, places_of(every, (every - steps[axes])[1:])),
