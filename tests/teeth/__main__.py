@@ -13,6 +13,7 @@ import os
 import re
 import signal
 import sys
+import warnings
 from collections import Counter
 from types import CodeType, FunctionType
 
@@ -65,6 +66,8 @@ class Trial:
         try:
             signal.alarm(_SECONDS_PER_MUTANT)
             self._names = names
+            # Uncompiled, NumPy warns of the overflows that compiled code passes in silence.
+            warnings.simplefilter("ignore", RuntimeWarning)
             if mutant is not None:
                 self._apply(mutant)
             for name in names:
