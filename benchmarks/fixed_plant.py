@@ -15,7 +15,7 @@ from benchmarks.harness import (
     cached,
     print_table,
     scratch,
-    time_gpcert,
+    time_compiled,
 )
 from gpcert.cores.band import plant_band
 from gpcert.demos.plants import PLANTS, Plant
@@ -60,8 +60,10 @@ def shares() -> Iterator[list[object]]:
         times = []
         for uncertainty in ("redrawn", "fixed"):
             saved = scratch("reach.gpcert")
-            reach = time_gpcert("reach", rewritten(path, uncertainty), "-o", saved, repeats=1)
-            query = time_gpcert("query", saved, points, repeats=1)
+            reach = time_compiled(
+                "-m", "gpcert", "reach", rewritten(path, uncertainty), "-o", saved
+            )
+            query = time_compiled("-m", "gpcert", "query", saved, points)
             times.append(np.array([reach.seconds, query.seconds]))
         share = np.mean([line.startswith("1") for line in query.stdout.splitlines()[1:]])
         result, wanted = gpcert.load(saved), SHARES[name]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from loops import random_loop
 
+from gpcert.analyses.reach.tubes.growth import grow_region
 from gpcert.analyses.reach.tubes.prover import Prover
 from gpcert.cores.band import plant_band
 from gpcert.demos.plants import PLANTS
@@ -15,6 +16,7 @@ from gpcert.gp.posterior import condition
 from gpcert.gp.series import DEGREE, NODE, Series
 from gpcert.numerics import polynomials
 from gpcert.problem.problem import Problem
+from gpcert.search.budget import Budget
 from gpcert.sets.box import Box
 from gpcert.system.enclosure import Enclosure, enclose
 from gpcert.system.plant_series import plant_series
@@ -147,8 +149,10 @@ def test_most_of_a_cart_poles_basin_is_proved_and_its_rig_agrees():
     problem = replace(rig.problem(), uncertainty="fixed")
     starts, question = problem.domain.sample(200, random), problem.reach
     good = Simulator(problem.loop, problem.domain, "mean").arrivals(starts, 100, question.target)
-    proved = Prover(problem).lower_bounds(starts) >= question.probability
+    prover = Prover(problem)
+    proved = prover.lower_bounds(starts) >= question.probability
     assert (proved & good).sum() >= 0.7 * good.sum()
+    assert grow_region(prover, Budget(seconds=1e-9)).volume > 0
     states, alive = np.repeat(starts[proved], 5, axis=0), True
     for _ in range(int(question.horizon)):
         states = rig.step(states, problem.loop.rows(states)[:, 4:], random)

@@ -28,6 +28,9 @@ class Leaves(NamedTuple):
     def where(self, chosen: BoolArray) -> "Leaves":
         return Leaves._make(column[chosen] for column in self)
 
+    def joined(self, others: "Leaves") -> "Leaves":
+        return Leaves._make(map(np.concatenate, zip(self, others, strict=True)))
+
 
 def refined(
     tree: GrowingTree, leaves: Leaves, attempt: Callable[[IntArray, Array], Leaves], most: int
@@ -45,4 +48,4 @@ def refined(
         gains[np.arange(len(axes)), axes] *= _AGAIN
         cells, gains = tree.split(cells, axes), np.repeat(gains, 2, axis=0)
     opened = attempt(cells, np.repeat(leaves.hope[chosen], 2**_HALVINGS))
-    return Leaves._make(map(np.concatenate, zip(leaves.where(~chosen), opened, strict=True)))
+    return leaves.where(~chosen).joined(opened)

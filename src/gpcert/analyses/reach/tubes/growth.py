@@ -26,6 +26,7 @@ _FADING = 0.15
 _TRUST = 0.6
 # The hope of a cell that is cut through its middle.
 _CUT_HOPE = 0.15
+_DIVES_PER_STATE = 5
 _TRIAL_POINTS, _TRIAL_STEPS = 512, 2**18
 # The half-sides of the cells that styles are tried on, as shares of the domain's widths.
 _TRIAL_CELLS = (0, 0.005, 0.015, 0.03)
@@ -71,7 +72,7 @@ class _Growth:
         tree, rounds = self.tree, self.rounds
         # For one fixed plant, steps cost more and the edge of what can be proved is less sharp.
         laxity, patience = (2, 3) if self.prover.problem.is_about_fixed_plant else (1, 1)
-        leaves = self._try(np.zeros(1, np.int64), np.ones(1))
+        leaves = self._dive(self._try(np.zeros(1, np.int64), np.ones(1)))
         while len(leaves.cells) and tree.count * tree.domain.dimension <= MAX_TREE_NUMBERS:
             shares = tree.shares(leaves.cells)
             negligible = laxity * _MISSING * float(self.settled + leaves.kept @ shares) + 1e-7
@@ -81,6 +82,18 @@ class _Growth:
             if budget.stops(satisfied=done >= 1):
                 return
             leaves = refined(tree, leaves, self._try, rounds.largest)
+
+    def _dive(self, leaves: Leaves) -> Leaves:
+        """Divide the cell at the hub until one is proved, so that the region is soon not empty."""
+        tree, frame = self.tree, self.prover.frame
+        for _ in range(_DIVES_PER_STATE * tree.domain.dimension):
+            if frame is None or tree.accepted.any():
+                break
+            at_hub = leaves.cells == tree.leaves_below(np.zeros(1, np.int64), frame.center[None])
+            if not at_hub.any():
+                break
+            leaves = leaves.where(~at_hub).joined(refined(tree, leaves.where(at_hub), self._try, 4))
+        return leaves
 
     def _best_style(self) -> tuple[Style, Array]:
         """The style that proves most of a sample of cells, and the centres that it proves."""
