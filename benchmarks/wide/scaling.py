@@ -16,6 +16,7 @@ GRID = Case("reactor", 250, "grid", changes={"reach": {"method": "grid"}})
 SEARCHES = [
     ("stability", QUADROTOR),
     ("reach", GRID),
+    ("reach", SHORT_SCALES),  # on a larger grid
     ("reach", QUADROTOR),  # by tubes
     ("invariant", SHORT_SCALES),
 ]

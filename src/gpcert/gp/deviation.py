@@ -11,12 +11,13 @@ import numpy as np
 from gpcert.gp.coefficients import Coefficients, Covariances
 from gpcert.gp.posterior import Posterior
 from gpcert.gp.remainders import remainder, shortest_scales
+from gpcert.numerics.blas import one_blas_thread
 from gpcert.numerics.compiled import entry, row
 from gpcert.numerics.rounding import DOWN, TINY, UNIT, UP
 from gpcert.numerics.threads import for_chunks
 from gpcert.values import Array, IntArray, require, require_shape
 
-_ENTRIES_PER_BATCH = 2**19
+_ENTRIES_PER_BATCH = 2**18
 _BOXES_PER_CHUNK = 2**14
 
 
@@ -54,16 +55,18 @@ class Deviation:
         self, nodes: Array, owners: IntArray, low: Array, high: Array
     ) -> tuple[Array, Array]:
         """`bounds`, with box k expanded about nodes[owners[k]]. Every node must have a box."""
-        bounds = np.empty((2, len(low)))
-        with np.errstate(all="ignore"):
-            order = np.argsort(owners, kind="stable")
-            ends = np.concatenate([[0], np.cumsum(np.bincount(owners))])
-            monomials = len(self._pairs)
-            size = 1 + _ENTRIES_PER_BATCH // (monomials * (monomials + len(self._posterior.rows)))
-            for first in range(0, len(nodes), size):
-                boxes = order[ends[first] : ends[min(first + size, len(nodes))]]
-                batch = nodes[first : first + size]
-                self._fill(batch, boxes, owners[boxes] - first, low, high, bounds)
+        bounds, order = np.empty((2, len(low))), np.argsort(owners, kind="stable")
+        ends = np.concatenate([[0], np.cumsum(np.bincount(owners))])
+        monomials = len(self._pairs)
+        size = 1 + _ENTRIES_PER_BATCH // (monomials * (monomials + len(self._posterior.rows)))
+
+        def fill(_: int, first: int, stop: int) -> None:
+            boxes = order[ends[first] : ends[stop]]
+            with np.errstate(all="ignore"):
+                self._fill(nodes[first:stop], boxes, owners[boxes] - first, low, high, bounds)
+
+        with one_blas_thread(), np.errstate(all="ignore"):
+            for_chunks(fill, len(nodes), size)
             return bounds[0], np.fmin(bounds[1], self.coefficients.prior_std_upper(low, high))
 
     def remainders(self, radii: Array) -> Array:

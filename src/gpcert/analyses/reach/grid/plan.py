@@ -53,8 +53,9 @@ def make_plan(
     tiles, blurs = np.zeros(count, TILE), np.zeros((2, count))
     (losses, biases), sums = np.zeros((2, count, 13)), np.zeros((count, NODES * NODES, 2, 4))
     cells = np.array([plane.cell_widths(axis).max() for axis in range(2)])
-    # Even batches, so that a GPU takes all of them or none.
-    ends = np.linspace(0, count, 1 + math.ceil(count / _TILES_PER_BATCH)).astype(int)
+    # Equal batches, so that a GPU takes all of them or none, and an even number for the cores.
+    batches = min(2 * math.ceil(count / _TILES_PER_BATCH / 2), count)
+    ends = np.linspace(0, count, 1 + batches).astype(int)
 
     @np.errstate(all="ignore")
     def plan_batch(thread: int, batch: int, _: int) -> None:
