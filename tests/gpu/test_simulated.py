@@ -78,7 +78,7 @@ def test_the_shared_table_serves_later_launches_and_survives_filling(room, launc
     monkeypatch.setattr(
         "gpcert.system.enclosure._TABLE_BYTES", room * numba.config.NUMBA_NUM_THREADS
     )
-    enclosure = Enclosure(random_loop(np.random.default_rng(1), "matern52"), DOMAIN)
+    enclosure = Enclosure(random_loop(np.random.default_rng(1)), DOMAIN)
     centers = np.repeat(CENTERS, 2, axis=0)
     expected, counts = enclosure.at(centers, 1e-4), []
     for _ in range(2):
