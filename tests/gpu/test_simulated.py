@@ -80,10 +80,10 @@ def test_the_shared_table_serves_later_launches_and_survives_filling(room, launc
     )
     enclosure = Enclosure(random_loop(np.random.default_rng(1)), DOMAIN)
     centers = np.repeat(CENTERS, 2, axis=0)
-    expected, counts = enclosure.at(centers, 1e-4), []
+    expected, counts = enclosure.at(centers, 1e-8), []
     for _ in range(2):
         with using_device("cuda"):
-            np.testing.assert_allclose(enclosure.at(centers, 1e-4).value, expected.value, 1e-12)
+            np.testing.assert_allclose(enclosure.at(centers, 1e-8).value, expected.value, 1e-12)
         slots = memory._residents[id(enclosure.workspace(0).table.lines)]._slots.copy_to_host()
         counts.append(slots[-1])
     # Each of two GPs has a line for each of four places, unless the table had to start afresh.
