@@ -19,7 +19,7 @@ LONG = {
 }
 SHORT_SCALES = Case("unicycle", 1000, "short length scales", changes=SHORT)
 QUADROTOR = Case("quadrotor", 250)
-# Here stability proves next to nothing, and would take a minute to give up.
+# Here stability proves next to nothing, and is slow to give up.
 ROUGH = with_kernel("unicycle", 250, "exponential")
 CASES = [
     Case("reactor", 100),

@@ -82,7 +82,7 @@ def cluster_rows():
     local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": pages}
     with LocalCluster(n_workers=2, threads_per_worker=1, env=using(1), **local) as workers:
         for name, case in [("stability", QUADROTOR), ("sweep", Case("reactor", 2500))]:
-            alone, first = case.call(name, cores=1), _written(case, name)
+            alone, first = case.command(name, cores=1), _written(case, name)
             shared = case.command(name, "--scheduler", workers.scheduler_address, cores=1)
             ratio = alone.seconds / shared.seconds
             yield name, case, alone.seconds, shared.seconds, ratio, first == _written(case, name)
