@@ -65,10 +65,7 @@ def run_loop(seed):
 
 def answer(problem, path):
     """The problem's result as it is read back from `path`, once `check` has passed it."""
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(warnings.catch_warnings(action="error", category=RuntimeWarning))
-        for name, value in CAPS.items():
-            stack.enter_context(mock.patch(f"gpcert.{name}", value))
+    with _capped(), warnings.catch_warnings(action="error", category=RuntimeWarning):
         getattr(gpcert, problem.sections[0])(problem).save(path)
         result = gpcert.load(path)
         gpcert.check(result, problem)
@@ -79,8 +76,17 @@ def hunt(result, seed):
     # A reach result states bounds whatever its verdict is.
     if result.verdict == "unknown" and result.section != "reach":
         return []
-    with np.errstate(all="ignore"):
+    # The tables' sizes shape the band, so the attack must take its band under the same caps.
+    with _capped(), np.errstate(all="ignore"):
         return list(_HUNTS[result.section](result, np.random.default_rng([seed, 1])))
+
+
+@contextlib.contextmanager
+def _capped():
+    with contextlib.ExitStack() as stack:
+        for name, value in CAPS.items():
+            stack.enter_context(mock.patch(f"gpcert.{name}", value))
+        yield
 
 
 @contextlib.contextmanager
