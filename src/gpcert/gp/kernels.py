@@ -1,6 +1,7 @@
 """Kernels: sums of products of stationary factors, plus an optional linear part."""
 
 import functools
+import math
 from typing import Literal, get_args
 
 import numpy as np
@@ -112,6 +113,11 @@ class Kernel:
     def _sizes(self) -> set[int]:
         sizes = {len(term.factors[0].lengthscales) for term in self.terms}
         return sizes if self.linear is None else sizes | {len(self.linear.origin)}
+
+    @property
+    def signal_std(self) -> float:
+        """Of all the terms together, without the linear part."""
+        return math.hypot(*(term.signal_std for term in self.terms))
 
     @property
     def variable_count(self) -> int:

@@ -156,7 +156,7 @@ class _Grid:
         self.origin = anchor + (first - 0.5) * self.steps
 
     def _affordable_tolerance(self, posterior: Posterior, widths: Array, precision: float) -> float:
-        signal = math.hypot(*(term.signal_std for term in posterior.kernel.terms))
+        signal = posterior.kernel.signal_std
         tolerance = precision * max(math.sqrt(posterior.noise_variance.min()), 1e-4 * signal)
         monomials = math.comb(len(widths) + 2, 2)
         most = min(_MAX_CELLS / 4, _MAX_EFFORT / (2 * monomials * len(posterior.rows) ** 2))

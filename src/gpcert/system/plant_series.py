@@ -1,6 +1,5 @@
 """The lattices of nodes that `series_step` expands about. Nodes are worked out on demand."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +50,7 @@ def plant_series(band: PlantBand) -> "PlantSeries | None":
 
 
 def _prior_std(posterior: Posterior) -> float:
-    return math.hypot(*(term.signal_std for term in posterior.kernel.terms)) * UP
+    return posterior.kernel.signal_std * UP
 
 
 def _lattice(band: PlantBand, posterior: Posterior, std: float) -> _Lattice | None:
@@ -115,6 +114,8 @@ class PlantSeries:
     def fill(self) -> None:
         """Work out the nodes that were missed."""
         packed, wanted = self.packed, np.flatnonzero(self.packed.slots == WANTED)
+        if not len(wanted):
+            return
         with one_blas_thread():
             lines = in_threads(self._line, wanted.tolist())
         self.packed = packed._replace(lines=np.vstack([packed.lines, *lines]))

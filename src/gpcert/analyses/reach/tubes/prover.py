@@ -18,6 +18,8 @@ from gpcert.values import Array
 _LEAK_SHARES = (1e-8, 1e-5, 2e-4, 1.5e-3, 6e-3, 3e-2)
 # For one fixed plant, wider ellipsoids seldom close, and the band's risk would dwarf their gain.
 _FIXED_LEAK_SHARES = (1e-4, 1.5e-3, 6e-3)
+# A start's tube ends once its risk is within this many steps' leaks of the widest ellipsoid.
+_ENOUGH_LEAKS = 300
 _POINTS_PER_BATCH = 2**14
 # With fewer states than this, the grid does better than a core.
 _CORE_STATES = 3
@@ -45,7 +47,10 @@ class Prover(Tracer):
         return [Style(self.radius_for(share * self.allowed_risk), memory) for share in self._shares]
 
     def _least_risks(self, points: Array) -> Array:
-        risks, goal = np.ones(len(points)), Goal(300 * self._shares[0] * self.allowed_risk)
+        risks, goal = (
+            np.ones(len(points)),
+            Goal(_ENOUGH_LEAKS * self._shares[0] * self.allowed_risk),
+        )
         for share, style in zip(self._shares, self.styles(self.long_memory), strict=True):
             # A tighter ellipsoid can help only where its own price is below the bound so far.
             open_ = np.flatnonzero(risks > share * self.allowed_risk * min(self.horizon, 10))

@@ -103,7 +103,7 @@ class Tracer:
             max(20_000 // (self.horizon + 1), 4), 16 if self._series else MAX_MEMORY
         )
 
-    @property
+    @cached_property
     def step_cost(self) -> float:
         """Roughly the nanoseconds that one step of one tube takes."""
         return step_cost(self.enclosure) + (self._series.step_cost if self._series else 0.0)
