@@ -21,11 +21,11 @@ from benchmarks.harness import (
     time_gpcert,
     time_python,
 )
-from gpcert.demos.plants import PLANTS
-from gpcert.gp.posterior import Posterior
-from gpcert.io.problem_file import load_problem, make_model, read_sections
+from gpcert.app.demos.plants import PLANTS
+from gpcert.io.problems.problem_file import load_problem, make_model, read_sections
 from gpcert.learning.fitting import fit_model
-from gpcert.system.model import Model
+from gpcert.model.dynamics import Model
+from gpcert.model.gp.posterior import Posterior
 
 HYPERPARAMETERS = ("lengthscales", "signal_std", "noise_std")
 HEALTHY = (

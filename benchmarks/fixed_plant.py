@@ -17,14 +17,14 @@ from benchmarks.harness import (
     scratch,
     time_compiled,
 )
-from gpcert.cores.band import plant_band
-from gpcert.demos.plants import PLANTS, Plant
-from gpcert.gp.draws import FunctionBasis
-from gpcert.problem.problem import Problem
-from gpcert.results import Certificate
-from gpcert.sets.box import Box
-from gpcert.system.enclosure import Enclosure
-from gpcert.system.simulation import Simulator
+from gpcert.app.demos.plants import PLANTS, Plant
+from gpcert.estimate.simulation.draws import FunctionBasis
+from gpcert.estimate.simulation.simulator import Simulator
+from gpcert.model.problem import Problem
+from gpcert.model.sets.box import Box
+from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.results.base import Certificate
+from gpcert.search.band import plant_band
 
 SHARES = {"problems/pendulum-quiet": 0.8, "problems/cart-pole": 0.7, "logs/two-tanks": None}
 TANKS_TARGET = "[[2.9, 3.1], [3.4, 3.85]]", "[[2.8, 3.2], [3.175, 4.075]]"

@@ -17,12 +17,12 @@ import gpcert
 from benchmarks.harness import at_least, at_most, available, print_table, scratch, time_gpcert
 from benchmarks.prediction import random_model
 from benchmarks.reach import share
-from gpcert.analyses.propagation.transition import Transition
-from gpcert.errors import InputError, ProofError
-from gpcert.gpu.devices import launcher_for, using_device
-from gpcert.numerics.quadrature import Rule
-from gpcert.numerics.threads import thread_count
-from gpcert.system.simulation import Simulator
+from gpcert._base.errors import InputError, ProofError
+from gpcert._jit.gpu.devices import launcher_for, using_device
+from gpcert._jit.threads import thread_count
+from gpcert.estimate.propagation.transition import Transition
+from gpcert.estimate.quadrature import Rule
+from gpcert.estimate.simulation.simulator import Simulator
 
 SPEED_UP, SECONDS, SHARE = 20, 14, 0.9
 POINTS, STARTS, GAUSSIANS = 1_000_000, 10_000, 500_000

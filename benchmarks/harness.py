@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import platformdirs
 
-from gpcert import archive
-from gpcert.files import replacing
-from gpcert.numerics.cache import cache_folder
-from gpcert.problem.problem import Problem
+from gpcert._base import archive
+from gpcert._base.files import replacing
+from gpcert._jit.cache import cache_folder
+from gpcert.model.problem import Problem
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"

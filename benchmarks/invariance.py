@@ -18,19 +18,19 @@ from benchmarks.harness import (
     scratch,
     time_gpcert,
 )
-from gpcert.analyses.invariance.gauge import Gauge
-from gpcert.analyses.invariance.global_proof import needed_radius
-from gpcert.analyses.invariance.global_search import tightest
-from gpcert.analyses.invariance.inequalities import theorem_set
-from gpcert.analyses.invariance.result import InvariantResult
-from gpcert.analyses.invariance.tails import least_passing
-from gpcert.demos.plants import PLANTS
-from gpcert.problem.invariant import InvariantQuestion
-from gpcert.problem.problem import Problem
-from gpcert.sets.box import Box
-from gpcert.sets.ellipsoid import ball_volume
-from gpcert.system.global_bounds import GlobalBound
-from gpcert.system.simulation import Simulator
+from gpcert.app.demos.plants import PLANTS
+from gpcert.estimate.simulation.simulator import Simulator
+from gpcert.model.problem import Problem
+from gpcert.model.questions.invariant import InvariantQuestion
+from gpcert.model.sets.box import Box
+from gpcert.model.sets.ellipsoid import ball_volume
+from gpcert.proof.arithmetic.gauge import Gauge
+from gpcert.proof.arithmetic.tails import least_passing
+from gpcert.proof.claims.invariance.global_proof import needed_radius
+from gpcert.proof.enclosure.global_bounds import GlobalBound
+from gpcert.results.invariant import InvariantResult
+from gpcert.search.invariance.global_search import tightest
+from gpcert.search.invariance.inequalities import theorem_set
 
 PROBABILITY = 0.9
 STARTS, RUNS = 24, 4000

@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 from scipy.linalg import solve_discrete_are
 
-from gpcert.demos.physics import GRAVITY, integrate
-from gpcert.files import write_text
-from gpcert.values import Array
+from gpcert._base.files import write_text
+from gpcert._base.values import Array
+from gpcert.app.demos.physics import GRAVITY, integrate
 
 STEPS_PER_RUN = 4
 

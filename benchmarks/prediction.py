@@ -17,13 +17,13 @@ from benchmarks.harness import at_least, at_most, available, print_table, scratc
 from benchmarks.plants import PLANTS
 from benchmarks.prediction_peers import BATCHES, Case, least_seconds, on_sklearn, save_cases
 from gpcert import load_problem
-from gpcert.gp.kernels import simple_kernel
-from gpcert.gp.posterior import condition
-from gpcert.numerics.threads import thread_count
-from gpcert.problem.problem import Problem
-from gpcert.system.model import Model
-from gpcert.system.priors import zero_prior
-from gpcert.system.simulation import Simulator
+from gpcert._jit.threads import thread_count
+from gpcert.estimate.simulation.simulator import Simulator
+from gpcert.model.dynamics import Model
+from gpcert.model.gp.kernels import simple_kernel
+from gpcert.model.gp.posterior import condition
+from gpcert.model.priors import zero_prior
+from gpcert.model.problem import Problem
 
 POINTS = 100_000
 TARGETS = {250: 3.0, 2500: 1.5}

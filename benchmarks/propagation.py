@@ -18,9 +18,9 @@ from benchmarks.harness import (
     scratch,
     time_gpcert,
 )
-from gpcert.problem.problem import Problem
-from gpcert.sets.box import Box
-from gpcert.system.simulation import Simulator
+from gpcert.estimate.simulation.simulator import Simulator
+from gpcert.model.problem import Problem
+from gpcert.model.sets.box import Box
 
 # The pendulum's late spread comes from rare falls. A million runs give it only to about ±6%, so
 # it is also compared with ten million.

@@ -18,8 +18,8 @@ from benchmarks.harness import (
     scratch,
     time_gpcert,
 )
-from gpcert.problem.problem import Problem
-from gpcert.system.simulation import Simulator
+from gpcert.estimate.simulation.simulator import Simulator
+from gpcert.model.problem import Problem
 
 # The least share of the true region, and the least speed-up over the Monte Carlo baseline.
 REGIONS = {

@@ -13,8 +13,8 @@ from benchmarks.harness import (
     scratch,
     time_gpcert,
 )
-from gpcert.sets.box import Box
-from gpcert.system.simulation import Simulator
+from gpcert.estimate.simulation.simulator import Simulator
+from gpcert.model.sets.box import Box
 
 # The least share, and the least speed-up over the simulation baseline.
 LEARNED = {

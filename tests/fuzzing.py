@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gpcert.errors import GpcertError
+from gpcert._base.errors import GpcertError
 
 SCALE = int(os.environ.get("GPCERT_FUZZ", "1"))
 # Far above what any of the small inputs needs, even when it has to compile.

@@ -9,24 +9,24 @@ import numpy as np
 from loops import random_loop
 from support import linear_problem
 
-from gpcert.analyses.propagation.transition import Transition
-from gpcert.analyses.reach.grid.mesh import Mesh
-from gpcert.analyses.reach.grid.motion import Dynamics
-from gpcert.analyses.reach.grid.sweeps import Recursion
-from gpcert.analyses.reach.tubes.tracer import Goal, Style, Tracer, box_starts
-from gpcert.analyses.reach.tubes.walls import no_cuts
-from gpcert.analyses.stability.growth import _try_batch
-from gpcert.analyses.stability.tube import NEVER
-from gpcert.cores.contraction import Core
-from gpcert.numerics.quadrature import Rule
-from gpcert.problem.problem import Problem
-from gpcert.problem.reach import ReachQuestion
+from gpcert.estimate.propagation.transition import Transition
+from gpcert.estimate.quadrature import Rule
+from gpcert.estimate.simulation.simulator import Simulator
+from gpcert.model.problem import Problem
+from gpcert.model.questions.reach import ReachQuestion
+from gpcert.model.sets.box import Box
+from gpcert.model.sets.ellipsoid import Ellipsoid
+from gpcert.proof.arithmetic.frame import Frame
+from gpcert.proof.claims.core import Core
+from gpcert.proof.claims.grid.mesh import Mesh
+from gpcert.proof.claims.grid.motion import Dynamics
+from gpcert.proof.claims.grid.sweeps import Recursion
+from gpcert.proof.claims.reach.tracer import Goal, Style, Tracer, box_starts
+from gpcert.proof.claims.reach.walls import no_cuts
+from gpcert.proof.claims.stability.tube import NEVER
+from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.search.stability.growth import _try_batch
 from gpcert.search.tree import GrowingTree
-from gpcert.sets.box import Box
-from gpcert.sets.ellipsoid import Ellipsoid
-from gpcert.sets.frame import Frame
-from gpcert.system.enclosure import Enclosure
-from gpcert.system.simulation import Simulator
 
 DOMAIN = Box([-1, -1], [1, 1])
 CENTERS = np.array([[0.25, -0.2], [-0.2, 0.1], [0.8, 0.1], [0.3, -0.65]])
@@ -91,7 +91,7 @@ def prediction():
 def monte_carlo():
     loop, goal = _loop("matern52", "tanh"), Ellipsoid([0, 0], 4 * np.eye(2))
     simulator = Simulator(loop, DOMAIN)
-    with patch("gpcert.gp.table._NODE_COST", -100):
+    with patch("gpcert.estimate.simulation.table._NODE_COST", -100):
         plant = Simulator(loop, DOMAIN, "fixed").prepare(CENTERS, 3, runs=10**6)
     assert len(plant.tables.values.values)
     return lambda: [

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from gpcert.control.controller import Controller
-from gpcert.control.laws import Layer, LinearLaw, NetworkLaw
-from gpcert.gp.kernels import Factor, Kernel, LinearTerm, Term, simple_kernel
-from gpcert.gp.posterior import condition
-from gpcert.system.loop import Loop
-from gpcert.system.model import Model
-from gpcert.system.priors import LinearPrior
+from gpcert.model.control.controller import Controller
+from gpcert.model.control.laws import Layer, LinearLaw, NetworkLaw
+from gpcert.model.dynamics import Model
+from gpcert.model.gp.kernels import Factor, Kernel, LinearTerm, Term, simple_kernel
+from gpcert.model.gp.posterior import condition
+from gpcert.model.loop import Loop
+from gpcert.model.priors import LinearPrior
 
 
 def _family(name, shape=0):

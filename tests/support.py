@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from numpy.typing import ArrayLike
 
-from gpcert.gp.kernels import simple_kernel
-from gpcert.gp.posterior import condition
-from gpcert.problem.problem import Problem
-from gpcert.results import Result
-from gpcert.sets.box import Box
-from gpcert.system.model import Model
-from gpcert.system.priors import FormulaPrior, LinearPrior, zero_prior
+from gpcert.model.dynamics import Model
+from gpcert.model.gp.kernels import simple_kernel
+from gpcert.model.gp.posterior import condition
+from gpcert.model.priors import FormulaPrior, LinearPrior, zero_prior
+from gpcert.model.problem import Problem
+from gpcert.model.sets.box import Box
+from gpcert.results.base import Result
 
 ROOT = Path(__file__).resolve().parent.parent
 

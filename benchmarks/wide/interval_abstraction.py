@@ -13,7 +13,7 @@ import numpy as np
 import gpcert
 from benchmarks import reach
 from benchmarks.harness import ROOT, print_table, scratch, time_python
-from gpcert.demos.plants import PLANTS
+from gpcert.app.demos.plants import PLANTS
 
 CELL_SIZES = (1.0, 0.7)  # in standard deviations of the noise
 

@@ -1,4 +1,4 @@
-from gpcert.cli.process import main
+from gpcert.app.cli.process import main
 
 if __name__ == "__main__":
     main()

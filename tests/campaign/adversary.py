@@ -11,10 +11,10 @@ import numpy as np
 
 from campaign.oracle import Oracle
 from campaign.units import log_uniform
-from gpcert.cores.band import local_model, plant_band
-from gpcert.cores.equilibrium import likely_rest
-from gpcert.gp import band
-from gpcert.system.enclosure import Enclosure
+from gpcert.proof.enclosure.band import quantile as band
+from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.search.band import local_model, plant_band
+from gpcert.search.equilibrium import likely_rest
 
 _ANCHORS = 24
 

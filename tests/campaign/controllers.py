@@ -5,9 +5,9 @@ import scipy.linalg
 
 from campaign.oracle import law_outputs
 from campaign.units import Units, joined, log_uniform, pick, weighted_sum
-from gpcert.control.controller import Controller, queue_names
-from gpcert.control.laws import FormulaLaw, Layer, LinearLaw, NetworkLaw, RbfLaw
-from gpcert.control.state_space import StateSpaceLaw, pid_law, unlimited
+from gpcert.model.control.controller import Controller, queue_names
+from gpcert.model.control.laws import FormulaLaw, Layer, LinearLaw, NetworkLaw, RbfLaw
+from gpcert.model.control.state_space import StateSpaceLaw, pid_law, unlimited
 
 _SHAPES = ["tanh({})", "sin({})", "({0} + 0.3*{0}**3)", "({0}/(1 + abs({0})))", "max({}, -0.3)"]
 

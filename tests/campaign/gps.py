@@ -3,8 +3,8 @@
 import numpy as np
 
 from campaign.units import log_uniform, pick
-from gpcert.gp.kernels import Factor, Kernel, LinearTerm, Term
-from gpcert.gp.posterior import condition
+from gpcert.model.gp.kernels import Factor, Kernel, LinearTerm, Term
+from gpcert.model.gp.posterior import condition
 
 _ANALYTIC = [
     *[("squared_exponential", 0.0)] * 5,

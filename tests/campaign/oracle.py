@@ -7,9 +7,9 @@ import scipy.linalg
 import scipy.spatial
 import scipy.special
 
-from gpcert.control.laws import FormulaLaw, LinearLaw, NetworkLaw, RbfLaw
-from gpcert.sets.box import Box
-from gpcert.system.priors import LinearPrior
+from gpcert.model.control.laws import FormulaLaw, LinearLaw, NetworkLaw, RbfLaw
+from gpcert.model.priors import LinearPrior
+from gpcert.model.sets.box import Box
 
 _FUNCTIONS = {
     **{name: getattr(np, name) for name in ("sin", "cos", "tan", "tanh", "exp", "log", "sqrt")},

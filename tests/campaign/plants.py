@@ -9,9 +9,9 @@ from campaign.controllers import random_controller
 from campaign.gps import random_posterior
 from campaign.oracle import Oracle, jacobians, spectral_radius
 from campaign.units import Units, joined, pick, random_units, weighted_sum
-from gpcert.problem.problem import Problem
-from gpcert.system.model import Model
-from gpcert.system.priors import FormulaPrior, LinearPrior
+from gpcert.model.dynamics import Model
+from gpcert.model.priors import FormulaPrior, LinearPrior
+from gpcert.model.problem import Problem
 
 # Cubes give second equilibria and, with a rotation, limit cycles.
 _BOUNDED_BENDS = ["sin(3*{0})", "cos(2*{0})", "tanh(4*{0})/2", "exp(-{0}**2)", "sin({0})*tanh({1})"]

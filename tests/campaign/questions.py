@@ -9,9 +9,9 @@ import scipy.linalg
 from campaign.oracle import spectral_radius
 from campaign.plants import Layout, random_loop
 from campaign.units import log_uniform, pick
-from gpcert.problem.invariant import InvariantQuestion
-from gpcert.problem.reach import ReachQuestion
-from gpcert.problem.stability import Settle, StabilityQuestion
+from gpcert.model.questions.invariant import InvariantQuestion
+from gpcert.model.questions.reach import ReachQuestion
+from gpcert.model.questions.stability import Settle, StabilityQuestion
 
 # They are few, since code is compiled for each.
 _SMALL = [(1, 0, 0), (1, 1, 0), (2, 0, 0), (1, 1, 1), (2, 1, 0)]

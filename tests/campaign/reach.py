@@ -10,7 +10,7 @@ from campaign.adversary import Adversary, DrawnPlants
 from campaign.oracle import axes_of, holds
 from campaign.searching import Area, Finding, area_of, cell_points, furthest, race, volume_finding
 from campaign.units import log_uniform
-from gpcert.sets.box import Box
+from gpcert.model.sets.box import Box
 
 _ENDLESS_STEPS = 60
 _EVEN, _QUERIES = 600, 12

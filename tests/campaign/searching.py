@@ -8,7 +8,7 @@ import scipy.special
 
 from campaign.oracle import axes_of, holds
 from campaign.units import log_uniform
-from gpcert.sets.box import Box
+from gpcert.model.sets.box import Box
 
 # The chance that one confirmation finds a true claim false.
 FALSE_ALARM = 1e-10

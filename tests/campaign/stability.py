@@ -17,7 +17,7 @@ from campaign.searching import (
     race,
     volume_finding,
 )
-from gpcert.sets.ellipsoid import Ellipsoid
+from gpcert.model.sets.ellipsoid import Ellipsoid
 
 # Every run is followed for the first, and the few furthest from home for the second.
 _STEPS, _PATIENT_STEPS = 150, 30_000

@@ -10,18 +10,18 @@ import gpcert
 from campaign.oracle import Oracle
 from campaign.questions import layout_of, problem_of
 from campaign.running import hunt, run_loop
-from gpcert.control.controller import Controller
-from gpcert.control.laws import LinearLaw
-from gpcert.gp.kernels import simple_kernel
-from gpcert.gp.posterior import condition
-from gpcert.problem.invariant import InvariantQuestion
-from gpcert.problem.problem import Problem
-from gpcert.problem.reach import ReachQuestion
-from gpcert.problem.stability import Settle, StabilityQuestion
-from gpcert.sets.box import Box
-from gpcert.sets.ellipsoid import Ellipsoid
-from gpcert.system.model import Model
-from gpcert.system.priors import FormulaPrior
+from gpcert.model.control.controller import Controller
+from gpcert.model.control.laws import LinearLaw
+from gpcert.model.dynamics import Model
+from gpcert.model.gp.kernels import simple_kernel
+from gpcert.model.gp.posterior import condition
+from gpcert.model.priors import FormulaPrior
+from gpcert.model.problem import Problem
+from gpcert.model.questions.invariant import InvariantQuestion
+from gpcert.model.questions.reach import ReachQuestion
+from gpcert.model.questions.stability import Settle, StabilityQuestion
+from gpcert.model.sets.box import Box
+from gpcert.model.sets.ellipsoid import Ellipsoid
 
 
 def test_a_slice_of_the_campaign_finds_no_fault():

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpcert.sets.box import Box
-from gpcert.sets.ellipsoid import Ellipsoid
+from gpcert.model.sets.box import Box
+from gpcert.model.sets.ellipsoid import Ellipsoid
 
 
 class Units(NamedTuple):

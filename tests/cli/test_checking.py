@@ -4,12 +4,12 @@ import pytest
 from support import scalar_gp_problem
 
 import gpcert
-from gpcert.checking import checked_account
-from gpcert.control.controller import Controller
-from gpcert.control.laws import RbfLaw
-from gpcert.gp.posterior import condition
-from gpcert.problem.invariant import InvariantQuestion
-from gpcert.system.priors import LinearPrior
+from gpcert.model.control.controller import Controller
+from gpcert.model.control.laws import RbfLaw
+from gpcert.model.gp.posterior import condition
+from gpcert.model.priors import LinearPrior
+from gpcert.model.questions.invariant import InvariantQuestion
+from gpcert.results.checking import checked_account
 
 
 @pytest.fixture(scope="module")

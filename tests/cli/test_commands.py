@@ -11,8 +11,8 @@ import pytest
 from support import SCALAR_PROBLEM, write_scalar_problem
 
 import gpcert
-from gpcert import workflow
-from gpcert.cli.process import run_command
+from gpcert.app import workflow
+from gpcert.app.cli.process import run_command
 
 KEYS = {
     "stability": {"verdict", "reason", "equilibrium", "offset", "spectral_radius", "volume"},
@@ -49,7 +49,7 @@ def folder(tmp_path_factory):
 
 def test_help_imports_no_numerical_library():
     code = (
-        "import sys; from gpcert.cli.process import run_command; run_command(['--help']);"
+        "import sys; from gpcert.app.cli.process import run_command; run_command(['--help']);"
         "print(sorted({'numpy', 'numba', 'rich', 'pydantic'} & set(sys.modules)))"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)

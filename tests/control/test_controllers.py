@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from gpcert import archive
-from gpcert.errors import InputError, ModelError
-from gpcert.io.problem_file import make_problem
-from gpcert.problem.problem import Problem
-from gpcert.system.enclosure import Enclosure
+from gpcert._base import archive
+from gpcert._base.errors import InputError, ModelError
+from gpcert.io.problems.problem_file import make_problem
+from gpcert.model.problem import Problem
+from gpcert.proof.enclosure.closed_loop import Enclosure
 
 A, B = np.array([[0.95, 0.05], [0.0, 0.9]]), np.array([[0.0], [0.2]])
 TANKS = {

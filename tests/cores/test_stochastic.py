@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import ncx2
 
-from gpcert.cores.stochastic import Drift, chi_square_tail, noise_in_metric
+from gpcert.proof.claims.drift import Drift, chi_square_tail, noise_in_metric
 
 
 @given(st.floats(0.1, 300), st.integers(1, 8), st.floats(0.01, 100))

@@ -1,7 +1,7 @@
 import pytest
 
 import gpcert
-from gpcert.papers.redrawing import redraw
+from gpcert.app.papers.redrawing import redraw
 
 
 def notes_of(name, folder):

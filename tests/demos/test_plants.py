@@ -3,8 +3,8 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import gpcert
-from gpcert.demos import physics
-from gpcert.demos.plants import PLANTS
+from gpcert.app.demos import physics
+from gpcert.app.demos.plants import PLANTS
 
 
 def test_a_seed_gives_one_log():

@@ -8,7 +8,7 @@ import pytest
 from support import ROOT
 
 import gpcert
-from gpcert.cli.process import run_command
+from gpcert.app.cli.process import run_command
 
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 NAMED_FILE = re.compile(r"# (\S+\.\w+)\n(.*)", re.DOTALL)

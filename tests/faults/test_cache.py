@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 from numba.core import event
 
-from gpcert.numerics import cache
+from gpcert._jit import cache
 
 SOURCE = """
-from gpcert.numerics.compiled import entry
+from gpcert._jit.compiled import entry_point
 
-@entry
+@entry_point
 def scaled(x):
     return 1.2345 * x
 """

@@ -14,9 +14,9 @@ from pathlib import Path
 import pytest
 
 import gpcert
-from gpcert import workflow
-from gpcert.cli.process import run_command
-from gpcert.files import write_text
+from gpcert._base.files import write_text
+from gpcert.app import workflow
+from gpcert.app.cli.process import run_command
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 
@@ -188,7 +188,7 @@ def test_a_real_limit_on_file_size(earlier):
 
 def test_a_plain_kill_waits_for_the_file_in_hand():
     code = (
-        "import os, signal; from gpcert.files import write_text;"
+        "import os, signal; from gpcert._base.files import write_text;"
         "os.fsync = lambda _: signal.raise_signal(signal.SIGTERM); write_text('saved', 'whole')"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGTERM
@@ -228,7 +228,7 @@ def test_ctrl_c_that_a_library_disguises_is_still_an_interrupt(monkeypatch, caps
 def test_ctrl_c_in_a_finaliser_is_not_lost():
     code = """
 import signal, gpcert
-from gpcert.cli.process import main
+from gpcert.app.cli.process import main
 class Doomed:
     def __del__(self):
         signal.raise_signal(signal.SIGINT)
@@ -260,7 +260,7 @@ def test_a_bad_place_is_refused_before_any_work(capsys, out):
 
 @pytest.mark.parametrize("name", ["bistable.toml", "bistable.csv"])
 def test_a_demo_never_overwrites_an_edited_file(capsys, name):
-    from gpcert.demos.plants import PLANTS
+    from gpcert.app.demos.plants import PLANTS
 
     assert PLANTS["bistable"].write("demo") == PLANTS["bistable"].write("demo")
     Path("demo", name).write_text("mine")

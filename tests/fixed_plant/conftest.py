@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 import gpcert
-from gpcert.demos.plants import PLANTS
+from gpcert.app.demos.plants import PLANTS
 
 
 @pytest.fixture(scope="session")

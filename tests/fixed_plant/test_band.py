@@ -7,15 +7,15 @@ import pytest
 from loops import random_loop
 from support import scalar_gp_problem
 
-from gpcert.control.laws import FormulaLaw
-from gpcert.cores.band import local_model, plant_band
-from gpcert.errors import ModelError
-from gpcert.gp.band import narrowest_band
-from gpcert.gp.draws import FunctionBasis
-from gpcert.gp.kernels import simple_kernel
-from gpcert.problem.problem import Problem
-from gpcert.sets.box import Box
-from gpcert.system.enclosure import Enclosure
+from gpcert._base.errors import ModelError
+from gpcert.estimate.simulation.draws import FunctionBasis
+from gpcert.model.control.laws import FormulaLaw
+from gpcert.model.gp.kernels import simple_kernel
+from gpcert.model.problem import Problem
+from gpcert.model.sets.box import Box
+from gpcert.proof.enclosure.band.quantile import narrowest_band
+from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.search.band import local_model, plant_band
 
 DRAWS = 1000
 SMOOTH = ["squared_exponential", "rational_quadratic", "matern52"]

@@ -7,17 +7,17 @@ import pytest
 from support import scalar_gp_problem
 
 import gpcert
-from gpcert.control.controller import Controller
-from gpcert.control.laws import LinearLaw
-from gpcert.cores.band import plant_band
-from gpcert.gp.kernels import simple_kernel
-from gpcert.gp.posterior import condition
-from gpcert.problem.problem import Problem
-from gpcert.problem.stability import StabilityQuestion
-from gpcert.sets.box import Box
-from gpcert.system.enclosure import Enclosure
-from gpcert.system.model import Model
-from gpcert.system.priors import LinearPrior
+from gpcert.model.control.controller import Controller
+from gpcert.model.control.laws import LinearLaw
+from gpcert.model.dynamics import Model
+from gpcert.model.gp.kernels import simple_kernel
+from gpcert.model.gp.posterior import condition
+from gpcert.model.priors import LinearPrior
+from gpcert.model.problem import Problem
+from gpcert.model.questions.stability import StabilityQuestion
+from gpcert.model.sets.box import Box
+from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.search.band import plant_band
 
 
 def starts_in(result, count=400):

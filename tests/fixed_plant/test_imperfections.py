@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpcert
-from gpcert.system.simulation import Simulator
+from gpcert.estimate.simulation.simulator import Simulator
 
 
 def scalar(noise=0.0, sections=None, **controller):

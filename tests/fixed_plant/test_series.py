@@ -7,21 +7,21 @@ import numpy as np
 import pytest
 from loops import random_loop
 
-from gpcert.analyses.reach.tubes.growth import grow_region
-from gpcert.analyses.reach.tubes.prover import Prover
-from gpcert.cores.band import plant_band
-from gpcert.demos.plants import PLANTS
-from gpcert.gp.kernels import simple_kernel
-from gpcert.gp.posterior import condition
-from gpcert.gp.series import DEGREE, NODE, Series
-from gpcert.numerics import polynomials
-from gpcert.problem.problem import Problem
-from gpcert.search.budget import Budget
-from gpcert.sets.box import Box
-from gpcert.system.enclosure import Enclosure, enclose
-from gpcert.system.plant_series import plant_series
-from gpcert.system.series_step import BOUNDED, MISSING, TOO_WIDE, add_gps
-from gpcert.system.simulation import Simulator
+from gpcert._base.budget import Budget
+from gpcert.app.demos.plants import PLANTS
+from gpcert.estimate.simulation.simulator import Simulator
+from gpcert.model.gp.kernels import simple_kernel
+from gpcert.model.gp.posterior import condition
+from gpcert.model.problem import Problem
+from gpcert.model.sets.box import Box
+from gpcert.proof.arithmetic import polynomials
+from gpcert.proof.enclosure.band.series import DEGREE, NODE, Series
+from gpcert.proof.enclosure.band.series_nodes import plant_series
+from gpcert.proof.enclosure.band.series_step import BOUNDED, MISSING, TOO_WIDE, add_gps
+from gpcert.proof.enclosure.closed_loop import Enclosure, enclose
+from gpcert.search.band import plant_band
+from gpcert.search.reach.growth import grow_region
+from gpcert.search.reach.prover import Prover
 
 SMOOTH = ["squared_exponential", "rational_quadratic", "gamma_2"]
 LANES = (0, 0)

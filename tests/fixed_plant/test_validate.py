@@ -6,12 +6,12 @@ import pytest
 from support import linear_problem, scalar_gp_problem
 
 import gpcert
-from gpcert.cli.process import run_command
-from gpcert.demos.plants import PLANTS
-from gpcert.gp.draws import FunctionBasis
-from gpcert.problem.invariant import InvariantQuestion
-from gpcert.problem.reach import ReachQuestion
-from gpcert.validation.steps import fit_of_states
+from gpcert.app.cli.process import run_command
+from gpcert.app.demos.plants import PLANTS
+from gpcert.estimate.simulation.draws import FunctionBasis
+from gpcert.learning.validation.steps import fit_of_states
+from gpcert.model.questions.invariant import InvariantQuestion
+from gpcert.model.questions.reach import ReachQuestion
 
 COLUMNS = ["angle", "velocity", "torque", "angle_next", "velocity_next"]
 

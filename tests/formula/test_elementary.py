@@ -1,8 +1,8 @@
 import mpmath
 import pytest
 
-from gpcert.formula.elementary import interval_product, ranges
-from gpcert.formula.graph import EXP, POWER
+from gpcert.model.formula.graph import EXP, POWER
+from gpcert.proof.arithmetic.elementary import interval_product, ranges
 
 
 @pytest.mark.parametrize(

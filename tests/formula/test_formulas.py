@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 
-from gpcert.errors import InputError
-from gpcert.formula.graph import Graph
-from gpcert.formula.lowering import add_formula
+from gpcert._base.errors import InputError
+from gpcert.model.formula.graph import Graph
+from gpcert.model.formula.lowering import add_formula
 
 
 def value(text, x=0.7, y=-1.3):

@@ -6,10 +6,10 @@ import mpmath
 import numpy as np
 import pytest
 
-from gpcert.errors import InputError
-from gpcert.gp.deviation import Deviation
-from gpcert.gp.kernels import Factor, Kernel, LinearTerm, Term, simple_kernel
-from gpcert.gp.posterior import condition
+from gpcert._base.errors import InputError
+from gpcert.model.gp.kernels import Factor, Kernel, LinearTerm, Term, simple_kernel
+from gpcert.model.gp.posterior import condition
+from gpcert.proof.enclosure.deviation.bounds import Deviation
 
 SCALES = np.array([0.8, 1.7])
 SMOOTH = simple_kernel("squared_exponential", SCALES, 2.0)

@@ -8,16 +8,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpcert.gp.kernels import simple_kernel
-from gpcert.gp.matern import DERIVATIVE_BOUNDS, MAX_ORDER, continue_derivatives
-from gpcert.gp.planes import SLOPE, SLOPE_ERROR
-from gpcert.gp.posterior import Posterior, condition
-from gpcert.gp.profiles import closed_profile
-from gpcert.sets.box import Box
-from gpcert.system.enclosure import Enclosure
-from gpcert.system.loop import Loop
-from gpcert.system.model import Model
-from gpcert.system.priors import FormulaPrior
+from gpcert.model.dynamics import Model
+from gpcert.model.gp.kernels import simple_kernel
+from gpcert.model.gp.posterior import Posterior, condition
+from gpcert.model.gp.profiles import closed_profile
+from gpcert.model.loop import Loop
+from gpcert.model.priors import FormulaPrior
+from gpcert.model.sets.box import Box
+from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.proof.enclosure.mean.matern import DERIVATIVE_BOUNDS, MAX_ORDER, continue_derivatives
+from gpcert.proof.enclosure.mean.planes import SLOPE, SLOPE_ERROR
 
 DOMAIN = Box([-1, -1], [1, 1])
 

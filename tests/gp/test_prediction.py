@@ -6,12 +6,12 @@ import pytest
 from loops import KERNELS
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
-from gpcert.gp.draws import FunctionBasis
-from gpcert.gp.kernels import simple_kernel
-from gpcert.gp.posterior import condition
-from gpcert.gp.predictor import Predictor
-from gpcert.gp.table import tabulate
-from gpcert.numerics.products import HEIGHT
+from gpcert._jit.products import HEIGHT
+from gpcert.estimate.simulation.draws import FunctionBasis
+from gpcert.estimate.simulation.table import tabulate
+from gpcert.model.gp.kernels import simple_kernel
+from gpcert.model.gp.posterior import condition
+from gpcert.model.gp.predictor import Predictor
 
 SCALES = np.array([1.5, 4.0, 2.5])
 

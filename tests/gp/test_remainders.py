@@ -2,11 +2,11 @@ import mpmath
 import numpy as np
 import pytest
 
-from gpcert.gp.kernels import simple_kernel
-from gpcert.gp.norms import rkhs_norm_upper
-from gpcert.gp.posterior import condition
-from gpcert.gp.profiles import MATERN_ERROR, matern_profile
-from gpcert.gp.remainders import highest_degree, rate_moment, remainder
+from gpcert.model.gp.kernels import simple_kernel
+from gpcert.model.gp.posterior import condition
+from gpcert.model.gp.profiles import MATERN_ERROR, matern_profile
+from gpcert.proof.enclosure.mean.norms import rkhs_norm_upper
+from gpcert.proof.enclosure.mean.remainders import highest_degree, rate_moment, remainder
 
 FAMILIES = [
     ("squared_exponential", 0), ("rational_quadratic", 0.4), ("rational_quadratic", 20),

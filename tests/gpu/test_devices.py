@@ -8,10 +8,10 @@ import pytest
 from support import linear_problem
 
 import gpcert
-from gpcert.cli.process import run_command
-from gpcert.gpu import devices
-from gpcert.numerics import ranges
-from gpcert.numerics.threads import for_chunks
+from gpcert._jit import ranges
+from gpcert._jit.gpu import devices
+from gpcert._jit.threads import for_chunks
+from gpcert.app.cli.process import run_command
 
 COMMANDS = [
     *([name, "absent.toml"] for name in ("stability", "reach", "invariant", "propagate")),
@@ -56,7 +56,7 @@ def test_an_unknown_device_is_refused():
 
 def test_the_choice_reaches_every_thread_and_ends_with_its_block(monkeypatch):
     monkeypatch.setattr(devices, "launcher_for", {"cuda": print, "cpu": None}.get)
-    monkeypatch.setattr("gpcert.numerics.threads.thread_count", lambda: 3)
+    monkeypatch.setattr("gpcert._jit.threads.thread_count", lambda: 3)
     large, seen = ranges.SMALLEST_GPU_BATCH, set()
     with devices.using_device("cuda"), devices.using_device(None):
         for_chunks(lambda *_: seen.add(ranges.goes_to_gpu(large)), 100_000, 1)

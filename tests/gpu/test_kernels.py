@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from gpu_workloads import WORKLOADS
 
-from gpcert.errors import InputError
-from gpcert.gpu import devices
-from gpcert.numerics import ranges
+from gpcert._base.errors import InputError
+from gpcert._jit import ranges
+from gpcert._jit.gpu import devices
 
 pytest.importorskip("numba_cuda")
 if numba.config.ENABLE_CUDASIM:
@@ -18,9 +18,9 @@ if numba.config.ENABLE_CUDASIM:
 from numba import cuda
 from stand_in_gpu import H100, StandIn
 
-from gpcert.gpu import kernels
-from gpcert.gpu.functions import device_function
-from gpcert.gpu.memory import to_device
+from gpcert._jit.gpu import kernels
+from gpcert._jit.gpu.functions import device_function
+from gpcert._jit.gpu.memory import to_device
 
 
 def forget_kernels():

@@ -14,10 +14,10 @@ from gpu_workloads import CENTERS, DOMAIN, WORKLOADS
 from loops import random_loop
 from support import write_scalar_problem
 
-from gpcert.cli.process import run_command
-from gpcert.gpu.devices import launcher_for, using_device
-from gpcert.numerics import ranges
-from gpcert.system.enclosure import Enclosure
+from gpcert._jit import ranges
+from gpcert._jit.gpu.devices import launcher_for, using_device
+from gpcert.app.cli.process import run_command
+from gpcert.proof.enclosure.closed_loop import Enclosure
 
 pytest.importorskip("numba_cuda")
 
@@ -39,7 +39,7 @@ def test_in_the_simulator():
 @pytest.fixture
 def launches(monkeypatch):
     """The entries that were launched. Every batch goes to the device, to three threads."""
-    from gpcert.gpu import kernels, launching, memory
+    from gpcert._jit.gpu import kernels, launching, memory
 
     launcher_for("cuda")
     entries, kernel_for = [], launching.kernel_for
@@ -73,10 +73,10 @@ def test_agrees_with_the_cpu(name, launches):
 @simulated
 @pytest.mark.parametrize("room", [2**20, 2**10])
 def test_the_shared_table_serves_later_launches_and_survives_filling(room, launches, monkeypatch):
-    from gpcert.gpu import memory
+    from gpcert._jit.gpu import memory
 
     monkeypatch.setattr(
-        "gpcert.system.enclosure._TABLE_BYTES", room * numba.config.NUMBA_NUM_THREADS
+        "gpcert.proof.enclosure.closed_loop._TABLE_BYTES", room * numba.config.NUMBA_NUM_THREADS
     )
     enclosure = Enclosure(random_loop(np.random.default_rng(1)), DOMAIN)
     centers = np.repeat(CENTERS, 2, axis=0)
@@ -104,7 +104,7 @@ def test_the_command_predicts_on_the_device(tmp_path, launches, capsys):
 
 @simulated
 def test_a_thread_that_does_not_finish_fails_the_run(launches, monkeypatch):
-    from gpcert.gpu import launching
+    from gpcert._jit.gpu import launching
 
     monkeypatch.setattr(launching, "on_threads", lambda kernel, threads: kernel[1, threads - 1])
     with using_device("cuda"), pytest.raises(RuntimeError, match="failed on the GPU"):

@@ -8,16 +8,16 @@ import support
 from scipy.stats import chi2, norm
 
 import gpcert
-from gpcert.analyses.invariance.gauge import enlarged
-from gpcert.analyses.invariance.global_proof import needed_radius
-from gpcert.analyses.invariance.global_search import tightest
-from gpcert.analyses.invariance.inequalities import theorem_set
-from gpcert.analyses.invariance.level_sets import level_sets
-from gpcert.gp.kernels import simple_kernel
-from gpcert.gp.posterior import condition
-from gpcert.problem.invariant import InvariantQuestion
-from gpcert.system.global_bounds import GlobalBound
-from gpcert.system.priors import LinearPrior
+from gpcert.model.gp.kernels import simple_kernel
+from gpcert.model.gp.posterior import condition
+from gpcert.model.priors import LinearPrior
+from gpcert.model.questions.invariant import InvariantQuestion
+from gpcert.proof.arithmetic.gauge import enlarged
+from gpcert.proof.claims.invariance.global_proof import needed_radius
+from gpcert.proof.claims.invariance.level_sets import level_sets
+from gpcert.proof.enclosure.global_bounds import GlobalBound
+from gpcert.search.invariance.global_search import tightest
+from gpcert.search.invariance.inequalities import theorem_set
 
 METHODS = ["theorem1", "theorem2", "global"]
 STABLE = [[0.5, 2.0], [0.0, 0.5]]

@@ -11,13 +11,13 @@ from scipy.stats import norm
 from support import formula_model, with_question
 
 import gpcert
-from gpcert.analyses.invariance.gauge import Gauge, enlarged
-from gpcert.demos.plants import PLANTS
-from gpcert.gp.kernels import simple_kernel
-from gpcert.gp.posterior import condition
-from gpcert.problem.invariant import InvariantQuestion
-from gpcert.system.priors import LinearPrior, zero_prior
-from gpcert.system.simulation import Simulator
+from gpcert.app.demos.plants import PLANTS
+from gpcert.estimate.simulation.simulator import Simulator
+from gpcert.model.gp.kernels import simple_kernel
+from gpcert.model.gp.posterior import condition
+from gpcert.model.priors import LinearPrior, zero_prior
+from gpcert.model.questions.invariant import InvariantQuestion
+from gpcert.proof.arithmetic.gauge import Gauge, enlarged
 
 RUNS = 2000
 # Four standard errors of a share near 0.9.

@@ -10,12 +10,12 @@ from loops import random_loop
 from scipy.stats import ncx2
 
 import gpcert
-from gpcert.analyses.invariance.cells import leaves
-from gpcert.analyses.invariance.drift import TiltedDrift, noise_bounds, stretch_for
-from gpcert.analyses.invariance.gauge import Gauge, ellipsoid_of
-from gpcert.analyses.invariance.local_bounds import LocalBounds
-from gpcert.analyses.invariance.nest import Level
-from gpcert.sets.ellipsoid import sample_ball
+from gpcert.model.sets.ellipsoid import sample_ball
+from gpcert.proof.arithmetic.gauge import Gauge, ellipsoid_of
+from gpcert.proof.claims.invariance.cells import leaves
+from gpcert.proof.claims.invariance.drift import TiltedDrift, noise_bounds, stretch_for
+from gpcert.proof.claims.invariance.local_bounds import LocalBounds
+from gpcert.proof.claims.invariance.nest import Level
 
 SEEDS = st.integers(0, 2**32 - 1)
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpcert.analyses.invariance.tails import (
+from gpcert.proof.arithmetic.tails import (
     accumulated_radius,
     accumulated_risk_upper,
     chi_radius,

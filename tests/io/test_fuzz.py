@@ -15,15 +15,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from saved import cases
 
-from gpcert.cli.process import run_command
-from gpcert.errors import InputError
-from gpcert.formula.graph import Graph
-from gpcert.formula.lowering import add_formula
-from gpcert.io.drafting import draft_problem
-from gpcert.io.logs import LogKeys, read_transitions
-from gpcert.io.networks import read_network
+from gpcert._base.errors import InputError
+from gpcert.app.cli.process import run_command
+from gpcert.io.logs.reading import LogKeys, read_transitions
+from gpcert.io.networks.reading import read_network
 from gpcert.io.points import read_points
-from gpcert.io.problem_file import make_problem
+from gpcert.io.problems.drafting import draft_problem
+from gpcert.io.problems.problem_file import make_problem
+from gpcert.model.formula.graph import Graph
+from gpcert.model.formula.lowering import add_formula
 
 pytestmark = pytest.mark.filterwarnings("error")
 EXAMPLES = settings(max_examples=200 * fuzzing.SCALE)

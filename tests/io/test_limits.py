@@ -8,33 +8,37 @@ import scipy.io
 import support
 from saved.cases import KNOWN, LINEAR, learned
 
-from gpcert.errors import InputError
-from gpcert.io.problem_file import make_problem
-from gpcert.io.table_files import read_table
+from gpcert._base.errors import InputError
+from gpcert.io.logs.table_files import read_table
+from gpcert.io.problems.problem_file import make_problem
 
 # How each row of the manual's table begins, and the constants that it states.
 STATED = {
-    "The file": ["io.problem_file:MAX_FILE_BYTES", "io.problem_file:MAX_NESTING"],
-    "States": ["system.model:MAX_STATES"],
-    "Inputs": ["system.model:MAX_INPUTS"],
-    "A formula": ["formula.syntax:MAX_LENGTH", "formula.syntax:MAX_NESTING"],
-    "`horizon`": ["problem.reach:MAX_HORIZON"],
-    "Sets": ["problem.reach:MAX_SETS"],
-    "`runs`": ["problem.propagate:MAX_RUNS"],
-    "Settings": ["sweeps.settings:MAX_SETTINGS"],
-    "A table": ["io.table_files:MAX_TABLE_BYTES", "io.table:MAX_ROWS", "io.table:MAX_COLUMNS"],
-    "Cells": ["io.text_tables:MAX_CELLS", "io.workbooks:MAX_CELLS"],
-    "A line": ["io.text_tables:MAX_LINE_LENGTH"],
-    "`data`": ["io.logs:MAX_TABLES", "io.table:MAX_ROWS"],
-    "`columns`": ["io.logs:MAX_FORMULAS"],
-    "`every`": ["io.logs:MAX_EVERY"],
-    "A lag": ["io.columns:MAX_LAG"],
-    "Rows of a GP": ["gp.posterior:MAX_ROWS"],
+    "The file": ["io.problems.problem_file:MAX_FILE_BYTES", "io.problems.problem_file:MAX_NESTING"],
+    "States": ["model.dynamics:MAX_STATES"],
+    "Inputs": ["model.dynamics:MAX_INPUTS"],
+    "A formula": ["model.formula.syntax:MAX_LENGTH", "model.formula.syntax:MAX_NESTING"],
+    "`horizon`": ["model.questions.reach:MAX_HORIZON"],
+    "Sets": ["model.questions.reach:MAX_SETS"],
+    "`runs`": ["model.questions.propagate:MAX_RUNS"],
+    "Settings": ["design.sweeps.settings:MAX_SETTINGS"],
+    "A table": [
+        "io.logs.table_files:MAX_TABLE_BYTES",
+        "io.logs.table:MAX_ROWS",
+        "io.logs.table:MAX_COLUMNS",
+    ],
+    "Cells": ["io.logs.text_tables:MAX_CELLS", "io.logs.workbooks:MAX_CELLS"],
+    "A line": ["io.logs.text_tables:MAX_LINE_LENGTH"],
+    "`data`": ["io.logs.reading:MAX_TABLES", "io.logs.table:MAX_ROWS"],
+    "`columns`": ["io.logs.reading:MAX_FORMULAS"],
+    "`every`": ["io.logs.reading:MAX_EVERY"],
+    "A lag": ["io.logs.columns:MAX_LAG"],
+    "Rows of a GP": ["model.gp.posterior:MAX_ROWS"],
     "Terms": ["io.importers.algebra:MAX_TERMS"],
-    "A network or": ["control.laws:MAX_UNITS", "control.laws:MAX_WEIGHTS"],
-    "A network's": ["io.layers:MAX_NETWORK_BYTES"],
-    "`delay`": ["control.controller:MAX_DELAY"],
-    "Unpacked": ["archive:MAX_UNPACKED_BYTES", "archive:MAX_MANIFEST_BYTES"],
+    "A network or": ["model.control.laws:MAX_UNITS", "model.control.laws:MAX_WEIGHTS"],
+    "A network's": ["io.networks.layers:MAX_NETWORK_BYTES"],
+    "`delay`": ["model.control.controller:MAX_DELAY"],
+    "Unpacked": ["_base.archive:MAX_UNPACKED_BYTES", "_base.archive:MAX_MANIFEST_BYTES"],
 }
 
 
@@ -98,6 +102,6 @@ def test_a_text_past_a_limit_is_refused(tmp_path, text, message):
 def test_a_log_that_unpacks_to_too_much_is_refused(tmp_path, monkeypatch, name):
     np.savez_compressed(tmp_path / "log.npz", x=np.zeros(2**18))
     scipy.io.savemat(tmp_path / "log.mat", {"run": {"x": np.zeros(2**18)}}, do_compression=True)
-    monkeypatch.setattr("gpcert.archive.MAX_UNPACKED_BYTES", 2**20)
+    monkeypatch.setattr("gpcert._base.archive.MAX_UNPACKED_BYTES", 2**20)
     with pytest.raises(InputError, match="unpacks to more"):
         read_table(tmp_path / name)

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 import scipy.io
 
-from gpcert.errors import InputError
-from gpcert.io.drafting import draft_problem
-from gpcert.io.logs import LogKeys, read_transitions
+from gpcert._base.errors import InputError
+from gpcert.io.logs.reading import LogKeys, read_transitions
+from gpcert.io.problems.drafting import draft_problem
 
 X, U = np.array([0.5, -1.25, 2.0, 1250.5]), np.array([1.0, 2.0, 3.0, 4.0])
 STEPS = np.column_stack([X[:-1], U[:-1], X[1:]])

@@ -6,9 +6,9 @@ import pytest
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from gpcert.errors import InputError
-from gpcert.formula.graph import Graph
-from gpcert.io.networks import read_network
+from gpcert._base.errors import InputError
+from gpcert.io.networks.reading import read_network
+from gpcert.model.formula.graph import Graph
 
 RANDOM = np.random.default_rng(0)
 POINTS = RANDOM.normal(size=(40, 2))

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from saved import cases
 
-from gpcert.cli.process import run_command
+from gpcert.app.cli.process import run_command
 
 PROBLEM = """
 [model]

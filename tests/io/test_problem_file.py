@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 import support
 
-from gpcert.errors import InputError, ModelError
-from gpcert.io.drafting import draft_problem
+from gpcert._base.errors import InputError, ModelError
 from gpcert.io.points import read_points
-from gpcert.io.problem_file import load_model, load_problem, make_model, make_problem
-from gpcert.system.model import Finding
+from gpcert.io.problems.drafting import draft_problem
+from gpcert.io.problems.problem_file import load_model, load_problem, make_model, make_problem
+from gpcert.model.dynamics import Finding
 
 KNOWN = {
     "model": {"states": ["x"], "inputs": ["u"], "prior_mean": ["0.9*x + 0.1*u"], "noise_std": [0]},

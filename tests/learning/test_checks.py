@@ -6,11 +6,11 @@ from simulated_logs import findings, fit, simulate, steps, tank_log, upright
 from support import shared
 
 import gpcert
-from gpcert.demos.plants import PLANTS
-from gpcert.errors import InputError, ModelError
-from gpcert.io.problem_file import load_model
-from gpcert.learning.result import FitResult
-from gpcert.system.priors import LinearPrior
+from gpcert._base.errors import InputError, ModelError
+from gpcert.app.demos.plants import PLANTS
+from gpcert.io.problems.problem_file import load_model
+from gpcert.model.priors import LinearPrior
+from gpcert.results.fit import FitResult
 
 
 def stopped_by(model):

@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 from simulated_logs import findings, fit, simulate, steps, tank_log, tanks
 
-from gpcert.errors import InputError
+from gpcert._base.errors import InputError
 from gpcert.learning import training
 from gpcert.learning.fitting import fit_model
 from gpcert.learning.subset import representative
-from gpcert.system.priors import FormulaPrior
+from gpcert.model.priors import FormulaPrior
 
 ROWS, SUCCESSORS = tank_log()
 TRUTH = np.array([tanks(row[:2], row[2:]) for row in ROWS])

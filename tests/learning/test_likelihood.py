@@ -4,9 +4,9 @@ from simulated_logs import fit
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern, WhiteKernel
 
-from gpcert.gp.kernels import Factor
 from gpcert.learning.ascent import ascend
 from gpcert.learning.likelihood import Likelihood
+from gpcert.model.gp.kernels import Factor
 
 RANDOM = np.random.default_rng(0)
 ROWS = RANDOM.normal(size=(120, 3))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gpcert.numerics import lapack
+from gpcert._jit import lapack
 
 ROOT = np.random.default_rng(0).normal(size=(7, 7))
 MATRIX = ROOT @ ROOT.T + np.eye(7)

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from gpcert.formula.graph import COS, EXP, LOG, SIN, TANH, Graph
-from gpcert.formula.on_packs import evaluate_pack
-from gpcert.numerics.compiled import entry
-from gpcert.numerics.packs import lane_count, new_block
+from gpcert._jit.compiled import entry_point
+from gpcert._jit.packs import lane_count, new_block
+from gpcert.estimate.simulation.on_packs import evaluate_pack
+from gpcert.model.formula.graph import COS, EXP, LOG, SIN, TANH, Graph
 
 SIZES = np.concatenate([np.geomspace(1e-300, 1e300, 400), np.linspace(0, 40, 1500), [700, 720]])
 NUMBERS = np.concatenate([SIZES, -SIZES, np.linspace(0.99, 1.01, 99), [np.inf, -np.inf, np.nan]])
@@ -22,7 +22,7 @@ OPERATIONS = {
 }
 
 
-@entry
+@entry_point
 def _evaluate(nodes, edges, values):
     evaluate_pack(nodes, edges, values)
 

@@ -3,8 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from gpcert.errors import InputError
-from gpcert.numerics.quadrature import Rule, stroud_nodes
+from gpcert._base.errors import InputError
+from gpcert.estimate.quadrature import Rule, stroud_nodes
 
 
 @pytest.mark.parametrize("dimension", range(1, 8))

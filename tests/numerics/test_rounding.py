@@ -6,8 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpcert.numerics.compiled import entry
-from gpcert.numerics.rounding import LIBRARY_ERROR, inverse_bounds, is_positive_definite, norm_upper
+from gpcert._jit.compiled import entry_point
+from gpcert.proof.arithmetic.rounding import (
+    LIBRARY_ERROR,
+    inverse_bounds,
+    is_positive_definite,
+    norm_upper,
+)
 
 seeds = st.integers(0, 2**32)
 
@@ -25,7 +30,7 @@ def library(x, out):
         out[6, i] = np.power(x[i], 1.7)
 
 
-@pytest.mark.parametrize("evaluate", [library, entry(library)], ids=["numpy", "compiled"])
+@pytest.mark.parametrize("evaluate", [library, entry_point(library)], ids=["numpy", "compiled"])
 def test_library_functions_are_as_accurate_as_assumed(evaluate):
     x = np.append(
         np.exp(np.random.default_rng(0).uniform(-20, 6, 300)), np.arange(1, 20) * math.pi / 2

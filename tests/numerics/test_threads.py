@@ -3,7 +3,7 @@ import threading
 import numba
 import pytest
 
-from gpcert.numerics.threads import for_chunks, in_threads
+from gpcert._jit.threads import for_chunks, in_threads
 
 
 @pytest.fixture(autouse=True)

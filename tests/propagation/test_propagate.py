@@ -11,10 +11,10 @@ from scipy.stats import multivariate_normal, norm
 
 import gpcert
 from gpcert import Box, Ellipsoid, InputError, Problem
-from gpcert.analyses.propagation import history
-from gpcert.io.problem_file import make_problem
-from gpcert.problem.propagate import PropagateQuestion
-from gpcert.system.simulation import Simulator
+from gpcert.estimate.propagation import history
+from gpcert.estimate.simulation.simulator import Simulator
+from gpcert.io.problems.problem_file import make_problem
+from gpcert.model.questions.propagate import PropagateQuestion
 
 METHODS = ["quadrature", "moment_matching", "linearisation", "monte_carlo"]
 MATRIX = np.array([[0.8, 0.3], [-0.2, 0.9]])

@@ -7,12 +7,12 @@ from scipy.stats import norm
 
 import gpcert
 from gpcert import Box, Ellipsoid, InputError
-from gpcert.analyses.propagation.distributions import Mixture
-from gpcert.analyses.propagation.rules import Resolution, adapted_rule
-from gpcert.analyses.propagation.transition import Transition
-from gpcert.problem.reach import ReachQuestion
-from gpcert.results import Certificate
-from gpcert.system.simulation import Simulator
+from gpcert.estimate.propagation.distributions import Mixture
+from gpcert.estimate.propagation.rules import Resolution, adapted_rule
+from gpcert.estimate.propagation.transition import Transition
+from gpcert.estimate.simulation.simulator import Simulator
+from gpcert.model.questions.reach import ReachQuestion
+from gpcert.results.base import Certificate
 
 TURNING = [[0.8, 0.4], [-0.4, 0.8]]
 

@@ -9,13 +9,13 @@ from reach_truth import true_probability
 from support import linear_problem, scalar_gp_problem, with_question
 
 import gpcert
-from gpcert.analyses.reach.grid.mesh import Mesh
-from gpcert.analyses.reach.result import ReachResult
-from gpcert.errors import InputError, ProofError
-from gpcert.problem.reach import ReachQuestion
-from gpcert.sets.box import Box
-from gpcert.sets.ellipsoid import Ellipsoid
-from gpcert.system.priors import LinearPrior
+from gpcert._base.errors import InputError, ProofError
+from gpcert.model.priors import LinearPrior
+from gpcert.model.questions.reach import ReachQuestion
+from gpcert.model.sets.box import Box
+from gpcert.model.sets.ellipsoid import Ellipsoid
+from gpcert.proof.claims.grid.mesh import Mesh
+from gpcert.results.reach import ReachResult
 
 LINE = np.linspace(-1.1, 1.1, 221)[:, None]
 
@@ -103,7 +103,7 @@ def test_a_grid_far_finer_than_the_noise_counts_as_more_work(monkeypatch):
     # The starts all but touch the set to avoid, so no grid decides them.
     avoid, start = (Ellipsoid(at, 100 * np.eye(2)) for at in ([0.5, 0], [0.62, 0.160001]))
     question = ReachQuestion(2, 0.5, "end", None, (avoid,), (start,), "grid")
-    monkeypatch.setattr("gpcert.analyses.reach.grid.search._MAX_WORK", 5e4)
+    monkeypatch.setattr("gpcert.search.reach.grid._MAX_WORK", 5e4)
     result = gpcert.reach(linear_problem(0.5 * np.eye(2), 0.25, reach=question))
     assert (result.verdict, result.limit) == ("unknown", "work")
     assert 14 < result.grid.mesh.tiles[0] < 28

@@ -14,18 +14,18 @@ from reach_truth import true_probability
 from scipy.special import ndtr
 from support import formula_model, linear_problem, scalar_gp_problem
 
-from gpcert.analyses.reach.events import bounding_box, placement
-from gpcert.analyses.reach.grid.blur import MAX_BLUR, MAX_CELL, bands, cutoff, spacing
-from gpcert.analyses.reach.grid.bounds import GridBounds
-from gpcert.analyses.reach.grid.mesh import Mesh
-from gpcert.analyses.reach.grid.motion import Dynamics
-from gpcert.analyses.reach.grid.sweeps import Recursion
-from gpcert.numerics.lanes import LANES, mix_rows
-from gpcert.problem.problem import Problem
-from gpcert.problem.reach import ReachQuestion
-from gpcert.sets.box import Box
-from gpcert.sets.ellipsoid import Ellipsoid
-from gpcert.system.simulation import Simulator
+from gpcert._jit.lanes import LANES, mix_rows
+from gpcert.estimate.simulation.simulator import Simulator
+from gpcert.model.problem import Problem
+from gpcert.model.questions.reach import ReachQuestion
+from gpcert.model.sets.box import Box
+from gpcert.model.sets.ellipsoid import Ellipsoid
+from gpcert.proof.claims.grid.blur import MAX_BLUR, MAX_CELL, bands, cutoff, spacing
+from gpcert.proof.claims.grid.bounds import GridBounds
+from gpcert.proof.claims.grid.mesh import Mesh
+from gpcert.proof.claims.grid.motion import Dynamics
+from gpcert.proof.claims.grid.sweeps import Recursion
+from gpcert.proof.claims.reach.events import bounding_box, placement
 
 WHENS = ("end", "within", "always", "each")
 seeds = st.integers(0, 2**32 - 1)

@@ -10,29 +10,29 @@ import support
 from scipy.stats import chi2, norm
 from support import formula_model
 
-from gpcert import archive
-from gpcert.analyses.reach.tubes import growth
-from gpcert.analyses.reach.tubes.covering import cover_starts
-from gpcert.analyses.reach.tubes.growth import grow_region, trial
-from gpcert.analyses.reach.tubes.prover import Prover
-from gpcert.analyses.reach.tubes.region import TubeRegion
-from gpcert.analyses.reach.tubes.risks import confinement_risk
-from gpcert.analyses.reach.tubes.tracer import Tracer
-from gpcert.control.controller import Controller
-from gpcert.control.laws import LinearLaw
-from gpcert.cores.contraction import Core
-from gpcert.errors import InputError, ProofError
-from gpcert.gp.kernels import Kernel, LinearTerm
-from gpcert.gp.posterior import condition
-from gpcert.problem.problem import Problem
-from gpcert.problem.reach import ReachQuestion
-from gpcert.search.budget import Budget
-from gpcert.sets.box import Box
-from gpcert.sets.ellipsoid import Ellipsoid
-from gpcert.sets.frame import Frame
-from gpcert.system.model import Model
-from gpcert.system.priors import FormulaPrior, LinearPrior
-from gpcert.system.simulation import Simulator
+from gpcert._base import archive
+from gpcert._base.budget import Budget
+from gpcert._base.errors import InputError, ProofError
+from gpcert.estimate.simulation.simulator import Simulator
+from gpcert.model.control.controller import Controller
+from gpcert.model.control.laws import LinearLaw
+from gpcert.model.dynamics import Model
+from gpcert.model.gp.kernels import Kernel, LinearTerm
+from gpcert.model.gp.posterior import condition
+from gpcert.model.priors import FormulaPrior, LinearPrior
+from gpcert.model.problem import Problem
+from gpcert.model.questions.reach import ReachQuestion
+from gpcert.model.sets.box import Box
+from gpcert.model.sets.ellipsoid import Ellipsoid
+from gpcert.proof.arithmetic.frame import Frame
+from gpcert.proof.claims.core import Core
+from gpcert.proof.claims.reach.region import TubeRegion
+from gpcert.proof.claims.reach.risks import confinement_risk
+from gpcert.proof.claims.reach.tracer import Tracer
+from gpcert.search.reach import growth
+from gpcert.search.reach.covering import cover_starts
+from gpcert.search.reach.growth import grow_region, trial
+from gpcert.search.reach.prover import Prover
 
 SPIRAL = 0.9 * np.array([[0.95, 0.3], [-0.3, 0.95]])
 DISC = Ellipsoid([0, 0], [[9.0, 2.0], [2.0, 6.0]])

@@ -7,17 +7,17 @@ import numpy as np
 from replay import truth
 from replay.rigorous import at_most, exact, exp, float_below, gamma, sqrt
 
-from gpcert.analyses.stability.refutation import _has_no_fixed_point
-from gpcert.gp import planes
-from gpcert.gp.coefficients import Coefficients
-from gpcert.gp.kernels import simple_kernel
-from gpcert.gp.monomials import GRADIENT
-from gpcert.gp.norms import rkhs_norm_upper
-from gpcert.gp.packing import pack_means
-from gpcert.gp.posterior import Posterior, condition
-from gpcert.gp.profiles import MATERN_ERROR
-from gpcert.sets.cut_volumes import cut_volumes_lower
-from gpcert.system.jacobian import jacobian_bounds
+from gpcert.model.gp.kernels import simple_kernel
+from gpcert.model.gp.posterior import Posterior, condition
+from gpcert.model.gp.profiles import MATERN_ERROR
+from gpcert.proof.arithmetic.cut_volumes import cut_volumes_lower
+from gpcert.proof.claims.stability.refutation import _has_no_fixed_point
+from gpcert.proof.enclosure.deviation.coefficients import Coefficients
+from gpcert.proof.enclosure.jacobian import jacobian_bounds
+from gpcert.proof.enclosure.mean import planes
+from gpcert.proof.enclosure.mean.monomials import GRADIENT
+from gpcert.proof.enclosure.mean.norms import rkhs_norm_upper
+from gpcert.proof.enclosure.mean.packing import pack_means
 
 SMOOTH = truth.kernel_of("squared_exponential", [1.0])
 # Of one kernel value in one variable, and of a covariance of its Taylor coefficients.

@@ -19,14 +19,15 @@ from replay.rigorous import (
 )
 from replay.truth import Plane
 
-from gpcert.cores import band as zones
-from gpcert.gp.band import narrowest_band
-from gpcert.gp.deviation import Deviation
-from gpcert.gp.posterior import Posterior
-from gpcert.sets.box import Box
-from gpcert.sets.frame import Frame
-from gpcert.system import local_model, plant_band
-from gpcert.system.banded import BandedEnclosure
+from gpcert.model.gp.posterior import Posterior
+from gpcert.model.sets.box import Box
+from gpcert.proof.arithmetic.frame import Frame
+from gpcert.proof.enclosure.band import local_model
+from gpcert.proof.enclosure.band import zones as plant_band
+from gpcert.proof.enclosure.band.banded import BandedEnclosure
+from gpcert.proof.enclosure.band.quantile import narrowest_band
+from gpcert.proof.enclosure.deviation.bounds import Deviation
+from gpcert.search import band as zones
 
 KERNEL = truth.kernel_of("squared_exponential", [1.0])
 # Its weight should be ½.

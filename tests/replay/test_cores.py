@@ -22,13 +22,13 @@ from replay.rigorous import (
 )
 from replay.truth import Plane, chernoff
 
-from gpcert.analyses.stability import margins
-from gpcert.analyses.stability.result import _around
-from gpcert.cores import contraction
-from gpcert.cores.contraction import Core
-from gpcert.cores.stochastic import Drift, chi_square_tail, noise_in_metric
-from gpcert.problem.stability import Settle
-from gpcert.sets.frame import Frame
+from gpcert.model.questions.stability import Settle
+from gpcert.proof.arithmetic.frame import Frame
+from gpcert.proof.claims import core as contraction
+from gpcert.proof.claims.core import Core
+from gpcert.proof.claims.drift import Drift, chi_square_tail, noise_in_metric
+from gpcert.proof.claims.stability import margins
+from gpcert.results.stability import _around
 
 LINE = Frame([0], [[1]])
 

@@ -14,12 +14,12 @@ from replay.rigorous import (
     trials,
 )
 
-from gpcert.gp.coefficients import Coefficients
-from gpcert.gp.deviation import Deviation
-from gpcert.gp.kernels import Kernel, LinearTerm
-from gpcert.gp.posterior import condition
-from gpcert.sets.box import Box
-from gpcert.system.noise_table import NoiseTable, coarsened, look_up
+from gpcert.model.gp.kernels import Kernel, LinearTerm
+from gpcert.model.gp.posterior import condition
+from gpcert.model.sets.box import Box
+from gpcert.proof.enclosure.deviation.bounds import Deviation
+from gpcert.proof.enclosure.deviation.coefficients import Coefficients
+from gpcert.proof.enclosure.deviation.table import NoiseTable, coarsened, look_up
 
 
 def assert_bounds_std(gp, low, high, tolerance=0.0):

@@ -18,14 +18,15 @@ from replay.rigorous import (
 )
 from replay.truth import Plane
 
-from gpcert.analyses.propagation.ergodicity import _powers_vanish
-from gpcert.analyses.stability import gains, proof, refutation
-from gpcert.control.controller import Controller
-from gpcert.control.laws import LinearLaw
-from gpcert.cores.contraction import Core
-from gpcert.problem.stability import StabilityQuestion
-from gpcert.sets.box import Box
-from gpcert.sets.frame import Frame
+from gpcert.model.control.controller import Controller
+from gpcert.model.control.laws import LinearLaw
+from gpcert.model.questions.stability import StabilityQuestion
+from gpcert.model.sets.box import Box
+from gpcert.proof.arithmetic.frame import Frame
+from gpcert.proof.claims.core import Core
+from gpcert.proof.claims.ergodicity import _powers_vanish
+from gpcert.proof.claims.stability import certificate as proof
+from gpcert.proof.claims.stability import gains, refutation
 
 LINE = Frame([0], [[1]])
 

@@ -5,14 +5,14 @@ import pytest
 from replay import truth
 from replay.rigorous import CORNERS, between, exact, scattered, trials, within
 
-from gpcert.control.controller import Controller
-from gpcert.control.laws import LinearLaw
-from gpcert.formula import affine, elementary
-from gpcert.formula.elementary import clip_line, interval_product, ranges, smooth_line
-from gpcert.formula.graph import COS, EXP, LOG, POWER, SIN, TANH, Graph
-from gpcert.numerics.rounding import LIBRARY_ERROR
-from gpcert.sets.zonotope import measure_spans
-from gpcert.system import global_bounds
+from gpcert.model.control.controller import Controller
+from gpcert.model.control.laws import LinearLaw
+from gpcert.model.formula.graph import COS, EXP, LOG, POWER, SIN, TANH, Graph
+from gpcert.proof.arithmetic import elementary
+from gpcert.proof.arithmetic.elementary import clip_line, interval_product, ranges, smooth_line
+from gpcert.proof.arithmetic.rounding import LIBRARY_ERROR
+from gpcert.proof.arithmetic.zonotope import measure_spans
+from gpcert.proof.enclosure import affine, global_bounds
 
 SMOOTH = [(SIN, 0), (COS, 0), (TANH, 0), (EXP, 0), (LOG, 0), (POWER, 3), (POWER, 0.1), (POWER, -1)]
 STEP = 2.0**-70

@@ -22,18 +22,18 @@ from replay.rigorous import (
     within,
 )
 
-from gpcert.analyses.reach import events
-from gpcert.analyses.reach.grid import blur, plan, tiles
-from gpcert.analyses.reach.grid.bounds import GridBounds
-from gpcert.analyses.reach.grid.mesh import Mesh
-from gpcert.analyses.reach.grid.motion import Dynamics, Motion, loss_coefficients, planar
-from gpcert.analyses.reach.grid.sweeps import Recursion, Side
-from gpcert.control.controller import Controller
-from gpcert.control.laws import LinearLaw
-from gpcert.gp.posterior import condition
-from gpcert.problem.reach import ReachQuestion
-from gpcert.sets.box import Box
-from gpcert.sets.ellipsoid import Ellipsoid
+from gpcert.model.control.controller import Controller
+from gpcert.model.control.laws import LinearLaw
+from gpcert.model.gp.posterior import condition
+from gpcert.model.questions.reach import ReachQuestion
+from gpcert.model.sets.box import Box
+from gpcert.model.sets.ellipsoid import Ellipsoid
+from gpcert.proof.claims.grid import blur, plan, tiles
+from gpcert.proof.claims.grid.bounds import GridBounds
+from gpcert.proof.claims.grid.mesh import Mesh
+from gpcert.proof.claims.grid.motion import Dynamics, Motion, loss_coefficients, planar
+from gpcert.proof.claims.grid.sweeps import Recursion, Side
+from gpcert.proof.claims.reach import events
 
 TILE = Mesh(([-1, 1],))
 

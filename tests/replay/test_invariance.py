@@ -33,21 +33,22 @@ from replay.rigorous import (
 )
 from replay.truth import Plane
 
-from gpcert.analyses.invariance import drift, local_bounds, tails, witness
-from gpcert.analyses.invariance.cells import Cells, cells_of
-from gpcert.analyses.invariance.drift import TiltedDrift
-from gpcert.analyses.invariance.gauge import Gauge, ellipsoid_of, exceeds
-from gpcert.analyses.invariance.global_proof import GlobalSet, generators, spread_out
-from gpcert.analyses.invariance.level_sets import level_sets
-from gpcert.analyses.invariance.local_bounds import Images, LocalBounds
-from gpcert.analyses.invariance.nest import Level, Nest
-from gpcert.errors import ProofError
-from gpcert.gp.posterior import condition
-from gpcert.problem.invariant import InvariantQuestion
-from gpcert.sets.ellipsoid import Ellipsoid
-from gpcert.sets.frame import Frame
-from gpcert.system.enclosure import Linearisation
-from gpcert.system.global_bounds import GlobalBound
+from gpcert._base.errors import ProofError
+from gpcert.model.gp.posterior import condition
+from gpcert.model.questions.invariant import InvariantQuestion
+from gpcert.model.sets.ellipsoid import Ellipsoid
+from gpcert.proof.arithmetic import tails
+from gpcert.proof.arithmetic.frame import Frame
+from gpcert.proof.arithmetic.gauge import Gauge, ellipsoid_of, exceeds
+from gpcert.proof.claims.invariance import drift, local_bounds, witness
+from gpcert.proof.claims.invariance.cells import Cells, cells_of
+from gpcert.proof.claims.invariance.drift import TiltedDrift
+from gpcert.proof.claims.invariance.global_proof import GlobalSet, generators, spread_out
+from gpcert.proof.claims.invariance.level_sets import level_sets
+from gpcert.proof.claims.invariance.local_bounds import Images, LocalBounds
+from gpcert.proof.claims.invariance.nest import Level, Nest
+from gpcert.proof.enclosure.closed_loop import Linearisation
+from gpcert.proof.enclosure.global_bounds import GlobalBound
 
 ZERO, ZEROS = np.zeros(2), np.zeros((2, 2))
 NOTHING = GlobalBound(ZEROS, ZEROS, ZERO, np.zeros((2, 0)), ZERO, ZERO, ZERO)
@@ -109,7 +110,9 @@ def test_the_global_bounds_generators():
 def test_the_global_inequality(part, monkeypatch):
     for random in trials(25):
         gauge = thin_gauge(random, decades=13)
-        monkeypatch.setattr("gpcert.analyses.invariance.global_proof.Gauge", lambda _, g=gauge: g)
+        monkeypatch.setattr(
+            "gpcert.proof.claims.invariance.global_proof.Gauge", lambda _, g=gauge: g
+        )
         # Its rows cancel in the product with the hull.
         matrix = np.outer([1, 0], gauge.frame.metric[0]) / np.abs(gauge.frame.metric).max()
         parts = {

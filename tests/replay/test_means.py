@@ -21,17 +21,17 @@ from replay.rigorous import (
 )
 from replay.truth import enclosure_of
 
-from gpcert.control.controller import Controller
-from gpcert.control.laws import LinearLaw
-from gpcert.formula.affine import HIGH
-from gpcert.gp import matern, planes
-from gpcert.gp.kernels import simple_kernel
-from gpcert.gp.monomials import pair_start
-from gpcert.gp.norms import correlation_error, rkhs_norm_upper
-from gpcert.gp.remainders import rate_moment, remainder
-from gpcert.system.enclosure import _find_arguments
-from gpcert.system.global_bounds import global_bound
-from gpcert.system.jacobian import jacobian_bounds
+from gpcert.model.control.controller import Controller
+from gpcert.model.control.laws import LinearLaw
+from gpcert.model.gp.kernels import simple_kernel
+from gpcert.proof.enclosure.affine import HIGH
+from gpcert.proof.enclosure.closed_loop import _find_arguments
+from gpcert.proof.enclosure.global_bounds import global_bound
+from gpcert.proof.enclosure.jacobian import jacobian_bounds
+from gpcert.proof.enclosure.mean import matern, planes
+from gpcert.proof.enclosure.mean.monomials import pair_start
+from gpcert.proof.enclosure.mean.norms import correlation_error, rkhs_norm_upper
+from gpcert.proof.enclosure.mean.remainders import rate_moment, remainder
 
 STEP = 2.0**-90
 

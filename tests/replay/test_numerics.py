@@ -20,8 +20,8 @@ from replay.rigorous import (
     within,
 )
 
-from gpcert.numerics import rounding
-from gpcert.numerics.normal import tail_upper
+from gpcert.proof.arithmetic import rounding
+from gpcert.proof.arithmetic.normal import tail_upper
 
 
 def test_gamma_is_above_the_classical_constant():

@@ -26,16 +26,16 @@ from replay.rigorous import (
 )
 from replay.truth import Plane, chernoff
 
-from gpcert.analyses.reach.tubes import core_risks, fixed_step, following, risks, tracer, walls
-from gpcert.analyses.reach.tubes import tube as tubes
-from gpcert.analyses.reach.tubes.tube import CENTER, HIGH, LOW, STD
-from gpcert.cores.contraction import Core
-from gpcert.gp.posterior import condition
-from gpcert.problem.reach import ReachQuestion
-from gpcert.sets.box import Box
-from gpcert.sets.ellipsoid import Ellipsoid
-from gpcert.sets.frame import Frame
-from gpcert.system.local_model import PackedLocal
+from gpcert.model.gp.posterior import condition
+from gpcert.model.questions.reach import ReachQuestion
+from gpcert.model.sets.box import Box
+from gpcert.model.sets.ellipsoid import Ellipsoid
+from gpcert.proof.arithmetic.frame import Frame
+from gpcert.proof.claims.core import Core
+from gpcert.proof.claims.reach import core_risks, fixed_step, following, risks, tracer, walls
+from gpcert.proof.claims.reach import tube as tubes
+from gpcert.proof.claims.reach.tube import CENTER, HIGH, LOW, STD
+from gpcert.proof.enclosure.band.local_model import PackedLocal
 
 ZERO, SQUARE = np.zeros(2), Box([-1, -1], [1, 1])
 SWAP = truth.enclosure_of("y", "x")

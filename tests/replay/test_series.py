@@ -8,14 +8,14 @@ from numpy.polynomial.polynomial import polyfromroots, polyval
 from replay import truth
 from replay.rigorous import at_most, exact, largest, length, rotation, sqrt, trials, within
 
-from gpcert.formula.affine import SLOPES
-from gpcert.gp.kernels import Kernel
-from gpcert.gp.posterior import condition
-from gpcert.gp.series import NODE, Series
-from gpcert.numerics.polynomials import monomials
-from gpcert.sets.box import Box
-from gpcert.system import series_step
-from gpcert.system.plant_series import PlantSeries, _prior_std
+from gpcert.model.gp.kernels import Kernel
+from gpcert.model.gp.posterior import condition
+from gpcert.model.sets.box import Box
+from gpcert.proof.arithmetic.polynomials import monomials
+from gpcert.proof.enclosure.affine import SLOPES
+from gpcert.proof.enclosure.band import series_step
+from gpcert.proof.enclosure.band.series import NODE, Series
+from gpcert.proof.enclosure.band.series_nodes import PlantSeries, _prior_std
 
 GP = condition(truth.kernel_of("squared_exponential", [1.0]), [[0.0]], [1.0], 1.0)
 ONE = np.ones(1)

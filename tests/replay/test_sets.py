@@ -20,11 +20,11 @@ from replay.rigorous import (
     trials,
 )
 
-from gpcert.numerics.rounding import midpoint_radius
-from gpcert.sets import cut_volumes, cuts, zonotope
-from gpcert.sets.box import Box
-from gpcert.sets.cells import CellRegion
-from gpcert.sets.frame import Frame
+from gpcert.model.sets.box import Box
+from gpcert.proof.arithmetic import cut_volumes, cuts, zonotope
+from gpcert.proof.arithmetic.cells import CellRegion
+from gpcert.proof.arithmetic.frame import Frame
+from gpcert.proof.arithmetic.rounding import midpoint_radius
 
 AXES = (0, 0)
 

@@ -16,10 +16,10 @@ from replay.rigorous import (
     within,
 )
 
-from gpcert.analyses.stability import tube as tubes
-from gpcert.cores.contraction import Core
-from gpcert.sets.box import Box
-from gpcert.sets.frame import Frame
+from gpcert.model.sets.box import Box
+from gpcert.proof.arithmetic.frame import Frame
+from gpcert.proof.claims.core import Core
+from gpcert.proof.claims.stability import tube as tubes
 
 NO_PLANES = np.zeros((0, 3), np.float32)
 

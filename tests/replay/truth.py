@@ -6,14 +6,14 @@ import numpy as np
 from mpmath import iv
 from replay.rigorous import exact, exp, inverse, largest, log, sqrt
 
-from gpcert.formula import graph as ops
-from gpcert.gp.kernels import Factor, Kernel, Term
-from gpcert.gp.posterior import Posterior
-from gpcert.problem.problem import Problem
-from gpcert.sets.box import Box
-from gpcert.system.enclosure import Enclosure, Linearisation
-from gpcert.system.model import Model
-from gpcert.system.priors import FormulaPrior
+from gpcert.model.dynamics import Model
+from gpcert.model.formula import graph as ops
+from gpcert.model.gp.kernels import Factor, Kernel, Term
+from gpcert.model.gp.posterior import Posterior
+from gpcert.model.priors import FormulaPrior
+from gpcert.model.problem import Problem
+from gpcert.model.sets.box import Box
+from gpcert.proof.enclosure.closed_loop import Enclosure, Linearisation
 
 _SMOOTH = {
     ops.SIN: iv.sin,

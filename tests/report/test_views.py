@@ -7,12 +7,12 @@ from matplotlib.path import Path
 from support import write_scalar_problem
 
 import gpcert
-from gpcert.gp.posterior import condition
+from gpcert.app.sections import SECTIONS
+from gpcert.model.gp.posterior import condition
 from gpcert.report import outlines, svg
 from gpcert.report.chart import PROVED, Mark
 from gpcert.report.quality import error_exhibit
 from gpcert.report.views import one_chart
-from gpcert.sections import SECTIONS
 
 PLANAR = {
     "model": {

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 import gpcert
-from gpcert.gp.kernels import Factor, Kernel, LinearTerm, Term
-from gpcert.gp.posterior import condition
-from gpcert.system.priors import LinearPrior
+from gpcert.model.gp.kernels import Factor, Kernel, LinearTerm, Term
+from gpcert.model.gp.posterior import condition
+from gpcert.model.priors import LinearPrior
 
 NOISE = 0.03
 LAYERS = [

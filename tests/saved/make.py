@@ -16,10 +16,10 @@ import numpy as np
 from saved.cases import CASES
 
 import gpcert
-from gpcert import archive
-from gpcert.sections import SECTIONS
-from gpcert.values import field_types
-from gpcert.wording import plain
+from gpcert._base import archive
+from gpcert._base.values import field_types
+from gpcert._base.wording import plain
+from gpcert.app.sections import SECTIONS
 
 HOME = Path(__file__).parent
 PRESENT = HOME / f"v{archive.FORMAT_VERSION}"
@@ -41,7 +41,7 @@ def figures(value) -> dict:
 def layout() -> dict[str, dict[str, str]]:
     """Every class that a file can hold, with the type and the default of each field."""
     names = (name for section in SECTIONS.values() for name in section.results)
-    pending = [gpcert.Model, *(resolve_name(f"gpcert.analyses.{name}") for name in names)]
+    pending = [gpcert.Model, *(resolve_name(f"gpcert.{name}") for name in names)]
     classes: dict[str, dict[str, str]] = {}
     for cls in pending:
         if cls.__name__ not in classes:

@@ -12,9 +12,9 @@ from saved.editing import MANIFEST, members_of, with_edit, write_members
 from saved.make import PRESENT, figures
 
 import gpcert
-from gpcert.checking import checked_account
-from gpcert.results import Certificate
-from gpcert.system.simulation import Simulator
+from gpcert.estimate.simulation.simulator import Simulator
+from gpcert.results.base import Certificate
+from gpcert.results.checking import checked_account
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

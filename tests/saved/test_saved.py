@@ -11,12 +11,12 @@ from saved import cases, make
 from saved.editing import MANIFEST, members_of, with_edit, write_members
 
 import gpcert
-from gpcert import archive
-from gpcert.analyses.reach.grid.bounds import GridBounds
-from gpcert.analyses.reach.grid.mesh import Mesh
-from gpcert.cli.process import run_command
-from gpcert.results import Certificate
-from gpcert.system.model import Finding
+from gpcert._base import archive
+from gpcert.app.cli.process import run_command
+from gpcert.model.dynamics import Finding
+from gpcert.proof.claims.grid.bounds import GridBounds
+from gpcert.proof.claims.grid.mesh import Mesh
+from gpcert.results.base import Certificate
 
 FILES = sorted(make.HOME.glob("v*/*.gpcert"))
 # Keys of a summary that are worded anew, or estimated from samples, each time a file is opened.
@@ -135,7 +135,7 @@ def test_a_grid_cannot_ask_for_more_work_than_a_search_gives(monkeypatch, cap, m
     zeros, problem = np.zeros(mesh.shape, np.float32), result.problem
     grid = GridBounds(mesh, zeros, zeros, zeros + 1, 10**5, 10**5)
     problem = replace(problem, reach=replace(problem.reach, horizon=10**5))
-    monkeypatch.setattr(f"gpcert.analyses.reach.grid.sweeps.{cap}", 100)
+    monkeypatch.setattr(f"gpcert.proof.claims.grid.sweeps.{cap}", 100)
     with pytest.raises(gpcert.ProofError, match=message):
         gpcert.check(replace(result, problem=problem, grid=grid))
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gpcert.search import crew
+from gpcert.search import workers as crew
 
 
 @pytest.fixture(autouse=True)

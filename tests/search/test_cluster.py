@@ -11,10 +11,10 @@ from distributed import Client, LocalCluster
 from support import SCALAR_PROBLEM, linear_problem, write_scalar_problem
 
 import gpcert
-from gpcert.analyses.reach.tubes import growth
-from gpcert.cli import scheduler
-from gpcert.cli.process import run_command
-from gpcert.problem.reach import ReachQuestion
+from gpcert.app.cli import scheduler
+from gpcert.app.cli.process import run_command
+from gpcert.model.questions.reach import ReachQuestion
+from gpcert.search.reach import growth
 
 # A failing cluster is only a warning, after which the work would be done here.
 pytestmark = pytest.mark.filterwarnings("error:the workers failed")

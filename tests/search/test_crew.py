@@ -7,9 +7,10 @@ import pytest
 from support import scalar_gp_problem
 
 import gpcert
-from gpcert.search import crew, tasks
-from gpcert.search.crew import Crew
+from gpcert.search import tasks
+from gpcert.search import workers as crew
 from gpcert.search.tasks import Tasks
+from gpcert.search.workers import Crew
 
 
 class Pretended(Executor):

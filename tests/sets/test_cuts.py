@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 from scipy.spatial import ConvexHull, HalfspaceIntersection
 
-from gpcert.sets.cut_volumes import cut_volumes_lower
-from gpcert.sets.cuts import add_cut, implies
-from gpcert.sets.zonotope import fold_into_ellipsoid
+from gpcert.proof.arithmetic.cut_volumes import cut_volumes_lower
+from gpcert.proof.arithmetic.cuts import add_cut, implies
+from gpcert.proof.arithmetic.zonotope import fold_into_ellipsoid
 
 seeds = st.integers(0, 2**32)
 

@@ -3,7 +3,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from gpcert.sets.frame import Frame
+from gpcert.proof.arithmetic.frame import Frame
 
 exact = np.vectorize(Fraction, otypes=[object])
 

@@ -7,12 +7,12 @@ import pytest
 from loops import random_loop
 
 import gpcert
-from gpcert.analyses.stability.proof import verify
-from gpcert.errors import InputError, ProofError
-from gpcert.problem.problem import Problem
-from gpcert.problem.stability import StabilityQuestion
-from gpcert.sets.box import Box
-from gpcert.sets.cells import CellRegion
+from gpcert._base.errors import InputError, ProofError
+from gpcert.model.problem import Problem
+from gpcert.model.questions.stability import StabilityQuestion
+from gpcert.model.sets.box import Box
+from gpcert.proof.arithmetic.cells import CellRegion
+from gpcert.proof.claims.stability.certificate import verify
 
 
 @pytest.fixture(scope="module")

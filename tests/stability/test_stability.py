@@ -9,11 +9,11 @@ from loops import GAIN, random_loop
 from support import linear_problem, shared
 
 import gpcert
-from gpcert.control.laws import Layer, NetworkLaw
-from gpcert.problem.problem import Problem
-from gpcert.problem.stability import Settle, StabilityQuestion
-from gpcert.sets.box import Box
-from gpcert.sets.ellipsoid import sample_ball
+from gpcert.model.control.laws import Layer, NetworkLaw
+from gpcert.model.problem import Problem
+from gpcert.model.questions.stability import Settle, StabilityQuestion
+from gpcert.model.sets.box import Box
+from gpcert.model.sets.ellipsoid import sample_ball
 
 DOMAIN = Box([-1.5, -1.5], [1.5, 1.5])
 

@@ -3,8 +3,8 @@ import copy
 import numpy as np
 import pytest
 
-from gpcert.errors import InputError
-from gpcert.sweeps.settings import applied, combinations, make_axes, parse_assignments
+from gpcert._base.errors import InputError
+from gpcert.design.sweeps.settings import applied, combinations, make_axes, parse_assignments
 
 SECTIONS = {"controller": {"type": "linear", "gain": [[-6, -3]], "setpoint": {"angle": 0.5}}}
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from support import write_scalar_problem
 
 import gpcert
-from gpcert.cli.process import run_command
+from gpcert.app.cli.process import run_command
 from gpcert.learning import fitting
 
 LINEAR = {

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from loops import KERNELS, LAWS, random_loop
 from support import formula_model
 
-from gpcert.sets.box import Box
-from gpcert.system.enclosure import Enclosure
-from gpcert.system.loop import Loop
+from gpcert.model.loop import Loop
+from gpcert.model.sets.box import Box
+from gpcert.proof.enclosure.closed_loop import Enclosure
 
 DOMAIN = Box([-1, -1], [1, 1])
 

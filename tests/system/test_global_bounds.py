@@ -5,13 +5,13 @@ import pytest
 from loops import GAIN, KERNELS, LAWS, random_loop
 from support import formula_model
 
-from gpcert.control.controller import Controller
-from gpcert.control.laws import LinearLaw
-from gpcert.errors import ModelError
-from gpcert.gp.kernels import simple_kernel
-from gpcert.gp.posterior import condition
-from gpcert.system.global_bounds import global_bound, mean_upper
-from gpcert.system.loop import Loop
+from gpcert._base.errors import ModelError
+from gpcert.model.control.controller import Controller
+from gpcert.model.control.laws import LinearLaw
+from gpcert.model.gp.kernels import simple_kernel
+from gpcert.model.gp.posterior import condition
+from gpcert.model.loop import Loop
+from gpcert.proof.enclosure.global_bounds import global_bound, mean_upper
 
 
 def formula_loop(formula):

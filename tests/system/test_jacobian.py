@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from loops import KERNELS, LAWS, random_loop
 
-from gpcert.numerics.threads import in_threads
-from gpcert.sets.box import Box
-from gpcert.system.enclosure import Enclosure
-from gpcert.system.jacobian import jacobian_bounds
+from gpcert._jit.threads import in_threads
+from gpcert.model.sets.box import Box
+from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.proof.enclosure.jacobian import jacobian_bounds
 
 DOMAIN = Box([-1, -1], [1, 1])
 

@@ -2,9 +2,9 @@ import loops
 import numpy as np
 import pytest
 
-from gpcert.sets.box import Box
-from gpcert.system.enclosure import Enclosure
-from gpcert.system.noise_table import NoiseTable, look_up
+from gpcert.model.sets.box import Box
+from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.proof.enclosure.deviation.table import NoiseTable, look_up
 
 DOMAIN = Box([-0.8, -0.8], [0.8, 0.8])
 ARGUMENTS = Box([-0.8, -0.8, -0.4], [0.8, 0.8, 0.4])

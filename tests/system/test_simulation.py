@@ -7,11 +7,11 @@ import support
 from loops import random_loop
 from scipy.stats import kstest, norm
 
-from gpcert.gp.kernels import simple_kernel
-from gpcert.gp.posterior import condition
-from gpcert.sets.box import Box
-from gpcert.sets.ellipsoid import Ellipsoid
-from gpcert.system.simulation import Simulator
+from gpcert.estimate.simulation.simulator import Simulator
+from gpcert.model.gp.kernels import simple_kernel
+from gpcert.model.gp.posterior import condition
+from gpcert.model.sets.box import Box
+from gpcert.model.sets.ellipsoid import Ellipsoid
 
 SQUARE = Box([-1, -1], [1, 1])
 
@@ -103,7 +103,7 @@ def test_a_run_does_not_depend_on_the_others():
 
 
 def test_a_run_beyond_a_table_is_stepped_by_the_sketch(monkeypatch):
-    monkeypatch.setattr("gpcert.gp.table._NODE_COST", -100)
+    monkeypatch.setattr("gpcert.estimate.simulation.table._NODE_COST", -100)
     loop = random_loop(np.random.default_rng(1), "matern52")
     starts = np.array([[0.05, 0.0], [0.6, -0.5]])
     tabulated = Simulator(loop, Box([-0.1, -0.1], [0.1, 0.1])).prepare(starts[:1], 1, runs=10**7)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from gpcert.errors import InputError, located
-from gpcert.files import PathLike
-from gpcert.io.table_files import read_table
-from gpcert.problem.problem import Problem
-from gpcert.values import Array, require
+from gpcert._base.errors import InputError, located
+from gpcert._base.files import PathLike
+from gpcert._base.values import Array, require
+from gpcert.io.logs.table_files import read_table
+from gpcert.model.problem import Problem
 
 
 def read_points(path: PathLike, problem: Problem) -> Array:

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from gpcert import archive
-from gpcert.errors import InputError
-from gpcert.files import PathLike
-from gpcert.sections import result_class
-from gpcert.system.model import Model
+from gpcert._base import archive
+from gpcert._base.errors import InputError
+from gpcert._base.files import PathLike
+from gpcert.app.sections import result_class
+from gpcert.model.dynamics import Model
 
 
 def load(path: PathLike) -> Any:

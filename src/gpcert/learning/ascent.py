@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpcert._base.values import Array
 from gpcert.learning.likelihood import Evaluation, Likelihood
-from gpcert.values import Array
 
 _MAX_STEPS = 60
 _MAX_RADIUS = 2.0

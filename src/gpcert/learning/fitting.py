@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpcert.learning.checks import checked, noise_floor_finding, spike_finding
+from gpcert._base.budget import Budget, Progress
+from gpcert._base.values import IntArray
+from gpcert._jit.blas import one_blas_thread
+from gpcert.learning.checks.suite import checked, noise_floor_finding, spike_finding
 from gpcert.learning.prior_fit import PriorChoice
 from gpcert.learning.settings import GpSettings, KernelChoice, read_settings
 from gpcert.learning.spikes import wild_rows
 from gpcert.learning.training import Training
 from gpcert.learning.transitions import Transitions
-from gpcert.numerics.blas import one_blas_thread
-from gpcert.search.budget import Budget, Progress
-from gpcert.system.model import CHECKS, Model
-from gpcert.values import IntArray
+from gpcert.model.dynamics import CHECKS, Model
 
 _SPIKE_ROUNDS = 4
 # More than this share of the rows is how the plant behaves, not a glitch.

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from gpcert._base.values import Array, IntArray
 from gpcert.learning.ascent import Summit, ascend
 from gpcert.learning.likelihood import Likelihood
 from gpcert.learning.settings import GpSettings
 from gpcert.learning.transitions import Transitions
-from gpcert.values import Array, IntArray
 
 # Length scales are relative to each variable's standard deviation, and the other two to the root
 # mean square of the targets. A proof bounds the mean by signal_std times its RKHS norm, and its

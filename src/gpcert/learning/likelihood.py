@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpcert.gp.covariances import tabulated_matern
-from gpcert.gp.profiles import MATERN, SQUARED_EXPONENTIAL, closed_profile
-from gpcert.numerics import lapack
-from gpcert.values import Array, frozen
+from gpcert._base.values import Array, frozen
+from gpcert._jit import lapack
+from gpcert.model.gp.covariances import tabulated_matern
+from gpcert.model.gp.profiles import MATERN, SQUARED_EXPONENTIAL, closed_profile
 
 
 class Evaluation(NamedTuple):

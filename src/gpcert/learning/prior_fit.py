@@ -4,16 +4,16 @@ from typing import Literal
 
 import numpy as np
 
-from gpcert.errors import InputError, located
+from gpcert._base.errors import InputError, located
+from gpcert._base.values import Array, BoolArray, require, require_known
 from gpcert.learning.transitions import Transitions
-from gpcert.system.priors import (
+from gpcert.model.priors import (
     NAMED_PRIORS,
     FormulaPrior,
     LinearPrior,
     Prior,
     evaluate_prior,
 )
-from gpcert.values import Array, BoolArray, require, require_known
 
 PriorChoice = Literal["linear", "identity", "zero"] | Prior
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpcert.errors import located, suggestion
-from gpcert.gp.kernels import Factor, Family, Kernel, simple_kernel
+from gpcert._base.errors import located, suggestion
+from gpcert._base.values import Array, BoolArray, as_array, frozen, require, require_known
 from gpcert.learning.transitions import Transitions
-from gpcert.values import Array, BoolArray, as_array, frozen, require, require_known
+from gpcert.model.gp.kernels import Factor, Family, Kernel, simple_kernel
 
 # A name, or a table such as {"type": "matern", "nu": 2}.
 KernelChoice = str | Mapping[str, Any]

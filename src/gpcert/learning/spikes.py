@@ -3,10 +3,10 @@
 import numpy as np
 import scipy.linalg
 
-from gpcert.gp.posterior import Posterior
+from gpcert._base.values import Array, BoolArray, IntArray
 from gpcert.learning.subset import evenly
 from gpcert.learning.transitions import Transitions
-from gpcert.values import Array, BoolArray, IntArray
+from gpcert.model.gp.posterior import Posterior
 
 _TYPICAL_ROWS, _SUSPECT_ROWS = 3000, 2000
 _NEIGHBOURS = 8

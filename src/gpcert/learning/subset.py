@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpcert.values import Array, IntArray
+from gpcert._base.values import Array, IntArray
 
 _MAX_CANDIDATES = 10_000
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpcert.errors import located
-from gpcert.gp.posterior import MAX_ROWS, Posterior, condition
+from gpcert._base.errors import located
+from gpcert._base.values import Array, IntArray
+from gpcert._jit.threads import in_threads
 from gpcert.learning.hyperparameters import HyperparameterSearch
 from gpcert.learning.prior_fit import (
     PriorChoice,
@@ -18,10 +19,9 @@ from gpcert.learning.settings import GpSettings
 from gpcert.learning.spikes import find_spikes
 from gpcert.learning.subset import representative
 from gpcert.learning.transitions import Transitions
-from gpcert.numerics.threads import in_threads
-from gpcert.sets.box import Box
-from gpcert.system.model import Model
-from gpcert.values import Array, IntArray
+from gpcert.model.dynamics import Model
+from gpcert.model.gp.posterior import MAX_ROWS, Posterior, condition
+from gpcert.model.sets.box import Box
 
 # Many starts are tried on few rows, and ever fewer on more.
 _SCOUT_ROWS, _DRAFT_ROWS, _MIDDLE_ROWS, _FINAL_ROWS = 100, 300, 700, 2000

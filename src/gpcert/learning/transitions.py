@@ -4,7 +4,15 @@ from functools import cached_property
 
 import numpy as np
 
-from gpcert.values import Array, BoolArray, IntArray, frozen, require, require_moderate, set_array
+from gpcert._base.values import (
+    Array,
+    BoolArray,
+    IntArray,
+    frozen,
+    require,
+    require_moderate,
+    set_array,
+)
 
 
 @frozen

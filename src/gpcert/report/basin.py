@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpcert.cores.equilibrium import likely_rest
+from gpcert._base.values import Array
 from gpcert.report.chart import (
     BLACK,
     GREEN,
@@ -32,10 +32,10 @@ from gpcert.report.regions import (
     window_around,
     with_slice_note,
 )
-from gpcert.values import Array
+from gpcert.search.equilibrium import likely_rest
 
 if TYPE_CHECKING:
-    from gpcert.analyses.stability.result import StabilityResult
+    from gpcert.results.stability import StabilityResult
 
 _STEPS = 60
 _LINE_POINTS = 1000

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpcert.sets.box import Box
-from gpcert.values import Array
+from gpcert._base.values import Array
+from gpcert.model.sets.box import Box
 
 # Okabe and Ito's colours, which stay apart under each kind of colour blindness.
 BLUE, ORANGE, GREEN, PURPLE = "#0072b2", "#d55e00", "#009e73", "#cc79a7"

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpcert._base.values import Array
 from gpcert.report.chart import (
     BLACK,
     ESTIMATED,
@@ -20,11 +21,10 @@ from gpcert.report.chart import (
     padded,
 )
 from gpcert.report.outlines import centres, limits_of
-from gpcert.values import Array
 
 if TYPE_CHECKING:
-    from gpcert.analyses.propagation.result import Propagation
-    from gpcert.analyses.propagation.stationary_result import Stationary
+    from gpcert.results.propagation import Propagation
+    from gpcert.results.stationary import Stationary
 
 _MAX_COLUMNS, _ROWS = 60, 150
 _SAMPLES = 40_000

@@ -8,7 +8,7 @@ from gpcert.report.chart import Exhibit
 from gpcert.report.densities import propagation_exhibits, stationary_exhibits
 from gpcert.report.invariant_set import invariant_exhibits
 from gpcert.report.probabilities import reach_exhibits
-from gpcert.results import Result
+from gpcert.results.base import Result
 
 _BY_SECTION: dict[str, Callable[[Any], list[Exhibit]]] = {
     "stability": stability_exhibits,

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gpcert.report.outlines import grid
-from gpcert.results import Result
+from gpcert.results.base import Result
 
 _GRID_POINTS = 10_000
 

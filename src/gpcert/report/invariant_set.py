@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpcert.cores.equilibrium import likely_rest
+from gpcert.estimate.simulation.simulator import Simulator
+from gpcert.model.sets.box import Box
 from gpcert.report.chart import (
     POINT,
     PROVED,
@@ -20,11 +21,10 @@ from gpcert.report.chart import (
     padded,
 )
 from gpcert.report.outlines import limits_of, shadow
-from gpcert.sets.box import Box
-from gpcert.system.simulation import Simulator
+from gpcert.search.equilibrium import likely_rest
 
 if TYPE_CHECKING:
-    from gpcert.analyses.invariance.result import InvariantResult
+    from gpcert.results.invariant import InvariantResult
 
 _STEPS = 60
 _DOTS = 1200

@@ -3,10 +3,10 @@
 import contourpy
 import numpy as np
 
+from gpcert._base.values import Array, BoolArray
+from gpcert.model.sets.box import Box
+from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.report.chart import States
-from gpcert.sets.box import Box
-from gpcert.sets.ellipsoid import Ellipsoid
-from gpcert.values import Array, BoolArray
 
 _ANGLES = np.linspace(0, 2 * np.pi, 97)
 _CIRCLE = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])

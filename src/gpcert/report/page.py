@@ -14,16 +14,16 @@ import jinja2
 import numpy as np
 
 import gpcert
-from gpcert.control.controller import Controller
-from gpcert.control.laws import LinearLaw
-from gpcert.problem.problem import Problem
+from gpcert._base.values import Array
+from gpcert.model.control.controller import Controller
+from gpcert.model.control.laws import LinearLaw
+from gpcert.model.problem import Problem
 from gpcert.report import svg
 from gpcert.report.chart import Exhibit, Shading
 from gpcert.report.exhibits import exhibits
 from gpcert.report.quality import error_exhibit, state_table
 from gpcert.report.views import all_views, one_chart
-from gpcert.results import Certificate, Failure, Outcome, Result
-from gpcert.values import Array
+from gpcert.results.base import Certificate, Failure, Outcome, Result
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _QUESTIONS = {

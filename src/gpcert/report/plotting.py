@@ -13,7 +13,7 @@ from matplotlib.path import Path
 from gpcert.report.chart import Chart, Mark, Shading
 from gpcert.report.exhibits import exhibits
 from gpcert.report.views import one_chart
-from gpcert.results import Result
+from gpcert.results.base import Result
 
 
 def plot(

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpcert.cores.equilibrium import likely_rest
-from gpcert.problem.problem import Problem
-from gpcert.problem.reach import ReachQuestion
+from gpcert._base.values import Array
+from gpcert.model.problem import Problem
+from gpcert.model.questions.reach import ReachQuestion
 from gpcert.report.chart import (
     AVOID,
     BLUE,
@@ -39,12 +39,12 @@ from gpcert.report.regions import (
     window_around,
     with_slice_note,
 )
-from gpcert.results import Estimate
-from gpcert.values import Array
+from gpcert.results.base import Estimate
+from gpcert.search.equilibrium import likely_rest
 
 if TYPE_CHECKING:
-    from gpcert.analyses.propagation.reach_estimate import ReachEstimate
-    from gpcert.analyses.reach.result import ReachResult
+    from gpcert.results.reach import ReachResult
+    from gpcert.results.reach_estimate import ReachEstimate
 
 _MAX_STEPS = 100
 _LINE_POINTS = 1000

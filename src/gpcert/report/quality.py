@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from gpcert.gp.posterior import Posterior
+from gpcert._base.values import IntArray
 from gpcert.learning.spikes import left_out_errors
+from gpcert.model.dynamics import Model
+from gpcert.model.gp.posterior import Posterior
 from gpcert.report.chart import DATA, GUIDE, Chart, Exhibit, Mark, States, curve, padded
-from gpcert.system.model import Model
-from gpcert.values import IntArray
 
 _MAX_DOTS = 400
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from gpcert.problem.problem import Problem
+from gpcert._base.values import Array, BoolArray
+from gpcert.estimate.simulation.simulator import Reading, Simulator
+from gpcert.model.problem import Problem
+from gpcert.model.sets.box import Box
 from gpcert.report.chart import DATA, SIMULATED, SIMULATED_DOTS, Mark, States, Style
 from gpcert.report.quality import drawn_rows
-from gpcert.sets.box import Box
-from gpcert.system.simulation import Reading, Simulator
-from gpcert.values import Array, BoolArray
 
 Contains = Callable[[Array], BoolArray]
 Probability = Callable[[Array], Array]

@@ -7,8 +7,8 @@ import math
 import numpy as np
 from PIL import Image
 
+from gpcert._base.values import Array
 from gpcert.report.chart import Mark, Shading
-from gpcert.values import Array
 
 # The plotting area. Paths are written in whole tenths of these units.
 SIZE = np.array([440, 310])

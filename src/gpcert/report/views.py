@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpcert._base.values import Array, require, require_known
 from gpcert.report.chart import Chart, Cut, Exhibit, Layer, States
 from gpcert.report.outlines import centres, limits_of
-from gpcert.values import Array, require, require_known
 
 # These keep a report small and quick, however many states there are.
 _MAX_SLICES = 400

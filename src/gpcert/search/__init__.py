@@ -1,1 +1,1 @@
-"""Budgets, progress, and the candidates that searches propose."""
+"""Heuristics that propose evidence. Only `proof` can accept it."""

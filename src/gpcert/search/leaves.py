@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpcert._base.values import Array, BoolArray, IntArray
 from gpcert.search.tree import GrowingTree
-from gpcert.values import Array, BoolArray, IntArray
 
 # Most halves would only be halved again, so a round quarters its cells and tries no half.
 _HALVINGS = 2

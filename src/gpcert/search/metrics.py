@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.linalg
 
-from gpcert.values import Array
+from gpcert._base.values import Array
 
 _NEWTON_STEPS = 40
 

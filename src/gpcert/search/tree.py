@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gpcert.sets.box import Box
-from gpcert.sets.cells import MAX_DEPTH, NODE, CellRegion, halve
-from gpcert.sets.cuts import Planes
-from gpcert.values import Array, BoolArray, IntArray
+from gpcert._base.values import Array, BoolArray, IntArray
+from gpcert.model.sets.box import Box
+from gpcert.proof.arithmetic.cells import MAX_DEPTH, NODE, CellRegion, halve
+from gpcert.proof.arithmetic.cuts import Planes
 
 _FINEST = 2.0**-36  # of the domain's width
 

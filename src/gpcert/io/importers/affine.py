@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpcert.errors import InputError
-from gpcert.values import Array, frozen, require
+from gpcert._base.errors import InputError
+from gpcert._base.values import Array, frozen, require
 
 # Takes (n, k) and returns n rows.
 Map = Callable[[Array], ArrayLike]

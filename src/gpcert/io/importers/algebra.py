@@ -7,10 +7,10 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpcert.errors import InputError
-from gpcert.gp.kernels import Factor, Family, Kernel, LinearTerm, Term
+from gpcert._base.errors import InputError
+from gpcert._base.values import Array, IntArray, frozen, require
 from gpcert.io.importers.affine import Scaling
-from gpcert.values import Array, IntArray, frozen, require
+from gpcert.model.gp.kernels import Factor, Family, Kernel, LinearTerm, Term
 
 MAX_TERMS = 32
 

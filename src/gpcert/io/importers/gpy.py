@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from gpcert._base.values import Array, require
 from gpcert.io.importers.affine import Scaling, affine_form, scaling_of
 from gpcert.io.importers.algebra import KernelSum, Variables, product_of, sum_of, unmatched_kernel
 from gpcert.io.importers.source import Source, Targets, import_model, name_of
-from gpcert.system.model import Model
-from gpcert.values import Array, require
+from gpcert.model.dynamics import Model
 
 _JITTER = 1e-8  # which GPy's exact inference adds to the noise
 _MATERN_ORDERS = {"Exponential": 0.5, "OU": 0.5, "Matern32": 1.5, "Matern52": 2.5}

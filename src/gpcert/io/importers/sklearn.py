@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gpcert.errors import InputError
+from gpcert._base.errors import InputError
+from gpcert._base.values import Array, require
 from gpcert.io.importers.affine import Scaling, scaling_into, scaling_of
 from gpcert.io.importers.algebra import KernelSum, Variables, product_of, unmatched_kernel
 from gpcert.io.importers.source import Source, Targets, import_model, name_of
-from gpcert.system.model import Model
-from gpcert.values import Array, require
+from gpcert.model.dynamics import Model
 
 _MAX_EXPONENT = 16
 

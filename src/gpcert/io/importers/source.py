@@ -6,18 +6,18 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from gpcert.errors import located
-from gpcert.gp.posterior import Posterior, condition
+from gpcert._base.errors import located
+from gpcert._base.values import Array, frozen, require, require_known
+from gpcert._jit.blas import one_blas_thread
 from gpcert.io.importers.affine import Scaling
 from gpcert.io.importers.algebra import KernelSum
-from gpcert.learning.checks import checked
+from gpcert.learning.checks.suite import checked
 from gpcert.learning.subset import evenly
 from gpcert.learning.transitions import Transitions
-from gpcert.numerics.blas import one_blas_thread
-from gpcert.sets.box import Box
-from gpcert.system.model import CHECKS, Model
-from gpcert.system.priors import LinearPrior
-from gpcert.values import Array, frozen, require, require_known
+from gpcert.model.dynamics import CHECKS, Model
+from gpcert.model.gp.posterior import Posterior, condition
+from gpcert.model.priors import LinearPrior
+from gpcert.model.sets.box import Box
 
 Targets = Literal["increment", "next"]
 

@@ -1,0 +1,1 @@
+"""Errors, frozen values, files and the saved-file container."""

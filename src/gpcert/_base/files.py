@@ -1,0 +1,96 @@
+"""Reading files of limited size, and writing them so that a fault never leaves half of one."""
+
+import io
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from gpcert._base.errors import InputError
+from gpcert._base.signals import uninterrupted
+from gpcert._base.values import require
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A file whose bytes take the place of `path` all at once, if the block succeeds."""
+    content = io.BytesIO()
+    yield content
+    with writing(path):
+        if Path(path).exists() and not Path(path).is_file():
+            Path(path).write_bytes(content.getvalue())  # Such as /dev/null, which must stay.
+        else:
+            require_writable(path)
+            _replace(Path(os.path.realpath(path)), content.getvalue())
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+def require_writable(path: PathLike) -> None:
+    """Refuse a place where no file can go. Call it before there is any work to lose."""
+    with writing(path):
+        target = Path(path).absolute()
+        nearest = next(place for place in (target, *target.parents) if place.exists())
+        if target.is_dir():
+            raise IsADirectoryError("it is a folder")
+        if nearest != target and not nearest.is_dir():
+            raise NotADirectoryError(f"{nearest} is not a folder")
+        # A file is replaced by way of another beside it.
+        for place in (nearest, nearest.resolve().parent) if nearest.is_file() else (nearest,):
+            if not os.access(place, os.W_OK):
+                raise PermissionError(f"{place} is read-only")
+
+
+@contextmanager
+def writing(path: PathLike) -> Iterator[None]:
+    """Any failure of the system inside becomes an InputError that names `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: cannot write: {error.strerror or error}") from None
+
+
+@uninterrupted()
+def _replace(target: Path, content: bytes) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.parent / f".gpcert-{uuid.uuid4().hex}.part"
+    try:
+        with draft.open("xb") as file:
+            with suppress(OSError):
+                shutil.copymode(target, draft)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+@contextmanager
+def reading(path: PathLike, max_bytes: int) -> Iterator[BinaryIO]:
+    """An open file of at most `max_bytes`. The caller's messages name it."""
+    try:
+        require("\0" not in os.fspath(path), "cannot read: not a file name")
+        with Path(path).open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            require(size <= max_bytes, f"larger than the limit of {max_bytes >> 20} MiB")
+            yield file
+    except OSError as error:
+        raise InputError(f"cannot read: {error.strerror or error}") from None
+
+
+def read_text(path: PathLike, max_bytes: int) -> str:
+    with reading(path, max_bytes) as file:
+        try:
+            return file.read(max_bytes).decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise InputError(f"byte {error.start} is not UTF-8 text; save it as UTF-8") from None

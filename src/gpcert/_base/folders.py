@@ -1,0 +1,115 @@
+"""Writing files that belong together, into a folder that others may be using."""
+
+import os
+import re
+import shutil
+import sys
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from gpcert._base.errors import InputError
+from gpcert._base.files import PathLike, require_writable, write_text, writing
+from gpcert._base.signals import uninterrupted
+
+
+class Layout(NamedTuple):
+    """The names of the files that sum a run up, and regular expressions for its results' stems."""
+
+    summaries: tuple[str, ...]
+    results: tuple[str, ...]
+
+
+class ResultsFolder:
+    """A folder that holds one run's files, which agree with one another.
+
+    A run writes in `draft`, and `finish` moves its files up. One that ends in an error or is killed
+    thus leaves an earlier run as it was, and its own finished results in `draft`.
+    """
+
+    def __init__(self, path: PathLike, layout: Layout) -> None:
+        self.path, self._layout = Path(path), layout
+        self.draft = self.path / f"unfinished-{uuid.uuid4().hex[:8]}"
+        for name in layout.summaries:
+            require_writable(self.path / name)
+
+    def __enter__(self) -> None:
+        """Inside, an error finishes the run as one that is not whole."""
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is not None and self.draft.exists():
+            with suppress(InputError):
+                if self.finish(whole=False) == self.draft:
+                    error.add_note(f"The results that were finished are in {self.draft}")
+
+    def finish(self, *, whole: bool) -> Path | None:
+        """Where the run's files now are, if anywhere. Only a whole run displaces an earlier one."""
+        with writing(self.path), _locked(self.path), uninterrupted():
+            earlier, results = self._results(self.path), self._results(self.draft)
+            if whole or not earlier:
+                self._move_up(results, earlier - results)
+                shutil.rmtree(self.draft)
+                return self.path
+            if results:
+                return self.draft
+            shutil.rmtree(self.draft)
+            return None
+
+    def _move_up(self, results: set[Path], stale: set[Path]) -> None:
+        # The summaries go first and return last, so any that is there is true even after a kill.
+        for name in self._layout.summaries:
+            (self.path / name).unlink(missing_ok=True)
+        for result in stale:
+            _move(self.path / result, self.path / "earlier" / result)
+        for result in results:
+            _move(self.draft / result, self.path / result)
+        for name in self._layout.summaries:
+            if (self.draft / name).exists():
+                _move(self.draft / name, self.path / name)
+        for emptied in {result.parent for result in stale} - {Path()}:
+            with suppress(OSError):
+                (self.path / emptied).rmdir()
+
+    def _results(self, folder: Path) -> set[Path]:
+        paths = *folder.glob("*.gpcert"), *folder.glob("*/*.gpcert")
+        names = (path.relative_to(folder) for path in paths)
+        stems = "|".join(self._layout.results)
+        return {name for name in names if re.fullmatch(rf"({stems})\.gpcert", name.as_posix())}
+
+
+def write_new(texts: Mapping[Path, str], remedy: str) -> None:
+    """Write files of one folder, unless any is there already with another text."""
+    (folder,) = {path.parent for path in texts}
+    with writing(folder), _locked(folder), uninterrupted():
+        for path, text in texts.items():
+            if os.path.lexists(path) and not (path.is_file() and _holds(path, text.encode())):
+                raise InputError(f"{path}: already exists, and is not overwritten. {remedy}")
+        for path, text in texts.items():
+            if not path.exists():
+                write_text(path, text)
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    return path.stat().st_size == len(content) and path.read_bytes() == content
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(target)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Other runs wait their turn, where the system can lock a folder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            with suppress(OSError):
+                handle = os.open(folder, os.O_RDONLY)
+                stack.callback(os.close, handle)
+                fcntl.flock(handle, fcntl.LOCK_EX)
+        yield

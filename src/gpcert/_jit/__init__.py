@@ -1,0 +1,1 @@
+"""Compilation and its cache, threads, vector instructions and the GPU."""

@@ -1,1 +1,0 @@
-"""One package for each question. In each, the search that proposes is apart from the proof."""

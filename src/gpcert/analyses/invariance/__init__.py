@@ -1,1 +1,0 @@
-"""Probabilistic invariant ellipsoids. The proofs are in docs/proofs/invariance.md."""

@@ -1,1 +1,0 @@
-"""Proved probabilities of reaching, or staying in, a set."""

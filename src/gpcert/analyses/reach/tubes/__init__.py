@@ -1,1 +1,0 @@
-"""Lower bounds on success probabilities, by following sets of starts forward."""

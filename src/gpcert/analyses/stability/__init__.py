@@ -1,1 +1,0 @@
-"""Which starts converge under the mean dynamics."""

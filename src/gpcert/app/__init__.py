@@ -1,0 +1,1 @@
+"""The command line, whole jobs, the demos and the papers' figures."""

@@ -1,0 +1,88 @@
+"""The commands that use a model or a saved result."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import gpcert
+from gpcert._base.errors import GpcertError, InputError, ProofError, located
+from gpcert.app.cli.options import AsJson, DeviceName, PointsFile, ProblemFile, SavedFile
+from gpcert.app.cli.output import print_answer, print_csv
+from gpcert.app.cli.progress import showing_progress
+
+
+def predict(problem: ProblemFile, points: PointsFile, device: DeviceName = None) -> None:
+    """Predict one closed-loop step from each point, as CSV."""
+    from gpcert.io.points import read_points
+
+    with showing_progress() as progress:
+        loaded = gpcert.load_problem(problem, progress)
+        mean, std = loaded.predict(read_points(points, loaded), device=device)
+    print_csv(
+        {
+            f"{name}_{moment}": values[:, state]
+            for state, name in enumerate(loaded.states)
+            for moment, values in (("mean", mean), ("std", std))
+        }
+    )
+
+
+def query(file: SavedFile, points: PointsFile) -> None:
+    """Say whether each point lies in a saved region, as CSV."""
+    from gpcert.io.points import read_points
+
+    result = gpcert.load(file)
+    if not hasattr(result, "query"):
+        raise InputError(f"{file}: a {type(result).__name__} has no region to query")
+    starts = read_points(points, result.problem)
+    with showing_progress(), located(file):
+        columns = result.query(starts)
+    print_csv(columns)
+
+
+def check(
+    file: SavedFile,
+    problem: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also check that it is about this problem file."),
+    ] = None,
+) -> None:
+    """Prove a saved certificate again, without searching."""
+    from gpcert.results.checking import checked_account
+
+    result = gpcert.load(file)
+    with showing_progress() as progress:
+        given, fitted = None, set()
+        if problem is not None:
+            from gpcert.io.problems.problem_file import fitted_keys
+
+            given, fitted = gpcert.load_problem(problem, progress), fitted_keys(problem)
+        try:
+            with located(file):
+                gpcert.check(result, given, fitted=fitted, progress=progress)
+        except ProofError as error:
+            raise GpcertError(f"{file}: the certificate is rejected: {error}") from None
+    print(checked_account(result, problem, fitted))
+    raise typer.Exit(result.exit_status)
+
+
+def validate(
+    file: SavedFile,
+    log: Annotated[Path, typer.Argument(metavar="LOG", help="A new log of the plant.")],
+    problem: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Read the log as this problem file's [model] says."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Test whether a new log contradicts a saved result."""
+    from gpcert.io.problems.problem_file import log_settings
+
+    with showing_progress():
+        settings = None if problem is None else log_settings(problem)
+        result = gpcert.load(file)
+        with located(f"testing {file}"):
+            validation = gpcert.validate(result, log, settings)
+    print_answer(validation, as_json)
+    raise typer.Exit(validation.exit_status)

@@ -1,0 +1,133 @@
+"""Which code answers each section of a problem. It is imported only when it is asked for."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor
+from functools import partial
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gpcert._base.budget import Progress
+from gpcert._jit.gpu.devices import using_device
+from gpcert.model.problem import Problem
+from gpcert.results.base import Result
+
+if TYPE_CHECKING:
+    from gpcert.results.propagation import Propagation
+    from gpcert.results.reach import ReachResult
+    from gpcert.results.reach_estimate import ReachEstimate
+    from gpcert.results.stability import StabilityResult
+    from gpcert.results.stationary import Stationary
+
+
+class Section(NamedTuple):
+    """Each entry is `module:name`, within `gpcert`."""
+
+    analysis: str
+    results: tuple[str, ...]
+    verifier: str | None = None
+    takes_executor: bool = False
+
+
+SECTIONS = {
+    "stability": Section(
+        "search.stability.analysis:stability",
+        ("results.stability:StabilityResult",),
+        "proof.claims.stability.certificate:verify",
+        takes_executor=True,
+    ),
+    "reach": Section(
+        "search.reach.analysis:reach",
+        ("results.reach:ReachResult", "results.reach_estimate:ReachEstimate"),
+        "proof.claims.reach.certificate:verify",
+        takes_executor=True,
+    ),
+    "invariant": Section(
+        "search.invariance.analysis:invariant",
+        ("results.invariant:InvariantResult",),
+        "proof.claims.invariance.certificate:verify",
+    ),
+    "propagate": Section(
+        "estimate.propagation.analysis:propagate", ("results.propagation:Propagation",)
+    ),
+    "stationary": Section(
+        "estimate.propagation.analysis:stationary", ("results.stationary:Stationary",)
+    ),
+}
+
+
+def analysis(
+    section: str, problem: Problem, executor: Executor | None = None, device: str | None = None
+) -> Callable[..., Any]:
+    """The function that answers that section of this problem, on the executor if it can."""
+    if section == "reach" and problem.reach is not None and problem.reach.method == "quadrature":
+        function = _imported("estimate.propagation.analysis:reach_by_quadrature")
+    else:
+        function = _imported(SECTIONS[section].analysis)
+        if SECTIONS[section].takes_executor:
+            function = partial(function, executor=executor)
+    return using_device(device)(function)
+
+
+def stability(
+    problem: Problem,
+    *,
+    seconds: float | None = None,
+    progress: Progress | None = None,
+    executor: Executor | None = None,
+    device: str | None = None,
+) -> "StabilityResult":
+    """The starts from which the mean dynamics provably converge without leaving the domain."""
+    answer = analysis("stability", problem, executor, device)
+    return answer(problem, seconds=seconds, progress=progress)
+
+
+def reach(
+    problem: Problem,
+    *,
+    seconds: float | None = None,
+    progress: Progress | None = None,
+    executor: Executor | None = None,
+    device: str | None = None,
+) -> "ReachResult | ReachEstimate":
+    """The starts whose probability of success is provably high enough.
+
+    With `method = "quadrature"` the answer is an estimate instead, and proves nothing.
+    """
+    return analysis("reach", problem, executor, device)(problem, seconds=seconds, progress=progress)
+
+
+def propagate(
+    problem: Problem,
+    *,
+    seconds: float | None = None,
+    progress: Progress | None = None,
+    device: str | None = None,
+) -> "Propagation":
+    """Estimate the state's distribution at each step, from the start in `problem.propagate`."""
+    answer = analysis("propagate", problem, device=device)
+    return answer(problem, seconds=seconds, progress=progress)
+
+
+def stationary(
+    problem: Problem,
+    *,
+    seconds: float | None = None,
+    progress: Progress | None = None,
+    device: str | None = None,
+) -> "Stationary":
+    """Estimate the distribution in which the runs that stay in the domain end."""
+    answer = analysis("stationary", problem, device=device)
+    return answer(problem, seconds=seconds, progress=progress)
+
+
+def verifier(section: str) -> Callable[..., None]:
+    return _imported(str(SECTIONS[section].verifier))
+
+
+def result_class(name: str) -> type[Result] | None:
+    entries = (entry for section in SECTIONS.values() for entry in section.results)
+    return next((_imported(entry) for entry in entries if entry.endswith(f":{name}")), None)
+
+
+def _imported(entry: str) -> Any:
+    return resolve_name(f"gpcert.{entry}")

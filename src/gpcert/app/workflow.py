@@ -1,0 +1,173 @@
+"""Whole jobs: fitting a model, and answering every section of a problem."""
+
+import json
+import shlex
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gpcert._base.budget import Progress
+from gpcert._base.errors import INTERRUPTED, InputError, ModelError, explained
+from gpcert._base.files import PathLike, write_text
+from gpcert._base.folders import Layout, ResultsFolder
+from gpcert._base.signals import uninterrupted
+from gpcert._base.values import frozen
+from gpcert._jit.gpu.devices import launcher_for
+from gpcert.app.sections import SECTIONS, analysis
+from gpcert.io.problems.problem_file import load_model, load_problem, make_model, read_sections
+from gpcert.model.problem import Problem
+from gpcert.report.page import report_html
+from gpcert.results.base import Certificate, Failure, Outcome
+from gpcert.results.fit import FitResult
+
+Finished = Callable[[Outcome], None]
+
+_LAYOUT = Layout(("report.html", "summary.json"), tuple(SECTIONS))
+
+
+@frozen
+class Run:
+    """What each section came to. `run["stability"]` is that section's result.
+
+    There is no `problem` if the model was too poor to design its controller. `folder` is where
+    the files went.
+    """
+
+    problem: Problem | None
+    outcomes: dict[str, Outcome]
+    folder: Path | None = None
+
+    def __getitem__(self, section: str) -> Any:
+        return self.outcomes[section]
+
+    @property
+    def exit_status(self) -> int:
+        return max((outcome.exit_status for outcome in self.outcomes.values()), default=0)
+
+    def summary(self) -> dict[str, Any]:
+        return {section: outcome.summary() for section, outcome in self.outcomes.items()}
+
+    def describe(self) -> str:
+        return "\n".join(outcome.describe() for outcome in self.outcomes.values())
+
+    def __repr__(self) -> str:
+        lines = (f"\n  {name}: {outcome.headline()}" for name, outcome in self.outcomes.items())
+        return f"<Run{''.join(lines)}>"
+
+
+def fit(model: PathLike | Mapping[str, Any], progress: Progress | None = None) -> FitResult:
+    """Fit and check the `[model]` of a problem file, or one given by the same keys."""
+    if isinstance(model, Mapping):
+        return FitResult(make_model(model, progress))
+    return FitResult(load_model(model, progress))
+
+
+def run(
+    problem: Problem | PathLike,
+    out: PathLike | None = None,
+    *,
+    seconds: float | None = None,
+    progress: Progress | None = None,
+    executor: Executor | None = None,
+    device: str | None = None,
+    finished: Finished = lambda outcome: None,
+) -> Run:
+    """Run every analysis that has a section, each for `seconds` if that is given.
+
+    The folder `out` gets `SECTION.gpcert` for each, `summary.json` and `report.html`, in place of
+    an earlier run's. `finished` is called as each section ends. One that fails does not stop the
+    rest; Ctrl-C outside a search does.
+    """
+    if device is not None:
+        launcher_for(device)  # Refuses a missing GPU once, and before any fitting.
+    folder = None if out is None else ResultsFolder(out, _LAYOUT)
+    source = None if isinstance(problem, Problem) else Path(problem)
+    try:
+        loaded = problem if isinstance(problem, Problem) else load_problem(problem, progress)
+    except ModelError as error:
+        answers, outcomes = Run(None, {}), _refusals(str(source), error)
+    else:
+        if not loaded.sections:
+            place = source or "the problem"
+            raise InputError(f"{place} asks nothing: add one of the sections {', '.join(SECTIONS)}")
+        answers, outcomes = Run(loaded, {}), _outcomes(loaded, seconds, progress, executor, device)
+    with folder or nullcontext():
+        for outcome in outcomes:
+            _record(answers, outcome, folder, finished)
+        if folder is None:
+            return answers
+        if answers.problem is not None:
+            if progress is not None:
+                progress("drawing the report", 0)
+            report = _report(answers, source, folder.path, seconds)
+            write_text(folder.draft / "report.html", report)
+        return replace(answers, folder=folder.finish(whole=answers.exit_status != INTERRUPTED))
+
+
+def answer_section(
+    section: str,
+    problem: Problem,
+    seconds: float | None,
+    progress: Progress | None = None,
+    executor: Executor | None = None,
+    device: str | None = None,
+) -> Outcome:
+    """One section's result, or the failure that stands in for it."""
+
+    def named_progress(stage: str, fraction: float) -> None:
+        if progress is not None:
+            progress(f"{section}: {stage}", fraction)
+
+    try:
+        named_progress("starting", 0)
+        answer = analysis(section, problem, executor, device)
+        return answer(problem, seconds=seconds, progress=named_progress)
+    except (Exception, KeyboardInterrupt) as error:
+        return Failure(section, *explained(error))
+
+
+def _outcomes(problem: Problem, *settings: Any) -> Iterator[Outcome]:
+    for section in problem.sections:
+        outcome = answer_section(section, problem, *settings)
+        yield outcome
+        if outcome.exit_status == INTERRUPTED:
+            return
+
+
+def _refusals(source: PathLike, error: ModelError) -> Iterator[Outcome]:
+    sections = [name for name in read_sections(source) if name in SECTIONS] or ["model"]
+    return (Failure(section, *explained(error)) for section in sections)
+
+
+def _record(
+    answers: Run, latest: Outcome, folder: ResultsFolder | None, finished: Finished
+) -> None:
+    answers.outcomes[latest.section] = latest
+    try:
+        if folder is not None:
+            with uninterrupted():
+                if not isinstance(latest, Failure):
+                    latest.save(folder.draft / f"{latest.section}.gpcert")
+                summary = json.dumps(answers.summary(), indent=1)
+                write_text(folder.draft / "summary.json", summary + "\n")
+    finally:
+        finished(latest)
+
+
+def _report(answers: Run, source: Path | None, out: Path, seconds: float | None) -> str:
+    assert answers.problem is not None
+    outcomes = list(answers.outcomes.values())
+    certified = [outcome.section for outcome in outcomes if isinstance(outcome, Certificate)]
+    commands = [["check", out / f"{section}.gpcert"] for section in certified]
+    if source is not None:
+        timed = [] if seconds is None else ["--seconds", seconds]
+        checks = [[*command, "--problem", source] for command in commands]
+        commands = [["run", source, "--out", out, *timed], *checks]
+    lines = [shlex.join(map(str, ["gpcert", *command])) for command in commands]
+    if source is None:
+        lines.insert(0, f"# In Python: gpcert.run(problem, {str(out)!r}, seconds={seconds})")
+    title = f"gpcert report: {source.stem}" if source else "gpcert report"
+    return report_html(answers.problem, outcomes, title, lines)

@@ -1,1 +1,0 @@
-"""The equilibrium, and the contracting and stochastic ellipsoids around it."""

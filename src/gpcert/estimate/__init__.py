@@ -1,0 +1,1 @@
+"""Simulation and quadrature. Nothing here is proved."""

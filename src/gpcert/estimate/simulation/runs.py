@@ -1,0 +1,152 @@
+"""Whole simulated runs in compiled code: each is started, stepped, judged and recorded.
+
+When a run ends, the next takes its lane. A run's random numbers depend only on its number, so
+neither the threads, nor the lanes, nor the device change what it does.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from gpcert._base.values import Array, BoolArray, IntArray
+from gpcert._jit.compiled import compiled_inline, entry_point
+from gpcert._jit.packs import WIDTH, lane_count
+from gpcert._jit.ranges import PerThread, accumulate, for_ranges
+from gpcert._jit.streams import draw_normals, new_stream
+from gpcert.estimate.simulation.stepping import IDLE, Lanes, Plant, advance, new_lanes
+from gpcert.model.sets.box import Box
+from gpcert.model.sets.ellipsoid import Ellipsoid
+
+Region = Box | Ellipsoid
+WHEN = ("end", "within", "always", "each")
+_END, _WITHIN, _ALWAYS, _EACH = range(4)
+_DOMAIN, _TARGET, _FIRST_AVOIDED = range(3)
+# A chunk's lanes fall idle towards its end, so it is long; but Ctrl-C must wait for it.
+_CHUNKS, _STEPS_PER_CHUNK = 16, (2**12, 2**19)
+
+
+class Rules(NamedTuple):
+    """When a run ends, and whether it has succeeded. The regions are numbered as above."""
+
+    when: int
+    is_box: BoolArray
+    regions: Array  # a box's low and high corners, or an ellipsoid's centre and then its shape
+
+
+class Runs(NamedTuple):
+    starts: Array  # (states, starts)
+    each: int  # so many runs go from each start
+    first_step: int
+    last_step: int
+    noise_key: int
+    function_key: int
+    functions: IntArray  # the number of each run's function. If empty, the run's own
+
+
+class Records(NamedTuple):
+    """What is kept of the runs. The last two may have no rows."""
+
+    won: BoolArray
+    steps: IntArray  # the step at which each ended
+    hits: Array  # (steps, starts): how many runs were in the target
+    paths: Array  # (the last few steps, states, runs): the states while they were in the domain
+
+
+def pack_rules(domain: Box, when: str, target: Region | None, avoid: Sequence[Region]) -> Rules:
+    regions, size = [domain, target or domain, *avoid], domain.dimension
+    packed = np.zeros((len(regions), size + 1, size))
+    for rows, region in zip(packed, regions, strict=True):
+        if isinstance(region, Box):
+            rows[:2] = region.low, region.high
+        else:
+            rows[0], rows[1:] = region.center, region.shape
+    return Rules(WHEN.index(when), np.array([isinstance(each, Box) for each in regions]), packed)
+
+
+def follow(plant: Plant, rules: Rules, runs: Runs, recorded: int = 0) -> Records:
+    """Simulate the runs, and keep the states of the last `recorded` steps."""
+    (size, starts), steps = runs.starts.shape, runs.last_step - runs.first_step
+    count = starts * runs.each
+    hits = np.zeros((runs.last_step + 1 if rules.when == _EACH else 0, starts))
+    paths = np.full((recorded, size, count), np.nan)
+    records = Records(np.zeros(count, bool), np.zeros(count, np.int64), hits, paths)
+    work = np.clip(count * (steps + 1) // _CHUNKS, *_STEPS_PER_CHUNK)
+    chunk = max(int(work) // (steps + 1), 4 * WIDTH)
+    if len(hits):
+        # The runs from one start add to the same counts, so they share a chunk.
+        chunk += -chunk % runs.each
+    lanes = PerThread(cache(lambda _: new_lanes(plant, lane_count(count))))
+    for_ranges(_follow_runs, (plant, rules, runs, lanes, records), count, chunk, constant=plant)
+    return records
+
+
+@entry_point
+def _follow_runs(
+    plant: Plant, rules: Rules, runs: Runs, lanes: Lanes, records: Records, start: int, stop: int
+) -> None:
+    waiting = start
+    while True:
+        is_any_live = False
+        for lane in range(len(lanes.runs)):
+            while lanes.runs[lane] != IDLE or waiting < stop:
+                if lanes.runs[lane] == IDLE:
+                    _begin(runs, waiting, lanes, lane)
+                    waiting += 1
+                if _goes_on(rules, runs, lanes, lane, records):
+                    is_any_live = True
+                    break
+                records.steps[lanes.runs[lane]] = lanes.steps[lane]
+                lanes.runs[lane] = IDLE
+        if not is_any_live:
+            return
+        advance(plant, lanes)
+
+
+@compiled_inline
+def _begin(runs: Runs, run: int, lanes: Lanes, lane: int) -> None:
+    lanes.runs[lane], lanes.steps[lane] = run, runs.first_step
+    lanes.streams[lane] = new_stream(runs.noise_key, run)
+    for state in range(len(runs.starts)):
+        lanes.values[state, lane] = runs.starts[state, run // runs.each]
+    function = runs.functions[run] if len(runs.functions) else run
+    draw_normals(new_stream(runs.function_key, function), lanes.coefficients, lane)
+
+
+@compiled_inline
+def _goes_on(rules: Rules, runs: Runs, lanes: Lanes, lane: int, records: Records) -> bool:
+    """Judge and record a run's present state, as `[reach]` defines success."""
+    run, left, states = lanes.runs[lane], runs.last_step - lanes.steps[lane], lanes.values
+    if not _contains(rules, _DOMAIN, states, lane):
+        return False
+    if left < len(records.paths):
+        for state in range(len(runs.starts)):
+            records.paths[len(records.paths) - 1 - left, state, run] = states[state, lane]
+    for region in range(_FIRST_AVOIDED, len(rules.regions)):
+        if _contains(rules, region, states, lane):
+            return False
+    if rules.when == _END and left > 0:
+        return True
+    if not _contains(rules, _TARGET, states, lane):
+        return left > 0 and rules.when != _ALWAYS
+    if rules.when == _EACH:
+        accumulate(records.hits[lanes.steps[lane]], run // runs.each, 1.0)
+    if rules.when == _WITHIN or left == 0:
+        records.won[run] = True
+        return False
+    return True
+
+
+@compiled_inline
+def _contains(rules: Rules, number: int, states: Array, lane: int) -> bool:
+    region, inside, total = rules.regions[number], True, 0.0
+    if rules.is_box[number]:
+        for i in range(region.shape[1]):
+            inside &= (region[0, i] <= states[i, lane]) & (states[i, lane] <= region[1, i])
+        return inside
+    for i in range(region.shape[1]):
+        offset = states[i, lane] - region[0, i]
+        for j in range(region.shape[1]):
+            total += offset * region[1 + i, j] * (states[j, lane] - region[0, j])
+    return total <= 1

@@ -1,1 +1,0 @@
-"""Parsed formulas, the graph of operations that they become, and its enclosures."""

@@ -1,1 +1,0 @@
-"""Kernels, the frozen posterior, and their enclosures."""

@@ -1,0 +1,189 @@
+"""Delimited text: finding the delimiter, the header and the first row of numbers."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from gpcert._base.errors import InputError
+from gpcert._base.values import require
+from gpcert.io.logs.cells import is_text
+from gpcert.io.logs.headers import TOTAL, Header, find_header, first_rows
+from gpcert.io.logs.table import Table, require_size
+
+MAX_LINE_LENGTH = 1_000_000
+MAX_CELLS = 200_000_000
+
+_DELIMITERS = (";", "\t", ",", "|", " ")
+_COMMENT = re.compile(r"\s*(#(?!N/A|DIV/0!|NUM!|VALUE!)|%|//)")
+_ASIDE = re.compile(rf'{_COMMENT.pattern}|"?{TOTAL}"?[,;\t|]')
+_SPACE_BEFORE_UNIT = re.compile(r" (?=\([^() ]*\)|\[[^\[\] ]*\])")
+_BLANK = '""'
+_FILLER = "".join(_DELIMITERS) + '"'
+_DECIMAL_COMMA = re.compile(r"\s*[-+−]?[0-9]*,(?P<decimals>[0-9]+)([eE][-+]?[0-9]+)?\s*")
+
+
+def read_text_table(text: str, wanted: Sequence[str]) -> Table:
+    lines = _lines(text)
+    numbers = [number for number, line in enumerate(lines, 1) if line.strip()]
+    require(numbers, "the file is empty")
+    sample = first_rows(
+        (_uncommented(lines[number - 1]) for number in numbers), lambda line: len(line) // 4
+    )
+    delimiter, header = _layout(sample, wanted)
+    names = _split(sample[header.row], delimiter, is_header=True)
+    require(
+        header.wanted_found or any(map(is_text, names)),
+        "no header: the first line must name the columns",
+    )
+    require_size(columns=len(names))
+
+    header_line = lines[numbers[header.row] - 1]
+    numbers = [n for n in numbers[header.first_data_row :] if not _ASIDE.match(lines[n - 1])]
+    while numbers and not lines[numbers[-1] - 1].strip(_FILLER):
+        numbers.pop()
+    body = [lines[n - 1] for n in numbers]
+    if '"' in text:
+        body, numbers = _rejoined(body, numbers, delimiter)
+    # Short rows are filled up, so a small file could otherwise ask for a huge table.
+    require(len(body) * len(names) <= MAX_CELLS, f"a table has at most {MAX_CELLS:,} cells")
+    # A header that comes again begins another run, so it stays, as a blank row.
+    blank = [at for at, line in enumerate(body) if line == header_line or not line.strip(_FILLER)]
+    is_cut_short = numbers[-1:] == [len(lines)] and len(_split(body[-1], delimiter)) < len(names)
+    if is_cut_short:
+        body[-1] = _BLANK
+    for at in blank:
+        body[at] = _BLANK
+    decimal = _decimal_mark(sample[header.first_data_row :], delimiter)
+    columns = _parsed(body, numbers, len(names), delimiter, decimal)
+    units = [_split(line, delimiter) for line in sample[header.row + 1 : header.first_data_row]]
+    return Table(zip(names, columns, strict=True), numbers, decimal, blank, units)
+
+
+def _lines(text: str) -> list[str]:
+    require("\0" not in text, "holds NUL bytes, so it is damaged or UTF-16; save it as UTF-8 text")
+    # Files that were joined end to end each bring a byte-order mark.
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").rstrip("\x1a")
+    require_size(rows=text.count("\n") - 1)
+    lines = text.split("\n")
+    longest = max(map(len, lines))
+    require(longest <= MAX_LINE_LENGTH, f"a line has at most {MAX_LINE_LENGTH:,} characters")
+    return lines
+
+
+def _layout(sample: list[str], wanted: Sequence[str]) -> tuple[str, Header]:
+    """The delimiter that shows the most wanted names, then the most numbers, then columns."""
+    marks = [mark for mark in _DELIMITERS if any(mark in line for line in sample)] or [","]
+    if not any(all(mark in line for line in sample) for mark in marks):
+        marks.append(";")  # perhaps one column, with decimal commas or spaces in its name
+    headers = {mark: find_header([_split(line, mark) for line in sample], wanted) for mark in marks}
+
+    def merit(mark: str) -> tuple[int, float, int]:
+        found, share_of_numbers, row, _ = headers[mark]
+        return found, share_of_numbers, len(_split(sample[row], mark))
+
+    delimiter = max(marks, key=merit)
+    return delimiter, headers[delimiter]
+
+
+def _rejoined(body: list[str], numbers: list[int], delimiter: str) -> tuple[list[str], list[int]]:
+    """One line for each row, where a quoted cell runs over several."""
+    reader = csv.reader([*body, "end"], delimiter=delimiter, skipinitialspace=True)
+    edges = [0]
+    with suppress(csv.Error):
+        edges.extend(reader.line_num for _ in reader)
+    if len(body) not in edges:
+        opened = max(edge for edge in edges if edge < len(body))
+        raise InputError(f"line {numbers[opened]} opens a quote that is never closed")
+    rows = [" ".join(body[start:stop]) for start, stop in itertools.pairwise(edges[:-1])]
+    return rows, [numbers[start] for start in edges[:-2]]
+
+
+def _uncommented(line: str) -> str:
+    """NumPy and MATLAB write their headers as comments."""
+    marker = _COMMENT.match(line)
+    return line[marker.end() :] if marker else line
+
+
+def _split(line: str, delimiter: str, *, is_header: bool = False) -> list[str]:
+    if delimiter == " ":
+        line = " ".join(line.split())
+        line = _SPACE_BEFORE_UNIT.sub("", line) if is_header else line
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:  # one cell of over 128 kB, so this is the wrong delimiter
+        return [line]
+
+
+def _decimal_mark(lines: list[str], delimiter: str) -> str:
+    cells = [cell for line in lines for cell in _split(line, delimiter)]
+    decimals = [found["decimals"] for found in map(_DECIMAL_COMMA.fullmatch, cells) if found]
+    shown = any(delimiter == ";" or len(digits) != 3 for digits in decimals)
+    return "," if shown else ""
+
+
+def _parsed(
+    body: list[str], numbers: list[int], width: int, delimiter: str, decimal: str
+) -> list[np.ndarray]:
+    if not body:
+        return [np.zeros(0)] * width
+    # Most tables hold only numbers, and NumPy reads those before pandas could be imported.
+    with suppress(ValueError):
+        plain = np.loadtxt(body, delimiter=delimiter.strip(" ") or None, comments=None, ndmin=2)
+        if plain.shape == (len(body), width) and not decimal:
+            return list(plain.T)
+
+    if delimiter == " ":
+        _require_full_rows(body, numbers, width)
+    return _parsed_by_pandas(body, numbers, width, delimiter, decimal)
+
+
+def _require_full_rows(body: list[str], numbers: list[int], width: int) -> None:
+    for line, number in zip(body, numbers, strict=True):
+        if line != _BLANK and len(line.split()) < width:
+            raise InputError(
+                f"line {number} has fewer cells than the header's {width}, and with spaces between "
+                "them it is unclear which are missing; write NaN for those, and no space in a name"
+            )
+
+
+def _parsed_by_pandas(
+    body: list[str], numbers: list[int], width: int, delimiter: str, decimal: str
+) -> list[np.ndarray]:
+    import pandas as pd
+
+    ruler = delimiter.join(map(str, range(width)))
+    body = [line.rstrip(f"{delimiter} ") for line in body]
+    # pandas would take the spare cells of a first row for an index.
+    if len(_split(body[0], delimiter)) > width:
+        raise _too_wide(numbers[0], width)
+    # From version 3.1, pandas reads every digit unasked.
+    is_old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
+    exactly: dict[str, Any] = {"float_precision": "round_trip"} if is_old else {}
+    try:
+        frame = pd.read_csv(
+            io.BytesIO("\n".join([ruler, *body]).encode()),
+            sep=r"\s+" if delimiter == " " else delimiter,
+            decimal=decimal or ".",
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            low_memory=False,
+            **exactly,
+        )
+    except (ValueError, OverflowError) as error:
+        if found := re.search(r"fields in line (\d+)", str(error)):
+            raise _too_wide(numbers[int(found[1]) - 2], width) from None
+        raise InputError(f"cannot read the table: {error}") from None
+    return [frame[column].to_numpy() for column in frame]
+
+
+def _too_wide(line: int, width: int) -> InputError:
+    return InputError(
+        f"line {line} has more cells than the header's {width}; if its numbers have decimal "
+        "commas, separate the cells with semicolons"
+    )

@@ -1,0 +1,101 @@
+"""The table on one sheet of an Excel workbook."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from gpcert._base.errors import InputError
+from gpcert._base.values import require, require_known
+from gpcert.io.logs.cells import is_number
+from gpcert.io.logs.headers import TOTAL, Header, Names, find_header, first_rows
+from gpcert.io.logs.table import Table, require_size
+
+MAX_CELLS = 20_000_000
+
+
+class _Sheet(NamedTuple):
+    cells: Any
+    sample: list[list[str]]
+    header: Header
+
+
+def read_workbook(file: BinaryIO, wanted: Sequence[str], title: str | None) -> Table:
+    """The sheet of that title, or else the one that has the most of the wanted columns."""
+    import openpyxl
+
+    with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
+        if title is not None:
+            require_known(title, book.sheetnames, "sheet")
+        sheets = []
+        for cells in book.worksheets if title is None else [book[title]]:
+            rows = first_rows((row for _, row in _filled_rows(cells)), len)
+            if sample := [_words(row) for row in rows]:
+                sheets.append(_Sheet(cells, sample, find_header(sample, wanted)))
+        require(sheets, "the workbook is empty" if title is None else "the sheet is empty")
+        return _table(_chosen(sheets, wanted))
+
+
+def _chosen(sheets: list[_Sheet], wanted: Sequence[str]) -> _Sheet:
+    merits = [_numeric_columns(sheet, wanted) for sheet in sheets]
+    best = [sheet for sheet, merit in zip(sheets, merits, strict=True) if merit == max(merits)]
+    if wanted and max(merits) and len(best) > 1:
+        titles = [sheet.cells.title for sheet in best[:5]]
+        raise InputError(
+            f"the sheets {', '.join(map(repr, titles))} all have the columns; name one after "
+            f'the file, as in "book.xlsx#{titles[0]}", or list each in data'
+        )
+    return max(best, key=lambda sheet: (sheet.header.wanted_found, len(sheet.sample)))
+
+
+def _numeric_columns(sheet: _Sheet, wanted: Sequence[str]) -> int:
+    """How many of the wanted columns, or else of all, hold numbers. A sheet of notes has none."""
+    headers, rows = sheet.sample[sheet.header.row], sheet.sample[sheet.header.first_data_row :]
+    numeric = {at for row in rows for at, cell in enumerate(row) if is_number(cell)}
+    names = Names(headers)
+    return sum(not numeric.isdisjoint(names.find(name)) for name in wanted or headers)
+
+
+def _filled_rows(sheet: Any) -> Iterator[tuple[int, Sequence[Any]]]:
+    # A stray cell or a format far from the data makes the stated size enormous.
+    sheet.reset_dimensions()
+    cells = 0
+    for line, row in enumerate(sheet.iter_rows(values_only=True), 1):
+        cells += len(row) or 1
+        require(cells <= MAX_CELLS, f"a sheet has at most {MAX_CELLS:,} cells")
+        if row.count(None) + row.count("") < len(row):
+            yield line, row
+
+
+def _words(row: Sequence[Any]) -> list[str]:
+    return ["" if cell is None else str(cell) for cell in row]
+
+
+def _table(sheet: _Sheet) -> Table:
+    header, sample = sheet.header, sheet.sample
+    names = sample[header.row]
+    require_size(columns=len(names))
+    lines, body = [], []
+    for line, row in itertools.islice(_filled_rows(sheet.cells), header.first_data_row, None):
+        if not re.fullmatch(TOTAL, str(row[0])):
+            lines.append(line)
+            body.append(row[: len(names)])
+    require(len(body) * len(names) <= MAX_CELLS, f"a sheet has at most {MAX_CELLS:,} cells")
+    cells = np.full((len(body), len(names)), None)
+    blank = []
+    for at, row in enumerate(body):
+        # A header that comes again begins another run, so it stays, as a blank row.
+        if _words(row) == names:
+            blank.append(at)
+        else:
+            cells[at, : len(row)] = row
+    units = sample[header.row + 1 : header.first_data_row]
+    return Table(zip(names, map(_column, cells.T), strict=True), lines, "", blank, units)
+
+
+def _column(cells: np.ndarray) -> np.ndarray:
+    is_numeric = all(cell is None or isinstance(cell, int | float) for cell in cells)
+    return cells.astype(np.float64) if is_numeric else cells

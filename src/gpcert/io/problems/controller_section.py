@@ -1,0 +1,291 @@
+"""The `[controller]` section: the keys of each type, and the controller that they describe."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from gpcert._base.errors import located
+from gpcert._base.values import Array, BoolArray, as_array, require, require_known
+from gpcert.io.networks.reading import read_network
+from gpcert.io.problems.schema import (
+    Keys,
+    Numbers,
+    as_list,
+    as_table,
+    depth,
+    per_name,
+    require_all_known,
+)
+from gpcert.model.control.controller import Controller, queue_names
+from gpcert.model.control.laws import FormulaLaw, Law, LinearLaw, RbfLaw
+from gpcert.model.control.state_space import StateSpaceLaw, pid_law, unlimited
+from gpcert.model.dynamics import MAX_STATES, Model
+from gpcert.model.sets.box import Box
+from gpcert.search.trim import lqr_controller
+
+
+class ControllerKeys(Keys):
+    type: str
+    setpoint: Numbers = None
+    feedforward: Numbers = None
+    limits: Numbers = None
+    sensor_error: Numbers = None
+    input_error: Numbers = None
+    delay: int = 0
+
+    def law(self, model: Model, folder: Path) -> Law:
+        return LinearLaw(np.zeros((len(model.inputs), len(model.states))))
+
+    def given_setpoint(self, model: Model) -> Numbers:
+        return self.setpoint
+
+    def named_states(self, model: Model) -> BoolArray:
+        """Which states the set point is given for. Only a table leaves any out."""
+        given = self.given_setpoint(model)
+        return np.array([not isinstance(given, Mapping) or name in given for name in model.states])
+
+    def controller(self, model: Model, domain: Box, folder: Path) -> Controller:
+        states, inputs = model.states, model.inputs
+        require(inputs, "the model has no inputs, so leave this section out")
+        return Controller(
+            self.law(model, folder),
+            per_name("setpoint", self.given_setpoint(model), states, np.zeros(len(states))),
+            per_name("feedforward", self.feedforward, inputs, np.zeros(len(inputs))),
+            per_name("limits", self.limits, inputs, unlimited(len(inputs)), infinite=True),
+            per_name("sensor_error", self.sensor_error, states, np.zeros(len(states))),
+            per_name("input_error", self.input_error, inputs, np.zeros(len(inputs))),
+            queue_names(inputs, self.delay),
+        )
+
+    def at_rest(self, controller: Controller, rest: Array) -> Controller:
+        """The same controller, with `rest` as the set point of the states that it does not read."""
+        return controller
+
+
+class LinearKeys(ControllerKeys):
+    gain: Numbers
+
+    def law(self, model: Model, folder: Path) -> Law:
+        return LinearLaw(_gain("gain", self.gain, model))
+
+
+class NetworkKeys(ControllerKeys):
+    file: Any = None
+    network: Any = None
+
+    def law(self, model: Model, folder: Path) -> Law:
+        require((self.file is None) != (self.network is None), "needs either file or network")
+        return read_network(
+            self.network if self.file is None else self.file, folder, len(model.states)
+        )
+
+
+class FormulaKeys(ControllerKeys):
+    formula: Any
+
+    def law(self, model: Model, folder: Path) -> Law:
+        formulas = tuple(as_list(self.formula))
+        require(all(isinstance(text, str) for text in formulas), "formula must be text, in quotes")
+        return FormulaLaw(formulas, model.states)
+
+
+class RbfKeys(ControllerKeys):
+    centers: Numbers
+    lengthscales: Numbers
+    weights: Numbers
+
+    def law(self, model: Model, folder: Path) -> Law:
+        centers = as_array("centers (a row each)", self.centers, (None, len(model.states)))
+        shape = centers.shape[2 - min(depth(self.lengthscales), 2) :]
+        scales = as_array("lengthscales", self.lengthscales, shape, infinite=True)
+        weights: Numbers = [self.weights] if depth(self.weights) == 1 else self.weights
+        return RbfLaw(centers, np.broadcast_to(scales, centers.shape), weights)
+
+
+class MeasuringKeys(ControllerKeys):
+    """For laws that may read only some states, which `state` then names."""
+
+    state: Any = None
+    names: tuple[str, ...] | None = None
+
+    def selection(self, model: Model) -> Array:
+        """The matrix that picks the measured states."""
+        measured = model.states if self.state is None else as_list(self.state)
+        require_all_known(measured, model.states, "state")
+        return np.eye(len(model.states))[[model.states.index(name) for name in measured]]
+
+    def given_setpoint(self, model: Model) -> Numbers:
+        if self.state is None or isinstance(self.setpoint, Mapping):
+            return self.setpoint
+        measured = as_list(self.state)
+        if depth(self.setpoint) and len(measured) != len(self.setpoint) == len(model.states):
+            return self.setpoint
+        values = per_name("setpoint", self.setpoint, measured, np.zeros(len(measured)))
+        return dict(zip(measured, values, strict=True))
+
+    def at_rest(self, controller: Controller, rest: Array) -> Controller:
+        law = cast(StateSpaceLaw, controller.law)
+        read = np.vstack([law.B, law.D]).any(axis=0)
+        return dataclasses.replace(controller, setpoint=np.where(read, controller.setpoint, rest))
+
+    def renamed(self, law: StateSpaceLaw) -> StateSpaceLaw:
+        if self.names is None:
+            return law
+        require(len(self.names) == len(law.names), f"names must replace {list(law.names)}")
+        return dataclasses.replace(law, names=self.names)
+
+
+class PidKeys(MeasuringKeys):
+    kp: Numbers = None
+    ki: Numbers = None
+    kd: Numbers = None
+    dt: float = 1.0
+    filter: float = 0.0
+    anti_windup: float | bool = 1.0
+    integral_limits: Numbers = None
+
+    def law(self, model: Model, folder: Path) -> Law:
+        require(0 < self.dt < np.inf, "dt must be a positive number of seconds")
+        require(self.model_fields_set & {"kp", "ki", "kd"}, "needs at least one of kp, ki and kd")
+        kp, ki, kd = (self._gain(key, model) for key in ("kp", "ki", "kd"))
+        inputs = model.inputs
+        limits = per_name(
+            "integral_limits", self.integral_limits, inputs, unlimited(len(inputs)), infinite=True
+        )
+        gains = np.array([kp, ki * self.dt, kd / self.dt])
+        return self.renamed(
+            pid_law(gains, model.states, inputs, self.anti_windup, self.filter, limits)
+        )
+
+    def _gain(self, key: str, model: Model) -> Array:
+        given, inputs = getattr(self, key), model.inputs
+        if self.state is None:
+            is_number = given is not None and not isinstance(given, Mapping) and not depth(given)
+            require(
+                not is_number or len(model.states) == 1,
+                f"{key} is one number, so state must name the state that it acts on",
+            )
+            return _gain(key, given, model)
+        selection = self.selection(model)
+        require(len(selection) == len(inputs), "state must name one state for each input")
+        return per_name(key, given, inputs, np.zeros(len(inputs)))[:, None] * selection
+
+
+class StateSpaceKeys(MeasuringKeys):
+    A: Numbers = None
+    B: Numbers = None
+    C: Numbers = None
+    D: Numbers = None
+    system: Any = None
+
+    def law(self, model: Model, folder: Path) -> Law:
+        source = self if self.system is None else self._discrete_system(model)
+        selection, inputs = self.selection(model), len(model.inputs)
+        require(
+            all(getattr(source, key) is not None for key in "ABC"), "needs A, B and C, or system"
+        )
+        a = as_array("A", source.A, (None, None))
+        require(len(a) < MAX_STATES, f"a loop has at most {MAX_STATES} states")
+        direct = np.zeros((inputs, len(selection))) if source.D is None else source.D
+        law = StateSpaceLaw(
+            tuple(f"controller{number}" for number in range(1, len(a) + 1)),
+            A=a,
+            B=as_array("B", source.B, (len(a), len(selection))) @ selection,
+            C=source.C,
+            D=as_array("D", direct, (inputs, len(selection))) @ selection,
+            unwind=np.zeros((len(a), inputs)),
+            bounds=unlimited(len(a)),
+        )
+        return self.renamed(law)
+
+    def _discrete_system(self, model: Model) -> Any:
+        system = self.system
+        require(not self.model_fields_set & set("ABCD"), "give either system or its matrices")
+        require(
+            all(hasattr(system, key) for key in (*"ABCD", "dt")),
+            "system must be a StateSpace; convert it with control.ss(system)",
+        )
+        require(
+            system.dt or not np.size(system.A),
+            "system must be in discrete time; convert it with control.c2d(system, dt)",
+        )
+        if model.dt is not None and system.dt and system.dt is not True:
+            require(
+                abs(system.dt / model.dt - 1) <= 0.02,
+                f"system steps by {system.dt:g} s, but the model by {model.dt:g} s",
+            )
+        return system
+
+
+class LqrKeys(ControllerKeys):
+    Q: Numbers = None
+    R: Numbers = None
+
+    def named_states(self, model: Model) -> BoolArray:
+        return np.ones(len(model.states), dtype=bool)
+
+    def controller(self, model: Model, domain: Box, folder: Path) -> Controller:
+        require(self.feedforward is None, "lqr finds the feedforward itself; leave it out")
+        wanted, named = super().controller(model, domain, folder), super().named_states(model)
+        q, r = _cost("Q", self.Q, model.states), _cost("R", self.R, model.inputs)
+        require(r is None or np.linalg.det(r) > 0, "R must be positive definite")
+        model.require_fit()
+        for at in np.flatnonzero(named):
+            require(
+                domain.low[at] <= wanted.setpoint[at] <= domain.high[at],
+                f"setpoint: {model.states[at]} = {wanted.setpoint[at]:g} lies outside the domain, "
+                f"[{domain.low[at]:g}, {domain.high[at]:g}]",
+            )
+        return lqr_controller(model, domain, wanted, named, q, r)
+
+
+_TYPES: dict[str, type[ControllerKeys]] = {
+    "linear": LinearKeys,
+    "constant": ControllerKeys,
+    "network": NetworkKeys,
+    "formula": FormulaKeys,
+    "rbf": RbfKeys,
+    "pid": PidKeys,
+    "state_space": StateSpaceKeys,
+    "lqr": LqrKeys,
+}
+
+
+def controller_keys(table: object) -> ControllerKeys:
+    given = as_table(table)
+    require("type" in given, f"the key 'type' is missing; known types: {', '.join(_TYPES)}")
+    require_known(given["type"], _TYPES, "type")
+    return _TYPES[given["type"]].parse(given)
+
+
+def _gain(key: str, value: Numbers, model: Model) -> Array:
+    """A row for each input, each a list over the states or a table by name."""
+    zeros = np.zeros(len(model.states))
+    if value is None:
+        return np.tile(zeros, (len(model.inputs), 1))
+    listed = depth(value) >= 2 or (
+        depth(value) == 1 and any(isinstance(row, Mapping) for row in value)
+    )
+    rows = value if listed else [value]
+    require(
+        len(rows) == len(model.inputs),
+        f"{key} needs a row for each input ({', '.join(model.inputs)}), and a column per state",
+    )
+    return np.array([per_name(key, row, model.states, zeros) for row in rows])
+
+
+def _cost(key: str, value: Numbers, names: tuple[str, ...]) -> Array | None:
+    """A symmetric matrix, or its diagonal."""
+    if value is None:
+        return None
+    if depth(value) < 2:
+        value = np.diag(per_name(key, value, names, np.zeros(len(names))))
+    matrix = as_array(key, value, (len(names), len(names)))
+    with located(key):
+        require(np.allclose(matrix, matrix.T, atol=0), "must be symmetric")
+        spectrum = np.linalg.eigvalsh(matrix)
+        require(spectrum[0] >= -1e-12 * spectrum[-1], "must not have a negative direction")
+    return matrix / 2 + matrix.T / 2

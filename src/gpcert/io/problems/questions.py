@@ -1,0 +1,157 @@
+"""The keys of the sections that ask a question, and the value that each becomes.
+
+A key whose value needs no conversion is declared here and passed on under its own name; left out,
+it takes the question's default.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpcert._base.errors import located
+from gpcert._base.values import Array, require
+from gpcert.io.problems.schema import Keys, Numbers, as_list, depth
+from gpcert.io.problems.space import Space
+from gpcert.model.questions.invariant import InvariantQuestion
+from gpcert.model.questions.propagate import PropagateQuestion, StationaryQuestion
+from gpcert.model.questions.reach import ReachQuestion
+from gpcert.model.questions.stability import DEFAULT_TOLERANCE, Settle, StabilityQuestion
+
+
+class QuestionKeys(Keys):
+    def question(self, space: Space) -> Any:
+        raise NotImplementedError
+
+    def arguments(self, **converted: Any) -> dict[str, Any]:
+        """The keys that were given, with `converted` in place of their own values."""
+        given = {key: getattr(self, key) for key in self.model_fields_set} | converted
+        return {key: value for key, value in given.items() if value is not None}
+
+
+class SettleKeys(Keys):
+    within: Numbers
+    steps: int
+
+
+class StabilityKeys(QuestionKeys):
+    target: Numbers = None
+    tolerance: Numbers = None
+    settle: Any = None
+    disturbance: Numbers = None
+
+    def question(self, space: Space) -> StabilityQuestion:
+        require(
+            self.target is not None or space.domain.contains(space.rest),
+            "needs a target: the default is the set point (or zero), which lies outside the domain "
+            "(by default, the extent of the data)",
+        )
+        arguments = self.arguments(
+            target=space.point("target", self.target),
+            tolerance=self._tolerance(space),
+            settle=self._settle(space),
+            disturbance=self._disturbance(space),
+        )
+        return StabilityQuestion(**arguments)
+
+    def _tolerance(self, space: Space) -> Array | None:
+        has_memory = space.plant < len(space.states)
+        if self.tolerance is None and not has_memory:
+            return None
+        # Nobody asks where an integrator settles, unless they give it a tolerance.
+        default = DEFAULT_TOLERANCE * space.domain.widths
+        default[space.plant :] = np.inf
+        return space.bounds("tolerance", self.tolerance, default)
+
+    def _settle(self, space: Space) -> Settle | None:
+        if self.settle is None:
+            return None
+        with located("settle"):
+            keys = SettleKeys.parse(self.settle)
+            return Settle(space.bounds("within", keys.within, np.inf), keys.steps)
+
+    def _disturbance(self, space: Space) -> Array | None:
+        if self.disturbance is None:
+            return None
+        rows = self.disturbance if depth(self.disturbance) >= 2 else [self.disturbance]
+        return np.array([space.bounds("disturbance", row, 0.0) for row in rows])
+
+
+class ReachKeys(QuestionKeys):
+    horizon: float
+    probability: float
+    when: str | None = None
+    target: Any = None
+    avoid: Any = ()
+    start: Any = ()
+    method: str | None = None
+    rule: str | None = None
+
+    def question(self, space: Space) -> ReachQuestion:
+        arguments = self.arguments(
+            target=None if self.target is None else space.region("target", self.target),
+            avoid=space.regions("avoid", self.avoid),
+            start=space.regions("start", self.start, at_trim=True),
+        )
+        return ReachQuestion(**arguments)
+
+
+class InvariantKeys(QuestionKeys):
+    probability: float
+    horizon: int | None = None
+    method: str | None = None
+    set: Any = None
+
+    def question(self, space: Space) -> InvariantQuestion:
+        tested = None if self.set is None else space.ellipsoid("set", self.set)
+        return InvariantQuestion(**self.arguments(set=tested))
+
+
+class EstimateKeys(QuestionKeys):
+    method: str | None = None
+    rule: str | None = None
+    runs: int | None = None
+    seed: int | None = None
+    uncertainty: str | None = None
+
+
+class PropagateKeys(EstimateKeys):
+    horizon: int
+    mean: Numbers = None
+    std: Numbers = None
+    weights: Numbers = None
+    samples: Numbers = None
+    inputs: Numbers = None
+
+    def question(self, space: Space) -> PropagateQuestion:
+        given = self.model_fields_set & {"mean", "std", "samples"}
+        require(given in ({"mean", "std"}, {"samples"}), "the start needs mean and std, or samples")
+        if self.samples is None:
+            mean = _each(partial(space.point, "mean"), self.mean)
+        else:
+            mean = space.points("samples", self.samples)
+        std = _each(partial(space.bounds, "std", default=0.0), self.std)
+        return PropagateQuestion(**self.arguments(mean=mean, std=std, samples=None))
+
+
+def _each(read: Callable[[Numbers], Array], value: Numbers) -> Array:
+    """One entry, or a row for each of a list of them."""
+    several = depth(value) > 1 or isinstance(next(iter(as_list(value)), None), Mapping)
+    if several and not isinstance(value, Mapping):
+        return np.array([read(entry) for entry in value])
+    return read(value)
+
+
+class StationaryKeys(EstimateKeys):
+    def question(self, space: Space) -> StationaryQuestion:
+        return StationaryQuestion(**self.arguments())
+
+
+QUESTIONS: dict[str, type[QuestionKeys]] = {
+    "stability": StabilityKeys,
+    "reach": ReachKeys,
+    "invariant": InvariantKeys,
+    "propagate": PropagateKeys,
+    "stationary": StationaryKeys,
+}

@@ -1,0 +1,1 @@
+"""Checks that a fitted model is good enough to prove things about."""

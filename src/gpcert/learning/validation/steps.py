@@ -1,0 +1,151 @@
+"""Whether a log's steps could have come from the model.
+
+Steps near one another share the error of the one unknown function, so they are not independent.
+Each error is therefore taken given the earlier ones, which makes them independent standard normals
+under the model, whatever controller chose the inputs.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+import scipy.special
+
+from gpcert._base.values import Array
+from gpcert.model.dynamics import Model
+from gpcert.model.gp.posterior import Posterior
+
+BAND_SIGMAS = 2.576  # holds 99% of a normal distribution
+# Larger errors count as this large, so that a few glitches do not decide a test.
+GLITCH_SIGMAS = 4.0
+
+_BLOCK, _MAX_BLOCKS = 1000, 20
+# The noise may be this much larger than stated, besides three standard errors of its estimate.
+_NOISE_ALLOWANCE = 0.1
+# No fit is exact, and a long log would show it. So the mean may be off by about this many noise
+# standard deviations, in its offset and across each variable's spread, besides its standard error.
+_TREND_ALLOWANCE = 0.1
+# Of a state's range: what the log's own rounding may add to a state that has no noise.
+_EXACT_NOISE = 1e-4
+
+
+class StateFit(NamedTuple):
+    """For one state. Sizes are in the model's standard deviations, and each p is a p-value."""
+
+    within_band: float
+    rms: float
+    glitches: int
+    size_p: float
+    trend_p: float
+    trend_with: str | None  # the variable that the errors follow most, or None for an offset
+
+
+class _Test(NamedTuple):
+    size_p: float
+    trend_p: float
+    strongest: int  # of the offset and the variables
+
+
+def fit_of_states(
+    model: Model, rows: Array, successors: Array, ranges: Array, *, fixed_plant: bool
+) -> dict[str, StateFit]:
+    """Unless the claim is about one fixed plant, errors that are drawn afresh will also do."""
+    means, stds = model.moments(rows)
+    floors = np.where(model.noise_std > 0, 0.0, _EXACT_NOISE * ranges + 1e-150)
+    # Where the model is not even defined, the step is as wrong as can be.
+    errors = np.nan_to_num(successors - means, nan=1e100).clip(-1e100, 1e100)
+    fits = {}
+    for state, (name, posterior) in enumerate(zip(model.states, model.posteriors, strict=True)):
+        noise, own = model.noise_std[state] + floors[state], errors[:, state]
+        sizes = np.minimum(np.abs(own) / np.hypot(stds[:, state], floors[state]), 1e100)
+        test = _test_blocks(posterior, noise, rows, own, fixed_plant)
+        fits[name] = StateFit(
+            within_band=float(np.mean(sizes <= BAND_SIGMAS)),
+            rms=math.sqrt(np.mean(sizes**2)),
+            glitches=int(np.count_nonzero(sizes > GLITCH_SIGMAS)),
+            size_p=test.size_p,
+            trend_p=test.trend_p,
+            trend_with=(None, *model.variables)[test.strongest],
+        )
+    return fits
+
+
+def _test_blocks(
+    posterior: Posterior | None, noise: float, rows: Array, errors: Array, fixed_plant: bool
+) -> _Test:
+    """The strongest evidence of any block, under the reading that fits best."""
+    blocks = np.array_split(np.arange(len(rows)), math.ceil(len(rows) / _BLOCK))
+    blocks = blocks[:: math.ceil(len(blocks) / _MAX_BLOCKS)]
+    estimated = 0.0 if posterior is None else 3 / math.sqrt(2 * len(posterior.rows))
+    shared, afresh = [], []
+    for block in blocks:
+        function = _function_covariance(posterior, rows[block])
+        rest = noise**2 * (np.eye(len(block)) + _trend_covariance(posterior, rows[block]))
+        data = rows[block], errors[block], 1 + _NOISE_ALLOWANCE + estimated
+        shared.append(_test(function + rest, *data))
+        if not fixed_plant:
+            afresh.append(_test(np.diag(np.diag(function)) + rest, *data))
+    readings = [_combined(tests) for tests in (shared, afresh) if tests]
+    return max(readings, key=lambda test: min(test.size_p, test.trend_p))
+
+
+def _combined(tests: list[_Test]) -> _Test:
+    """By Bonferroni's inequality."""
+    size_p, trend = min(test.size_p for test in tests), min(tests, key=lambda test: test.trend_p)
+    return _Test(
+        min(1.0, len(tests) * size_p), min(1.0, len(tests) * trend.trend_p), trend.strongest
+    )
+
+
+def _test(covariance: Array, rows: Array, errors: Array, allowance: float) -> _Test:
+    """Of errors that should have this covariance, or be at most `allowance` times as large."""
+    # Capped first, or a glitch would be blamed on the function, and spoil the steps after it.
+    limits = 2 * GLITCH_SIGMAS * np.sqrt(np.diag(covariance))
+    columns = np.column_stack([errors.clip(-limits, limits), _regressors(rows, rows)])
+    whitened = scipy.linalg.solve_triangular(np.linalg.cholesky(covariance), columns, lower=True)
+    scores, design = whitened[:, 0].clip(-GLITCH_SIGMAS, GLITCH_SIGMAS), whitened[:, 1:]
+    size_p = float(scipy.special.chdtrc(len(scores), scores @ scores / allowance**2))
+    strengths = np.abs(scores @ design) / (np.linalg.norm(design, axis=0) + 1e-300)
+    return _Test(size_p, _trend_p(scores, design), int(strengths.argmax()))
+
+
+def _trend_p(scores: Array, design: Array) -> float:
+    """A trend must stand out both from the stated noise (χ²) and from the log's own (F)."""
+    slopes, _, rank, _ = np.linalg.lstsq(design, scores, rcond=1e-6)
+    trend, freedom = design @ slopes, len(scores) - rank
+    if not freedom:
+        return 1.0
+    explained, scatter = trend @ trend, np.sum((scores - trend) ** 2) / freedom + 1e-300
+    by_stated = scipy.special.chdtrc(rank, explained / (1 + _NOISE_ALLOWANCE) ** 2)
+    return float(max(by_stated, scipy.special.fdtrc(rank, freedom, explained / rank / scatter)))
+
+
+def _regressors(rows: Array, reference: Array) -> Array:
+    """An offset, and each variable in the standard deviations of `reference`."""
+    spreads = reference.std(axis=0)
+    varies = spreads > 1e-12 * np.abs(reference).max(axis=0)
+    standardised = (rows - reference.mean(axis=0)) / np.where(varies, spreads, np.inf)
+    return np.column_stack([np.ones(len(rows)), standardised])
+
+
+def _trend_covariance(posterior: Posterior | None, rows: Array) -> Array | float:
+    """Of the error in a fitted mean's linear part, in units of the noise's variance."""
+    if posterior is None:
+        return 0.0
+    # Far beyond the data the allowance stops growing, or it would excuse anything.
+    regressors = _regressors(rows, posterior.rows).clip(-GLITCH_SIGMAS, GLITCH_SIGMAS)
+    return (_TREND_ALLOWANCE**2 + 1 / len(posterior.rows)) * regressors @ regressors.T
+
+
+def _function_covariance(posterior: Posterior | None, rows: Array) -> Array:
+    """Of the unknown function at these rows, with enough on the diagonal to cover rounding."""
+    if posterior is None:
+        return np.zeros((len(rows), len(rows)))
+    kernel = posterior.kernel
+    cross = kernel(posterior.rows, rows)
+    whitened = scipy.linalg.solve_triangular(posterior.cholesky, cross, lower=True)
+    covariance = kernel(rows, rows) - whitened.T @ whitened
+    least = scipy.linalg.eigvalsh(covariance, subset_by_index=(0, 0))[0]
+    cover = 1e-12 * kernel.variance(rows).max() - 2 * min(least, 0)
+    return covariance + cover * np.eye(len(rows))

@@ -1,0 +1,1 @@
+"""What a problem is made of: formulas, GPs, controllers, sets and questions."""

@@ -1,0 +1,203 @@
+"""The open-loop model: x⁺ = prior(x, u) + g(x, u) + w."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpcert._base import archive
+from gpcert._base.errors import ModelError
+from gpcert._base.files import PathLike
+from gpcert._base.values import (
+    LARGEST,
+    SMALLEST,
+    Array,
+    as_array,
+    frozen,
+    require,
+    require_known,
+    require_moderate,
+    require_name,
+    set_array,
+    set_field,
+)
+from gpcert._jit.gpu.devices import using_device
+from gpcert.model.formula.graph import Graph
+from gpcert.model.gp.posterior import Posterior
+from gpcert.model.priors import Prior, prior_graph
+from gpcert.model.sets.box import Box
+
+MAX_STATES = 16
+MAX_INPUTS = 8
+CHECKS = (
+    "data_size",
+    "excitation",
+    "ignored_inputs",
+    "input_signs",
+    "one_step",
+    "free_run",
+    "coverage",
+    "tails",
+    "residual_correlation",
+    "spikes",
+    "noise_floor",
+    "gaps",
+)
+
+
+@frozen
+class Finding:
+    """The outcome of one model check. A failed, blocking one stops the analyses."""
+
+    name: str
+    passed: bool
+    blocking: bool
+    message: str
+
+    @property
+    def stops(self) -> bool:
+        return self.blocking and not self.passed
+
+
+@frozen
+class Scores:
+    """Root-mean-square errors of each state on held-out data, beside a linear model's."""
+
+    one_step: Array
+    linear_one_step: Array
+    free_run: Array
+    linear_free_run: Array
+    free_run_steps: int
+
+
+@frozen
+class Model:
+    """Each state has its own GP g, or None, and Gaussian process noise w, which may be zero.
+
+    `extent` is the range of the states in the data, and `dt` the length of a step in seconds.
+    `log_settings` holds, as JSON, the keys with which its log was read, for reading new ones.
+    """
+
+    states: tuple[str, ...]
+    inputs: tuple[str, ...]
+    prior: Prior
+    posteriors: tuple[Posterior | None, ...]
+    noise_std: Array
+    extent: Box | None = None
+    dt: float | None = None
+    findings: tuple[Finding, ...] = ()
+    scores: Scores | None = None
+    log_settings: str = "{}"
+
+    def __post_init__(self) -> None:
+        for name in ("states", "inputs", "posteriors"):
+            set_field(self, name, tuple(getattr(self, name)))
+        count, names = len(self.states), self.variables
+        require_names(self.states, self.inputs)
+        set_array(self, "noise_std", (count,))
+        require((self.noise_std >= 0).all(), "noise_std must not be negative")
+        require_moderate("noise_std", self.noise_std)
+        require(self.dt is None or 0 < self.dt < np.inf, "dt must be a positive number of seconds")
+        require(len(self._prior_graph[1]) == count, "prior_mean needs one entry for each state")
+        require(len(self.posteriors) == count, "a model needs one GP, or none, for each state")
+        for _, posterior in self.learned:
+            require(posterior.rows.shape[1] == len(names), "a GP must span the states and inputs")
+            _require_computable(posterior)
+        require(
+            self.extent is None or self.extent.dimension == count, "extent must span the states"
+        )
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return self.states + self.inputs
+
+    @property
+    def learned(self) -> list[tuple[int, Posterior]]:
+        """The states that have a GP, by position."""
+        return [(state, gp) for state, gp in enumerate(self.posteriors) if gp is not None]
+
+    @cached_property
+    def _prior_graph(self) -> tuple[Graph, list[int]]:
+        return prior_graph(self.prior, self.variables)
+
+    def prior_mean(self, rows: Array) -> Array:
+        graph, outputs = self._prior_graph
+        return graph.evaluate(rows, outputs)
+
+    def mean(self, rows: Array) -> Array:
+        """The mean of the next state: (n, states + inputs) → (n, states)."""
+        return self.add_gp_means(rows, self.prior_mean(rows))
+
+    def moments(self, rows: Array) -> tuple[Array, Array]:
+        """`predict` on rows that need no checking."""
+        return self.add_gp_moments(rows, self.prior_mean(rows))
+
+    def add_gp_means(self, rows: Array, means: Array) -> Array:
+        """Add to the known part, in place. Columns past the model's states are left alone."""
+        for state, posterior in self.learned:
+            means[:, state] += posterior.mean(rows)
+        return means
+
+    def add_gp_moments(self, rows: Array, means: Array) -> tuple[Array, Array]:
+        """The same, and the standard deviations, noise included."""
+        variances = np.zeros_like(means)
+        variances[:, : len(self.states)] = self.noise_std**2
+        for state, posterior in self.learned:
+            mean, variance = posterior.predict(rows)
+            means[:, state] += mean
+            variances[:, state] += variance
+        return means, np.sqrt(variances)
+
+    def predict(self, rows: ArrayLike, *, device: str | None = None) -> tuple[Array, Array]:
+        """The mean and standard deviation of the next state, noise included.
+
+        (n, states + inputs) → two arrays (n, states).
+        """
+        with using_device(device):
+            return self.moments(as_array("rows", rows, (None, len(self.variables))))
+
+    def accepting(self, checks: Sequence[str]) -> "Model":
+        """The same model, with the named checks no longer blocking."""
+        for name in checks:
+            require_known(name, CHECKS, "check")
+        findings = tuple(
+            replace(finding, blocking=False) if finding.name in checks else finding
+            for finding in self.findings
+        )
+        return replace(self, findings=findings)
+
+    def require_fit(self) -> None:
+        """Raise ModelError if a blocking check has failed."""
+        failed = [finding for finding in self.findings if finding.stops]
+        if failed:
+            reasons = "".join(f"\n  {finding.name}: {finding.message}" for finding in failed)
+            names = ", ".join(f'"{finding.name}"' for finding in failed)
+            raise ModelError(
+                f"the model failed its checks, so a proof about it would mislead.{reasons}\n"
+                f"To go on in spite of this, add accept = [{names}] to [model]."
+            )
+
+    def save(self, path: PathLike) -> None:
+        archive.write(path, self)
+
+    def __repr__(self) -> str:
+        rows = max((len(posterior.rows) for _, posterior in self.learned), default=0)
+        return f"Model(states={list(self.states)}, inputs={list(self.inputs)}, rows={rows})"
+
+
+def _require_computable(gp: Posterior) -> None:
+    require_moderate("a GP's data", gp.rows, gp.targets)
+    require(np.abs(gp.weights).max() < LARGEST**3, "a GP's weights are too large to compute with")
+    is_resolved = gp.kernel.variance(gp.rows) * SMALLEST**5 < gp.noise_variance
+    require((is_resolved | (gp.noise_variance == 0)).all(), "noise_std is too small; make it zero")
+
+
+def require_names(states: tuple[str, ...], inputs: tuple[str, ...]) -> None:
+    count, names = len(states), states + inputs
+    require(1 <= count <= MAX_STATES, f"a model has 1 to {MAX_STATES} states, not {count}")
+    require(len(inputs) <= MAX_INPUTS, f"a model has at most {MAX_INPUTS} inputs")
+    for name in names:
+        require_name(name)
+        require(names.count(name) == 1, f"{name!r} names more than one state or input")

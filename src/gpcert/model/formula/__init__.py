@@ -1,0 +1,1 @@
+"""Formulas, and the graph of elementary operations that they become."""

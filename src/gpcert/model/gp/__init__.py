@@ -1,0 +1,1 @@
+"""Kernels and posteriors, and prediction from them."""

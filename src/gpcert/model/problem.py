@@ -1,0 +1,127 @@
+"""The whole problem, validated when it is built."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpcert._base.errors import InputError, located
+from gpcert._base.values import (
+    LARGEST,
+    SMALLEST,
+    Array,
+    as_array,
+    frozen,
+    require,
+    require_choices,
+    require_moderate,
+    set_array,
+    set_field,
+)
+from gpcert._jit.gpu.devices import using_device
+from gpcert.model.control.controller import Controller
+from gpcert.model.dynamics import Model
+from gpcert.model.loop import Loop
+from gpcert.model.questions.invariant import InvariantQuestion
+from gpcert.model.questions.propagate import PropagateQuestion, StationaryQuestion, Uncertainty
+from gpcert.model.questions.reach import ReachQuestion
+from gpcert.model.questions.stability import StabilityQuestion
+from gpcert.model.sets.box import Box
+
+T = TypeVar("T")
+SECTIONS = ("stability", "reach", "invariant", "propagate", "stationary")
+_NARROWEST = 1e-14  # range, beside the size of its ends
+
+
+@frozen
+class Problem:
+    """`domain` and the questions span the loop's states: the plant's, then the controller's.
+
+    `trim` is where the controller's own states start when a point leaves them out.
+    """
+
+    model: Model
+    controller: Controller | None
+    domain: Box
+    stability: StabilityQuestion | None = None
+    reach: ReachQuestion | None = None
+    invariant: InvariantQuestion | None = None
+    propagate: PropagateQuestion | None = None
+    stationary: StationaryQuestion | None = None
+    uncertainty: Uncertainty = "redrawn"
+    confidence: float = 0.99
+    trim: Array | None = None
+
+    def __post_init__(self) -> None:
+        with located("[controller]"):
+            dimension = self.loop.dimension
+        with located("[domain]"):
+            require(
+                self.domain.dimension == dimension, f"box needs {dimension} ranges, one a state"
+            )
+            require_extent(self.states, self.domain)
+        with located("[model]"):
+            require_choices(self)
+            require(0 < self.confidence < 1, "confidence must lie strictly between 0 and 1")
+        memory = dimension - len(self.model.states)
+        if self.trim is None:
+            set_field(self, "trim", np.zeros(memory))
+        set_array(self, "trim", (memory,))
+        for section in self.sections:
+            with located(f"[{section}]"):
+                getattr(self, section).require_fits(self.domain)
+
+    @cached_property
+    def loop(self) -> Loop:
+        return Loop(self.model, self.controller)
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        return self.loop.states
+
+    @property
+    def sections(self) -> list[str]:
+        """The questions that are asked."""
+        return [section for section in SECTIONS if getattr(self, section) is not None]
+
+    @property
+    def is_about_fixed_plant(self) -> bool:
+        """With no learned part, the two readings are the same."""
+        return self.uncertainty == "fixed" and bool(self.model.learned)
+
+    def as_points(self, points: ArrayLike) -> Array:
+        """Checked points of the loop, with the controller's states at trim if they are left out."""
+        array = as_array("points", points, (None, None), infinite=True)
+        if self.trim is not None and array.shape[1] == len(self.model.states) < len(self.states):
+            return np.hstack([array, np.tile(self.trim, (len(array), 1))])
+        require(array.shape[1] == len(self.states), f"points need the columns {list(self.states)}")
+        return array
+
+    def predict(self, points: ArrayLike, *, device: str | None = None) -> tuple[Array, Array]:
+        """The mean and standard deviation after one step of the closed loop."""
+        with using_device(device):
+            return self.loop.predict(self.as_points(points))
+
+    def __repr__(self) -> str:
+        return f"Problem(states={list(self.states)}, sections={self.sections})"
+
+
+def require_extent(states: Sequence[str], domain: Box) -> None:
+    for name, low, high in zip(states, domain.low.tolist(), domain.high.tolist(), strict=True):
+        place = f"the range of {name!r}"
+        require(0 < high - low < np.inf, f"{place} must be finite and not empty")
+        require_moderate(place, low, high)
+        is_resolved = high - low > max(SMALLEST, _NARROWEST * abs(low))
+        require(is_resolved, f"{place} is too narrow to compute with; shift or scale that state")
+    require(
+        SMALLEST**5 < domain.volume < LARGEST**5, "its volume is out of range; scale the states"
+    )
+
+
+def asked(question: T | None, section: str) -> T:
+    """A problem's question, which an analysis cannot do without."""
+    if question is None:
+        raise InputError(f"the problem has no [{section}] section")
+    return question

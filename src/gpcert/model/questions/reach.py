@@ -1,0 +1,58 @@
+"""The `[reach]` question: with what probability does the loop reach, or stay in, a set?"""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from gpcert._base.values import Array, frozen, require, require_choices
+from gpcert.estimate.quadrature import Kind
+from gpcert.model.sets.box import Box
+from gpcert.model.sets.ellipsoid import Ellipsoid
+
+MAX_HORIZON = 100_000
+MAX_SETS = 200
+
+When = Literal["end", "within", "always", "each"]
+Region = Box | Ellipsoid
+
+
+@frozen
+class ReachQuestion:
+    """`horizon` is a whole number of steps, or infinite. No `target` means the domain."""
+
+    horizon: float
+    probability: float
+    when: When = "end"
+    target: Region | None = None
+    avoid: tuple[Region, ...] = ()
+    start: tuple[Region, ...] = ()
+    method: Literal["auto", "grid", "tubes", "quadrature"] = "auto"
+    rule: Kind | None = None
+
+    def __post_init__(self) -> None:
+        require_choices(self)
+        for name in ("avoid", "start"):
+            require(len(getattr(self, name)) <= MAX_SETS, f"{name} has at most {MAX_SETS} sets")
+        require(0 < self.probability <= 1, "probability must be above 0 and at most 1")
+        if self.horizon == math.inf:
+            require(self.when == "within", 'horizon may be inf only with when = "within"')
+        else:
+            whole = 0 <= self.horizon <= MAX_HORIZON and self.horizon == int(self.horizon)
+            require(whole, f"horizon must be a whole number of steps, from 0 to {MAX_HORIZON}")
+        require(self.target is not None or self.when != "within", 'when = "within" needs a target')
+
+    def aim(self, domain: Box) -> Array:
+        """The middle of the target, as far as the domain bounds it."""
+        target = self.target
+        if isinstance(target, Box):
+            return np.clip([target.low, target.high], domain.low, domain.high).mean(axis=0)
+        if isinstance(target, Ellipsoid):
+            return np.where(target.bounded_axes, target.center, domain.center)
+        return domain.center
+
+    def require_fits(self, domain: Box) -> None:
+        targets = () if self.target is None else (self.target,)
+        for name, sets in (("target", targets), ("avoid", self.avoid), ("start", self.start)):
+            for region in sets:
+                require(region.dimension == domain.dimension, f"{name} must span the states")

@@ -1,0 +1,1 @@
+"""Boxes and ellipsoids, as users write them."""

@@ -1,0 +1,41 @@
+"""Closed, axis-aligned boxes."""
+
+import numpy as np
+
+from gpcert._base.values import Array, BoolArray, frozen, require, set_array
+
+
+@frozen
+class Box:
+    """The points with low ≤ x ≤ high. A side may be infinite."""
+
+    low: Array
+    high: Array
+
+    def __post_init__(self) -> None:
+        set_array(self, "low", (None,), infinite=True)
+        set_array(self, "high", self.low.shape, infinite=True)
+        for axis, (low, high) in enumerate(zip(self.low, self.high, strict=True), 1):
+            require(low <= high, f"range {axis} is reversed: {low:g} is above {high:g}")
+
+    @property
+    def dimension(self) -> int:
+        return len(self.low)
+
+    @property
+    def center(self) -> Array:
+        return 0.5 * (self.low + self.high)
+
+    @property
+    def widths(self) -> Array:
+        return self.high - self.low
+
+    @property
+    def volume(self) -> float:
+        return float(np.prod(self.widths))
+
+    def contains(self, points: Array) -> BoolArray:
+        return np.all((points >= self.low) & (points <= self.high), axis=-1)
+
+    def sample(self, count: int, random: np.random.Generator) -> Array:
+        return self.low + self.widths * random.random((count, self.dimension))

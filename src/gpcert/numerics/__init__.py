@@ -1,1 +1,0 @@
-"""Rounding bounds, compilation and threads."""

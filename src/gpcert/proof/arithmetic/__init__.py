@@ -1,0 +1,1 @@
+"""Rounding, tails and sets, each bounded to the safe side."""

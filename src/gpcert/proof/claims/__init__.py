@@ -1,0 +1,1 @@
+"""The kinds of certificate, and the lemmas that they share."""

@@ -1,0 +1,1 @@
+"""Probabilities of success, on a grid."""

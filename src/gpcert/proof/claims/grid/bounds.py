@@ -1,0 +1,159 @@
+"""What the grid method stores, and what follows from it for points, sets and the whole domain."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpcert._base.budget import Budget, Progress
+from gpcert._base.errors import ProofError
+from gpcert._base.values import Array, frozen, require, require_shape
+from gpcert.model.problem import Problem
+from gpcert.model.questions.reach import Region
+from gpcert.proof.arithmetic.rounding import DOWN
+from gpcert.proof.claims.grid.mesh import Mesh, cell_corners
+from gpcert.proof.claims.grid.motion import Dynamics
+from gpcert.proof.claims.grid.sweeps import Recursion, Side, error_scale, sweep_limit
+from gpcert.proof.claims.reach.events import (
+    bounding_box,
+    is_target,
+    placement,
+    question_of,
+    start_events,
+)
+
+_LARGEST_VALUE = 4.0
+_ROUNDING = 1e-13  # of an interpolant
+_PARTS = 8  # along each side of a cell that the region's boundary crosses
+
+
+def obstacle(problem: Problem) -> str | None:
+    """Why the grid method cannot serve this problem, if it cannot."""
+    if len(problem.states) > 2:
+        return "a grid takes at most two states, the controller's included"
+    if not problem.loop.noise_std.all():
+        return "a grid needs process noise in every state"
+    if problem.is_about_fixed_plant:
+        return 'a grid cannot prove anything about uncertainty = "fixed"'
+    return None
+
+
+class Survey(NamedTuple):
+    """Estimates from the middles of the cells. The first three are volumes."""
+
+    proved: float  # where the lower bound is high enough
+    likely: float  # the estimate
+    possible: float  # the upper bound
+    mean_gap: float
+
+
+@frozen
+class GridBounds:
+    """Nodal values whose interpolants bound the probability, wherever step 0 does not settle it.
+
+    The bounds were found in the stated numbers of sweeps. The estimate proves nothing.
+    """
+
+    mesh: Mesh
+    lower: NDArray[np.float32]
+    estimate: NDArray[np.float32]
+    upper: NDArray[np.float32]
+    lower_sweeps: int
+    upper_sweeps: int
+
+    def __post_init__(self) -> None:
+        for name in ("lower", "estimate", "upper"):
+            require_shape(name, getattr(self, name), self.mesh.shape)
+            require(
+                (np.abs(getattr(self, name)) <= _LARGEST_VALUE).all(), f"{name} is out of range"
+            )
+
+    @classmethod
+    def rounded(
+        cls, problem: Problem, mesh: Mesh, lower: Side, upper: Side, estimate: Side
+    ) -> "GridBounds":
+        """With room for single precision, and for another machine's rounding in a later check."""
+        room = max(0.002 * error_scale(problem), 3e-7)
+        values = lower.values - room, estimate.values, upper.values + room
+        below, middle, above = (array.astype(np.float32) for array in values)
+        return cls(mesh, below, middle, above, lower.sweeps, upper.sweeps)
+
+    def at(self, problem: Problem, points: Array) -> tuple[Array, Array, Array]:
+        """The lower bound, the estimate and the upper bound at each point."""
+        below, middle, above = (
+            self.mesh.pieces_at(values, points).at(points)
+            for values in (self.lower, self.estimate, self.upper)
+        )
+        settled = start_events(problem, points, points)
+        lower, upper = settled.lower(below - _ROUNDING), settled.upper(above + _ROUNDING)
+        return lower, np.clip(middle, lower, upper), upper
+
+    def survey(self, problem: Problem) -> Survey:
+        low, high = self.mesh.cell_boxes()
+        middles, sizes = 0.5 * (low + high), (high - low).prod(axis=-1)
+        settled, wanted = start_events(problem, middles, middles), question_of(problem).probability
+        lower, estimate, upper = (
+            settled.lower(cell_corners(values).mean(axis=0, dtype=float))
+            for values in (self.lower, self.estimate, self.upper)
+        )
+        proved, likely, possible = (sizes[x >= wanted].sum() for x in (lower, estimate, upper))
+        return Survey(proved, likely, possible, float(np.average(upper - lower, weights=sizes)))
+
+    def lower_over(self, problem: Problem, region: Region) -> float:
+        """A lower bound on the probability from every start in the region."""
+        outer = bounding_box(region)
+        if not placement(problem.domain, outer.low, outer.high)[0]:
+            return 0.0
+        pieces = self.mesh.pieces(self.lower)
+        pieces = pieces.select(placement(outer, pieces.low, pieces.high)[1])
+        low, high = np.maximum(pieces.low, outer.low), np.minimum(pieces.high, outer.high)
+        if is_target(region, problem):
+            # Every start is in the target, so step 0 goes as if that were the whole domain.
+            problem = replace(problem, reach=replace(question_of(problem), target=problem.domain))
+        bounds = start_events(problem, low, high).lower(pieces.least(low, high) - _ROUNDING)
+        return float(bounds[placement(region, low, high)[1]].min(initial=1.0))
+
+    def highest(self, problem: Problem) -> float:
+        """An upper bound on the probability from every start."""
+        low, high, corners = self.mesh.pieces(self.upper)
+        return float(
+            start_events(problem, low, high).upper(corners.max(axis=0).astype(float)).max()
+        )
+
+    def volume(self, problem: Problem) -> float:
+        """A lower bound on the volume of the starts whose lower bound is high enough."""
+        wanted = question_of(problem).probability
+        pieces = self.mesh.pieces(self.lower)
+        low, high, corners = pieces.low, pieces.high, pieces.corners.astype(float) - 2 * _ROUNDING
+        settled = start_events(problem, low, high, faces=False)
+        whole = settled.lower(corners.min(axis=0)) >= wanted
+        total = (high - low)[whole].prod(axis=1).sum()
+
+        crossed = pieces.select(~whole & (settled.upper(corners.max(axis=0)) >= wanted))
+        lines, axes = np.linspace(crossed.low, crossed.high, _PARTS + 1), range(low.shape[1])
+        for part in map(np.array, np.ndindex((_PARTS,) * len(axes))):
+            low, high = lines[part, :, axes].T, lines[part + 1, :, axes].T
+            least = crossed.least(low, high) - 3 * _ROUNDING
+            proved = start_events(problem, low, high, faces=False).lower(least) >= wanted
+            total += (high - low)[proved].prod(axis=1).sum()
+        return float(total) * DOWN
+
+    def verify(self, problem: Problem, progress: Progress | None = None) -> None:
+        """Sweep the same grid again, and raise ProofError unless that implies the stored values."""
+        if reason := obstacle(problem):
+            raise ProofError(reason)
+        ends = np.array([side[[0, -1]] for side in self.mesh.edges]).T
+        if not np.array_equal(ends, [problem.domain.low, problem.domain.high]):
+            raise ProofError("the grid does not span the domain")
+        limit = sweep_limit(question_of(problem))
+        if not (0 <= self.lower_sweeps <= limit and 0 <= self.upper_sweeps <= limit):
+            raise ProofError("the grid's numbers of sweeps do not fit the horizon")
+        report = Budget(progress=progress).report
+        recursion = Recursion(
+            Dynamics(problem), self.mesh, lambda x: report("Checking grid", 1.4 * x)
+        )
+        if not (self.lower <= recursion.lower(self.lower_sweeps).values).all():
+            raise ProofError("the grid's lower bound is higher than can be proved")
+        if not (self.upper >= recursion.upper(self.upper_sweeps).values).all():
+            raise ProofError("the grid's upper bound is lower than can be proved")

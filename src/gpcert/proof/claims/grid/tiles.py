@@ -1,0 +1,209 @@
+"""One backward step on each tile: nodal values whose interpolant lies below E w(x⁺).
+
+The function w is zero outside the domain and lies in [floor − ½, floor + 1]. An upper bound is
+found as a lower bound on its negative, with a floor of −1. See docs/proofs/grid.md.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpcert._base.values import Array
+from gpcert._jit.compiled import compiled, compiled_inline, entry_point
+from gpcert._jit.lanes import LANES, mix_rows
+from gpcert._jit.teams import MOST_MEMBERS, meet, team
+from gpcert.proof.claims.grid.mesh import NODES
+from gpcert.proof.claims.grid.plan import DECAY, FIRST, RATIO, WEIGHT, Plan
+
+# What the state itself settles at a node, in terms of the cells around it.
+FREE, RAISED, CAPPED = range(3)
+# Columns of a tile's summary.
+LEAST, MOST, FALL, RISE, WORK = range(5)
+
+
+class Function(NamedTuple):
+    """A function on the planar grid."""
+
+    values: Array  # by rows, and followed by LANES spare numbers
+    summary: Array  # (tiles along axis 0, tiles along axis 1, 5)
+
+
+class Rules(NamedTuple):
+    floor: float  # the least that the true function can be
+    flat: float  # a variation that is not worth resolving
+    tails: float  # what the mass outside a window can cost
+
+
+class Scratch(NamedTuple):
+    halfway: Array  # blurred along axis 0 only, and transposed
+    fields: Array  # the blurred function and its five derivatives, transposed
+    weights: Array  # a row for each member of a team, as in `lanes`
+    lanes: Array
+    nodes: Array
+
+
+def new_scratch(plan: Plan) -> Scratch:
+    tiles = plan.tiles[plan.tiles["usable"]]
+    stride, columns = _padded(tiles["points"][:, 0]), tiles["points"][:, 1]
+    span = _padded(NODES * (tiles["read"]["stop"] - tiles["read"]["start"])[:, 1])
+    sizes = (3 * stride * span, 6 * stride * columns + LANES)
+    halfway, fields = (np.zeros(size.max(initial=0)) for size in sizes)
+    weights, lanes = (np.zeros((MOST_MEMBERS, size)) for size in (columns.max(initial=0), LANES))
+    return Scratch(halfway, fields, weights, lanes, np.zeros(NODES**2))
+
+
+@compiled_inline
+def _padded(count):  # type: ignore[no-untyped-def]
+    return (count + LANES - 1) // LANES * LANES
+
+
+@entry_point
+def step_tiles(
+    plan: Plan,
+    rules: Rules,
+    roles: np.ndarray,
+    old: Function,
+    new: Function,
+    onward: Array,
+    scratch: Scratch,
+    start: int,
+    stop: int,
+) -> None:
+    """Replace `onward` by the bound on E old(x⁺), and `new` by that with the roles applied."""
+    for number in range(start, stop):
+        tile, margin = plan.tiles[number], 0.0
+        least, most = _range(old.summary, tile["reached"])
+        constant = max(least - rules.tails, rules.floor)
+        worthwhile = tile["usable"] and most - constant > rules.flat
+        if worthwhile:
+            stride = _blur(plan, tile, old.values, onward.shape[1], scratch)
+            meet()
+            _subtract_loss(plan.losses[number], scratch.fields, stride * tile["points"][1])
+            meet()
+            _sum_at_nodes(plan.sums[number], tile, stride, scratch)
+            meet()
+            least, most = _range(old.summary, tile["read"])
+            margin = tile["margin"] * max(-least, most) + rules.tails
+        if team()[0] == 0:
+            if not (worthwhile and _finish(scratch.nodes, margin, constant, rules)):
+                for node in range(NODES * NODES):
+                    scratch.nodes[node] = constant
+            down, across = divmod(number, new.summary.shape[1])
+            _store(scratch.nodes, down, across, roles, rules.floor, new, onward)
+            new.summary[down, across, WORK] = worthwhile
+        meet()
+
+
+@compiled
+def _range(summary: Array, window: np.void) -> tuple[float, float]:
+    least, most = (0.0, 0.0) if window["outside"] else (np.inf, -np.inf)
+    for down in range(window["start"][0], window["stop"][0]):
+        for across in range(window["start"][1], window["stop"][1]):
+            least = min(least, summary[down, across, LEAST])
+            most = max(most, summary[down, across, MOST])
+    return least, most
+
+
+@compiled_inline
+def _blur(plan: Plan, tile: np.void, values: Array, width: int, scratch: Scratch) -> int:
+    """Fill the fields in the order Γ, Γ₀, Γ₀₀, Γ₁, Γ₀₁, Γ₁₁, and return their rows' stride."""
+    first, count, at, weights = plan.bands
+    member, members = team()
+    halfway, lanes = scratch.halfway, scratch.lanes[member]
+    top, left, rows, columns = tile["row"][0], tile["row"][1], tile["points"][0], tile["points"][1]
+    begin, stride = first[left], _padded(rows)
+    span = _padded(first[left + columns - 1] + count[left + columns - 1] - begin)
+    for order in range(3):
+        for column in range(0, span, LANES):
+            for point in range(member, rows, members):
+                band = top + point
+                source = first[band] * width + begin + column
+                mix_rows(lanes, 0, weights[order], at[band], count[band], values, source, width)
+                target = (order * span + column) * stride + point
+                for lane in range(LANES):
+                    halfway[np.uint64(target + lane * stride)] = lanes[lane]
+    meet()
+    field = 0
+    for order in range(3):
+        own = weights[order]
+        for earlier in range(3 - order):
+            for band in range(left + member, left + columns, members):
+                target = (field * columns + band - left) * stride
+                source = (earlier * span + first[band] - begin) * stride
+                for lane in range(source, source + stride, LANES):
+                    mix_rows(
+                        scratch.fields, target, own, at[band], count[band], halfway, lane, stride
+                    )
+                    target += LANES
+            field += 1
+    return stride
+
+
+@compiled_inline
+def _subtract_loss(c: Array, fields: Array, size: int) -> None:
+    value, g0, h00 = fields[:size], fields[size:], fields[2 * size :]
+    g1, h01, h11 = fields[3 * size :], fields[4 * size :], fields[5 * size :]
+    a00, a01, a11, b00, b01, b11 = c[0], c[1], c[2], c[3], c[4], c[5]
+    r00, r01, r11, heat0, heat1, drift0, drift1 = c[6], c[7], c[8], c[9], c[10], c[11], c[12]
+    member, members = team()
+    for k in range(member, size, members):
+        loss = max(a00 * h00[k] + a01 * h01[k] + a11 * h11[k], 0.0)
+        loss += max(b00 * h00[k] + b01 * h01[k] + b11 * h11[k], 0.0)
+        loss += r00 * abs(h00[k]) + r01 * abs(h01[k]) + r11 * abs(h11[k])
+        loss += heat0 * max(h00[k], 0.0) + heat1 * max(h11[k], 0.0)
+        value[k] -= loss + drift0 * abs(g0[k]) + drift1 * abs(g1[k])
+
+
+@compiled_inline
+def _sum_at_nodes(sums: Array, tile: np.void, stride: int, scratch: Scratch) -> None:
+    (member, members), rows, columns = team(), tile["taps"][0], tile["taps"][1]
+    weights, lanes = scratch.weights[member], scratch.lanes[member]
+    for node in range(member, NODES * NODES, members):
+        weight, ratio, decay = sums[node, 1, WEIGHT], sums[node, 1, RATIO], sums[node, 1, DECAY]
+        for tap in range(columns):
+            weights[tap] = weight
+            weight, ratio = weight * ratio, ratio * decay
+        weight, ratio, decay = sums[node, 0, WEIGHT], sums[node, 0, RATIO], sums[node, 0, DECAY]
+        source, total = int(sums[node, 1, FIRST]) * stride + int(sums[node, 0, FIRST]), 0.0
+        for done in range(0, rows, LANES):
+            mix_rows(lanes, 0, weights, 0, columns, scratch.fields, source + done, stride)
+            for lane in range(min(LANES, rows - done)):
+                total += weight * lanes[lane]
+                weight, ratio = weight * ratio, ratio * decay
+        scratch.nodes[node] = total
+
+
+@compiled_inline
+def _finish(nodes: Array, margin: float, constant: float, rules: Rules) -> bool:
+    """Take off the margin. False if the constant bound is the better, or there is a NaN."""
+    in_range, gains = True, False
+    for node in range(NODES * NODES):
+        value = nodes[node] - margin
+        in_range &= value >= rules.floor - 0.5
+        gains |= value > constant + rules.flat
+        nodes[node] = min(value, rules.floor + 1)
+    return in_range and gains
+
+
+@compiled_inline
+def _store(
+    nodes: Array,
+    down: int,
+    across: int,
+    roles: np.ndarray,
+    floor: float,
+    new: Function,
+    onward: Array,
+) -> None:
+    least, most, fall, rise = np.inf, -np.inf, 0.0, 0.0
+    for node in range(NODES * NODES):
+        i, j = np.uint64(down * NODES + node // NODES), np.uint64(across * NODES + node % NODES)
+        value = nodes[node]
+        fall, rise = max(fall, onward[i, j] - value), max(rise, value - onward[i, j])
+        onward[i, j] = value
+        if roles[i, j] != FREE:
+            value = floor + 1 if roles[i, j] == RAISED else min(value, floor)
+        new.values[i * np.uint64(onward.shape[1]) + j] = value
+        least, most = min(least, value), max(most, value)
+    summary = new.summary[down, across]
+    summary[LEAST], summary[MOST], summary[FALL], summary[RISE] = least, most, fall, rise

@@ -1,0 +1,1 @@
+"""Probabilities of success, by tubes."""

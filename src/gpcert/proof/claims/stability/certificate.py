@@ -1,0 +1,87 @@
+"""Proving a saved stability result again."""
+
+import numpy as np
+
+from gpcert._base.budget import Budget, Progress
+from gpcert._base.errors import ProofError
+from gpcert._base.values import Array
+from gpcert.model.problem import Problem
+from gpcert.model.questions.stability import DEFAULT_TOLERANCE, StabilityQuestion
+from gpcert.model.sets.box import Box
+from gpcert.proof.arithmetic.rounding import UP
+from gpcert.proof.claims.core import Core, verify_core
+from gpcert.proof.claims.stability.basin import verify_basin
+from gpcert.proof.claims.stability.gains import gain_margins
+from gpcert.proof.claims.stability.refutation import has_no_stable_equilibrium
+from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.results.stability import StabilityResult
+from gpcert.search.band import enclosure_of_plants
+from gpcert.search.equilibrium import spectral_radius
+
+
+def tolerance_of(problem: Problem, question: StabilityQuestion) -> Array:
+    given = question.tolerance
+    return DEFAULT_TOLERANCE * problem.domain.widths if given is None else given
+
+
+def is_on_target(problem: Problem, question: StabilityQuestion, core: Core) -> bool:
+    """Whether the core's equilibrium is certainly within tolerance of the target."""
+    doubt = core.floor * core.frame.half_widths_upper if core.inner else 0.0
+    distance = (np.abs(core.frame.center - question.target) + doubt) * UP
+    return bool((distance <= tolerance_of(problem, question)).all())
+
+
+def is_refuted(enclosure: Enclosure, problem: Problem, question: StabilityQuestion) -> bool:
+    """Whether it is proved that the domain holds no stable equilibrium within tolerance."""
+    if problem.is_about_fixed_plant:
+        return False  # what the mean lacks, the plant may have
+    tolerance, domain = tolerance_of(problem, question), problem.domain
+    low = np.maximum(np.nextafter(question.target - tolerance, -np.inf), domain.low)
+    high = np.minimum(np.nextafter(question.target + tolerance, np.inf), domain.high)
+    return has_no_stable_equilibrium(enclosure, Box(low, high))
+
+
+def verify(result: StabilityResult, progress: Progress | None = None) -> None:
+    problem, basin = result.problem, result.basin
+    if (result.verdict == "proved") != (basin is not None) or (basin is None and result.cores):
+        raise ProofError("the verdict does not match what is stored")
+    if result.verdict == "unknown":
+        return
+    enclosure = Enclosure(problem.loop, problem.domain)
+    _verify_equilibrium(enclosure, result)
+    if basin is None:
+        if not is_refuted(enclosure, problem, result.question):
+            raise ProofError("a stable equilibrium near the target could not be ruled out")
+        return
+    enclosure = enclosure_of_plants(problem, enclosure)
+    for core in result.cores:
+        if not np.all(core.frame.center == result.equilibrium):
+            raise ProofError("a core is not centred on the stated equilibrium")
+        if bool(core.inner) == enclosure.is_uncertain:
+            raise ProofError("a core does not prove the kind of convergence that is claimed")
+    if not is_on_target(problem, result.question, basin.core):
+        raise ProofError("the equilibrium is not within tolerance of the target")
+    for core in result.cores[1:]:
+        verify_core(enclosure, core)
+        end = basin.core.frame.box_level_upper(core.floor * core.frame.half_widths_upper * UP)
+        if core.inner and not end <= basin.core.radius:
+            raise ProofError("two cores may hold different equilibria")
+    verify_basin(enclosure, basin, Budget(progress=progress))
+    if (stated := result.gain_margins) is not None:
+        if not basin.core.inner:
+            raise ProofError("gain margins need an equilibrium that runs converge to")
+        proved = gain_margins(enclosure, basin.core)
+        if not ((proved[:, 0] <= stated[:, 0]) & (stated[:, 1] <= proved[:, 1])).all():
+            raise ProofError("the gain margins could not be proved")
+
+
+def _verify_equilibrium(enclosure: Enclosure, result: StabilityResult) -> None:
+    """The equilibrium and its spectral radius are computed figures, so they are only compared."""
+    if result.equilibrium is None or result.spectral_radius is None:
+        return
+    step, widths = enclosure.at(result.equilibrium[None]), enclosure.domain.widths
+    allowed = 1e-6 * widths + step.error[0] + np.abs(step.spread[0]).sum(axis=1)
+    if not (np.isfinite(allowed) & (np.abs(step.value[0] - result.equilibrium) <= allowed)).all():
+        raise ProofError("the stated equilibrium is not one")
+    if not np.isclose(spectral_radius(step.slope[0], widths), result.spectral_radius, atol=1e-3):
+        raise ProofError("the stated spectral radius is not the equilibrium's")

@@ -1,0 +1,47 @@
+"""What follows from a core's rate: (ε, T) regions, and the disturbances that it withstands.
+
+These are Lemmas 6 and 8 and Theorem 7 of Vinogradska et al., kept within the core. With γ the rate
+and e the offset, a disturbance of level R_t gives V_{t+1} ≤ γ·V_t + e + R_t.
+"""
+
+import numpy as np
+
+from gpcert._base.values import Array
+from gpcert.model.questions.stability import Settle
+from gpcert.proof.arithmetic.rounding import DOWN, UP
+from gpcert.proof.claims.core import Core
+
+
+def settling_radius(core: Core, settle: Settle) -> float:
+    """From V ≤ this, runs are within `settle.within` of the equilibrium from `settle.steps` on.
+
+    V_t ≤ γᵗ·V₀ + floor, and the equilibrium itself is within the floor. Not positive if none is.
+    """
+    level = (settle.within / core.frame.half_widths_upper).min() * DOWN - 2 * core.floor
+    with np.errstate(over="ignore", under="ignore"):
+        shrinkage = max(np.float64(core.rate) ** settle.steps * UP, 1e-300)
+        return float(min(core.radius, level / shrinkage * DOWN))
+
+
+def disturbed_radii(core: Core, bounds: Array) -> tuple[float, float] | None:
+    """The level from which disturbed runs stay in the core, and the level that they approach.
+
+    Row t of `bounds` is for step t, and its last row for all later steps. None if no start does.
+    """
+    pushes = (core.frame.box_level_upper(bounds) + core.offset) * UP
+    end, start = float(pushes[-1] / (1 - core.rate) * UP), core.radius
+    for push in pushes[-2::-1]:
+        start = min(core.radius, float((start - push) / core.rate * DOWN))
+    return (start, end) if start > 0 and end <= core.radius else None
+
+
+def largest_multiple(core: Core, bound: Array) -> float:
+    """How many times `bound`, at every step, still keeps each run from the core within it."""
+    room = (1 - core.rate) * core.radius * DOWN - core.offset
+    return float(max(room, 0.0) / core.frame.box_level_upper(bound) * DOWN)
+
+
+def largest_disturbance(core: Core) -> Array:
+    """A constant bound on all states at once that the core withstands, sharing its room equally."""
+    shape = 1 / np.linalg.norm(core.frame.metric, axis=0)
+    return largest_multiple(core, shape) * shape * DOWN

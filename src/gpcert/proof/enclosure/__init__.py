@@ -1,0 +1,1 @@
+"""Bounds on one step of the loop, over a set of states."""

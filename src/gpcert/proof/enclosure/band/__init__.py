@@ -1,0 +1,1 @@
+"""Bounds on how far one fixed plant can be from the posterior mean."""

@@ -1,0 +1,55 @@
+"""Taylor polynomials of a smooth posterior's mean and variance. Proofs: docs/proofs/series.md."""
+
+import math
+
+import numpy as np
+
+from gpcert._base.values import Array
+from gpcert.model.gp.posterior import Posterior
+from gpcert.proof.arithmetic.polynomials import exponents, places_of
+from gpcert.proof.arithmetic.rounding import TINY, UP
+from gpcert.proof.enclosure.deviation.coefficients import Coefficients
+from gpcert.proof.enclosure.mean.norms import rkhs_norm_upper
+from gpcert.proof.enclosure.mean.remainders import remainder, shortest_scales
+
+DEGREE = 4
+# A line of numbers holds these, the node, and three polynomials: mean, slack and variance.
+MEAN_ERROR, MEAN_MASS, VARIANCE_MASS, NODE = range(4)
+
+
+def line_length(size: int) -> int:
+    return NODE + size + 2 * math.comb(size + DEGREE, size) + math.comb(size + 2 * DEGREE, size)
+
+
+class Series:
+    """For a kernel of smooth terms alone. At t `units` from a node,
+    with R = constant·‖scales·t‖^(DEGREE + 1):
+
+        the mean is within norm·R + MEAN_ERROR·max(1, |t|)^DEGREE of mean(t),
+        the latent standard deviation is at most √variance(t) + slack(|t|) + R.
+
+    A polynomial's mass is the sum of its coefficients' magnitudes.
+    """
+
+    def __init__(self, posterior: Posterior, units: Array) -> None:
+        self.coefficients, terms = Coefficients(posterior, DEGREE, units), posterior.kernel.terms
+        self.scales = units / np.min([*map(shortest_scales, terms)], axis=0) * UP
+        constants = (term.signal_std * remainder(term, DEGREE).constant for term in terms)
+        self.constant = math.hypot(*constants) * UP
+        self.norm = math.hypot(*(rkhs_norm_upper(posterior, term) for term in terms)) * UP
+        own, size = self.coefficients.exponents, len(units)
+        self._every, self._count = exponents(size, 2 * DEGREE), len(exponents(size, DEGREE))
+        self._places = places_of(self._every, own)
+        self._products = places_of(self._every, (own[:, None] + own).reshape(-1, size))
+
+    def reach(self, tolerance: float) -> float:
+        """The ‖scales·t‖ at which R is `tolerance`."""
+        return float((tolerance / (self.constant + TINY)) ** (1 / (DEGREE + 1)))
+
+    def line(self, node: Array) -> Array:
+        """Each node is worked out alone, so its last bits do not depend on any other."""
+        found, (mean, slack) = self.coefficients.at(node[None]), np.zeros((2, self._count))
+        mean[self._places], slack[self._places] = found.mean[0], found.rounding[0]
+        variance = np.bincount(self._products, found.matrix.ravel(), len(self._every))
+        masses = [np.abs(each).sum() * UP for each in (found.mean_error, mean, variance)]
+        return np.concatenate([masses, node, mean, slack, variance])

@@ -1,0 +1,317 @@
+"""One step of every plant in a band, from an ellipsoid of states. Proofs: docs/proofs/series.md.
+
+A box around a thin, slanted set reaches far from the data, and bends far more than the set does.
+With four states, that decides whether a tube closes or diverges. So here the mean and the band are
+bounded on the ellipsoid itself, from their Taylor polynomials at the nearest node of a lattice.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpcert._base.values import Array, IntArray
+from gpcert._jit.compiled import compiled, compiled_inline
+from gpcert._jit.scratch import scratch
+from gpcert.proof.arithmetic.polynomials import (
+    Monomials,
+    evaluate_monomials,
+    shift,
+    to_ball,
+    weigh_on_box,
+)
+from gpcert.proof.arithmetic.rounding import TINY, UP, gamma
+from gpcert.proof.arithmetic.zonotope import fold_into_ellipsoid
+from gpcert.proof.enclosure.affine import CENTER, ERROR, SIZE, SLOPES
+from gpcert.proof.enclosure.band.series import DEGREE, MEAN_ERROR, MEAN_MASS, NODE, VARIANCE_MASS
+from gpcert.proof.enclosure.closed_loop import PackedLoop, Workspace
+
+BOUNDED, TOO_WIDE, MISSING = range(3)
+EMPTY, WANTED = -1, -2
+# The variance's orders that are bounded on the ellipsoid. The rest are bounded on its box.
+SHEARED = 6
+
+# In `units`. It keeps the ellipsoid from being flat.
+_THINNEST = 1e-12
+# What the polynomials leave out, rounding included.
+_RESTS = _OF_MEAN, _OF_STD, _OF_VARIANCE = 0, 1, 2
+
+# A GP with no nodes is not expanded: its mean is left to the enclosure, and its band to the prior.
+GP = np.dtype(
+    [
+        *((name, "i8") for name in ("state", "first_node", "nodes")),
+        *((name, "f8") for name in ("constant", "norm", "misfit", "prior_std", "reach")),
+    ]
+)
+
+
+class Zones(NamedTuple):
+    """Each is a box with a band. The first that holds a set is used."""
+
+    lows: Array
+    highs: Array
+    steps: Array  # of the band's lattice
+    factors: Array
+    extras: Array  # (zones, GPs)
+
+
+class PackedSeries(NamedTuple):
+    gps: Any
+    expands_all: bool  # the states
+    scales: Array  # (GPs, variables)
+    counts: IntArray  # (GPs, variables): of nodes across the last zone
+    units: Array
+    zones: Zones
+    of_mean: Monomials
+    of_variance: Monomials
+    slots: IntArray  # for each node of each GP, its line, or that there is none
+    lines: Array
+
+
+class Room(NamedTuple):
+    """One thread's scratch space. Each state has a lane in the polynomials."""
+
+    means: Array
+    variances: Array
+    monomials: Array
+    weights: Array
+    scales: Array
+    slots: IntArray
+
+
+@compiled
+def add_gps(
+    series: PackedSeries,
+    loop: PackedLoop,
+    work: Workspace,
+    room: Room,
+    metric: Array,
+    states: Array,
+    band: Array,
+    only_scout: bool,
+) -> int:
+    """Add the GPs to `work`, an enclosure of the loop without those that are expanded.
+
+    Its set must lie in the ellipsoid with the generators `states`, about the same centre. If the
+    answer is BOUNDED, each plant's step lies in the enclosure plus the ellipsoid of `band`.
+    `only_scout` just asks for the nodes that the set needs.
+    """
+    rows, lanes, zone = loop.rows, loop.states, _first_zone(series.zones, work)
+    if zone < 0:
+        return TOO_WIDE
+    radii, steps, generators = scratch(rows), scratch(rows), scratch(rows, rows)
+    _find_box(series, loop, work, zone, radii, steps)
+    answer = MISSING if only_scout else BOUNDED
+    for number in range(len(series.gps)):
+        if series.gps[number]["nodes"] == 0:
+            continue
+        node = _nearest_node(series, loop, work, number, radii)
+        if node < 0:
+            return TOO_WIDE
+        if series.slots[node] < 0:
+            series.slots[node], answer = WANTED, MISSING
+        room.slots[number] = series.slots[node]
+    if answer == MISSING:
+        return MISSING
+
+    _find_ellipsoid(series, loop, work, states, radii, generators)
+    offsets, rests = scratch(rows, lanes), scratch(_RESTS, lanes)
+    _load(series, loop, work, room, radii, generators, offsets, rests)
+    shift(lanes, series.of_mean, offsets, room.means)
+    shift(lanes, series.of_variance, offsets, room.variances)
+    _add_planes(series, loop, work, room.means)
+
+    table, variances = series.of_variance, scratch(lanes)
+    weigh_on_box(table, len(room.scales), radii, steps, room.monomials, room.weights)
+    for state in range(len(lanes)):
+        variances[state] = rests[_OF_VARIANCE, state]
+    for number in range(len(room.weights)):
+        for state in range(len(lanes)):
+            variances[state] += room.weights[number] * abs(room.variances[number, state])
+    for axis in range(len(rows)):
+        steps[axis] = generators[axis, axis]
+    evaluate_monomials(table, steps, room.scales)
+    to_ball(lanes, table, generators, room.scales, room.variances)
+    to_ball(lanes, series.of_mean, generators, room.scales, room.means)
+
+    for k in range(len(lanes)):
+        for state in range(len(lanes)):
+            band[k, state] = 0.0
+    for number, gp in enumerate(series.gps):
+        state = gp["state"]
+        variance = variances[state] + _largest(table, len(rows), room.variances, state)
+        std = (math.sqrt(variance) + rests[_OF_STD, state]) * UP
+        std = min(std, gp["prior_std"]) if gp["nodes"] else gp["prior_std"]
+        band[state, state] = series.zones.factors[zone] * std
+        error = rests[_OF_MEAN, state] + gp["misfit"] * std + series.zones.extras[zone, number]
+        work.error[state] = (work.error[state] + error) * UP
+    _add_bends(series.of_mean, loop, work, metric, room.means, band)
+    return BOUNDED
+
+
+@compiled_inline
+def _first_zone(zones: Zones, work: Workspace) -> int:
+    for zone in range(len(zones.lows)):
+        holds = True
+        for axis in range(len(work.low)):
+            holds &= zones.lows[zone, axis] <= work.low[axis]
+            holds &= work.high[axis] <= zones.highs[zone, axis]
+        if holds:
+            return zone
+    return -1
+
+
+@compiled_inline
+def _find_box(
+    series: PackedSeries, loop: PackedLoop, work: Workspace, zone: int, radii: Array, steps: Array
+) -> None:
+    """A box about the arguments' centre, with each cell of the band's lattice that they meet."""
+    for axis in range(len(loop.rows)):
+        center, step = work.forms[loop.rows[axis], CENTER], series.zones.steps[zone, axis]
+        radius = (max(work.high[axis] - center, center - work.low[axis]) + step) * UP + TINY
+        radii[axis] = radius / series.units[axis] + _THINNEST
+        steps[axis] = step / series.units[axis]
+
+
+@compiled_inline
+def _find_ellipsoid(
+    series: PackedSeries,
+    loop: PackedLoop,
+    work: Workspace,
+    states: Array,
+    radii: Array,
+    generators: Array,
+) -> None:
+    """Triangular generators of an ellipsoid that holds the arguments, less their centre."""
+    rows, size = loop.rows, len(loop.states)
+    images, sides = scratch(loop.states, rows), scratch(rows, rows)
+    metric, matrix = scratch(rows, rows), scratch(rows, rows)
+    for axis in range(len(rows)):
+        form, rate, magnitude = work.forms[rows[axis]], 1 / series.units[axis], 0.0
+        for k in range(len(rows)):
+            sides[k, axis] = metric[k, axis] = generators[k, axis] = 0.0
+        for k in range(size):
+            images[k, axis] = 0.0
+            for i in range(size):
+                images[k, axis] += form[SLOPES + i] * states[k, i] * rate
+                magnitude += abs(form[SLOPES + i] * states[k, i])
+        side = form[ERROR] + gamma(size + 1) * magnitude
+        for column in range(size, len(loop.graph.columns)):
+            side += abs(form[SLOPES + column])
+        sides[axis, axis] = side * rate * UP + _THINNEST
+        metric[axis, axis] = 1 / radii[axis]
+    fold_into_ellipsoid(rows, metric, images, generators, matrix, size)
+    fold_into_ellipsoid(rows, metric, sides, generators, matrix)
+
+
+@compiled_inline
+def _nearest_node(
+    series: PackedSeries, loop: PackedLoop, work: Workspace, number: int, radii: Array
+) -> int:
+    """Any node would be sound. −1 if the set is too wide for one to be of use."""
+    node, squares = 0, 0.0
+    for axis in range(len(loop.rows)):
+        low, high = series.zones.lows[-1, axis], series.zones.highs[-1, axis]
+        count = series.counts[number, axis]
+        place = (work.forms[loop.rows[axis], CENTER] - low) / (high - low) * count
+        node = node * count + (int(place) if 0 < place < count else count - 1 if place > 0 else 0)
+        squares += (radii[axis] * series.scales[number, axis]) ** 2
+    gp = series.gps[number]
+    return gp["first_node"] + node if math.sqrt(squares) <= gp["reach"] else -1
+
+
+@compiled_inline
+def _load(
+    series: PackedSeries,
+    loop: PackedLoop,
+    work: Workspace,
+    room: Room,
+    radii: Array,
+    generators: Array,
+    offsets: Array,
+    rests: Array,
+) -> None:
+    """Fill in each GP's polynomials, the centre's offsets from their node, and their rests."""
+    rows, farthest = loop.rows, scratch(loop.rows)
+    count, first = len(room.means), NODE + len(rows)
+    for state in range(len(loop.states)):
+        for axis in range(len(rows)):
+            offsets[axis, state] = 0.0
+        for rest in range(len(rests)):
+            rests[rest, state] = 0.0
+    # A lane that is not loaded may hold a NaN from another set.
+    for place in range(0 if series.expands_all else len(room.variances)):
+        for state in range(len(loop.states)):
+            room.variances[place, state] = room.means[min(place, count - 1), state] = 0.0
+    for number, gp in enumerate(series.gps):
+        if gp["nodes"] == 0:
+            continue
+        state, line, squares, growth = gp["state"], series.lines[room.slots[number]], 0.0, 1.0
+        for axis in range(len(rows)):
+            offset = (work.forms[rows[axis], CENTER] - line[NODE + axis]) / series.units[axis]
+            offsets[axis, state] = offset if series.scales[number, axis] > 0 else 0.0
+            farthest[axis] = extent = (abs(offsets[axis, state]) + radii[axis]) * UP
+            for k in range(len(rows)):
+                extent += abs(generators[k, axis])
+            squares += (farthest[axis] * series.scales[number, axis]) ** 2
+            growth = max(growth, extent * UP)
+        rest = slack = gp["constant"] * math.sqrt(squares) ** (DEGREE + 1) * UP
+        evaluate_monomials(series.of_mean, farthest, room.monomials[:count])
+        for place in range(count):
+            room.means[place, state] = line[first + place]
+            slack += line[first + count + place] * room.monomials[place]
+        for place in range(len(room.variances)):
+            room.variances[place, state] = line[first + 2 * count + place]
+        rounding, growth = gamma(8 * DEGREE * (len(rows) + 2) ** 2), growth**DEGREE
+        rest = gp["norm"] * rest + (line[MEAN_ERROR] + rounding * line[MEAN_MASS]) * growth
+        rests[_OF_MEAN, state], rests[_OF_STD, state] = rest + TINY, slack
+        rests[_OF_VARIANCE, state] = rounding * line[VARIANCE_MASS] * growth * growth + TINY**2
+
+
+@compiled_inline
+def _add_planes(series: PackedSeries, loop: PackedLoop, work: Workspace, means: Array) -> None:
+    """Add each mean's tangent plane to the enclosure."""
+    for state in range(len(loop.states)):
+        size = work.forms[loop.states[state], SIZE] + abs(means[0, state])
+        work.value[state] += means[0, state]
+        for axis in range(len(loop.rows)):
+            form, slope = work.forms[loop.rows[axis]], means[1 + axis, state] / series.units[axis]
+            for column in range(len(loop.graph.columns)):
+                work.slope[state, column] += slope * form[SLOPES + column]
+            work.error[state] += abs(slope) * form[ERROR]
+            size += abs(slope) * form[SIZE]
+        work.error[state] += gamma(len(loop.rows) + 4) * size
+
+
+@compiled_inline
+def _largest(table: Monomials, size: int, polynomials: Array, lane: int) -> float:
+    """An upper bound on the sheared orders of a polynomial on the ball."""
+    largest = 0.0
+    for order in range(SHEARED + 1):
+        squares = trace = 0.0
+        for number in range(table.stops[order], table.stops[order + 1]):
+            squares += polynomials[number, lane] ** 2
+            trace += polynomials[number, lane] if table.weights[number] == 1 else 0.0
+        bound = math.sqrt(squares)
+        if order == 2:
+            # The eigenvalues' mean and spread bound the largest.
+            bound = trace / size + math.sqrt((squares * UP - trace**2 / size) * (1 - 1 / size))
+        largest += 0.0 if bound < 0 else bound
+    return largest * UP
+
+
+@compiled_inline
+def _add_bends(
+    table: Monomials, loop: PackedLoop, work: Workspace, metric: Array, means: Array, band: Array
+) -> None:
+    """Grow `band` to hold the means' higher orders, which move all states together."""
+    lanes, middle = loop.states, 1 / max(len(loop.rows), 2)
+    # ξξᵀ is within √(1 − middle) of middle·I.
+    for number in range(table.stops[2], table.stops[3]):
+        for state in range(len(lanes)):
+            work.value[state] += middle * means[number, state] if table.weights[number] == 1 else 0
+            means[number, state] *= math.sqrt(1 - middle) * UP
+    matrix = scratch(lanes, lanes)
+    for order in range(2, DEGREE + 1):
+        part = means[table.stops[order] : table.stops[order + 1]]
+        fold_into_ellipsoid(lanes, metric, part, band, matrix, len(part))

@@ -1,0 +1,1 @@
+"""Bounds on a GP's posterior standard deviation."""

@@ -1,0 +1,1 @@
+"""What users get back: each certificate or estimate, with its wording and pictures."""

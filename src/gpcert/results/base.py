@@ -1,0 +1,165 @@
+"""What analyses return. A certificate is proved; an estimate is not, and is another type."""
+
+import textwrap
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpcert._base import archive
+from gpcert._base.files import PathLike
+from gpcert._base.values import BoolArray, frozen
+from gpcert._base.wording import plain
+from gpcert.model.problem import Problem
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
+
+Verdict = Literal["proved", "refuted", "unknown"]
+REDRAWN_READING = "About the GP model drawn afresh at each step, not about one fixed plant."
+
+
+@frozen
+class Result(ABC):
+    """An answer, together with the whole problem that it answers."""
+
+    section: ClassVar[str]
+    problem: Problem
+
+    @abstractmethod
+    def headline(self) -> str:
+        """The answer in one line of plain words."""
+
+    @abstractmethod
+    def details(self) -> list[str]:
+        """What was found, in the user's units, and what limited it: a sentence or two each."""
+
+    @abstractmethod
+    def figures(self) -> dict[str, Any]:
+        """This kind of result's own keys of the JSON summary. Values may be arrays."""
+
+    @property
+    def exit_status(self) -> int:
+        return 0
+
+    def reading(self) -> str:
+        """Which model the answer is about."""
+        problem = self.problem
+        if not problem.model.learned:
+            return "About the stated dynamics, which have no learned part."
+        if problem.uncertainty == "fixed":
+            return (
+                "About one fixed, unknown plant: it holds with posterior probability "
+                f"{problem.confidence}, if the GP prior is right."
+            )
+        return REDRAWN_READING
+
+    def findings(self) -> list[str]:
+        """The model checks that failed."""
+        failed = (finding for finding in self.problem.model.findings if not finding.passed)
+        return [f"Model check {finding.name}: {finding.message}" for finding in failed]
+
+    def describe(self) -> str:
+        lines = [self.reading(), *self.details(), *self.findings()]
+        return "\n  ".join([f"{self.section}: {self.headline()}", *lines])
+
+    def summary(self) -> dict[str, Any]:
+        """The result as plain JSON data. A number that is not finite becomes None."""
+        common = {"states": self.problem.states, "reading": self.reading()}
+        return plain(self.figures() | common | {"findings": self.findings()})
+
+    def save(self, path: PathLike) -> None:
+        archive.write(path, self)
+
+    def plot(
+        self,
+        ax: "Axes | None" = None,
+        *,
+        states: Sequence[str] | str | None = None,
+        at: Mapping[str, float] | None = None,
+    ) -> "Axes":
+        """Draw the result on `ax`, or on a new figure.
+
+        `states` names the pair of states to draw, or the one for a density. `at` gives values of
+        the others, which by default are at the equilibrium or the target.
+        """
+        from gpcert.report.plotting import plot
+
+        return plot(self, ax, states, at)
+
+    def to_frame(self) -> "DataFrame":
+        """The result as a pandas table."""
+        from gpcert.report.frames import frame
+
+        return frame(self)
+
+    def _repr_html_(self) -> str:
+        from gpcert.report.page import notebook_html
+
+        return notebook_html(self)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {textwrap.shorten(self.headline(), 160)}>"
+
+
+@frozen
+class Certificate(Result):
+    """A claim that `check` can prove again. Failing to prove is `unknown`, never `refuted`."""
+
+    verdict: Verdict
+    reason: str
+
+    @abstractmethod
+    def contains(self, points: ArrayLike) -> BoolArray:
+        """Whether each point lies in the proved set: (n, states) → (n,)."""
+
+    def headline(self) -> str:
+        return f"{self.verdict}. {self.reason}"
+
+    def claim(self) -> str:
+        """What a verdict other than `unknown` asserts, in words that no saved file can choose."""
+        return self.reason
+
+    def proved_details(self) -> list[str]:
+        """What `check` proves besides the claim: `details`, less estimates and stored remarks."""
+        return []
+
+    def query(self, points: ArrayLike) -> dict[str, np.ndarray]:
+        """The columns that `gpcert query` prints."""
+        return {"inside": self.contains(points).astype(np.int64)}
+
+    def summary(self) -> dict[str, Any]:
+        return {"verdict": self.verdict, "reason": self.reason} | super().summary()
+
+    @property
+    def exit_status(self) -> int:
+        return 0 if self.verdict == "proved" else 1
+
+
+@frozen
+class Estimate(Result):
+    """A numerical answer that proves nothing."""
+
+
+@frozen
+class Failure:
+    """Stands in for the result of a section that ended in an error."""
+
+    section: str
+    reason: str
+    exit_status: int
+
+    def headline(self) -> str:
+        return f"no result: {self.reason}"
+
+    def describe(self) -> str:
+        return f"{self.section}: {self.headline()}"
+
+    def summary(self) -> dict[str, Any]:
+        return {"verdict": "unknown", "reason": self.reason, "error": True}
+
+
+Outcome = Result | Failure

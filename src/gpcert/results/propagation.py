@@ -1,0 +1,137 @@
+"""The answer to `[propagate]`."""
+
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpcert._base.errors import InputError
+from gpcert._base.values import Array, frozen, require, require_shape
+from gpcert.estimate.propagation.distributions import Distribution
+from gpcert.estimate.propagation.history import History
+from gpcert.estimate.propagation.methods import Plan, question_of
+from gpcert.estimate.propagation.moments import Moments
+from gpcert.estimate.propagation.monte_carlo import CONFIDENCE
+from gpcert.estimate.quadrature import RULE_NAMES
+from gpcert.model.questions.reach import Region
+from gpcert.results.estimate import METHOD_NAMES, DistributionEstimate
+
+# The widest confidence intervals that Monte Carlo aims for, in the order of `largest_errors`.
+SIMULATION_TARGETS = np.array([0.02, 0.02, 0.007])
+
+
+@frozen
+class Propagation(DistributionEstimate):
+    """The state at steps 0 to the horizon, among the runs that have not left the domain.
+
+    `error` is absolute. `reason` says why the default method is not quadrature.
+    """
+
+    section: ClassVar[str] = "propagate"
+    plan: Plan
+    moments: Moments
+    error: Moments
+    reason: str = ""
+
+    def __post_init__(self) -> None:
+        shape = (question_of(self.problem).horizon + 1, len(self.problem.states))
+        require_shape("mean", self.moments.mean, shape)
+        require_shape("error", self.error.mean, shape)
+
+    @property
+    def method(self) -> str:
+        return self.plan.method
+
+    @property
+    def mean(self) -> Array:
+        return self.moments.mean
+
+    @property
+    def std(self) -> Array:
+        return self.moments.std
+
+    @property
+    def escaped(self) -> Array:
+        """The probability of having left the domain by each step."""
+        return self.moments.escaped
+
+    @property
+    def largest_errors(self) -> Array:
+        """Over all steps: of the mean and the deviation, in deviations, and of `escaped`."""
+        return self.moments.largest(self.error, self.problem.domain)
+
+    @cached_property
+    def _history(self) -> History:
+        return History(self.problem, self.plan)
+
+    def distribution(self, step: int = -1) -> Distribution:
+        """Given that the run has not left the domain. A negative step counts from the end."""
+        count = len(self.escaped)
+        require(step in range(-count, count), f"step must be a whole number from 0 to {count - 1}")
+        step = int(step) % count
+        if np.isnan(self.mean[step, 0]) or not (found := self._history.distribution(step)):
+            raise InputError(f"every run has left the domain by step {step}")
+        return found
+
+    def density(self, points: ArrayLike, step: int = -1) -> Array:
+        """(n, states) → (n,), among the runs that have not left."""
+        return self.distribution(step).density(self.problem.as_points(points))
+
+    def marginal(self, state: str | int, values: ArrayLike, step: int = -1) -> Array:
+        """The density of one state, among the runs that have not left."""
+        return self.distribution(step).marginal(self._axis(state), values)
+
+    def sample(self, count: int, step: int = -1, random: np.random.Generator | int = 0) -> Array:
+        """States of runs that have not left."""
+        return self.distribution(step).sample(count, random)
+
+    def probability(self, region: Region, step: int = -1) -> float:
+        """Of being in the set at that step. A run that has left the domain is in no set."""
+        require(region.dimension == len(self.problem.states), "the set must span the states")
+        if step in range(-len(self.escaped), len(self.escaped)) and self.escaped[step] == 1:
+            return 0.0
+        return self.distribution(step).probability(region) * float(1 - self.escaped[step])
+
+    def headline(self) -> str:
+        return (
+            f"estimated by {METHOD_NAMES[self.method]}, not proved. By step "
+            f"{len(self.escaped) - 1}, {self.escaped[-1]:.2%} of runs have left the domain."
+        )
+
+    def details(self) -> list[str]:
+        mean, std, escaped = self.largest_errors
+        lines = [
+            "No run is left at the last step."
+            if np.isnan(self.mean[-1, 0])
+            else f"The runs that remain. {self._spread(self.mean[-1], self.std[-1])}",
+            f"Largest error at any step, {self._error_source()}: {mean:.2g} standard deviations "
+            f"in the mean, {100 * std:.2g}% in the standard deviation, {escaped:.2g} in escaped.",
+        ]
+        if self.plan.resolution is None and not self.plan.runs and max(mean, std) > 0.1:
+            lines.append("One Gaussian describes this loop poorly. Leave method out.")
+        if self.plan.runs and (self.largest_errors > SIMULATION_TARGETS).any():
+            lines.append("These intervals are wide. Raise runs to narrow them.")
+        if self.reason:
+            lines.append(f"Quadrature was not used: {self.reason}.")
+        return lines + self._bounded_errors()
+
+    def _error_source(self) -> str:
+        if self.plan.resolution is not None:
+            return f"from {RULE_NAMES[self.plan.resolution.kind]} at two resolutions"
+        if self.plan.runs:
+            return f"from {CONFIDENCE:.0%} confidence intervals on {self.plan.runs:,} runs"
+        return "against a short simulation"
+
+    def figures(self) -> dict[str, Any]:
+        return _as_table(self.moments) | {
+            "kind": "estimate",
+            "method": self.method,
+            "runs": self.plan.runs or None,
+            "reason": self.reason,
+            "error": _as_table(self.error),
+        }
+
+
+def _as_table(moments: Moments) -> dict[str, Array]:
+    return {"mean": moments.mean, "std": moments.std, "escaped": moments.escaped}

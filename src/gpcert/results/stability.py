@@ -1,0 +1,294 @@
+"""The answer to `[stability]`."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpcert._base.values import Array, BoolArray, frozen, require, set_array, set_field
+from gpcert._base.wording import named, rounded_down, rounded_up
+from gpcert.estimate.coverage import thin_data_sentence
+from gpcert.model.problem import asked
+from gpcert.model.questions.stability import StabilityQuestion
+from gpcert.model.sets.ellipsoid import Ellipsoid
+from gpcert.proof.claims.core import Core
+from gpcert.proof.claims.stability.basin import Basin
+from gpcert.proof.claims.stability.margins import (
+    disturbed_radii,
+    largest_disturbance,
+    largest_multiple,
+    settling_radius,
+)
+from gpcert.results.base import Certificate
+
+Limit = Literal["accuracy", "work", "memory", "time", "interrupt"]
+
+REFUTATION = "No stable equilibrium in the domain lies within tolerance of the target."
+_LIMITS = {
+    "accuracy": "The search met its target for accuracy; --seconds searches further.",
+    "work": (
+        "The search reached its cap on work; --seconds searches further, and a smaller domain "
+        "needs less."
+    ),
+    "memory": "The search reached its cap on cells; a smaller domain needs fewer.",
+    "time": "The search used the time that it was given.",
+    "interrupt": "The search was interrupted.",
+}
+# Sets are moved by this much to the safe side: runs only approach the level at which they end.
+_INWARD, _OUTWARD = 1 - 1e-6, 1 + 1e-6
+
+
+@frozen
+class Coverage:
+    """Estimates about a region, from samples. They are no part of the claim."""
+
+    share_of_basin: float
+    thin_data_share: float
+    limit: Limit
+
+
+@frozen
+class StabilityResult(Certificate):
+    """The starts whose mean runs provably stay in the domain and converge.
+
+    `settle_core` and `disturbance_core` are cores with the brisker rates that suit those options.
+    `feedforward` would move the equilibrium to the target. `gain_margins` has a [low, high] for
+    each input: the factors on its deviation from rest with which a contracting core remains.
+    """
+
+    section: ClassVar[str] = "stability"
+    equilibrium: Array | None = None
+    spectral_radius: float | None = None
+    basin: Basin | None = None
+    coverage: Coverage | None = None
+    settle_core: Core | None = None
+    disturbance_core: Core | None = None
+    feedforward: Array | None = None
+    gain_margins: Array | None = None
+
+    def __post_init__(self) -> None:
+        asked(self.problem.stability, "stability")
+        size = len(self.problem.states)
+        if self.equilibrium is not None:
+            set_array(self, "equilibrium", (size,))
+        if self.feedforward is not None:
+            set_array(self, "feedforward", (len(self.problem.model.inputs),))
+        if self.gain_margins is not None:
+            set_array(self, "gain_margins", (len(self.problem.model.inputs), 2))
+            require(self.basin, "only a proved result has gain margins")
+        require(
+            (self.equilibrium is None) == (self.spectral_radius is None),
+            "the equilibrium needs its spectral radius",
+        )
+        for core in self.cores:
+            require(core.frame.dimension == size, "a core must span the loop's states")
+        if self.basin is not None:
+            # The claim is worded from the proof, so a saved file cannot state another.
+            set_field(self, "reason", _claim(self.basin.core))
+
+    @property
+    def question(self) -> StabilityQuestion:
+        return asked(self.problem.stability, "stability")
+
+    @property
+    def cores(self) -> list[Core]:
+        cores = (self.basin.core if self.basin else None, self.settle_core, self.disturbance_core)
+        return [core for core in cores if core is not None]
+
+    @property
+    def volume(self) -> float:
+        """A lower bound on the volume of the proved region, in the states' units."""
+        return self.basin.volume_lower if self.basin else 0.0
+
+    @property
+    def offset(self) -> Array | None:
+        return None if self.equilibrium is None else self.equilibrium - self.question.target
+
+    @property
+    def core(self) -> Ellipsoid | None:
+        """The ellipsoid in which every step brings a run nearer to the equilibrium."""
+        return _ellipsoid(self.basin.core, self.basin.core.radius * _INWARD) if self.basin else None
+
+    @property
+    def end(self) -> Ellipsoid | None:
+        """For a loop with bounded errors: the set that every run enters, and then stays in."""
+        if self.basin is None or self.basin.core.inner:
+            return None
+        return _around(self.basin.core, self.basin.core.floor)
+
+    @property
+    def settling(self) -> Ellipsoid | None:
+        """The starts that are proved to meet `settle`."""
+        core, settle = self.settle_core, self.question.settle
+        return (
+            _ellipsoid(core, settling_radius(core, settle) * _INWARD) if core and settle else None
+        )
+
+    @property
+    def disturbed(self) -> tuple[Ellipsoid | None, Ellipsoid | None]:
+        """Under `disturbance`: the starts whose runs stay in a core, and where they end."""
+        core, bounds = self.disturbance_core, self.question.disturbance
+        if core is None or bounds is None or (radii := disturbed_radii(core, bounds)) is None:
+            return None, None
+        return _ellipsoid(core, radii[0] * _INWARD), _around(core, max(radii[1], 1e-12))
+
+    def contains(self, points: ArrayLike) -> BoolArray:
+        checked = self.problem.as_points(points)
+        return self.basin.contains(checked) if self.basin else np.zeros(len(checked), bool)
+
+    def claim(self) -> str:
+        return self.reason if self.basin else REFUTATION
+
+    def proved_details(self) -> list[str]:
+        return replace(self, coverage=None).details() if self.basin else []
+
+    def reading(self) -> str:
+        if self.problem.model.learned and self.problem.uncertainty == "redrawn":
+            return (
+                "About the GP model's mean, with no noise and no model error; not about the rig "
+                "itself."
+            )
+        return f"{super().reading()} Process noise is left out."
+
+    def figures(self) -> dict[str, Any]:
+        figures: dict[str, Any] = {
+            "equilibrium": self.equilibrium,
+            "offset": self.offset,
+            "spectral_radius": self.spectral_radius,
+            "volume": self.volume,
+        }
+        if self.feedforward is not None:
+            figures["feedforward"] = self.feedforward
+        if self.basin is not None:
+            figures["core"] = _described(self.core) | {"rate": self.basin.core.rate}
+            figures["largest_disturbance"] = largest_disturbance(self.basin.core)
+        if self.gain_margins is not None:
+            figures["gain_margins"] = dict(
+                zip(self.problem.model.inputs, self.gain_margins, strict=True)
+            )
+        if self.end is not None:
+            figures["end"] = _described(self.end)
+        if self.coverage is not None:
+            figures["estimated_share_of_basin"] = self.coverage.share_of_basin
+            figures["thin_data_share"] = self.coverage.thin_data_share
+            figures["limited_by"] = self.coverage.limit
+        if self.question.settle is not None:
+            figures["settle"] = _described(self.settling)
+        if self.question.disturbance is not None:
+            start, end = map(_described, self.disturbed)
+            figures["disturbance"] = {
+                "start": start,
+                "end": end,
+                "largest_multiple": self._multiple(),
+            }
+        return figures
+
+    def details(self) -> list[str]:
+        lines = []
+        if self.equilibrium is not None:
+            place = named(self.problem.states, self.equilibrium)
+            lines.append(f"Equilibrium: {place}, with spectral radius {self.spectral_radius:.4g}.")
+        if self.basin is not None:
+            lines += [
+                *self._region_lines(self.basin.core),
+                *self._gain_lines(),
+                *self._option_lines(),
+            ]
+        return lines
+
+    def _region_lines(self, core: Core) -> list[str]:
+        share = rounded_down(100 * self.volume / self.problem.domain.volume)
+        lines = [
+            f"The region's volume is at least {rounded_down(self.volume)}, {share}% of the domain."
+        ]
+        if not core.inner:
+            lines.append(
+                f"Runs end within {self._reach(core, core.floor * _OUTWARD)} of the equilibrium."
+            )
+        if self.coverage is not None:
+            basin = "mean's" if self.problem.is_about_fixed_plant else "true"
+            estimate = (
+                f"That is an estimated {self.coverage.share_of_basin:.1%} of the {basin} basin."
+            )
+            lines[0] += f" {estimate} {_LIMITS[self.coverage.limit]}"
+            if self.problem.model.learned:
+                lines.append(thin_data_sentence(self.coverage.thin_data_share))
+        bounds = zip(self.problem.states, largest_disturbance(core), strict=True)
+        pushes = ", ".join(f"{name} ±{rounded_down(bound, 3)}" for name, bound in bounds)
+        lines.append(
+            f"In a core of volume {rounded_down(core.volume_lower)}, each step leaves at most "
+            f"{rounded_up(core.rate, 6)} of the distance to go. Runs from it stay in it even if "
+            f"every step adds {pushes}."
+        )
+        return lines
+
+    def _gain_lines(self) -> list[str]:
+        if self.gain_margins is None:
+            return []
+        margins = zip(self.problem.model.inputs, self.gain_margins, strict=True)
+        ranges = ", ".join(
+            f"{name} ×{rounded_up(low, 3)} to ×{rounded_down(high, 3)}"
+            for name, (low, high) in margins
+        )
+        return [f"Gain margins, one input at a time: {ranges}. The core may shrink within them."]
+
+    def _option_lines(self) -> list[str]:
+        lines, settle, (start, _) = [], self.question.settle, self.disturbed
+        if settle is not None and self.settling is None:
+            lines.append("No start is proved to settle: `within` is below what the errors allow.")
+        elif settle is not None and self.settling is not None:
+            dt = self.problem.model.dt
+            when = f"step {settle.steps}" + (f" ({settle.steps * dt:g} s)" if dt else "")
+            lines.append(
+                f"Starts in an ellipsoid of volume {rounded_down(self.settling.volume)} are within "
+                f"{named(self.problem.states, settle.within)} of the equilibrium from {when} on."
+            )
+        core, bounds = self.disturbance_core, self.question.disturbance
+        if core is not None and bounds is not None:
+            radii = disturbed_radii(core, bounds)
+            outcome = "No start is proved to withstand the disturbance."
+            if radii is not None and start is not None:
+                outcome = (
+                    "Under the disturbance, runs from an ellipsoid of volume "
+                    f"{rounded_down(start.volume)} "
+                    f"stay in a core, and end within {self._reach(core, radii[1] * _OUTWARD)} of "
+                    "the equilibrium."
+                )
+            multiple = rounded_down(min(self._multiple(), 1e12), 3)
+            lines.append(
+                f"{outcome} That core withstands {multiple} times its largest bounds, held "
+                "constant."
+            )
+        return lines
+
+    def _multiple(self) -> float:
+        core, bounds = self.disturbance_core, self.question.disturbance
+        return 0.0 if core is None or bounds is None else largest_multiple(core, bounds.max(axis=0))
+
+    def _reach(self, core: Core, level: float) -> str:
+        reaches = zip(self.problem.states, level * core.frame.half_widths_upper, strict=True)
+        return ", ".join(f"{name} ±{rounded_up(reach, 3)}" for name, reach in reaches)
+
+
+def _claim(core: Core) -> str:
+    ending = (
+        "converges to the equilibrium"
+        if core.inner
+        else "enters a small set around the equilibrium for good"
+    )
+    return f"Every run from the region stays in the domain and {ending}."
+
+
+def _ellipsoid(core: Core, radius: float) -> Ellipsoid | None:
+    return core.frame.ellipsoid(radius) if radius > 1e-100 else None
+
+
+def _around(core: Core, radius: float) -> Ellipsoid | None:
+    return _ellipsoid(core, radius * core.frame.ellipsoid_slack * _OUTWARD)
+
+
+def _described(ellipsoid: Ellipsoid | None) -> dict[str, Any]:
+    if ellipsoid is None:
+        return {"center": None, "shape": None, "volume": 0.0}
+    return {"center": ellipsoid.center, "shape": ellipsoid.shape, "volume": ellipsoid.volume}

@@ -1,0 +1,151 @@
+"""The answer to `[stationary]`: an estimate, but for the verdict on ergodicity."""
+
+import math
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpcert._base.errors import InputError
+from gpcert._base.values import Array, frozen, require, require_shape
+from gpcert.estimate.propagation.distributions import Distribution
+from gpcert.estimate.propagation.moments import Moments
+from gpcert.model.questions.reach import Region
+from gpcert.results.base import Verdict
+from gpcert.results.estimate import METHOD_NAMES, DistributionEstimate
+
+# Closer to 1 than this, a rate of convergence rests on tails that are cut off.
+UNRESOLVED_RATE = 1 - 1e-7
+_SLOW_RATE = 0.999
+
+
+@frozen
+class Limit:
+    """Each of `moments` and `error` has one row, in which `escaped` is the rate for one step."""
+
+    method: Literal["quadrature", "monte_carlo"]
+    moments: Moments
+    error: Moments
+    convergence_rate: float
+    distribution: Distribution | None
+
+
+@frozen
+class Stationary(DistributionEstimate):
+    """Where the runs that stay in the domain end up.
+
+    `ergodic` is about the loop on the whole state space, with no walls. It says that the
+    distribution forgets its start, and nothing of whether the loop is stable or safe.
+    """
+
+    section: ClassVar[str] = "stationary"
+    estimate: Limit
+    ergodic: Verdict
+    ergodic_reason: str
+    reason: str = ""
+
+    def __post_init__(self) -> None:
+        for part in (self.estimate.moments, self.estimate.error):
+            require_shape("mean", part.mean, (1, len(self.problem.states)))
+
+    @property
+    def method(self) -> str:
+        return self.estimate.method
+
+    @property
+    def mean(self) -> Array:
+        return self.estimate.moments.mean[0]
+
+    @property
+    def std(self) -> Array:
+        return self.estimate.moments.std[0]
+
+    @property
+    def escape_rate(self) -> float:
+        """The probability of leaving the domain in one step, from the limit."""
+        return float(self.estimate.moments.escaped[0])
+
+    @property
+    def convergence_rate(self) -> float:
+        """The factor by which the distance to the limit shrinks at each step."""
+        return self.estimate.convergence_rate
+
+    @property
+    def limit(self) -> Distribution | None:
+        """None if every run leaves."""
+        return self.estimate.distribution
+
+    def distribution(self) -> Distribution:
+        if self.limit is None:
+            raise InputError("every run leaves the domain, so there is no limit")
+        return self.limit
+
+    def density(self, points: ArrayLike) -> Array:
+        return self.distribution().density(self.problem.as_points(points))
+
+    def marginal(self, state: str | int, values: ArrayLike) -> Array:
+        return self.distribution().marginal(self._axis(state), values)
+
+    def sample(self, count: int, random: np.random.Generator | int = 0) -> Array:
+        return self.distribution().sample(count, random)
+
+    def probability(self, region: Region) -> float:
+        require(region.dimension == len(self.problem.states), "the set must span the states")
+        return self.distribution().probability(region)
+
+    def headline(self) -> str:
+        opening = f"estimated by {METHOD_NAMES[self.method]}, not proved."
+        if self.limit is None:
+            return f"{opening} Every run left the domain, so no limit was found."
+        return f"{opening} {self._spread(self.mean, self.std)}"
+
+    def details(self) -> list[str]:
+        lines = [] if self.limit is None else [self._escape(), *self._approach(), self._error()]
+        if self.reason:
+            lines.append(f"Quadrature was not used: {self.reason}.")
+        verdict = (
+            f"Geometric ergodicity, on the whole state space: {self.ergodic}. {self.ergodic_reason}"
+        )
+        return [*lines, *self._bounded_errors(), verdict]
+
+    def _escape(self) -> str:
+        rate = f"{self.escape_rate:.3g}" if self.escape_rate > 1e-9 else "too small to measure"
+        return (
+            f"That is among runs that stay in the domain. The chance of leaving at a step: {rate}."
+        )
+
+    def _approach(self) -> list[str]:
+        rate = self.convergence_rate
+        if math.isnan(rate):
+            return []
+        if rate > (UNRESOLVED_RATE if self.method == "quadrature" else _SLOW_RATE):
+            return [
+                "The limit is approached too slowly to measure. In practice where a run ends "
+                "depends on its start, and these figures are for starts all over the domain."
+            ]
+        halving = math.log(0.5) / math.log(max(rate, 1e-300))
+        factor = f"{rate:.6g}" if self.method == "quadrature" else f"roughly {rate:.3g}"
+        return [f"The distance to it shrinks by {factor} a step, so halves in {halving:.3g} steps."]
+
+    def _error(self) -> str:
+        mean, std, _ = self.estimate.moments.largest(self.estimate.error, self.problem.domain)
+        source = "two resolutions" if self.method == "quadrature" else "two stretches of time"
+        return (
+            f"Error, from {source}: {mean:.2g} standard deviations in the mean, "
+            f"{100 * std:.2g}% in the standard deviation."
+        )
+
+    def figures(self) -> dict[str, Any]:
+        error = self.estimate.error
+        return {
+            "kind": "estimate",
+            "method": self.method,
+            "reason": self.reason,
+            "mean": self.mean,
+            "std": self.std,
+            "escape_rate": self.escape_rate,
+            "convergence_rate": self.convergence_rate,
+            "error": {"mean": error.mean[0], "std": error.std[0], "escape_rate": error.escaped[0]},
+            "ergodic": self.ergodic,
+            "ergodic_reason": self.ergodic_reason,
+        }

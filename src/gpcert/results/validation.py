@@ -1,0 +1,111 @@
+"""What a new log says about a certificate."""
+
+from typing import Any
+
+from gpcert._base.values import frozen
+from gpcert._base.wording import plain
+from gpcert.learning.validation.runs import Tally
+from gpcert.learning.validation.steps import GLITCH_SIGMAS, StateFit
+
+# How often a log of a plant that the model does describe is rejected, at most.
+SIGNIFICANCE = 1e-3
+
+
+@frozen
+class Validation:
+    """`steps` were tested, and `left_out` began outside the domain.
+
+    `controlled_steps` had the certificate's own controller, so that `runs` could be judged.
+    """
+
+    reading: str
+    steps: int
+    left_out: int
+    fits: dict[str, StateFit]
+    controlled_steps: int = 0
+    runs: Tally | None = None
+
+    @property
+    def p_value(self) -> float:
+        """Of the strongest evidence against the certificate, allowing for the number of tests."""
+        return self._strongest[0]
+
+    @property
+    def contradicted(self) -> bool:
+        return self.p_value < SIGNIFICANCE
+
+    @property
+    def exit_status(self) -> int:
+        return int(self.contradicted)
+
+    @property
+    def reason(self) -> str:
+        if not self.contradicted:
+            return "The log does not contradict the certificate."
+        return f"{self._strongest[1]} Fit the model to the new log, and prove the claim again."
+
+    @property
+    def _verdict(self) -> str:
+        return "contradicted" if self.contradicted else "consistent"
+
+    @property
+    def _strongest(self) -> tuple[float, str]:
+        tests = []
+        for name, fit in self.fits.items():
+            pattern = f"follow {fit.trend_with}" if fit.trend_with else "have an offset"
+            size = f"are {fit.rms:.3g} times the size that the model states"
+            tests += [
+                (fit.trend_p, f"The model's errors in {name} {pattern}."),
+                (fit.size_p, f"The model's errors in {name} {size}."),
+            ]
+        if self.runs is not None and self.runs.p is not None:
+            tests.append((self.runs.p, f"Too many runs did not {self.runs.claim}."))
+        p, sentence = min(tests)
+        return min(1.0, len(tests) * p), sentence
+
+    def describe(self) -> str:
+        outside = f"; {self.left_out} more began outside the domain" if self.left_out else ""
+        lines = [
+            f"validate: {self._verdict} (p = {self.p_value:.2g}). {self.reason}",
+            f"What was tested: {self.reading}",
+            f"{self.steps} steps were compared with the model{outside}.",
+        ]
+        for name, fit in self.fits.items():
+            glitches = f", and {fit.glitches} beyond {GLITCH_SIGMAS:g}" if fit.glitches else ""
+            lines.append(
+                f"{name}: {fit.within_band:.1%} within the model's 99% band. The errors are "
+                f"{fit.rms:.3g} standard deviations in root mean square{glitches}."
+            )
+        return "\n  ".join([*lines, *self._run_lines()])
+
+    def _run_lines(self) -> list[str]:
+        if (runs := self.runs) is None:
+            return []
+        if not runs.obeyed + runs.broke + runs.unfinished:
+            return [
+                f"No run tests the claim itself: {self.controlled_steps} steps had the "
+                "certificate's controller, and none of those began in the proved set."
+            ]
+        remark = " The claim leaves out noise, so this tests nothing." if runs.p is None else ""
+        return [
+            f"Runs should {runs.claim}: {runs.obeyed} did, {runs.broke} did not, and "
+            f"{runs.unfinished} ended too soon to tell.{remark}"
+        ]
+
+    def summary(self) -> dict[str, Any]:
+        return plain(
+            {
+                "verdict": self._verdict,
+                "reason": self.reason,
+                "reading": self.reading,
+                "p_value": self.p_value,
+                "steps": self.steps,
+                "left_out": self.left_out,
+                "states": {name: fit._asdict() for name, fit in self.fits.items()},
+                "controlled_steps": self.controlled_steps,
+                "runs": self.runs and self.runs._asdict(),
+            }
+        )
+
+    def __repr__(self) -> str:
+        return f"<Validation: {self.reason}>"

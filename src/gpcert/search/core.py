@@ -1,0 +1,139 @@
+"""The search for a large contracting core. It samples to propose; `contraction` proves."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gpcert._base.errors import InputError
+from gpcert._base.values import Array
+from gpcert.model.sets.ellipsoid import sample_ball
+from gpcert.proof.arithmetic.frame import Frame
+from gpcert.proof.claims.core import Core, is_lipschitz, offset_upper, proved_radius
+from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.search.equilibrium import Equilibrium
+from gpcert.search.metrics import largest_contracting
+
+# How far past the inputs' limits a candidate may reach, as a multiple of the room within them.
+_OVERDRIVES = (1.0, 1.5, 2.5)
+_SAMPLES = 1500
+# The offset of a loop with bounded errors is this much above its value at the centre, since the
+# errors' effect varies over the core.
+_ERROR_ALLOWANCE = 1.25
+
+
+class _Candidate(NamedTuple):
+    frame: Frame
+    rate: float
+    volume: float
+
+
+def largest_core(
+    enclosure: Enclosure, equilibrium: Equilibrium, briskness: float = 0.25
+) -> Core | None:
+    """A large proved core, or None. It aims for the rate 1 − briskness·(1 − spectral radius)."""
+    candidates = sorted(_candidates(enclosure, equilibrium, briskness), key=lambda c: -c.volume)
+    best = None
+    for frame, rate, volume in candidates:
+        if best is not None and best.volume_lower > 0.5 * volume:
+            break
+        core = core_in_frame(enclosure, frame, rate)
+        if core is not None and (best is None or core.volume_lower > best.volume_lower):
+            best = core
+    return best
+
+
+def core_in_frame(enclosure: Enclosure, frame: Frame, rate: float) -> Core | None:
+    """The largest core up to V = 1 that is proved at this rate, or None."""
+    offset, inner = offset_upper(enclosure, frame), 0.0
+    radius = min(1.0, frame.radius_within(enclosure.domain))
+    if enclosure.is_uncertain:
+        offset *= _ERROR_ALLOWANCE
+    else:
+        # Twice the offset leaves room for another machine's rounding when this is checked.
+        offset, inner = 2 * offset, 1.0
+        while not is_lipschitz(enclosure, frame, inner, rate):
+            inner /= 4
+            if not inner * (1 - rate) > offset:
+                return None
+    if not offset < 0.99 * (1 - rate) * min(radius, inner or 1.0):
+        return None
+    core = Core(frame, radius, rate, offset, inner)
+    cells = min(4000 * 2 ** max(frame.dimension - 2, 0), 32_000)
+    radius = proved_radius(enclosure, core, cells)
+    return replace(core, radius=radius) if radius > core.floor else None
+
+
+def _candidates(
+    enclosure: Enclosure, equilibrium: Equilibrium, briskness: float
+) -> list[_Candidate]:
+    """The largest ellipsoids in which the linearised loop contracts, each cut back by samples."""
+    center, widths = equilibrium.point, enclosure.domain.widths
+    room = np.minimum(enclosure.domain.high - center, center - enclosure.domain.low)
+    if equilibrium.spectral_radius >= 1 or not (room > 0).all():
+        return []
+    jacobians = _nearby_jacobians(enclosure, equilibrium) * widths / widths[:, None]
+    slowest = min(np.abs(np.linalg.eigvals(jacobians)).max(), 1 - 1e-9)
+    # The linear part gets a brisker rate, and the rest is room for what is not linear.
+    linear_rate = 1 - min(2 * briskness, 0.5 + 0.5 * briskness) * (1 - slowest)
+    limits, domain_walls = _input_walls(enclosure, center) * widths, np.diag(widths / room)
+    wall_sets = [
+        np.vstack([domain_walls, limits / factor]) for factor in _OVERDRIVES if len(limits)
+    ]
+    candidates = []
+    for walls in [*wall_sets, domain_walls]:
+        try:
+            basis, reached = largest_contracting(jacobians, linear_rate, walls)
+            frame = Frame(center, np.linalg.inv(basis) / widths)
+        except (np.linalg.LinAlgError, InputError):
+            continue
+        rate = max(
+            1 - briskness * (1 - slowest), 0.5 + 0.5 * reached if reached > linear_rate else 0
+        )
+        if rate < 1:
+            radius = _sampled_radius(enclosure, frame, rate)
+            frame = Frame(center, frame.metric / radius)
+            candidates.append(_Candidate(frame, float(rate), frame.volume_lower(1.0)))
+    return candidates
+
+
+def _nearby_jacobians(enclosure: Enclosure, equilibrium: Equilibrium) -> Array:
+    """The Jacobians on each side of any kink at the equilibrium: (n, states, states)."""
+    widths = enclosure.domain.widths
+    offsets = 1e-9 * widths * np.random.default_rng(0).standard_normal((32, len(widths)))
+    distinct: list[Array] = []
+    for jacobian in enclosure.at(equilibrium.point + offsets).slope:
+        gaps = (np.abs(jacobian - other) * widths / widths[:, None] for other in distinct)
+        if all(gap.max() > 1e-3 for gap in gaps):
+            distinct.append(jacobian)
+    return np.array(distinct[:8])
+
+
+def _input_walls(enclosure: Enclosure, center: Array) -> Array:
+    """Rows a such that, to first order, no input is clipped while |a·(x − center)| ≤ 1."""
+    loop, steps = enclosure.loop, 1e-6 * enclosure.domain.widths
+    if loop.controller is None:
+        return np.zeros((0, len(center)))
+    plant = len(loop.model.states)
+    inputs = loop.rows(np.vstack([center, center + np.diag(steps)]))[:, plant:]
+    room = np.abs(loop.controller.limits - inputs[0][:, None]).min(axis=1)
+    limited = np.isfinite(room) & (room > 0)
+    return ((inputs[1:] - inputs[0]) / steps[:, None]).T[limited] / room[limited, None]
+
+
+def _sampled_radius(enclosure: Enclosure, frame: Frame, rate: float) -> float:
+    """A level just below the nearest sample that fails to contract."""
+    random, radius = np.random.default_rng(0), 1.0
+    offset = _ERROR_ALLOWANCE * offset_upper(enclosure, frame)
+    scale = 0.02 * (1 - rate) / frame.box_level_upper(enclosure.domain.widths)
+    for _ in range(12):
+        samples = radius * sample_ball(_SAMPLES, frame.dimension, random)
+        levels = np.linalg.norm(samples, axis=1)
+        step = enclosure.at(frame.points(samples), scale * radius)
+        passed = np.isfinite(step.error).all(axis=1) & (
+            frame.level_upper(step.value) <= rate * levels + offset
+        )
+        previous, radius = radius, min(radius, 0.98 * levels[~passed].min(initial=np.inf))
+        if radius > 0.9 * previous:
+            break
+    return radius

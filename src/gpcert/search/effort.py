@@ -1,0 +1,17 @@
+"""How much work a loop takes, so that searches can cap theirs without a clock."""
+
+from gpcert.proof.enclosure.closed_loop import Enclosure
+
+
+def step_cost(enclosure: Enclosure) -> float:
+    """Roughly the nanoseconds that one step of a tube takes, from the loop's sizes alone."""
+    packed = enclosure.packed
+    size, variables, terms = len(packed.states), len(packed.rows), packed.means.terms
+    cost = (
+        200 + 4 * size**3 + 2**size + 30 * len(packed.graph.nodes) + size * len(packed.graph.edges)
+    )
+    # A kernel this rough has no lattice that helps, so each step visits all of its data.
+    coarsest = packed.means.levels[:, 0]
+    is_rough = (coarsest["order"] <= 1) | ((coarsest["bounded"] == 3) & (variables > 3))
+    rows = (terms["data_stop"] - terms["data_first"])[is_rough].sum()
+    return float(cost + len(terms) * (50 + 2 * variables**3) + 15 * rows)

@@ -1,0 +1,181 @@
+"""A small ellipsoid that holds the state with a given probability, or the test of a given one."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from gpcert._base.budget import Budget, Progress
+from gpcert._base.errors import InputError, ModelError, ProofError
+from gpcert._base.values import Array
+from gpcert._jit.blas import one_blas_thread
+from gpcert.model.problem import Problem
+from gpcert.model.sets.ellipsoid import Ellipsoid
+from gpcert.proof.arithmetic.gauge import Gauge, log_volume
+from gpcert.proof.claims.invariance.global_proof import GlobalSet, needed_radius
+from gpcert.proof.claims.invariance.local_bounds import LocalBounds
+from gpcert.proof.claims.invariance.nest import Nest
+from gpcert.proof.claims.invariance.witness import staying_upper
+from gpcert.proof.enclosure.global_bounds import GlobalBound, global_bound
+from gpcert.results.invariant import InvariantResult, question_of
+from gpcert.search.equilibrium import Equilibrium, find_equilibrium, likely_rest
+from gpcert.search.invariance.global_search import resting_point, tightest
+from gpcert.search.invariance.nesting import Nesting
+from gpcert.search.invariance.sketch import ball_samples
+from gpcert.search.invariance.staying import given_level, staying_levels
+
+# Multiples of the usual cap on work. All but the first are for a search that is given time.
+_EFFORTS = (1.0, 4.0, 16.0, 64.0)
+
+
+def invariant(
+    problem: Problem, *, seconds: float | None = None, progress: Progress | None = None
+) -> InvariantResult:
+    """An ellipsoid from anywhere in which the state at each step lies in it, with a probability.
+
+    With a horizon, the whole run stays in it. With a set, that ellipsoid is tested.
+    """
+    question = question_of(problem)
+    problem.model.require_fit()
+    search = _Search(problem, Budget(seconds, progress))
+    try:
+        with one_blas_thread(), np.errstate(all="ignore"):
+            search.run()
+    except KeyboardInterrupt:
+        # An empty answer must not take the place of an earlier one.
+        if search.best is None and search.witness is None:
+            raise
+    if search.best is not None:
+        return InvariantResult(problem, "proved", "", search.best)
+    if search.witness is not None:
+        return InvariantResult(problem, "refuted", "", witness=search.witness)
+    outcome = "No set is proved" if question.set is None else "The given set is not proved"
+    obstacles = "; ".join(dict.fromkeys(search.obstacles))
+    return InvariantResult(problem, "unknown", f"{outcome}: {obstacles}.")
+
+
+class _Search:
+    """Tries the constructions that the question allows, and keeps the smallest that is proved."""
+
+    def __init__(self, problem: Problem, budget: Budget) -> None:
+        self._problem, self._budget = problem, budget
+        self._question, self._local = question_of(problem), LocalBounds(problem)
+        self._bound: GlobalBound | None = None
+        self.best: Nest | None = None
+        self.witness: Array | None = None
+        self.obstacles: list[str] = []
+
+    def run(self) -> None:
+        question = self._question
+        if not self._problem.is_about_fixed_plant:
+            with self._noting_obstacles():
+                self._try_global()
+        elif question.horizon is None or question.method == "global":
+            self.obstacles.append(
+                "for one fixed plant only whole runs can be proved, by local bounds; set horizon, "
+                "and leave method out"
+            )
+            return
+        if question.set is not None and self.best is None:
+            with self._noting_obstacles():
+                self._try_to_refute(question.set)
+        if self._is_settled() or question.method not in ("auto", "nested"):
+            return
+        if question.horizon is None and self._bound is None:
+            self.obstacles.append("try horizon, which needs only bounds near a stable equilibrium")
+            return
+        for effort in _EFFORTS:
+            with self._noting_obstacles():
+                self._try_local(effort)
+            if self._is_settled() or self._budget.stops(satisfied=True):
+                break
+
+    def _try_global(self) -> None:
+        self._budget.report("Bounding the loop everywhere", 0.0)
+        bound = global_bound(self._problem.loop)
+        resting_point(bound)
+        self._bound = bound
+        candidate = self._global_candidate(bound)
+        if candidate is None or not self._offer(Nest(candidate, ())):
+            raise ModelError("bounds that hold at every state are too wide for it")
+
+    def _global_candidate(self, bound: GlobalBound) -> GlobalSet | None:
+        question, widths = self._question, self._problem.domain.widths
+        radius = needed_radius(bound, question.risk, question.horizon)
+        if question.set is None and not question.is_theorem:
+            return tightest(bound, radius, widths)
+        from gpcert.search.invariance import inequalities  # CVXPY is slow to import
+
+        if question.set is not None:
+            return inequalities.multipliers_for(bound, question.set, radius)
+        return inequalities.theorem_set(question.method, bound, question.risk, widths)
+
+    def _try_local(self, effort: float) -> None:
+        self._budget.report("Bounding the loop near its equilibrium", 0.0)
+        if not any(map(self._offer, self._local_candidates(effort))):
+            raise ModelError(
+                "the loop is not shown to contract enough, against its noise, on "
+                + ("any ellipsoid around its equilibrium" if self._question.set is None else "it")
+            )
+
+    def _local_candidates(self, effort: float) -> Iterator[Nest]:
+        local, risk, horizon = self._local, self._question.risk, self._question.horizon
+        given = self._question.set
+        if horizon is not None and given is not None:
+            yield Nest(None, (given_level(local, given, risk, horizon, effort),))
+        elif horizon is not None:
+            levels = staying_levels(local, self._center(), risk, horizon, effort)
+            yield from (Nest(None, (level,)) for level in levels)
+        elif self._bound is not None:
+            nesting = Nesting(local, self._bound, self._center(), risk, self._budget)
+            if given is None:
+                yield from nesting.candidates(effort)
+            else:
+                yield nesting.around(given, effort)
+
+    def _center(self) -> Array:
+        """A stable equilibrium, or else the middle of the global set."""
+        found = self._equilibrium
+        if found is not None and found.spectral_radius < 1:
+            return found.point
+        if self._bound is not None:
+            return resting_point(self._bound)
+        raise ModelError("no stable equilibrium was found")
+
+    @cached_property
+    def _equilibrium(self) -> Equilibrium | None:
+        given = self._question.set
+        target = likely_rest(self._problem) if given is None else given.center
+        return find_equilibrium(self._local.enclosure, target)
+
+    def _try_to_refute(self, ellipsoid: Ellipsoid) -> None:
+        gauge = Gauge(ellipsoid)
+        starts = gauge.frame.points(ball_samples(ellipsoid.dimension) * (1 - 1e-6))
+        levels = gauge.frame.level_upper(self._problem.loop.mean(starts))
+        starts = starts[np.argsort(-levels, kind="stable")[:16]]
+        chances = staying_upper(self._local, gauge, starts)
+        if chances.min() < self._question.probability * (1 - 1e-6):
+            self.witness = starts[chances.argmin()]
+
+    def _offer(self, nest: Nest) -> bool:
+        """Whether the proof step accepts the nest. It is kept if it is also the smallest yet."""
+        if not nest.risk_upper(self._local, self._question.horizon) <= self._question.risk:
+            return False
+        if self.best is None or log_volume(nest.ellipsoid) < log_volume(self.best.ellipsoid):
+            self.best = nest
+        return True
+
+    def _is_settled(self) -> bool:
+        """Whether a given set has its verdict."""
+        return self._question.set is not None and not (self.best is None and self.witness is None)
+
+    @contextlib.contextmanager
+    def _noting_obstacles(self) -> Iterator[None]:
+        """The question is valid by now, so a value that is refused is one of the search's own."""
+        try:
+            yield
+        except (ModelError, ProofError) as error:
+            self.obstacles.append(str(error))
+        except (InputError, np.linalg.LinAlgError):
+            self.obstacles.append("a candidate is too thin or too large for double precision")

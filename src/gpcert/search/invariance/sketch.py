@@ -1,0 +1,208 @@
+"""Proposing an ellipsoid from samples of one step. Nothing here is a proof."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpcert._base.values import Array
+from gpcert.model.sets.ellipsoid import Ellipsoid, sample_ball
+from gpcert.proof.arithmetic.gauge import Gauge, ellipsoid_of
+from gpcert.proof.arithmetic.tails import chi_radius
+from gpcert.proof.claims.invariance.drift import MAX_TILT
+from gpcert.proof.claims.invariance.local_bounds import LocalBounds
+from gpcert.search.invariance.global_search import THINNEST, lyapunov_sum
+
+_RIM = 160
+_POPULATION = 32
+_GENERATIONS = 60
+# Rates to try: fixed ones, and ones whose 1 − rate is a multiple of the sampled contraction.
+_RATES = np.array([0.0, 0.1, 0.3, 0.5, 0.7, 0.85, 0.95])
+_SLOWER = np.array([0.995, 0.95, 0.8, 0.6, 0.35, 0.15])
+_FASTER = np.array([1.15, 1.5, 2.5])
+# The radius of a shape that does not contract, times its expansion, so that a search can descend.
+_HOPELESS = 1e30
+_TILTS = np.geomspace(1e-3, MAX_TILT, 36)
+# A loop whose linear fit has a smaller spectral radius gains nothing from a tilt.
+_SLOW = 0.5
+
+
+class Goal(NamedTuple):
+    """The risk that an ellipsoid may take: at a step or, with a horizon, over a run.
+
+    Runs begin in `start`, or else anywhere in the ellipsoid itself. With `own_region`, the
+    ellipsoid is to replace the sampled region, and not to follow it.
+    """
+
+    risk: float
+    horizon: int | None = None
+    start: Gauge | None = None
+    own_region: bool = False
+
+
+class Plan(NamedTuple):
+    ellipsoid: Ellipsoid
+    rate: float
+    tilt: float = 0.0
+
+
+def ball_samples(dimension: int) -> Array:
+    """Fixed points of the unit ball: on its rim, then at all scales, then spread evenly."""
+    points = sample_ball(3 * _RIM, dimension, np.random.default_rng(0))
+    points[: 2 * _RIM] /= np.linalg.norm(points[: 2 * _RIM], axis=1, keepdims=True)
+    points[_RIM : 2 * _RIM] *= np.geomspace(0.02, 0.7, _RIM)[:, None]
+    return points
+
+
+class Sketch:
+    """One step from samples of a region, as offsets from `center` in units of the region."""
+
+    def __init__(self, local: LocalBounds, region: Gauge, center: Array) -> None:
+        self._region, self._center, self._noisy = region, center, local.noisy_states
+        self._inverse = inverse = region.frame.metric
+        points = region.center + ball_samples(len(center)) @ region.hull.T
+        # A few enclosures show the size of the loop's bounded errors.
+        found, (means, std) = local.at(points[:: _RIM // 8]), local.predict(points)
+        self.defined = all(np.isfinite(part).all() for part in (found.error, means, std))
+        if not self.defined:
+            return
+        self._before = inverse @ (points - center).T
+        self._after = inverse @ (means - center).T
+        self._linear = np.linalg.lstsq(self._before.T, self._after.T, rcond=None)[0].T
+        self._slowest = np.abs(np.linalg.eigvals(self._linear)).max()
+        self._noise = inverse * std.max(axis=0)
+        box = found.error.max(axis=0) + THINNEST * local.problem.domain.widths
+        self._pushes = inverse @ np.hstack([found.spread[0], np.diag(box)])
+
+    def best(self, goal: Goal) -> Plan | None:
+        """The least volume that seems to meet the goal, with or without a tilt."""
+        if not self.defined:
+            return None
+        metrics, tilts = self._first_metrics(), _TILTS[-2::-5]
+        found = [self._descend(metrics, np.zeros(len(metrics)), goal)]
+        if self._slowest > _SLOW and len(self._center) > 1:
+            pairs = np.repeat(metrics, len(tilts), axis=0), np.tile(tilts, len(metrics))
+            found.append(self._descend(*pairs, goal))
+        cost, basis, rate, tilt = min(found, key=lambda outcome: outcome[0])
+        if not cost < _HOPELESS:
+            return None
+        return Plan(ellipsoid_of(self._center, self._region.hull @ basis), rate, tilt)
+
+    def resized(self, ellipsoid: Ellipsoid, goal: Goal) -> tuple[float, Plan]:
+        """The factor by which this ellipsoid seems to meet the goal, and its rate and tilt."""
+        if not self.defined:
+            return _HOPELESS, Plan(ellipsoid, 0.0)
+        metric, tilts = Gauge(ellipsoid).frame.metric @ self._region.hull, np.append(0.0, _TILTS)
+        radii, rates = self._radii(np.tile(metric, (len(tilts), 1, 1)), tilts, goal)
+        best = radii.argmin()
+        return float(radii[best]), Plan(ellipsoid, float(rates[best]), float(tilts[best]))
+
+    def _descend(
+        self, metrics: Array, tilts: Array, goal: Goal
+    ) -> tuple[float, Array, float, float]:
+        """A seeded random descent from the best of these: the cost, basis, rate and tilt."""
+        size, random, step, least = len(self._center), np.random.default_rng(0), 0.3, np.inf
+        for _ in range(_GENERATIONS):
+            metrics = metrics / np.abs(np.linalg.det(metrics))[:, None, None] ** (1 / size)
+            radii, rates = self._radii(metrics, tilts, goal)
+            costs = radii * self._overreach(metrics, radii, goal) ** 3
+            best = int(costs.argmin())
+            step = min(step * (1.2 if costs[best] < 0.999 * least else 0.6), 0.5)
+            metric, least, tilt = metrics[best], float(costs[best]), float(tilts[best])
+            if step < 0.004 or size == 1:
+                break
+            moves = random.standard_normal((_POPULATION, size, size + 1)) * step / size
+            moves[0] = 0.0
+            metrics = (np.eye(size) + np.triu(moves[:, :, 1:])) @ metric
+            tilts = np.minimum(tilt * np.exp(2 * moves[:, 0, 0]), MAX_TILT)
+        return least, np.linalg.inv(metric) * radii[best], float(rates[best]), tilt
+
+    def _overreach(self, metrics: Array, radii: Array, goal: Goal) -> Array | float:
+        """By what factor each set is too long, if its starts must lie well inside the region."""
+        if goal.own_region or goal.start is not None:
+            return 1.0
+        return np.maximum(1.1 * radii / np.linalg.norm(metrics, -2, axis=(1, 2)), 1.0)
+
+    def _first_metrics(self) -> Array:
+        """The region's own shape, and those in which the best linear fit contracts."""
+        size, linear, slowest = len(self._center), self._linear, self._slowest
+        misfit = self._after - linear @ self._before
+        source = self._noise @ self._noise.T + self._pushes @ self._pushes.T
+        spreads = [np.eye(size), 9 * source + np.cov(self._after, bias=True).reshape(size, size)]
+        sources = np.array([source, source + misfit @ misfit.T / misfit.shape[1]])
+        for share in (0.01, 0.05, 0.2, 0.5, 0.9):
+            rate = slowest + share * (abs(1 - slowest) + 1e-3)
+            spreads += list(lyapunov_sum(linear / rate, sources))
+        values, vectors = np.linalg.eigh(np.array(spreads))
+        values = np.maximum(values, 1e-10 * values[:, -1:])
+        return np.swapaxes(vectors, 1, 2) / np.sqrt(values)[:, :, None]
+
+    def _radii(self, metrics: Array, tilts: Array, goal: Goal) -> tuple[Array, Array]:
+        """For each metric and tilt, roughly the radius that the proof will need, and the rate."""
+        noise = metrics @ self._noise
+        std = _norms(noise) + 1e-100
+        noise = noise / std[:, None, None]
+        room = np.eye(len(self._center)) - tilts[:, None, None] * (noise @ noise.swapaxes(1, 2))
+        stretched = np.linalg.solve(np.linalg.cholesky(room), metrics)
+        before = np.sqrt(np.square(metrics @ self._before).sum(axis=1))
+        after = np.sqrt(np.square(stretched @ self._after).sum(axis=1))
+        linear = _norms(stretched @ self._linear @ np.linalg.inv(metrics))
+        ratio = np.maximum((after[:, :_RIM] / before[:, :_RIM]).max(axis=1), linear)
+
+        multiples = _SLOWER if goal.own_region else np.append(_SLOWER, _FASTER)
+        rates = np.clip(1 - np.outer(1 - ratio, multiples), 0.0, 1 - 1e-9)
+        if not goal.own_region:
+            rates = np.hstack([rates, np.tile(_RATES, (len(rates), 1))])
+        offsets = (after[:, None, :] - rates[:, :, None] * before[:, None, :]).max(axis=2)
+        pushes = np.linalg.norm(stretched @ self._pushes, axis=1).sum(axis=1)
+        offsets = np.maximum(offsets, 0.0) + pushes[:, None]
+        columns = std, np.square(noise).sum(axis=(1, 2)), tilts, before.max(axis=1)
+        drifts = _Drifts(rates, offsets, *(column[:, None] for column in columns))
+        radii = drifts.radii(goal, self._noisy, self._start_levels(metrics, goal))
+        best = np.arange(len(radii)), radii.argmin(axis=1)
+        hopeless = goal.own_region & ~(ratio < 1 - 1e-9)
+        return np.where(hopeless, _HOPELESS * (1 + ratio), radii[best]), rates[best]
+
+    def _start_levels(self, metrics: Array, goal: Goal) -> Array | None:
+        if goal.start is None:
+            return None
+        gauges = metrics @ self._inverse
+        shift = np.linalg.norm(gauges @ (goal.start.center - self._center), axis=1)
+        return (_norms(gauges @ goal.start.hull) + shift)[:, None]
+
+
+class _Drifts(NamedTuple):
+    """A row for each metric, and a column for each rate."""
+
+    rate: Array
+    offset: Array
+    std: Array
+    freedom: Array
+    tilt: Array
+    reach: Array
+
+    def radii(self, goal: Goal, noisy: int, start: Array | None) -> Array:
+        """Closed forms near the least radii by one step's tail, by the drift, and by its tilt."""
+        rate, std, freedom = self.rate, self.std, self.freedom
+        step_risk, decay = goal.risk / (goal.horizon or 1), 1 - rate**2
+        by_step = self.offset + chi_radius(noisy, step_risk) * std
+        by_step = by_step / (1 - rate) if goal.own_region else by_step + rate * self.reach
+
+        nats = -math.log(step_risk)
+        first_nats = -math.log(goal.risk)
+        floor = self.offset / (1 - rate)
+        settled = std * np.sqrt((freedom + 2 * np.sqrt(freedom * nats) + 1.7 * nats) / decay)
+        per_nat, cost = 2 * std**2 / (self.tilt + 1e-30), -0.5 * freedom * np.log1p(-self.tilt)
+        if start is None:
+            from_edge = math.sqrt(1.1 * first_nats) * std / (1 - rate)
+            by_drift = np.cbrt(from_edge**3 + settled**3)
+            by_tilt = np.sqrt(per_nat * np.maximum(first_nats + cost, decay * nats + cost) / decay)
+            return np.minimum(by_step, floor + np.minimum(by_drift, by_tilt))
+        beyond = np.maximum(start - floor, 0.0)
+        by_tilt = np.sqrt(np.maximum(beyond**2, per_nat * cost / decay) + per_nat * nats)
+        by_drift = floor + np.minimum(np.hypot(beyond, settled), by_tilt)
+        return np.maximum(np.minimum(by_step, by_drift), start)
+
+
+def _norms(matrices: Array) -> Array:
+    return np.linalg.norm(matrices, 2, axis=(1, 2))

@@ -1,0 +1,1 @@
+"""The search for starts that are likely to succeed."""

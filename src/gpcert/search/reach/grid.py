@@ -1,0 +1,173 @@
+"""Choosing grids. Any grid gives valid bounds, so nothing here needs to be trusted."""
+
+import math
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from gpcert._base.budget import Budget
+from gpcert._base.values import Array
+from gpcert.estimate.simulation.simulator import Simulator
+from gpcert.model.problem import Problem
+from gpcert.model.sets.box import Box
+from gpcert.proof.claims.grid.blur import MAX_BLUR, MAX_CELL
+from gpcert.proof.claims.grid.bounds import GridBounds
+from gpcert.proof.claims.grid.mesh import CELLS, MAX_TILES, MAX_TILES_ALONG, MIN_CELL, Mesh
+from gpcert.proof.claims.grid.motion import Dynamics
+from gpcert.proof.claims.grid.sweeps import Recursion, TooFineError
+from gpcert.proof.claims.reach.events import question_of
+from gpcert.search.reach.witness import worst_start
+
+# The accuracy at which the search stops: the part of the estimated region that may stay unproved,
+# and the average distance between the bounds.
+_MISSING_SHARE, _MEAN_GAP = 0.035, 0.017
+# The side of a cell, in standard deviations of a step: the first choice, and the most that works.
+_USUAL_CELL, _WIDEST_CELL = 0.58, 0.94 * MAX_BLUR * MAX_CELL
+_FEWEST_TILES = {1: 24, 2: 14}  # along an axis, by the number of axes
+_ROOMY_TILES = 4000
+_MAX_CUTS = 24
+_LEAST_REFINEMENT, _MOST_REFINEMENT = 1.2, 2.0
+# In steps of one tile.
+_PLANNING_WORK, _QUICK_WORK, _SLOW_WORK, _MAX_WORK = 30.0, 1e4, 7e5, 2e6
+_MAX_PROBABILITY = 1 - 2e-6
+
+Stop = Literal["accuracy", "work", "noise", "time"]
+
+
+class GridOutcome(NamedTuple):
+    bounds: GridBounds | None
+    stop: Stop
+
+
+class _OutOfTimeError(Exception):
+    pass
+
+
+def search_grid(problem: Problem, budget: Budget) -> GridOutcome:
+    """The bounds of the last grid that was finished, and why there was no finer one."""
+    bounds, spent, excess = None, 0.0, math.inf
+
+    def monitor(fraction: float) -> None:
+        budget.report(stage, fraction)
+        if budget.stops(satisfied=False):
+            raise _OutOfTimeError
+
+    try:
+        dynamics, mesh = Dynamics(problem), _first_mesh(problem, hurried=budget.seconds is not None)
+        if mesh is None:
+            return GridOutcome(None, "noise")
+        while True:
+            stage = f"Sweeping a grid of {mesh.describe()} cells"
+            recursion = Recursion(dynamics, mesh, monitor)
+            lower = recursion.lower()
+            if bounds is None:  # in case of an interrupt
+                bounds = GridBounds.rounded(problem, mesh, lower, recursion.upper(0), lower)
+            bounds = GridBounds.rounded(
+                problem, mesh, lower, recursion.upper(), recursion.estimate()
+            )
+            excess = _excess(problem, bounds)
+            work = recursion.work + recursion.wide_work + _PLANNING_WORK * math.prod(mesh.tiles)
+            spent += work
+            # More accuracy than is needed is taken while it costs next to nothing.
+            shortfall = excess * (10 if spent < _QUICK_WORK else 1)
+            if budget.stops(satisfied=shortfall <= 1):
+                break
+
+            affordable = max(_MAX_WORK - spent, 0) / work if budget.seconds is None else math.inf
+            # The error goes as the square of the cells' size.
+            wanted = np.clip(1.15 * math.sqrt(shortfall), 1.3, _MOST_REFINEMENT)
+            # Work goes as the number of tiles, and that of wide steps as its square.
+            power = len(mesh.edges) * (1 + recursion.wide_work / work)
+            mesh = _refined(problem, mesh, min(wanted, affordable ** (1 / power)))
+            if mesh is None or not _refining_helps(problem):
+                return GridOutcome(bounds, "accuracy" if excess <= 1 else "work")
+    except TooFineError:
+        return GridOutcome(bounds, "accuracy" if excess <= 1 else "work")
+    except KeyboardInterrupt:
+        budget.interrupted = True
+    except _OutOfTimeError:
+        pass
+    return GridOutcome(bounds, "accuracy" if excess <= 1 else "time")
+
+
+def is_slow(problem: Problem) -> bool:
+    """Whether the first grid would take more than some seconds."""
+    mesh, steps = _first_mesh(problem, hurried=False), min(question_of(problem).horizon, 100)
+    return mesh is not None and math.prod(mesh.tiles) * (steps + _PLANNING_WORK) > _SLOW_WORK
+
+
+def _refining_helps(problem: Problem) -> bool:
+    """Not if bounded errors keep the bounds apart, or the numerical error is all that is left."""
+    has_errors = problem.controller is not None and problem.controller.has_errors
+    return not has_errors and question_of(problem).probability <= _MAX_PROBABILITY
+
+
+def _excess(problem: Problem, bounds: GridBounds) -> float:
+    """How many times too large the error is."""
+    question, survey = question_of(problem), bounds.survey(problem)
+    wanted = question.probability
+    # On a coarse grid the estimate itself can miss a region that the upper bound allows.
+    likely = survey.likely or survey.possible
+    missing = 1 - survey.proved / likely if likely else 0.0
+    excess = max(missing / _MISSING_SHARE, survey.mean_gap / _MEAN_GAP)
+    start_lower = min((bounds.lower_over(problem, x) for x in question.start), default=1.0)
+    undecided = start_lower < wanted and worst_start(problem, bounds) is None
+    return float(max(excess, _MOST_REFINEMENT**2) if undecided else excess)
+
+
+def _first_mesh(problem: Problem, *, hurried: bool) -> Mesh | None:
+    """A grid that is usually fine enough, or a quick one. None if the noise is too small."""
+    domain = problem.domain
+    points = domain.sample(1024, np.random.default_rng(0))
+    with np.errstate(all="ignore"):
+        stds = np.fmax(Simulator(problem.loop, domain).moments(points)[1], problem.loop.noise_std)
+    widest = _WIDEST_CELL * stds.min(axis=0)
+    usual = np.minimum(_USUAL_CELL * np.median(stds, axis=0), widest)
+    usual = np.minimum(usual, domain.widths / (CELLS * _FEWEST_TILES[domain.dimension]))
+    # The smaller the noise, the less of a region lies near its edge, where accuracy is lost.
+    crowding = np.prod(domain.widths / (CELLS * usual)) / _ROOMY_TILES
+    for growth in np.geomspace(1.5 if hurried else np.clip(crowding**0.5, 1, 1.4), 2.5, 8):
+        if mesh := _mesh(problem, np.minimum(growth * usual, widest)):
+            return mesh
+    return None
+
+
+def _refined(problem: Problem, mesh: Mesh, factor: float) -> Mesh | None:
+    """Finer by that factor, or as near to it as fits. None if that would gain too little."""
+    cells = np.array([mesh.cell_widths(axis).max() for axis in range(len(mesh.edges))])
+    while factor >= _LEAST_REFINEMENT:
+        if finer := _mesh(problem, cells / factor):
+            return finer
+        factor /= 1.05
+    return None
+
+
+def _mesh(problem: Problem, cells: Array) -> Mesh | None:
+    """With cells up to that wide, and tiles that end at the boxes' sides. None if too large."""
+    cuts = [_cuts(problem, axis) for axis in range(len(cells))]
+    counts = [np.ceil(np.diff(at) / (CELLS * cell)) for at, cell in zip(cuts, cells, strict=True)]
+    totals = [count.sum() for count in counts]
+    if math.prod(totals) > MAX_TILES or max(totals) > MAX_TILES_ALONG:
+        return None
+    if (cells < 4 * MIN_CELL * _magnitudes(problem)).any():
+        return None
+    edges = []
+    for at, count in zip(cuts, counts, strict=True):
+        ends = np.concatenate([[0], np.cumsum(count)])
+        edges.append(np.interp(np.arange(ends[-1] + 1), ends, at))
+    return Mesh(tuple(edges))
+
+
+def _cuts(problem: Problem, axis: int) -> Array:
+    """The walls, and the sides of the target and of the first few boxes to avoid."""
+    question, low, high = question_of(problem), problem.domain.low[axis], problem.domain.high[axis]
+    boxes = [region for region in (question.target, *question.avoid) if isinstance(region, Box)]
+    cuts, apart = [low, high], 2 * CELLS * MIN_CELL * _magnitudes(problem)[axis]
+    for side in (side for box in boxes for side in (box.low[axis], box.high[axis])):
+        if len(cuts) < _MAX_CUTS and low < side < high and min(abs(side - cuts)) > apart:
+            cuts.append(side)
+    return np.sort(cuts)
+
+
+def _magnitudes(problem: Problem) -> Array:
+    return np.maximum(np.abs(problem.domain.low), np.abs(problem.domain.high))

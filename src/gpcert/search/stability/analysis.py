@@ -1,0 +1,146 @@
+"""`[stability]`: find the equilibrium, prove a core around it, and grow that to the basin."""
+
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from gpcert._base.budget import Budget, Progress
+from gpcert._base.values import Array
+from gpcert.estimate.coverage import thin_data_share
+from gpcert.model.problem import Problem, asked
+from gpcert.model.sets.ellipsoid import sample_ball
+from gpcert.proof.claims.core import Core
+from gpcert.proof.claims.stability.basin import Basin
+from gpcert.proof.claims.stability.certificate import is_on_target, is_refuted, tolerance_of
+from gpcert.proof.claims.stability.gains import MAX_FACTOR, gain_margins
+from gpcert.proof.claims.stability.margins import disturbed_radii, largest_multiple, settling_radius
+from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.results.stability import Coverage, StabilityResult
+from gpcert.search.band import enclosure_of_plants
+from gpcert.search.core import largest_core
+from gpcert.search.equilibrium import Equilibrium, find_equilibrium
+from gpcert.search.stability.diagnosis import off_target, why_no_core
+from gpcert.search.stability.growth import Growth
+from gpcert.search.workers import Crew
+
+# The share of the linearised loop's contraction that a core claims: less makes it larger.
+_BRISKNESS = (0.25, 0.05)
+_BRISKER = (0.5, 0.75, 0.9)
+_ROOMY = 0.5
+_SPARE = 2e-3
+
+
+def stability(
+    problem: Problem,
+    *,
+    seconds: float | None = None,
+    progress: Progress | None = None,
+    executor: Executor | None = None,
+) -> StabilityResult:
+    """The starts from which the mean dynamics provably converge without leaving the domain."""
+    question = asked(problem.stability, "stability")
+    problem.model.require_fit()
+    budget = Budget(seconds, progress, executor)
+    budget.report("Proving a core", 0.0)
+    enclosure, tolerance = Enclosure(problem.loop, problem.domain), tolerance_of(problem, question)
+    found = find_equilibrium(enclosure, question.target, tolerance)
+    result = StabilityResult(problem, "unknown", "")
+    if found is not None:
+        result = replace(result, equilibrium=found.point, spectral_radius=found.spectral_radius)
+    if (
+        found is None
+        or found.spectral_radius >= 1
+        or (np.abs(found.point - question.target) > tolerance).any()
+    ):
+        refuted = is_refuted(enclosure, problem, question)
+        reason, feedforward = off_target(problem, question, found, refuted=refuted)
+        return replace(
+            result,
+            verdict="refuted" if refuted else "unknown",
+            reason=reason,
+            feedforward=feedforward,
+        )
+
+    enclosure = enclosure_of_plants(problem, enclosure)
+    core = _main_core(enclosure, found)
+    if core is None or not is_on_target(problem, question, core):
+        return replace(result, reason=why_no_core(enclosure, found, core))
+    result = _with_options(result, enclosure, found, core)
+    budget.report("Proving a core", 1.0)
+    crew = Crew(executor, enclosure, partial(_workers_enclosure, problem))
+    growth = Growth(enclosure, core, found.spectral_radius, crew)
+    basin = growth.run(budget)
+    thin = thin_data_share(problem.loop, _sample(basin, growth.witnesses))
+    return replace(
+        result,
+        verdict="proved",
+        basin=basin,
+        coverage=Coverage(growth.share, thin, growth.limit),
+        gain_margins=_stated_margins(enclosure, core),
+    )
+
+
+def _workers_enclosure(problem: Problem) -> Enclosure:
+    return enclosure_of_plants(problem, Enclosure(problem.loop, problem.domain))
+
+
+def _main_core(enclosure: Enclosure, found: Equilibrium) -> Core | None:
+    if not enclosure.is_uncertain:
+        cores = (largest_core(enclosure, found, briskness) for briskness in _BRISKNESS)
+        return next((core for core in cores if core is not None), None)
+    # A brisk rate makes the set in which runs end small, but tubes need room to land around it.
+    best = None
+    for briskness in (*_BRISKER[::-1], *_BRISKNESS):
+        core = largest_core(enclosure, found, briskness)
+        if core and (best is None or core.floor / core.radius < best.floor / best.radius):
+            best = core
+        if best and best.floor < _ROOMY * best.radius:
+            break
+    return best
+
+
+def _stated_margins(enclosure: Enclosure, core: Core) -> Array | None:
+    """A little inside what is proved, so that another machine can prove them again."""
+    if not (core.inner and enclosure.loop.model.inputs):
+        return None
+    proved = gain_margins(enclosure, core)
+    inward = np.clip(proved * [1 + _SPARE, 1 - _SPARE], [0.0, 1.0], [1.0, np.inf])
+    return np.where(proved == MAX_FACTOR, proved, inward)
+
+
+def _with_options(
+    result: StabilityResult, enclosure: Enclosure, found: Equilibrium, largest: Core
+) -> StabilityResult:
+    """Add the cores that serve `settle` and `disturbance` best."""
+    settle, bounds = result.question.settle, result.question.disturbance
+    if settle is None and bounds is None:
+        return result
+    brisker = (largest_core(enclosure, found, briskness) for briskness in _BRISKER)
+    cores = [largest, *(core for core in brisker if core is not None)]
+    if settle is not None:
+        volumes = [
+            core.frame.volume_lower(max(settling_radius(core, settle), 0.0)) for core in cores
+        ]
+        result = replace(result, settle_core=cores[np.argmax(volumes)])
+    if bounds is not None:
+        result = replace(
+            result, disturbance_core=max(cores, key=lambda core: _robustness(core, bounds))
+        )
+    return result
+
+
+def _robustness(core: Core, bounds: Array) -> tuple[float, float]:
+    start, _ = disturbed_radii(core, bounds) or (0.0, 0.0)
+    return core.frame.volume_lower(start), largest_multiple(core, bounds.max(axis=0))
+
+
+def _sample(basin: Basin, witnesses: Array) -> Array:
+    """Points spread evenly over the region or, if it is too small to be hit, over its core."""
+    points, core = witnesses[basin.contains(witnesses)], basin.core
+    if len(points) >= 20:
+        return points
+    return core.frame.points(
+        core.radius * sample_ball(200, core.frame.dimension, np.random.default_rng(0))
+    )

@@ -1,0 +1,153 @@
+"""The search that grows a core to nearly the whole basin.
+
+Each round divides the leaves that promise most and tries their parts. A round's cells see only
+what earlier rounds proved, so the result does not depend on how they are divided among workers.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from gpcert._base.budget import Budget
+from gpcert._base.values import Array, IntArray
+from gpcert._jit.ranges import PerThread, for_ranges
+from gpcert.proof.claims.core import Core
+from gpcert.proof.claims.stability.basin import Basin
+from gpcert.proof.claims.stability.tube import NEVER, new_goal, new_tube
+from gpcert.proof.enclosure.band.banded import fill_band
+from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.results.stability import Limit
+from gpcert.search.effort import step_cost
+from gpcert.search.leaves import Leaves, refined
+from gpcert.search.stability.trial import FAILED, HOPELESS, LOST, Trials, new_trials, try_cells
+from gpcert.search.stability.witnesses import SAMPLES, find_witnesses
+from gpcert.search.tree import GrowingTree
+from gpcert.search.workers import Arrays, Crew
+
+# The search is content to miss a share of the basin that rises with the steps it has taken: it
+# stops at 0.01% if that is cheap, and at 1.7% at the latest.
+_LEAST_MISS, _MISS_PER_STEP, _MOST_MISS = 1e-4, 5e-9, 0.017
+# The cap on work, in rough nanoseconds of one core.
+_MAX_EFFORT = 6e10
+# The part of that after which a search that has proved no cell gives up.
+_FRUITLESS = 0.2
+_MAX_TREE_NUMBERS = 24_000_000
+# With errors: the gain that doubling the work must bring, and the steps to take regardless, for
+# each squared state, once a cell has been proved and before.
+_LEAST_GAIN, _PATIENCE = 0.03, (2e4, 3e5)
+_LARGEST_ROUND = 2**15
+
+
+class Growth:
+    """After `run`, `share` estimates the part of the basin proved, and `limit` says why no more."""
+
+    def __init__(
+        self, enclosure: Enclosure, core: Core, spectral_radius: float, crew: Crew
+    ) -> None:
+        self.enclosure, self.core, self.crew = enclosure, core, crew
+        self.tree = GrowingTree(enclosure.domain, NEVER)
+        self.witnesses, self.max_steps = find_witnesses(enclosure, core, spectral_radius)
+        self.homes = np.zeros(len(self.witnesses), np.int64)  # the leaf of each witness
+        # Two corners tell less about a cell in more dimensions, so its hope fades more slowly.
+        self.fading = 0.2 if enclosure.loop.dimension <= 2 else 0.55
+        self.rounds = self.steps = 0
+        self.whole = self.share = 0.0  # `whole` is the share of the domain in uncut cells
+        self.limit: Limit = "accuracy"
+        self.history: list[tuple[int, float]] = []  # the steps taken, and the share covered
+        self.landings: list[IntArray] = []  # rows of a cell, its rank and its steps
+        self.open = self._try(np.zeros(1, np.int64), np.ones(1))
+
+    def run(self, budget: Budget) -> Basin:
+        max_steps = _MAX_EFFORT / step_cost(self.enclosure)
+        max_nodes = _MAX_TREE_NUMBERS // (self.enclosure.loop.dimension + 4)
+        with budget.interruptible():
+            while True:
+                accuracy = self._accuracy()
+                spent = self.steps / max_steps / (1 if self.tree.accepted.any() else _FRUITLESS)
+                if not len(self.open.cells) or budget.stops(satisfied=max(accuracy, spent) >= 1):
+                    self.limit = budget.cause or ("work" if spent >= 1 else "accuracy")
+                    break
+                if self.tree.count > max_nodes or self.rounds >= HOPELESS - 1:
+                    self.limit = "memory"
+                    break
+                budget.report("Growing the region", budget.fraction(max(accuracy, spent)))
+                self.open = refined(self.tree, self.open, self._try, _LARGEST_ROUND)
+        budget.report("Growing the region", 1.0)
+        return self._basin()
+
+    def _accuracy(self) -> float:
+        """Update `share`, and return how near the search is to its target, which is 1."""
+        leaves, shares = self.open, self.tree.shares(self.open.cells)
+        covered = self.whole + float((shares * leaves.kept).sum())
+        covered = max(covered, self.core.volume_lower / self.tree.domain.volume)
+        self.share = covered / (covered + float((shares * leaves.missed).sum()))
+        # Accuracy costs more steps, and dearer ones, with each further state.
+        tolerated = _MISS_PER_STEP * self.enclosure.loop.dimension * self.steps
+        allowed = min(max(_LEAST_MISS, tolerated), _MOST_MISS)
+        # One large cell in doubt would make the estimate worthless.
+        doubt = 30 * (shares * leaves.hope).max(initial=0.0) / covered
+        return max(allowed / max(1 - self.share, doubt, 1e-12), self._stalling(covered))
+
+    def _stalling(self, covered: float) -> float:
+        """With errors, part of the mean's basin is out of reach, so stop once little is gained."""
+        self.history.append((self.steps, covered))
+        earlier = [before for steps, before in self.history if 2 * steps <= self.steps]
+        if not (self.enclosure.is_uncertain and earlier):
+            return 0.0
+        patience = _PATIENCE[0 if self.whole else 1] * self.enclosure.loop.dimension**2
+        return min(self.steps / patience, _LEAST_GAIN / max(1 - earlier[-1] / covered, 1e-12))
+
+    def _try(self, cells: IntArray, parents_hope: Array) -> Leaves:
+        """Try the newest leaves, accept those that land, and return those that stay open."""
+        tree, trials = self.tree, self._run_trials(cells)
+        landed, is_cut, shares = trials.steps >= 0, trials.plane_counts > 0, tree.shares(cells)
+        tree.accept(cells[landed], trials.planes[landed], trials.plane_counts[landed])
+        claims = np.column_stack([cells, np.full(len(cells), self.rounds), trials.steps])
+        self.landings.append(claims[landed])
+        self.whole += shares[landed & ~is_cut].sum()
+        self._rank(cells[landed & ~is_cut], self.rounds, least=0)
+        self._rank(cells[trials.steps == LOST], HOPELESS, least=HOPELESS)
+
+        self.homes = tree.leaves_below(self.homes, self.witnesses)
+        seen = np.bincount(self.homes[self.homes >= cells[0]] - cells[0], minlength=len(cells))
+        by_witnesses = np.minimum(seen / SAMPLES / shares, 0.5)
+        missed = np.where(is_cut | (trials.missed > 0), trials.missed, by_witnesses)
+        hope = np.where(is_cut | (missed > 0), missed, parents_hope * self.fading)
+        stays = ((trials.steps == FAILED) | is_cut) & tree.can_split(cells, trials.gains.argmax(1))
+        return Leaves(cells, trials.gains, trials.kept, missed, hope).where(stays)
+
+    def _run_trials(self, cells: IntArray) -> Trials:
+        self.rounds += 1
+        tree, work = self.tree, partial(_try_batch, self.core, self.rounds, self.max_steps)
+        rows = tree.low[cells], tree.high[cells]
+        trials = Trials(*rows, *self.crew.run(work, rows, tree.nodes[: tree.count]))
+        self.steps += int(trials.work.sum())
+        return trials
+
+    def _rank(self, cells: IntArray, rank: int, least: int) -> None:
+        """Rank these nodes, and each parent whose children's ranks lie from `least` to `rank`."""
+        nodes = self.tree.nodes
+        while len(cells):
+            nodes["rank"][cells] = rank
+            parents = self.tree.parents[cells[cells > 0]]
+            ranks = nodes["rank"][nodes["child"][parents][:, None] + [0, 1]]
+            cells = parents[((ranks >= least) & (ranks <= rank)).all(axis=1)]
+
+    def _basin(self) -> Basin:
+        cells, claims = self.tree.region(), np.concatenate(self.landings)
+        ranks, steps = claims[cells.accepted[claims[:, 0]], 1:].T.astype(np.int16)
+        return Basin(self.core, cells, ranks, steps)
+
+
+def _try_batch(
+    core: Core, rank: int, max_steps: int, enclosure: Enclosure, nodes: np.ndarray, *corners: Array
+) -> Arrays:
+    """The fields of `Trials` that follow the cells' corners."""
+    trials, count = new_trials(*corners), len(corners[0])
+    packed, goal = enclosure.confined, new_goal(enclosure, core, nodes)
+    work, tube = PerThread(enclosure.workspace), PerThread(lambda _: new_tube(packed))
+    arguments = packed, work, goal, tube, rank, max_steps, trials
+    while True:
+        for_ranges(try_cells, arguments, count, max(16, count // 32), constant=packed)
+        if not fill_band(enclosure):
+            return trials[len(corners) :]

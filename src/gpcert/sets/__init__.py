@@ -1,1 +1,0 @@
-"""Boxes, ellipsoids, zonotopes and trees of cells."""
