@@ -1,9 +1,9 @@
 """How gpcert compiles.
 
-A `compiled` function does the work of one point or one set. It allocates nothing and is plain Python
-when called from Python, so the same code serves threads, a GPU, and replays in other arithmetic.
-An `entry_point` is what Python calls: it loops over rows, releases the interpreter's lock, and is cached
-on disk.
+A `compiled` function does the work of one point or one set. It allocates nothing and is plain
+Python when called from Python, so the same code serves threads, a GPU, and tests in other
+arithmetic. An `entry_point` is what Python calls: it loops over the points or sets, releases the
+interpreter's lock, and is cached on disk.
 
 To unroll a loop over a dimension, pass a tuple of that length and take its `len`: the length is
 part of the type, so Numba compiles, and caches, one version for each.
