@@ -45,9 +45,9 @@ class SuccessMap:
         require(len(self.values) and self.reach >= 1, "a success map needs values and a reach")
 
     def at(self, simulator: Simulator, question: ReachQuestion, points: Array) -> Array:
-        safe, hit = _standing(simulator.domain, question, points)
-        won = hit & (question.when == "within" or question.horizon == 0)
-        going = (hit if question.when in ("always", "each") else safe) & ~won
+        safe, hit = question.standing(simulator.domain, points)
+        won = hit & (question.success.wins_on_arrival or question.horizon == 0)
+        going = (hit if question.success.needs_start_in_target else safe) & ~won
         probabilities = won.astype(float)
         if question.horizon > 0 and going.any():
             step = _Step(simulator, self.rule, points[going], self.reach)
@@ -91,21 +91,14 @@ def _faces(region: Region) -> Array:
     return region.center + np.where(bounded, cuts, 1.0) * radii
 
 
-def _standing(domain: Box, question: ReachQuestion, points: Array) -> tuple[BoolArray, BoolArray]:
-    """Which points have not failed, and which of those lie in the target."""
-    safe = domain.contains(points)
-    for region in question.avoid:
-        safe &= ~region.contains(points)
-    return safe, safe if question.target is None else safe & question.target.contains(points)
-
-
 def success_map(
     simulator: Simulator, question: ReachQuestion, resolution: Resolution, tick: Tick
 ) -> SuccessMap:
     rule = domain_rule(simulator, question, resolution)
     nodes = rule.nodes()
-    safe, hit = _standing(simulator.domain, question, nodes)
-    going = {"within": safe & ~hit, "always": hit}.get(question.when, safe)
+    safe, hit = question.standing(simulator.domain, nodes)
+    success = question.success
+    going = safe & ~(hit & success.wins_on_arrival)
     step = _Step(simulator, rule, nodes[going], resolution.reach)
     work = step.transition.work + 1
 
@@ -121,10 +114,10 @@ def success_map(
     worst = _WorstSteps(hit)
     # Runs may settle long before the horizon, so a long one is not refused at once.
     require_affordable(work * min(question.horizon, _FORECAST_STEPS), MAX_WORK, "operations")
-    for done in range(int(question.horizon) - (question.when != "each")):
+    for done in range(int(question.horizon) - (not success.per_step)):
         require_affordable(work * done, MAX_WORK, "operations and more")
-        later, values = values, back(values, float(question.when == "within"))
-        if question.when == "each":
+        later, values = values, back(values, float(success.wins_on_arrival))
+        if success.per_step:
             worst.add(later, values)
         tick(done / question.horizon)
         # A step back never enlarges the largest change, so this bounds all that are to come.

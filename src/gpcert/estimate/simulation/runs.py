@@ -16,12 +16,9 @@ from gpcert._jit.packs import WIDTH, lane_count
 from gpcert._jit.ranges import PerThread, accumulate, for_ranges
 from gpcert._jit.streams import draw_normals, new_stream
 from gpcert.estimate.simulation.stepping import IDLE, Lanes, Plant, advance, new_lanes
+from gpcert.model.questions.reach import SUCCESS, Region, Success
 from gpcert.model.sets.box import Box
-from gpcert.model.sets.ellipsoid import Ellipsoid
 
-Region = Box | Ellipsoid
-WHEN = ("end", "within", "always", "each")
-_END, _WITHIN, _ALWAYS, _EACH = range(4)
 _DOMAIN, _TARGET, _FIRST_AVOIDED = range(3)
 # A chunk's lanes fall idle towards its end, so it is long; but Ctrl-C must wait for it.
 _CHUNKS, _STEPS_PER_CHUNK = 16, (2**12, 2**19)
@@ -30,7 +27,7 @@ _CHUNKS, _STEPS_PER_CHUNK = 16, (2**12, 2**19)
 class Rules(NamedTuple):
     """When a run ends, and whether it has succeeded. The regions are numbered as above."""
 
-    when: int
+    success: Success
     is_box: BoolArray
     regions: Array  # a box's low and high corners, or an ellipsoid's centre and then its shape
 
@@ -62,14 +59,14 @@ def pack_rules(domain: Box, when: str, target: Region | None, avoid: Sequence[Re
             rows[:2] = region.low, region.high
         else:
             rows[0], rows[1:] = region.center, region.shape
-    return Rules(WHEN.index(when), np.array([isinstance(each, Box) for each in regions]), packed)
+    return Rules(SUCCESS[when], np.array([isinstance(each, Box) for each in regions]), packed)
 
 
 def follow(plant: Plant, rules: Rules, runs: Runs, recorded: int = 0) -> Records:
     """Simulate the runs, and keep the states of the last `recorded` steps."""
     (size, starts), steps = runs.starts.shape, runs.last_step - runs.first_step
     count = starts * runs.each
-    hits = np.zeros((runs.last_step + 1 if rules.when == _EACH else 0, starts))
+    hits = np.zeros((runs.last_step + 1 if rules.success.per_step else 0, starts))
     paths = np.full((recorded, size, count), np.nan)
     records = Records(np.zeros(count, bool), np.zeros(count, np.int64), hits, paths)
     work = np.clip(count * (steps + 1) // _CHUNKS, *_STEPS_PER_CHUNK)
@@ -126,13 +123,14 @@ def _goes_on(rules: Rules, runs: Runs, lanes: Lanes, lane: int, records: Records
     for region in range(_FIRST_AVOIDED, len(rules.regions)):
         if _contains(rules, region, states, lane):
             return False
-    if rules.when == _END and left > 0:
+    wins_on_arrival, fails_outside, per_step = rules.success
+    if left > 0 and not (wins_on_arrival or fails_outside or per_step):
         return True
     if not _contains(rules, _TARGET, states, lane):
-        return left > 0 and rules.when != _ALWAYS
-    if rules.when == _EACH:
+        return left > 0 and not fails_outside
+    if per_step:
         accumulate(records.hits[lanes.steps[lane]], run // runs.each, 1.0)
-    if rules.when == _WITHIN or left == 0:
+    if wins_on_arrival or left == 0:
         records.won[run] = True
         return False
     return True

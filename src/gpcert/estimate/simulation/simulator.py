@@ -10,7 +10,7 @@ from gpcert._jit.blas import one_blas_thread
 from gpcert._jit.ranges import read_only
 from gpcert._jit.streams import stream_key
 from gpcert.estimate.simulation.draws import FunctionBasis
-from gpcert.estimate.simulation.runs import Records, Region, Runs, follow, pack_rules
+from gpcert.estimate.simulation.runs import Records, Runs, follow, pack_rules
 from gpcert.estimate.simulation.stepping import Plant, SimulatedGp, pack_plant
 from gpcert.estimate.simulation.table import tabulate
 from gpcert.model.control.controller import Controller
@@ -19,6 +19,7 @@ from gpcert.model.control.state_space import unlimited
 from gpcert.model.gp.posterior import Posterior
 from gpcert.model.loop import Loop, LoopGraph
 from gpcert.model.priors import prior_graph
+from gpcert.model.questions.reach import Region
 from gpcert.model.sets.box import Box
 
 _ANCHORS = 1500
@@ -88,7 +89,7 @@ class Simulator:
     ) -> Array:
         """For each start, the share of `runs` runs that succeed, as `[reach]` defines it."""
         won, _, hits, _ = self.outcomes(starts, steps, when, target, avoid, runs, seed)
-        return hits.min(axis=0) / runs if when == "each" else won.reshape(-1, runs).mean(axis=1)
+        return hits.min(axis=0) / runs if len(hits) else won.reshape(-1, runs).mean(axis=1)
 
     def outcomes(
         self,

@@ -22,7 +22,7 @@ class Roles(NamedTuple):
 
 def node_roles(problem: Problem, mesh: Mesh, *, last: bool) -> Roles:
     """At the last step, or at the others. The noise gives the cells' faces no probability."""
-    judged, axes = question_of(problem).when == "always", range(len(mesh.edges))
+    judged, axes = question_of(problem).success.fails_outside, range(len(mesh.edges))
     cells = events(problem, *mesh.cell_boxes(), judged=judged, last=last, faces=False)
     joins = (np.logical_and, np.logical_or) * 2
     near = Events(*(around_nodes(x, join, axes) for x, join in zip(cells, joins, strict=True)))

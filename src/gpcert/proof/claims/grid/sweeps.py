@@ -103,9 +103,9 @@ class Recursion:
         onward, fall, done = np.zeros(self._plane.shape), math.inf, 0
         least = np.ones_like(onward)
         for done, fall in self._sweeps(self._plan, rules, *roles, onward, sweeps):  # noqa: B007
-            if self._question.when == "each":
+            if self._question.success.per_step:
                 np.minimum(least, onward, out=least)
-        if self._question.when != "within":
+        if not self._question.success.wins_on_arrival:
             onward = self._after_the_rest(onward, done, fall, rules)
         return Side(self._on_mesh(np.minimum(least, onward)), done)
 
@@ -117,11 +117,11 @@ class Recursion:
         onward, fall, done = np.full(self._plane.shape, -1.0), math.inf, 0
         best = cell_corners(onward).min(axis=0)
         for done, fall in self._sweeps(self._plan, rules, last, earlier, onward, sweeps):  # noqa: B007
-            if self._question.when == "each":
+            if self._question.success.per_step:
                 np.maximum(best, cell_corners(onward).min(axis=0), out=best)
-        if self._question.when == "each":
+        if self._question.success.per_step:
             onward = around_nodes(best, np.minimum, (0, 1))
-        elif self._question.when != "always" and not self._endless:
+        elif not self._question.success.fails_outside and not self._endless:
             onward = self._after_the_rest(onward, done, fall, rules)
         return Side(-self._on_mesh(onward), done)
 
@@ -131,7 +131,7 @@ class Recursion:
         onward, done = np.zeros(self._plane.shape), 0
         least = np.ones_like(onward)
         for done, _ in self._sweeps(self._unbiased_plan, rules, *roles, onward, None):  # noqa: B007
-            if self._question.when == "each":
+            if self._question.success.per_step:
                 np.minimum(least, onward, out=least)
         return Side(self._on_mesh(np.minimum(least, onward)), done)
 

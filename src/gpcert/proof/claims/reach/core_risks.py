@@ -41,7 +41,7 @@ def core_curves(
         for number in np.flatnonzero(levels < wall):
             start = levels[number] * scale
             missed = drift.exceedance(start, inside / wall * DOWN, horizon) * (inside < wall)
-            missed = np.cumsum(missed) if question.when == "always" else missed
+            missed = np.cumsum(missed) if question.success.fails_outside else missed
             curve = (drift.exit_risk(start, horizon) + missed) * UP
             curves[number] = np.minimum(curves[number], curve)
     return levels, curves

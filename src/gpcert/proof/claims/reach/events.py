@@ -49,14 +49,14 @@ def events(
     inside, meets = placement(question.target or problem.domain, low, high, faces=faces)
     if judged or last:
         all_fail, may_fail = all_fail | ~meets, may_fail | ~inside
-    wins = last or question.when == "within"
+    wins = last or question.success.wins_on_arrival
     return Events(all_fail, may_fail, wins & inside & ~may_fail, wins & meets & ~all_fail)
 
 
 def start_events(problem: Problem, low: Array, high: Array, *, faces: bool = True) -> Events:
     """`events` at step 0."""
     question = question_of(problem)
-    judged = question.when in ("always", "each")
+    judged = question.success.needs_start_in_target
     return events(problem, low, high, judged=judged, last=question.horizon == 0, faces=faces)
 
 
