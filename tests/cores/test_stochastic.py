@@ -4,19 +4,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import ncx2
 
-from gpcert.proof.claims.drift import Drift, chi_square_tail, noise_in_metric
+from gpcert.proof.arithmetic.tails import chernoff_tail_upper
+from gpcert.proof.claims.drift import Drift, noise_in_metric
 
 
 @given(st.floats(0.1, 300), st.integers(1, 8), st.floats(0.01, 100))
 def test_chi_square_tail_is_above_the_truth_and_close(threshold, freedom, shift):
     truth = ncx2.sf(threshold, freedom, shift)
-    assert truth <= chi_square_tail(threshold, freedom, shift) <= 10 * (1 + threshold) * truth
+    assert truth <= chernoff_tail_upper(threshold, freedom, shift) <= 10 * (1 + threshold) * truth
 
 
 def test_chi_square_tail_is_rounded_up():
     with mpmath.workdps(40):
         exact = (mpmath.mpf(50) / 3) ** 1.5 * mpmath.exp(-mpmath.mpf(47) / 2)
-        assert exact <= chi_square_tail(50.0, 3.0, 0.0) <= exact * (1 + 1e-7)
+        assert exact <= chernoff_tail_upper(50.0, 3.0, 0.0) <= exact * (1 + 1e-7)
 
 
 def test_noise_in_metric_bounds_the_spectrum_closely():

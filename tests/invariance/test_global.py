@@ -13,11 +13,11 @@ from gpcert.model.gp.posterior import condition
 from gpcert.model.priors import LinearPrior
 from gpcert.model.questions.invariant import InvariantQuestion
 from gpcert.proof.arithmetic.gauge import enlarged
-from gpcert.proof.claims.invariance.global_proof import needed_radius
 from gpcert.proof.claims.invariance.level_sets import level_sets
 from gpcert.proof.enclosure.global_bounds import GlobalBound
 from gpcert.search.invariance.global_search import tightest
 from gpcert.search.invariance.inequalities import theorem_set
+from gpcert.search.invariance.quantiles import needed_radius
 
 METHODS = ["theorem1", "theorem2", "global"]
 STABLE = [[0.5, 2.0], [0.0, 0.5]]

@@ -5,8 +5,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpcert.proof.arithmetic.normal import density, tail, tail_upper, tails_upper
 from gpcert.proof.arithmetic.rounding import TINY
+from gpcert.proof.arithmetic.tails import density, tail, tail_upper, tails_upper
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)

@@ -25,9 +25,9 @@ from gpcert.model.questions.reach import ReachQuestion
 from gpcert.model.sets.box import Box
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.frame import Frame
+from gpcert.proof.arithmetic.tails import confinement_risk
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.reach.region import TubeRegion
-from gpcert.proof.claims.reach.risks import confinement_risk
 from gpcert.proof.claims.reach.tracer import Tracer
 from gpcert.search.reach import growth
 from gpcert.search.reach.covering import cover_starts

@@ -48,12 +48,11 @@ def test_the_vertices_and_the_corrections_keep_to_their_shares_of_the_risk():
     assert between(needed, band.extras, 1.01 * needed)
 
 
-def test_a_factor_is_not_trusted_within_scipys_error(monkeypatch):
-    quantile, tail = scipy.special.chdtri, scipy.special.chdtrc
+def test_a_factor_that_is_slightly_too_low_is_refused(monkeypatch):
+    quantile = scipy.special.chdtri
     monkeypatch.setattr(
         scipy.special, "chdtri", lambda n, risk: quantile(n, risk / 0.999 * 1.0000005)
     )
-    monkeypatch.setattr(scipy.special, "chdtrc", lambda n, x: tail(n, x) * (1 - 9e-7))
     assert band_of_two().factor == np.inf
 
 

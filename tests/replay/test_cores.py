@@ -24,9 +24,10 @@ from replay.truth import Plane, chernoff
 
 from gpcert.model.questions.stability import Settle
 from gpcert.proof.arithmetic.frame import Frame
+from gpcert.proof.arithmetic.tails import chernoff_tail_upper
 from gpcert.proof.claims import core as contraction
 from gpcert.proof.claims.core import Core
-from gpcert.proof.claims.drift import Drift, chi_square_tail, noise_in_metric
+from gpcert.proof.claims.drift import Drift, noise_in_metric
 from gpcert.proof.claims.stability import margins
 from gpcert.results.stability import _around
 
@@ -124,7 +125,7 @@ def test_the_stated_end_holds_more_than_its_level():
 def test_chernoffs_bound_on_a_chi_square():
     for threshold, freedom, shift in [(9.0, 1.0, 0.0), (30.0, 2.5, 4.0), (2000.0, 3.0, 0.1)]:
         assert at_most(
-            chernoff(threshold, freedom, shift), chi_square_tail(threshold, freedom, shift)
+            chernoff(threshold, freedom, shift), chernoff_tail_upper(threshold, freedom, shift)
         )
 
 

@@ -21,7 +21,7 @@ from replay.rigorous import (
 )
 
 from gpcert.proof.arithmetic import rounding
-from gpcert.proof.arithmetic.normal import tail_upper
+from gpcert.proof.arithmetic.tails import tail_upper
 
 
 def test_gamma_is_above_the_classical_constant():

@@ -4,7 +4,6 @@ import inspect
 
 import numpy as np
 import pytest
-import scipy.special
 from replay import truth
 from replay.rigorous import (
     at_most,
@@ -31,6 +30,7 @@ from gpcert.model.questions.reach import ReachQuestion
 from gpcert.model.sets.box import Box
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.frame import Frame
+from gpcert.proof.arithmetic.tails import confinement_risk
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.reach import core_risks, fixed_step, following, risks, tracer, walls
 from gpcert.proof.claims.reach import tube as tubes
@@ -187,13 +187,9 @@ def test_a_fixed_plants_tube_holds_the_bands_of_all_its_steps(kernel, monkeypatc
     assert found == [1, 0]
 
 
-def test_the_leak_allows_for_scipys_error(monkeypatch):
-    def poor(freedom, x, exactly=scipy.special.chdtrc):
-        return exactly(freedom, x) * (1 + risks.CHI_SQUARE_ERROR * (0.9 if freedom == 2 else -0.9))
-
-    monkeypatch.setattr(scipy.special, "chdtrc", poor)
+def test_the_confinement_risk_is_rounded_up():
     for radius in (2.0, 20.0, 40.0):
-        assert at_most(leak(radius, 2), risks.confinement_risk(radius, 2))
+        assert at_most(leak(radius, 2), confinement_risk(radius, 2))
 
 
 def test_crossing_a_plane_that_confined_noise_barely_reaches():

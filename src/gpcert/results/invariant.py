@@ -15,10 +15,10 @@ from gpcert.model.questions.invariant import InvariantQuestion
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.gauge import Gauge
 from gpcert.proof.arithmetic.rounding import length_upper
-from gpcert.proof.claims.invariance.global_proof import needed_radius
 from gpcert.proof.claims.invariance.nest import Nest
 from gpcert.proof.enclosure.global_bounds import global_bound
 from gpcert.results.base import Certificate
+from gpcert.search.invariance.quantiles import needed_radius
 
 _CURVE = (0.5, 0.8, 0.9, 0.95, 0.99, 0.999)
 _METHODS = {

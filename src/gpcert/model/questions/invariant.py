@@ -1,12 +1,12 @@
 """The `[invariant]` question: how tightly does the loop hold its set point?"""
 
+import math
 from typing import Literal
 
 from gpcert._base.values import frozen, require, require_choices
 from gpcert.model.questions.reach import MAX_HORIZON
 from gpcert.model.sets.box import Box
 from gpcert.model.sets.ellipsoid import Ellipsoid
-from gpcert.proof.arithmetic.rounding import DOWN
 
 Method = Literal["auto", "theorem1", "theorem2", "global", "nested"]
 
@@ -41,7 +41,7 @@ class InvariantQuestion:
     @property
     def risk(self) -> float:
         """1 − probability, rounded down."""
-        return (1 - self.probability) * DOWN
+        return math.nextafter(1 - self.probability, 0.0)
 
     def require_fits(self, domain: Box) -> None:
         require(

@@ -3,27 +3,11 @@
 V(x) = ‖W⁻¹(x − x̂)‖ is the distance from a centre, and the core is the ellipsoid V ≤ 1.
 """
 
-from typing import Any
-
 import numpy as np
 
 from gpcert._base.values import Array, frozen
-from gpcert._jit.compiled import compiled
 from gpcert.proof.arithmetic.rounding import DOWN, TINY, UP, length_upper, norm_upper
-
-
-@compiled
-def chi_square_tail(threshold: Any, freedom: Any, shift: Any) -> Any:
-    """Chernoff's upper bound on P(X > threshold), for X non-central χ²; on numbers or arrays.
-
-    It holds for any X whose moment generating function is at most that of χ² with `freedom`
-    degrees and non-centrality `shift`. NaN gives NaN.
-    """
-    best = 2 * threshold / (freedom + np.sqrt(freedom * freedom + 4 * shift * threshold))
-    tilt = np.maximum(best, 1.0)  # 1/(1 − 2θ); any value from 1 up is valid
-    gain = freedom * np.log(tilt) + (tilt - 1) * shift
-    loss = (tilt - 1) / tilt * threshold
-    return np.exp(0.5 * (gain * UP - loss * DOWN)) * UP + TINY
+from gpcert.proof.arithmetic.tails import chernoff_tail_upper
 
 
 def noise_in_metric(inverse: Array, std: Array) -> tuple[float, float]:
@@ -57,7 +41,7 @@ class Drift:
             powers = np.cumprod(np.r_[1.0, np.full(steps, self.rate)]) * UP + TINY
             room = (level - self.offset * np.cumsum(powers[:-1]) * UP) * DOWN
             variance = (self.largest + TINY) * np.cumsum(powers[:-1] ** 2) * UP
-            tails = chi_square_tail(
+            tails = chernoff_tail_upper(
                 room**2 / variance * DOWN,
                 self.total / (self.largest + TINY) * UP + TINY,
                 (powers[1:] * start) ** 2 / variance * UP,

@@ -53,6 +53,11 @@ class GlobalBound(NamedTuple):
         return np.hypot(self.latent_std, self.noise_std) * UP
 
     @property
+    def noisy_states(self) -> int:
+        """The degrees of freedom of the noise, counted as at least one."""
+        return max(1, int(np.count_nonzero(self.std)))
+
+    @property
     def spectral_radius(self) -> float:
         """As computed, so not a bound."""
         return float(np.abs(np.linalg.eigvals(self.matrix)).max())

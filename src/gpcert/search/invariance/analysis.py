@@ -13,7 +13,7 @@ from gpcert._jit.blas import one_blas_thread
 from gpcert.model.problem import Problem
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.gauge import Gauge, log_volume
-from gpcert.proof.claims.invariance.global_proof import GlobalSet, needed_radius
+from gpcert.proof.claims.invariance.global_proof import GlobalSet
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
 from gpcert.proof.claims.invariance.nest import Nest
 from gpcert.proof.claims.invariance.witness import staying_upper
@@ -22,6 +22,7 @@ from gpcert.results.invariant import InvariantResult, question_of
 from gpcert.search.equilibrium import Equilibrium, find_equilibrium, likely_rest
 from gpcert.search.invariance.global_search import resting_point, tightest
 from gpcert.search.invariance.nesting import Nesting
+from gpcert.search.invariance.quantiles import needed_radius
 from gpcert.search.invariance.sketch import ball_samples
 from gpcert.search.invariance.staying import given_level, staying_levels
 

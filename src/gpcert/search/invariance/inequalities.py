@@ -13,12 +13,7 @@ from gpcert._base.values import Array
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.gauge import Gauge, ellipsoid_of
 from gpcert.proof.claims.invariance import theorems
-from gpcert.proof.claims.invariance.global_proof import (
-    GlobalSet,
-    generators,
-    needed_radius,
-    spread_out,
-)
+from gpcert.proof.claims.invariance.global_proof import GlobalSet, generators, spread_out
 from gpcert.proof.enclosure.global_bounds import GlobalBound
 from gpcert.search.invariance.global_search import (
     THINNEST,
@@ -28,6 +23,7 @@ from gpcert.search.invariance.global_search import (
     rescaled,
     resting_point,
 )
+from gpcert.search.invariance.quantiles import needed_radius
 
 _LEAST_MULTIPLIER = 1e-12
 # Enlarging an answer cannot mend an error in its contraction, so the solver is asked for more.

@@ -12,11 +12,11 @@ from gpcert.model.questions.reach import MAX_HORIZON
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.gauge import Gauge, ellipsoid_of, enlarged, log_volume
 from gpcert.proof.claims.invariance.drift import TiltedDrift
-from gpcert.proof.claims.invariance.global_proof import RISK_MARGIN, needed_radius
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
 from gpcert.proof.claims.invariance.nest import MAX_LEVELS, Nest
 from gpcert.proof.enclosure.global_bounds import GlobalBound
 from gpcert.search.invariance.global_search import tightest
+from gpcert.search.invariance.quantiles import RISK_MARGIN, needed_radius
 from gpcert.search.invariance.refinement import LARGEST_FACTOR, gather
 from gpcert.search.invariance.sketch import Goal, Plan, Sketch
 from gpcert.search.invariance.staying import noise_ball, settle

@@ -8,9 +8,8 @@ import numpy as np
 from gpcert._base.errors import ProofError
 from gpcert._base.values import Array, frozen
 from gpcert.proof.arithmetic.gauge import Gauge, exceeds
-from gpcert.proof.arithmetic.normal import tail_upper
 from gpcert.proof.arithmetic.rounding import DOWN, TINY, UP
-from gpcert.proof.arithmetic.tails import chi_tail_upper, whole_run_risk_upper
+from gpcert.proof.arithmetic.tails import chi_tail_upper, tail_upper, whole_run_risk_upper
 from gpcert.proof.claims.drift import Drift, noise_in_metric
 
 MAX_TILT = 0.95

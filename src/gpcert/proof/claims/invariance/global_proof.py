@@ -7,16 +7,11 @@ from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.gauge import Gauge, enlarged
 from gpcert.proof.arithmetic.rounding import TINY, UP, gamma, length_upper, norm_upper
 from gpcert.proof.arithmetic.tails import (
-    accumulated_radius,
     accumulated_risk_upper,
-    chi_radius,
     chi_tail_upper,
     whole_run_risk_upper,
 )
 from gpcert.proof.enclosure.global_bounds import GlobalBound
-
-# Searches aim this far below the risk allowed, so that other machines' rounding still passes.
-RISK_MARGIN = 1 - 1e-6
 
 
 @frozen
@@ -42,7 +37,7 @@ class GlobalSet:
             return 1.0
         if horizon is None:
             return accumulated_risk_upper(len(bound.matrix), self.noise_radius)
-        return whole_run_risk_upper(chi_tail_upper(_noisy(bound), self.noise_radius), horizon)
+        return whole_run_risk_upper(chi_tail_upper(bound.noisy_states, self.noise_radius), horizon)
 
     def stretch_upper(self, bound: GlobalBound) -> float:
         """The largest level that one step can reach, by Cauchy–Schwarz with these multipliers."""
@@ -78,14 +73,3 @@ def generators(bound: GlobalBound, center: Array) -> Array:
 def spread_out(multipliers: np.ndarray, size: int) -> np.ndarray:
     """A multiplier for each column: the linear part and the noise have `size` columns each."""
     return np.repeat(multipliers, [size] + [1] * (len(multipliers) - 2) + [size])
-
-
-def needed_radius(bound: GlobalBound, risk: float, horizon: int | None) -> float:
-    """The `noise_radius` that keeps `risk_upper` just below `risk`."""
-    if horizon is None:
-        return accumulated_radius(len(bound.matrix), risk * RISK_MARGIN)
-    return chi_radius(_noisy(bound), -np.expm1(np.log1p(-risk * RISK_MARGIN) / horizon))
-
-
-def _noisy(bound: GlobalBound) -> int:
-    return max(1, int(np.count_nonzero(bound.std)))

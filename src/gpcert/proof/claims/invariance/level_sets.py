@@ -32,5 +32,5 @@ def level_sets(problem: Problem, probability: float) -> LevelSets:
     std, mean = latent_std_upper(problem.loop), np.zeros(size)
     for state, posterior in problem.model.learned:
         mean[state] = mean_upper(posterior)
-    chi_square, chebyshev = chi_radius(size, risk / UP**2), np.sqrt(size / risk)
+    chi_square, chebyshev = chi_radius(size, risk / UP), np.sqrt(size / risk)
     return LevelSets(mean, float(length_upper(mean)), std * chi_square * UP, std * chebyshev * UP)

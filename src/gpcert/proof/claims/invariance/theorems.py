@@ -6,8 +6,8 @@ from gpcert._base.errors import ModelError
 from gpcert._base.values import Array
 from gpcert.proof.arithmetic.gauge import Gauge
 from gpcert.proof.arithmetic.rounding import length_upper, norm_upper
-from gpcert.proof.arithmetic.tails import chi_radius
-from gpcert.proof.claims.invariance.global_proof import GlobalSet, generators, needed_radius
+from gpcert.proof.arithmetic.tails import accumulated_risk_upper, chi_radius
+from gpcert.proof.claims.invariance.global_proof import GlobalSet, generators
 from gpcert.proof.enclosure.global_bounds import GlobalBound
 
 
@@ -20,7 +20,7 @@ def disturbance(method: str, bound: GlobalBound, center: Array, risk: float) -> 
     if method == "theorem2":
         return 3 * (ball**2 + size * bound.std**2) / risk
     quantile = chi_radius(size, risk) ** 2
-    if needed_radius(bound, risk, None) ** 2 > 2 * quantile:
+    if not accumulated_risk_upper(size, np.sqrt(2 * quantile)) <= risk:
         raise ModelError(
             f"Theorem 1 is not proved for so low a probability with {size} "
             f"state{'s' * (size > 1)}; it is from 0.77 up, and the other methods always are"

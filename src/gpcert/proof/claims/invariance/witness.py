@@ -4,7 +4,6 @@ import numpy as np
 
 from gpcert._base.values import Array
 from gpcert.proof.arithmetic.gauge import Gauge
-from gpcert.proof.arithmetic.normal import tails_upper
 from gpcert.proof.arithmetic.rounding import (
     DOWN,
     TINY,
@@ -14,7 +13,7 @@ from gpcert.proof.arithmetic.rounding import (
     length_upper,
     norm_upper,
 )
-from gpcert.proof.arithmetic.tails import chi_tail
+from gpcert.proof.arithmetic.tails import chi_tail, tails_upper
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
 from gpcert.proof.enclosure.closed_loop import Linearisation
 

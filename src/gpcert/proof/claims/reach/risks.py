@@ -8,16 +8,14 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import scipy.special
 
 from gpcert._base.values import Array, BoolArray
 from gpcert._jit.compiled import compiled, compiled_inline
 from gpcert.model.questions.reach import ReachQuestion, Region
 from gpcert.model.sets.box import Box
 from gpcert.model.sets.ellipsoid import Ellipsoid
-from gpcert.proof.arithmetic.normal import tail_upper
 from gpcert.proof.arithmetic.rounding import DOWN, TINY, UP, gamma
-from gpcert.proof.claims.drift import chi_square_tail
+from gpcert.proof.arithmetic.tails import chernoff_tail_upper, tail_upper
 from gpcert.proof.claims.reach.tube import (
     CENTER,
     HIGH,
@@ -31,8 +29,6 @@ from gpcert.proof.claims.reach.tube import (
 )
 
 DOMAIN, TARGET, FIRST_AVOIDED = range(3)
-# The relative accuracy assumed of SciPy's χ² tail.
-CHI_SQUARE_ERROR = 1e-10
 
 
 class Sets(NamedTuple):
@@ -77,17 +73,6 @@ def ellipsoid_metric(ellipsoid: Ellipsoid, *, inner: bool) -> Array:
     return metric
 
 
-def confinement_risk(radius: float, dimension: int) -> float:
-    """An upper bound on the probability that the noise is beyond `radius` standard deviations.
-
-    It is E(χ² − c)₊/(radius² − c), which is a bound for any c below radius².
-    """
-    knee = max(radius * radius - 2.0, 0.0)
-    above = dimension * scipy.special.chdtrc(dimension + 2, knee) * (1 + CHI_SQUARE_ERROR)
-    below = knee * scipy.special.chdtrc(dimension, knee) * (1 - CHI_SQUARE_ERROR)
-    return float((above - below) / (radius * radius * DOWN - knee) * UP + TINY)
-
-
 @compiled
 def crossing_risk(margin: float, std: float, radius: float) -> float:
     """Of the noise exceeding `margin` along one direction."""
@@ -122,7 +107,7 @@ def _leaving_ellipsoid(
     largest = min(longest_axis(tube, metric, tube.noise) ** 2, total) * UP
     if room >= radius * math.sqrt(largest) * UP:
         return 0.0
-    return float(chi_square_tail(room * room / largest * DOWN, total / largest * UP, 0.0))
+    return float(chernoff_tail_upper(room * room / largest * DOWN, total / largest * UP, 0.0))
 
 
 @compiled_inline

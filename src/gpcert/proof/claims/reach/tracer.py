@@ -12,6 +12,7 @@ from gpcert._jit.ranges import PerThread, for_ranges
 from gpcert.model.problem import Problem
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.rounding import DOWN, UP, gamma, length_upper, product_bounds
+from gpcert.proof.arithmetic.tails import confinement_risk
 from gpcert.proof.claims.core import Core, verify_core
 from gpcert.proof.claims.reach.core_risks import core_curves
 from gpcert.proof.claims.reach.events import question_of
@@ -25,7 +26,7 @@ from gpcert.proof.claims.reach.following import (
     Task,
     follow_rows,
 )
-from gpcert.proof.claims.reach.risks import confinement_risk, pack_sets
+from gpcert.proof.claims.reach.risks import pack_sets
 from gpcert.proof.claims.reach.tube import new_tube
 from gpcert.proof.claims.reach.walls import Cuts, no_cuts
 from gpcert.proof.enclosure.band.local_model import no_local_model

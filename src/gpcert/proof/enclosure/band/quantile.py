@@ -14,14 +14,13 @@ from gpcert._base.values import Array
 from gpcert.model.gp.kernels import Kernel
 from gpcert.model.gp.posterior import Posterior
 from gpcert.proof.arithmetic.rounding import DOWN, TINY, UP, product_bounds
+from gpcert.proof.arithmetic.tails import chi_tail_upper
 from gpcert.proof.enclosure.deviation.coefficients import Coefficients
 from gpcert.proof.enclosure.mean.remainders import highest_degree, remainder, shortest_scales
 
 # The part of the risk that the corrections get. They are small, so a higher quantile costs little.
 _CORRECTIONS_SHARE = 0.05
 _MAX_HALVINGS_PER_EDGE = 30
-# The relative accuracy assumed of SciPy's χ² tail.
-_TAIL_ERROR = 1e-6
 
 
 class Band(NamedTuple):
@@ -55,7 +54,7 @@ def narrowest_band(
     odds = vertices * count / (_CORRECTIONS_SHARE * risk) * UP
     extras = np.column_stack([_corrections(k, edges[seen], counts[:, seen], odds) for k in kernels])
     best = int(np.argmin(factors + np.linalg.norm(extras / (typical_stds + TINY), axis=1)))
-    tail = scipy.special.chdtrc(count, factors[best] ** 2 * DOWN) * (1 + _TAIL_ERROR)
+    tail = chi_tail_upper(count, float(factors[best]))
     factor = float(factors[best]) if tail <= tails[best] else math.inf
     return Band(counts[best], factor, extras[best])
 
