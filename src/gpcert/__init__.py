@@ -6,6 +6,8 @@ Names are imported when first used, so that a command pays only for the librarie
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gpcert._base.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from gpcert._base.errors import GpcertError as GpcertError
     from gpcert._base.errors import InputError as InputError
@@ -35,8 +37,6 @@ if TYPE_CHECKING:
     from gpcert.proof.claims.invariance.level_sets import level_sets as level_sets
     from gpcert.results.checking import check as check
     from gpcert.search.invariance.analysis import invariant as invariant
-
-__version__ = "0.1.0"
 
 _HOMES = {
     "Box": "model.sets.box",

@@ -6,7 +6,7 @@ import pytest
 from loops import KERNELS
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
-from gpcert._jit.products import HEIGHT
+from gpcert._jit.simd_products import HEIGHT
 from gpcert.estimate.simulation.draws import FunctionBasis
 from gpcert.estimate.simulation.table import tabulate
 from gpcert.model.gp.kernels import simple_kernel

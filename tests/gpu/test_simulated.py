@@ -47,7 +47,7 @@ def launches(monkeypatch):
     monkeypatch.setattr(memory, "_FILLING_THREADS", 1)
     for module in (launching, kernels):
         monkeypatch.setattr(module, "BLOCK", 2)
-    for name in ("_MAX_THREADS", "SPARE_LINES"):
+    for name in ("_MAX_THREADS", "TEMPORARY_LINES"):
         monkeypatch.setattr(launching, name, 3)
     monkeypatch.setattr(
         launching,
@@ -84,7 +84,7 @@ def test_the_shared_table_serves_later_launches_and_survives_filling(room, launc
     for _ in range(2):
         with using_device("cuda"):
             np.testing.assert_allclose(enclosure.at(centers, 1e-8).value, expected.value, 1e-12)
-        slots = memory._residents[id(enclosure.workspace(0).table.lines)]._slots.copy_to_host()
+        slots = memory._residents[id(enclosure.workspace(0).table.memo.lines)]._slots.copy_to_host()
         counts.append(slots[-1])
     # Each of two GPs has a line for each of four places, unless the table had to start afresh.
     assert counts == ([8, 8] if room > 2**10 else [0, 0])

@@ -14,7 +14,7 @@ from reach_truth import true_probability
 from scipy.special import ndtr
 from support import formula_model, linear_problem, scalar_gp_problem
 
-from gpcert._jit.lanes import LANES, mix_rows
+from gpcert._jit.short_rows import MIX_WIDTH, mix_rows
 from gpcert.estimate.simulation.simulator import Simulator
 from gpcert.model.problem import Problem
 from gpcert.model.questions.reach import ReachQuestion
@@ -264,7 +264,7 @@ def test_the_vector_loop_agrees_with_its_plain_version():
     weights, rows, (plain, compiled) = (
         random.random(9),
         random.random(200),
-        np.zeros((2, LANES + 3)),
+        np.zeros((2, MIX_WIDTH + 3)),
     )
     mix_rows(plain, 2, weights, 1, 7, rows, 5, 19)
     numba.njit(lambda out, w, r: mix_rows(out, 2, w, 1, 7, r, 5, 19))(compiled, weights, rows)

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from loops import KERNELS, LAWS, random_loop
 from support import formula_model
 
+from gpcert._jit.memo import Memo
 from gpcert.model.loop import Loop
 from gpcert.model.sets.box import Box
 from gpcert.proof.enclosure.closed_loop import Enclosure
@@ -73,7 +74,7 @@ def test_does_not_depend_on_what_the_table_holds():
     forward = Enclosure(loop, DOMAIN).at(points, 1e-4)
     cramped = Enclosure(loop, DOMAIN)
     table = cramped.workspace(0).table
-    small = table._replace(slots=np.zeros(17, np.int32), lines=table.lines[:8])
+    small = table._replace(memo=Memo(np.zeros(17, np.int32), table.memo.lines[:8], 0))
     cramped._workspaces[0] = cramped.workspace(0)._replace(table=small)
     backward = cramped.at(points[::-1], 1e-4)
     np.testing.assert_array_equal(forward.value, backward.value[::-1])

@@ -21,10 +21,10 @@ from typing import Any, Literal, Union
 
 import numpy as np
 
-from gpcert import __version__
 from gpcert._base.errors import InputError, located
 from gpcert._base.files import PathLike, reading, replacing
 from gpcert._base.values import field_types, require
+from gpcert._base.version import __version__
 
 FORMAT_VERSION = 1
 MAX_UNPACKED_BYTES = 2**30

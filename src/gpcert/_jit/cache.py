@@ -42,32 +42,33 @@ class CodeCache(NullCache):
     def __init__(self, *functions: Callable[..., Any]) -> None:
         self._identity = [_identity(function) for function in functions]
 
-    def serve(self, dispatcher: Any) -> None:
+    def attach(self, dispatcher: Any) -> None:
+        """Have a Numba function use this cache."""
         dispatcher._cache = self
         # Ctrl-C inside the compiler is swallowed by its callbacks, or leaves it half set up.
         dispatcher.compile = uninterrupted()(dispatcher.compile)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         with suppress(Exception):
-            signature, packed = pickle.loads(_read(self._name(sig, target_context.codegen())))
+            signature, saved = pickle.loads(_read(self._name(sig, target_context.codegen())))
             # Two types can print alike.
             if signature == sig:
-                return self.unpack(packed, target_context)
+                return self.restore(saved, target_context)
         return None
 
     def save_overload(self, sig: Any, compiled: Any) -> None:
         with suppress(Exception):
-            _write(self._name(sig, compiled.codegen), dumps((sig, self.pack(compiled))))
+            _write(self._name(sig, compiled.codegen), dumps((sig, self.serialise(compiled))))
 
-    def pack(self, compiled: Any) -> Any:
+    def serialise(self, compiled: Any) -> Any:
         if compiled.library.has_dynamic_globals:
             raise ValueError("the code holds addresses of this process")
         return compiled._reduce()
 
-    def unpack(self, packed: Any, context: Any) -> Any:
+    def restore(self, saved: Any, context: Any) -> Any:
         # Numba would also import all that it can compile, which loading does not need.
         rtsys.initialize(context)
-        return CompileResult._rebuild(context, *packed)
+        return CompileResult._rebuild(context, *saved)
 
     def _name(self, sig: Any, codegen: Any) -> str:
         facts = self._identity, [*map(str, sig)], codegen.magic_tuple(), _TOOLS, _USER
@@ -133,7 +134,7 @@ def _sources_hash(path: Path) -> str:
     """A hash of a file and of all that it imports from the package, however indirectly."""
     seen, waiting = set(), [path]
     while waiting:
-        # This file keeps code, and has no part in making it.
+        # This file only stores code, so an edit to it need not recompile anything.
         if (path := waiting.pop()) not in seen and path != Path(__file__):
             seen.add(path)
             waiting += _imported_files(path)

@@ -10,43 +10,75 @@ part of the type, so Numba compiles, and caches, one version for each.
 """
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.extending import register_jitable
 
 from gpcert._jit.cache import CodeCache
-from gpcert._jit.linking import LinkOnlyCompiler
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _LinkOnlyLibrary(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+    @property
+    def codegen(self) -> Any:
+        # With no machine code there is nowhere to put an environment, and none is needed.
+        return SimpleNamespace(set_env=lambda name, environment: None)
+
+
+class _LinkOnlyCompiler(Compiler):
+    """Leaves optimisation and machine code to the entry point.
+
+    Numba would do both for each function, and again for each caller up the chain. This saves two
+    fifths of the time to compile. It uses Numba's internals, so `pyproject.toml` caps the version.
+    """
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _LinkOnlyLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
 
 # Division by zero gives infinity or NaN, which proof steps reject. Fast-math would void the
 # rounding bounds, and is inherited from the caller unless set.
 _STRICT = {"error_model": "numpy", "fastmath": False}
 # Without reference counts, passing arrays costs no atomic operations.
-_ROW = _STRICT | {"_nrt": False, "no_cfunc_wrapper": True, "pipeline_class": LinkOnlyCompiler}
+_INNER = _STRICT | {"_nrt": False, "no_cfunc_wrapper": True, "pipeline_class": _LinkOnlyCompiler}
 
 
 def compiled(function: F) -> F:
-    return cast(F, register_jitable(**_ROW)(function))
+    return cast(F, register_jitable(**_INNER)(function))
 
 
 def compiled_inline(function: F) -> F:
-    """A `compiled` that is always merged into its caller. Each call site adds to compile time."""
-    return cast(F, register_jitable(forceinline=True, **_ROW)(function))
+    """Like `compiled`, but always inlined. Each call site adds to the time to compile."""
+    return cast(F, register_jitable(forceinline=True, **_INNER)(function))
 
 
 def compiled_sum(function: F) -> F:
-    """A `compiled` whose sums may be reordered and fused, so that they vectorise.
+    """Like `compiled`, but sums may be reordered and fused, so that they vectorise.
 
     Only for a plain sum of products, whose rounding bound holds in any order.
     """
-    options = _ROW | {"fastmath": {"reassoc", "contract"}}
+    options = _INNER | {"fastmath": {"reassoc", "contract"}}
     return cast(F, register_jitable(forceinline=True, **options)(function))
 
 
 def entry_point(function: F) -> F:
     dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_STRICT)(function)
     if not numba.config.DISABLE_JIT:
-        CodeCache(function).serve(dispatcher)
+        CodeCache(function).attach(dispatcher)
     return cast(F, dispatcher)

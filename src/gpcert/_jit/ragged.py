@@ -25,5 +25,5 @@ def joined(items: Sequence[Any]) -> Any:
 
 @compiled_inline
 def span(ragged: Ragged, index: int) -> slice:
-    """Where one of the arrays is in `values`. A row cannot return the view itself."""
+    """Where one of the arrays is in `values`. Compiled code cannot return a view."""
     return slice(ragged.starts[index], ragged.starts[index + 1])

@@ -1,4 +1,4 @@
-"""Running an entry over a range of items: on all cores, or on a GPU if one has been chosen."""
+"""Running an entry point over a range of items, on all cores or on a GPU if one was chosen."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from gpcert._base.values import Array
-from gpcert._jit.compiled import compiled_sum
+from gpcert._jit.compiled import compiled_inline, compiled_sum
 from gpcert._jit.threads import for_chunks
 
 # Fewer items would leave most of a GPU idle, and each of its threads is far slower than a core.
 SMALLEST_GPU_BATCH = 1024
+# The threads that share one item on a GPU: see `PerTeam`.
+MAX_TEAM_SIZE = 32
 
-# What takes (entry, arguments, count, constant) to a GPU. `gpu.devices.using_device` sets it.
+# The function that does `for_ranges` on a GPU, if `gpu.devices.using_device` has chosen one.
 gpu_launcher: ContextVar[Callable[..., None] | None] = ContextVar("gpu_launcher", default=None)
 
 
@@ -25,8 +27,16 @@ class PerThread:
     make: Callable[[int], Any]
 
 
+class PerTeam(PerThread):
+    """Scratch space for items that are too few and too large for a GPU thread to take one each.
+
+    An entry point that takes it is run by a team of threads (a CUDA block) on the same item, and
+    shares out its loops with `team_position` and `team_barrier`. On the CPU a team is one thread.
+    """
+
+
 def read_only(array: Array) -> Array:
-    """An argument that an entry only reads, so that it is not brought back from a GPU."""
+    """An argument that an entry point only reads, so that it is not brought back from a GPU."""
     view = np.ascontiguousarray(array, dtype=float).view()
     view.flags.writeable = False
     return view
@@ -60,3 +70,14 @@ def for_ranges(
 def accumulate(totals: Array, index: Any, amount: float) -> None:
     """Add to a sum that other items add to as well. On the CPU, they must all be in one chunk."""
     totals[index] += amount
+
+
+@compiled_inline
+def team_position() -> tuple[int, int]:
+    """This thread's number in its team, and the team's size."""
+    return 0, 1
+
+
+@compiled_inline
+def team_barrier() -> None:
+    """Wait for the whole team, whose writes are then visible. Every thread must make this call."""

@@ -1,4 +1,4 @@
-"""Small arrays on the stack, for row functions.
+"""Small arrays on the stack, for compiled functions.
 
 Their shapes are the lengths of tuples, so they are known when compiling, and the optimiser can keep
 them in registers. They start unset, and must not outlive the function that made them.

@@ -1,4 +1,4 @@
-"""Random numbers for rows. Each run has a stream of its own, wherever and whenever it is run.
+"""Random numbers for compiled code. Each run has its own stream, so threads change no result.
 
 A stream is SplitMix64 (Steele, Lea and Flood, 2014): a counter, and a hash of it.
 """
@@ -17,7 +17,7 @@ _FIRST_FACTOR, _SECOND_FACTOR = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D04
 
 
 def stream_key(*seeds: int) -> int:
-    """Names a family of streams."""
+    """A key for `new_stream`, which numbers the streams under each key."""
     return int(np.random.default_rng(seeds).integers(2**63))
 
 
@@ -36,16 +36,16 @@ def uniform_pair(stream: Stream) -> tuple[Stream, float, float]:
 
 
 @compiled
-def draw_normals(stream: Stream, block: Array, lane: int) -> Stream:
-    """Fill a lane of the block by Marsaglia's polar method, and return the stream moved on."""
+def draw_normals(stream: Stream, block: Array, column: int) -> Stream:
+    """Fill a column of the block by Marsaglia's polar method, and return the stream moved on."""
     filled = 0
     while filled < len(block):
         stream, x, y = uniform_pair(stream)
         square = x * x + y * y
         if square < 1.0:
             scale = math.sqrt(-2.0 * math.log(square) / square)
-            block[min(filled + 1, len(block) - 1), lane] = y * scale
-            block[filled, lane] = x * scale
+            block[min(filled + 1, len(block) - 1), column] = y * scale
+            block[filled, column] = x * scale
             filled += 2
     return stream
 

@@ -1,10 +1,12 @@
 """Running compiled code on all cores, with results that do not depend on how many there are."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from contextvars import ContextVar, copy_context
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numba
 
@@ -20,7 +22,7 @@ def thread_count() -> int:
 
 
 def own_thread() -> int:
-    """The `thread` that a loop of one chunk would be given here."""
+    """The number of the calling thread inside `for_chunks`, and 0 outside it."""
     return _thread.get() or 0
 
 
@@ -68,3 +70,16 @@ def in_threads(work: Callable[[T], U], items: Sequence[T]) -> list[U]:
 
     for_chunks(answer, len(items), 1)
     return [answers[k] for k in range(len(items))]
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Keep BLAS to one thread. More would compete with ours, and would change its rounding."""
+    return _blas_libraries().limit(limits=1, user_api="blas")
+
+
+@functools.cache
+def _blas_libraries() -> Any:
+    import scipy.linalg  # noqa: F401 (SciPy's own copy of BLAS must be loaded to be found)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

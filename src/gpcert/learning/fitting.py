@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from gpcert._base.budget import Budget, Progress
 from gpcert._base.values import IntArray
-from gpcert._jit.blas import one_blas_thread
+from gpcert._jit.threads import one_blas_thread
 from gpcert.learning.checks.suite import checked, noise_floor_finding, spike_finding
 from gpcert.learning.prior_fit import PriorChoice
 from gpcert.learning.settings import GpSettings, KernelChoice, read_settings

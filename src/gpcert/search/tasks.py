@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from typing import Any, Generic, TypeVar
 
-import gpcert
+from gpcert._base.version import __version__
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class Tasks(Generic[T]):
             return
         request = _pickled(call)
         try:
-            future = self.executor.submit(_serve, gpcert.__version__, request)
+            future = self.executor.submit(_serve, __version__, request)
         except Exception as error:
             self._give_up(error)
         else:
@@ -86,8 +86,8 @@ def unpacked(message: bytes) -> Any:
 
 
 def _serve(version: str, request: bytes) -> bytes:
-    if version != gpcert.__version__:
-        raise RuntimeError(f"a worker has gpcert {gpcert.__version__}, not {version}")
+    if version != __version__:
+        raise RuntimeError(f"a worker has gpcert {__version__}, not {version}")
     return packed(pickle.loads(request)())
 
 

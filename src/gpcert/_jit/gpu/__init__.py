@@ -1,1 +1,1 @@
-"""Running the same row functions on a GPU. Only `devices` may be imported without the extra."""
+"""Running compiled functions on a GPU. Only `devices` may be imported without the `cuda` extra."""

@@ -1,6 +1,6 @@
-"""Row functions as CUDA device functions.
+"""`@compiled` functions as CUDA device functions.
 
-Rows are registered with options that only the CPU's compiler takes. So each is compiled again from
+They are registered with options that only the CPU's compiler takes. So each is compiled again from
 its own bytecode, with the names that it uses bound to their counterparts on the device.
 """
 
@@ -18,11 +18,10 @@ from numba import cuda
 from numba.cuda.extending import overload
 
 from gpcert._base.values import Array
-from gpcert._jit.gpu.polynomials import claim_shared_line
-from gpcert._jit.ranges import accumulate
+from gpcert._jit.gpu.memo import claim_shared_line
+from gpcert._jit.memo import claim_line
+from gpcert._jit.ranges import accumulate, team_barrier, team_position
 from gpcert._jit.scratch import scratch
-from gpcert._jit.teams import meet, team
-from gpcert.proof.enclosure.mean.expansion import claim_line
 
 
 @functools.cache
@@ -41,11 +40,11 @@ def _counterpart(value: Any) -> Any:
         return _NUMPY
     if callable(value) and value in _REPLACEMENTS:
         return device_function(_REPLACEMENTS[value])
-    is_row = isinstance(value, FunctionType) and value is not scratch
-    return device_function(value) if is_row else value
+    is_ours = isinstance(value, FunctionType) and value is not scratch
+    return device_function(value) if is_ours else value
 
 
-# CUDA's own pass over a NaN in either place. Proof steps need one in the first place to be kept.
+# CUDA's min and max ignore a NaN. Proof steps need a NaN in the first argument to be kept.
 def _max(first: float, second: float) -> float:
     return second if second > first else first
 
@@ -58,11 +57,11 @@ def _accumulate(totals: Array, index: int, amount: float) -> None:
     cuda.atomic.add(totals, index, amount)
 
 
-def _team() -> tuple[np.int64, np.int64]:
+def _team_position() -> tuple[np.int64, np.int64]:
     return np.int64(cuda.threadIdx.x), np.int64(cuda.blockDim.x)
 
 
-def _meet() -> None:
+def _team_barrier() -> None:
     cuda.syncthreads()
 
 
@@ -83,11 +82,11 @@ _REPLACEMENTS = {
     min: _min,
     accumulate: _accumulate,
     claim_line: claim_shared_line,
-    team: _team,
-    meet: _meet,
+    team_position: _team_position,
+    team_barrier: _team_barrier,
 }
 
-# NumPy as rows use it, on single numbers. These are the functions that CUDA needs in another form.
+# NumPy as compiled code uses it, on single numbers. CUDA needs these functions in another form.
 _NUMPY = ModuleType("numpy_on_device")
 vars(_NUMPY).update(
     {name: getattr(math, name) for name in ("cos", "exp", "log", "log1p", "sin", "sqrt", "tanh")},

@@ -1,4 +1,4 @@
-"""The kernel around an entry.
+"""The CUDA kernel around an entry point.
 
 A kernel takes only arrays and numbers. So its few lines are written here, from the layout of the
 entry's arguments: they put the tuples together again, and give each worker its items in turn.
@@ -17,9 +17,9 @@ from numba import cuda
 
 from gpcert._jit.cache import CodeCache
 from gpcert._jit.gpu.functions import device_function
-from gpcert._jit.teams import MOST_MEMBERS
+from gpcert._jit.ranges import MAX_TEAM_SIZE
 
-# An error on the device ends a thread without a word, so those that finish count themselves.
+# An error on the device ends a thread silently, so those that finish count themselves.
 _SOURCE = """
 def {name}(finished, workers, count, {parameters}):
     worker = np.int64(cuda.grid(1)) // {members}
@@ -32,7 +32,7 @@ def {name}(finished, workers, count, {parameters}):
 _VERSION = version("numba-cuda")
 
 # A block is a team. Small blocks also spread a small batch over more of the multiprocessors.
-BLOCK = MOST_MEMBERS
+BLOCK = MAX_TEAM_SIZE
 WORKER = object()  # stands for a worker's own number
 
 
@@ -89,7 +89,7 @@ def cached_kernel(function: Callable[..., None], *callees: Callable[..., None]) 
         return cuda.jit(function)
     # With nothing to link, optimising at link time would only compile it all a second time.
     kernel = cuda.jit(function, lto=False)
-    _KernelCache(function, *callees).serve(kernel)
+    _KernelCache(function, *callees).attach(kernel)
     return kernel
 
 
@@ -108,10 +108,10 @@ def _kernel(
 
 
 class _KernelCache(CodeCache):
-    def pack(self, compiled: Any) -> Any:
+    def serialise(self, compiled: Any) -> Any:
         return _VERSION, compiled._reduce_states()
 
-    def unpack(self, packed: Any, context: Any) -> Any:
-        made_by, states = packed
+    def restore(self, saved: Any, context: Any) -> Any:
+        made_by, states = saved
         context.refresh()
         return cuda.dispatcher._Kernel._rebuild(**states) if made_by == _VERSION else None

@@ -9,11 +9,10 @@ import numpy as np
 from numba.cuda.core.errors import NumbaPerformanceWarning
 
 from gpcert._jit.gpu.kernels import BLOCK, WORKER, Own, kernel_for, on_threads
+from gpcert._jit.gpu.memo import TEMPORARY_LINES, DeviceMemo
 from gpcert._jit.gpu.memory import copies, resident, to_device
-from gpcert._jit.gpu.polynomials import SPARE_LINES, Polynomials
-from gpcert._jit.ranges import PerThread
-from gpcert._jit.teams import PerTeam
-from gpcert.proof.enclosure.mean.expansion import Table
+from gpcert._jit.memo import Memo
+from gpcert._jit.ranges import PerTeam, PerThread
 
 _SCRATCH_BYTES = 2**31
 # About as many as an H100 runs at once.
@@ -56,7 +55,7 @@ class _Transfer:
     def __init__(self, arguments: tuple, count: int, constant: Any) -> None:
         self._constant = {id(array) for array in _arrays(constant)}
         self._copies: dict[int, tuple[np.ndarray, Any]] = {}
-        self._tables: list[Polynomials] = []
+        self._tables: list[DeviceMemo] = []
         self._in_teams = any(isinstance(argument, PerTeam) for argument in arguments)
         patterns = {
             place: _mapped(self._with_shared_table, argument.make(0))
@@ -65,7 +64,7 @@ class _Transfer:
         }
         size = sum(array.nbytes for array in _arrays(tuple(patterns.values())))
         self.members = BLOCK if self._in_teams else 1
-        most = SPARE_LINES if self._tables else _MAX_THREADS // self.members
+        most = TEMPORARY_LINES if self._tables else _MAX_THREADS // self.members
         self.workers = min(count, most, _SCRATCH_BYTES // (size + 1) + 1)
         self.arguments = tuple(
             self._scratch(patterns[place]) if place in patterns else _mapped(self._copy, argument)
@@ -89,13 +88,13 @@ class _Transfer:
         return self._copies[id(value)][1]
 
     def _with_shared_table(self, value: Any) -> Any:
-        if not isinstance(value, Table):
+        if not isinstance(value, Memo):
             return value
-        self._tables.append(resident(value.lines, lambda: Polynomials(value)))
-        return self._tables[-1].open(value, WORKER)
+        self._tables.append(resident(value.lines, lambda: DeviceMemo(value)))
+        return self._tables[-1].open(WORKER)
 
     def _scratch(self, pattern: Any) -> Any:
-        """A copy for each worker. An array that is some rows of another in it remains so."""
+        """A copy for each worker. An array that is a view of another's rows stays such a view."""
         arrays = {id(array): array for array in _arrays(pattern)}
         owners = {key: arrays.get(id(array.base), array) for key, array in arrays.items()}
         stacks = {key: self._stack(array) for key, array in arrays.items() if owners[key] is array}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpcert._jit.blas import one_blas_thread
+from gpcert._jit.threads import one_blas_thread
 from gpcert.estimate.propagation.distributions import Distribution, Mixture, Samples, Step
 from gpcert.estimate.propagation.methods import Plan, question_of, steps
 from gpcert.estimate.propagation.moments import Moments

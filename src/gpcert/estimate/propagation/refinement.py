@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from gpcert._base.budget import Budget
-from gpcert._jit.blas import one_blas_thread
+from gpcert._jit.threads import one_blas_thread
 from gpcert.estimate.propagation.suitability import Unsuited
 
 T = TypeVar("T")

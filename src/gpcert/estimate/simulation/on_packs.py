@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from gpcert._base.values import Array
-from gpcert._jit import pack_functions  # noqa: F401 (it registers NumPy's functions)
+from gpcert._jit import simd_math  # noqa: F401 (it registers NumPy's functions)
 from gpcert._jit.compiled import compiled, compiled_inline
-from gpcert._jit.packs import Pack, load, spread, store
+from gpcert._jit.simd import Simd, broadcast, load, store
 from gpcert.model.formula.graph import CLIP, COS, EXP, LINEAR, LOG, POWER, PRODUCT, SIN, TANH
 
 
@@ -18,7 +18,7 @@ def evaluate_pack(nodes: Any, edges: Any, values: Array) -> None:
         node = nodes[number]
         sources = edges[node["first"] : node["stop"]]
         if node["op"] == LINEAR:
-            total = spread(node["a"])
+            total = broadcast(node["a"])
             for edge in sources:
                 total += edge["weight"] * load(values, edge["source"])
             store(values, number, total)
@@ -30,7 +30,7 @@ def evaluate_pack(nodes: Any, edges: Any, values: Array) -> None:
 
 
 @compiled_inline
-def _applied(node: Any, x: Pack) -> Pack:
+def _applied(node: Any, x: Simd) -> Simd:
     op = node["op"]
     if op == CLIP:
         return min(max(x, node["a"]), node["b"])
@@ -44,4 +44,4 @@ def _applied(node: Any, x: Pack) -> Pack:
         return np.tanh(x)
     if op == EXP:
         return np.exp(x)
-    return np.log(x) if op == LOG else spread(np.nan)
+    return np.log(x) if op == LOG else broadcast(np.nan)

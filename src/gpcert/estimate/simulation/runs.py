@@ -12,8 +12,8 @@ import numpy as np
 
 from gpcert._base.values import Array, BoolArray, IntArray
 from gpcert._jit.compiled import compiled_inline, entry_point
-from gpcert._jit.packs import WIDTH, lane_count
 from gpcert._jit.ranges import PerThread, accumulate, for_ranges
+from gpcert._jit.simd import WIDTH, simd_width
 from gpcert._jit.streams import draw_normals, new_stream
 from gpcert.estimate.simulation.stepping import IDLE, Lanes, Plant, advance, new_lanes
 from gpcert.model.questions.reach import SUCCESS, Region, Success
@@ -74,7 +74,7 @@ def follow(plant: Plant, rules: Rules, runs: Runs, recorded: int = 0) -> Records
     if len(hits):
         # The runs from one start add to the same counts, so they share a chunk.
         chunk += -chunk % runs.each
-    lanes = PerThread(cache(lambda _: new_lanes(plant, lane_count(count))))
+    lanes = PerThread(cache(lambda _: new_lanes(plant, simd_width(count))))
     for_ranges(_follow_runs, (plant, rules, runs, lanes, records), count, chunk, constant=plant)
     return records
 

@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 
 from gpcert._base.values import Array, BoolArray, IntArray, require
-from gpcert._jit.blas import one_blas_thread
 from gpcert._jit.ranges import read_only
 from gpcert._jit.streams import stream_key
+from gpcert._jit.threads import one_blas_thread
 from gpcert.estimate.simulation.draws import FunctionBasis
 from gpcert.estimate.simulation.runs import Records, Runs, follow, pack_rules
 from gpcert.estimate.simulation.stepping import Plant, SimulatedGp, pack_plant

@@ -8,9 +8,9 @@ import numpy as np
 
 from gpcert._base.values import Array, IntArray
 from gpcert._jit.compiled import compiled, compiled_inline
-from gpcert._jit.packs import Pack, load, new_block, spread, store, where_less
-from gpcert._jit.products import HEIGHT
 from gpcert._jit.ragged import joined, span
+from gpcert._jit.simd import Simd, broadcast, load, new_block, store, where_less
+from gpcert._jit.simd_products import HEIGHT
 from gpcert._jit.streams import draw_normals, uniform_pair
 from gpcert.estimate.simulation.on_packs import evaluate_pack
 from gpcert.estimate.simulation.table import NO_TABLE, Table, interpolate
@@ -118,7 +118,7 @@ def advance(plant: Plant, lanes: Lanes) -> None:
         store(lanes.space.points, variable, load(values, plant.seen[variable]))
     for state in range(len(plant.outputs)):
         store(lanes.means, state, load(values, plant.outputs[state]))
-        store(lanes.variances, state, spread(0.0))
+        store(lanes.variances, state, broadcast(0.0))
     for number in range(len(plant.learned)):
         state, (mean, variance) = plant.learned[number], _own_moments(plant, lanes, number)
         store(lanes.means, state, load(lanes.means, state) + mean)
@@ -144,7 +144,7 @@ def _draw(plant: Plant, lanes: Lanes, lane: int) -> None:
 
 
 @compiled_inline
-def _own_moments(plant: Plant, lanes: Lanes, number: int) -> tuple[Pack, Pack]:
+def _own_moments(plant: Plant, lanes: Lanes, number: int) -> tuple[Simd, Simd]:
     """A GP's mean for each run, and the variance that is left to draw afresh."""
     mean, variance = _moments(plant, lanes, number)
     basis = predictor_at(plant.bases, number)
@@ -156,12 +156,12 @@ def _own_moments(plant: Plant, lanes: Lanes, number: int) -> tuple[Pack, Pack]:
 
 
 @compiled_inline
-def _moments(plant: Plant, lanes: Lanes, number: int) -> tuple[Pack, Pack]:
+def _moments(plant: Plant, lanes: Lanes, number: int) -> tuple[Simd, Simd]:
     """From the GP's table where that reaches, and otherwise from its sketch."""
     axes, nodes = plant.tables
     table = Table(axes.values[span(axes, number)], nodes.values[span(nodes, number)])
     found, reaches_all = lanes.found, len(table.axes) > 0
-    mean, variance = spread(np.nan), spread(np.nan)
+    mean, variance = broadcast(np.nan), broadcast(np.nan)
     if reaches_all:
         for lane in range(len(lanes.runs)):
             if lanes.runs[lane] != IDLE:

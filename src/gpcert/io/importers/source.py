@@ -8,7 +8,7 @@ import numpy as np
 
 from gpcert._base.errors import located
 from gpcert._base.values import Array, frozen, require, require_known
-from gpcert._jit.blas import one_blas_thread
+from gpcert._jit.threads import one_blas_thread
 from gpcert.io.importers.affine import Scaling
 from gpcert.io.importers.algebra import KernelSum
 from gpcert.learning.checks.suite import checked

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpcert._base.values import Array
-from gpcert._jit import pack_functions  # noqa: F401 (the profiles need them)
+from gpcert._jit import simd_math  # noqa: F401 (the profiles need them)
 from gpcert._jit.compiled import compiled, compiled_inline
-from gpcert._jit.packs import Pack, load, spread, store
+from gpcert._jit.simd import Simd, broadcast, load, store
 from gpcert.model.gp.kernels import Kernel
 from gpcert.model.gp.profiles import MATERN, closed_profile, profiles
 
@@ -67,26 +67,26 @@ def pack_kernel(kernel: Kernel, rows: Array) -> PackedKernel:
 
 
 @compiled
-def fill_covariances(kernel: PackedKernel, points: Array, scaled: Array, out: Array) -> Pack:
+def fill_covariances(kernel: PackedKernel, points: Array, scaled: Array, out: Array) -> Simd:
     """Fill the block `out` from the block `points`, and return k(x, x). `scaled` is scratch."""
     for number in range(len(kernel.coordinates)):
         each = kernel.coordinates[number]
         store(scaled, number, (load(points, each["axis"]) - each["center"]) * each["scale"])
     for j in range(len(out)):
         own = kernel.rows[j * len(kernel.coordinates) :]
-        total, product = spread(0.0), spread(1.0)
+        total, product = broadcast(0.0), broadcast(1.0)
         for number in range(len(kernel.factors)):
             factor = kernel.factors[number]
             product *= _factor_at(factor, own, kernel.cubics, scaled, out[j:])
             if factor["variance"] >= 0:
-                total, product = total + factor["variance"] * product, spread(1.0)
+                total, product = total + factor["variance"] * product, broadcast(1.0)
         store(out, j, total)
     return _own_variance(kernel.factors, scaled)
 
 
 @compiled_inline
-def _factor_at(factor: Any, own: Array, cubics: Array, scaled: Array, spare: Array) -> Pack:
-    total = spread(0.0)
+def _factor_at(factor: Any, own: Array, cubics: Array, scaled: Array, spare: Array) -> Simd:
+    total = broadcast(0.0)
     if factor["code"] == _LINEAR:
         for number in range(factor["first"], factor["stop"]):
             total += load(scaled, number) * own[number]
@@ -100,8 +100,8 @@ def _factor_at(factor: Any, own: Array, cubics: Array, scaled: Array, spare: Arr
 
 
 @compiled_inline
-def _own_variance(factors: Any, scaled: Array) -> Pack:
-    variance = spread(0.0)
+def _own_variance(factors: Any, scaled: Array) -> Simd:
+    variance = broadcast(0.0)
     for number in range(len(factors)):
         factor = factors[number]
         if factor["code"] == _LINEAR:
@@ -113,7 +113,7 @@ def _own_variance(factors: Any, scaled: Array) -> Pack:
 
 
 @compiled_inline
-def _tabulated(cubics: Array, s: Pack, spare: Array) -> Pack:
+def _tabulated(cubics: Array, s: Simd, spare: Array) -> Simd:
     store(spare, 0, min(max((np.log(s) - _LOWEST_LOG) * _KNOTS_PER_UNIT, 0.0), _LAST_KNOT))
     for lane in range(spare.shape[1]):
         position = spare[0, lane]

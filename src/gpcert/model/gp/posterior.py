@@ -7,7 +7,7 @@ import scipy.linalg
 
 from gpcert._base.errors import InputError, first_few
 from gpcert._base.values import Array, as_array, frozen, require, set_array
-from gpcert._jit.blas import one_blas_thread
+from gpcert._jit.threads import one_blas_thread
 from gpcert.model.gp.kernels import Kernel
 from gpcert.model.gp.predictor import Predictor
 from gpcert.model.gp.whitening import CHEAP_RANK, MAX_RANK, low_rank

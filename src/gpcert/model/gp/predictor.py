@@ -8,10 +8,10 @@ import numpy as np
 
 from gpcert._base.values import Array, IntArray
 from gpcert._jit.compiled import compiled, entry_point
-from gpcert._jit.packs import WIDTH, Pack, lane_count, load, new_block, spread, store
-from gpcert._jit.products import multiply, strips
 from gpcert._jit.ragged import span
 from gpcert._jit.ranges import PerThread, for_ranges, read_only
+from gpcert._jit.simd import WIDTH, Simd, broadcast, load, new_block, simd_width, store
+from gpcert._jit.simd_products import multiply, strips
 from gpcert.model.gp.covariances import NO_KERNEL, PackedKernel, fill_covariances, pack_kernel
 from gpcert.model.gp.kernels import Kernel
 
@@ -70,7 +70,7 @@ class Predictor:
 def _predict(gp: PackedPredictor, points: Array) -> tuple[Array, Array]:
     count, variables = points.shape
     means, variances = np.empty(count), np.empty(count)
-    space = PerThread(cache(lambda _: new_space([gp], variables, lane_count(count))))
+    space = PerThread(cache(lambda _: new_space([gp], variables, simd_width(count))))
     arguments = gp, space, read_only(points), means, variances
     chunk = WIDTH * (1 + _CHUNK_COST // (WIDTH * gp.cost))
     for_ranges(_predict_points, arguments, count, chunk, constant=gp)
@@ -105,9 +105,9 @@ def _predict_points(
 @compiled
 def predict_pack(
     gp: PackedPredictor, space: Space, mixture: Array
-) -> tuple[Pack, Pack, Pack, Pack]:
+) -> tuple[Simd, Simd, Simd, Simd]:
     """weights·k, k(x, x), ‖Wk‖² and mixture·Wk at `space.points`."""
-    covariances, mean = space.covariances[: len(gp.weights)], spread(0.0)
+    covariances, mean = space.covariances[: len(gp.weights)], broadcast(0.0)
     variance = fill_covariances(gp.kernel, space.points, space.coordinates, covariances)
     for j in range(len(covariances)):
         mean += gp.weights[j] * load(covariances, j)

@@ -13,7 +13,7 @@ import numpy as np
 from gpcert._base.values import Array, IntArray
 from gpcert._jit.compiled import compiled, compiled_inline
 from gpcert._jit.scratch import scratch
-from gpcert._jit.vectors import add_row
+from gpcert._jit.short_rows import add_row
 
 Axes = tuple[int, ...]
 

@@ -9,7 +9,7 @@ import numpy as np
 from gpcert._base.budget import Budget, Progress
 from gpcert._base.errors import InputError, ModelError, ProofError
 from gpcert._base.values import Array
-from gpcert._jit.blas import one_blas_thread
+from gpcert._jit.threads import one_blas_thread
 from gpcert.model.problem import Problem
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.gauge import Gauge, log_volume

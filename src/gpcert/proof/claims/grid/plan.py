@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpcert._base.values import Array, IntArray
-from gpcert._jit.blas import one_blas_thread
-from gpcert._jit.threads import for_chunks
+from gpcert._jit.threads import for_chunks, one_blas_thread
 from gpcert.proof.arithmetic.rounding import UP
 from gpcert.proof.claims.grid.blur import Bands, bands, blur_for, cutoff, joined, spacing
 from gpcert.proof.claims.grid.mesh import NODES, Mesh

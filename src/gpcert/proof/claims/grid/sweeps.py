@@ -8,9 +8,8 @@ import numpy as np
 
 from gpcert._base.errors import ProofError
 from gpcert._base.values import Array
-from gpcert._jit.lanes import LANES
-from gpcert._jit.ranges import for_ranges
-from gpcert._jit.teams import PerTeam
+from gpcert._jit.ranges import PerTeam, for_ranges
+from gpcert._jit.short_rows import MIX_WIDTH
 from gpcert._jit.threads import in_threads, thread_count
 from gpcert.model.problem import Problem
 from gpcert.model.questions.reach import MAX_HORIZON, ReachQuestion
@@ -192,7 +191,7 @@ class Recursion:
         down, across = self._plane.tiles
         summary, by_tile = np.zeros((down, across, 5)), values.reshape(down, NODES, across, NODES)
         summary[..., LEAST], summary[..., MOST] = by_tile.min(axis=(1, 3)), by_tile.max(axis=(1, 3))
-        return Function(np.append(values, np.zeros(LANES)), summary)
+        return Function(np.append(values, np.zeros(MIX_WIDTH)), summary)
 
     def _report(self, fraction: float) -> None:
         sweeping = (self._finished + min(fraction, 1.0)) / 3

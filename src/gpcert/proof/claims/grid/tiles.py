@@ -10,8 +10,8 @@ import numpy as np
 
 from gpcert._base.values import Array
 from gpcert._jit.compiled import compiled, compiled_inline, entry_point
-from gpcert._jit.lanes import LANES, mix_rows
-from gpcert._jit.teams import MOST_MEMBERS, meet, team
+from gpcert._jit.ranges import MAX_TEAM_SIZE, team_barrier, team_position
+from gpcert._jit.short_rows import MIX_WIDTH, mix_rows
 from gpcert.proof.claims.grid.mesh import NODES
 from gpcert.proof.claims.grid.plan import DECAY, FIRST, RATIO, WEIGHT, Plan
 
@@ -24,7 +24,7 @@ LEAST, MOST, FALL, RISE, WORK = range(5)
 class Function(NamedTuple):
     """A function on the planar grid."""
 
-    values: Array  # by rows, and followed by LANES spare numbers
+    values: Array  # by rows, and followed by MIX_WIDTH spare numbers
     summary: Array  # (tiles along axis 0, tiles along axis 1, 5)
 
 
@@ -46,15 +46,17 @@ def new_scratch(plan: Plan) -> Scratch:
     tiles = plan.tiles[plan.tiles["usable"]]
     stride, columns = _padded(tiles["points"][:, 0]), tiles["points"][:, 1]
     span = _padded(NODES * (tiles["read"]["stop"] - tiles["read"]["start"])[:, 1])
-    sizes = (3 * stride * span, 6 * stride * columns + LANES)
+    sizes = (3 * stride * span, 6 * stride * columns + MIX_WIDTH)
     halfway, fields = (np.zeros(size.max(initial=0)) for size in sizes)
-    weights, lanes = (np.zeros((MOST_MEMBERS, size)) for size in (columns.max(initial=0), LANES))
+    weights, lanes = (
+        np.zeros((MAX_TEAM_SIZE, size)) for size in (columns.max(initial=0), MIX_WIDTH)
+    )
     return Scratch(halfway, fields, weights, lanes, np.zeros(NODES**2))
 
 
 @compiled_inline
 def _padded(count):  # type: ignore[no-untyped-def]
-    return (count + LANES - 1) // LANES * LANES
+    return (count + MIX_WIDTH - 1) // MIX_WIDTH * MIX_WIDTH
 
 
 @entry_point
@@ -77,21 +79,21 @@ def step_tiles(
         worthwhile = tile["usable"] and most - constant > rules.flat
         if worthwhile:
             stride = _blur(plan, tile, old.values, onward.shape[1], scratch)
-            meet()
+            team_barrier()
             _subtract_loss(plan.losses[number], scratch.fields, stride * tile["points"][1])
-            meet()
+            team_barrier()
             _sum_at_nodes(plan.sums[number], tile, stride, scratch)
-            meet()
+            team_barrier()
             least, most = _range(old.summary, tile["read"])
             margin = tile["margin"] * max(-least, most) + rules.tails
-        if team()[0] == 0:
+        if team_position()[0] == 0:
             if not (worthwhile and _finish(scratch.nodes, margin, constant, rules)):
                 for node in range(NODES * NODES):
                     scratch.nodes[node] = constant
             down, across = divmod(number, new.summary.shape[1])
             _store(scratch.nodes, down, across, roles, rules.floor, new, onward)
             new.summary[down, across, WORK] = worthwhile
-        meet()
+        team_barrier()
 
 
 @compiled
@@ -108,21 +110,21 @@ def _range(summary: Array, window: np.void) -> tuple[float, float]:
 def _blur(plan: Plan, tile: np.void, values: Array, width: int, scratch: Scratch) -> int:
     """Fill the fields in the order Γ, Γ₀, Γ₀₀, Γ₁, Γ₀₁, Γ₁₁, and return their rows' stride."""
     first, count, at, weights = plan.bands
-    member, members = team()
+    member, members = team_position()
     halfway, lanes = scratch.halfway, scratch.lanes[member]
     top, left, rows, columns = tile["row"][0], tile["row"][1], tile["points"][0], tile["points"][1]
     begin, stride = first[left], _padded(rows)
     span = _padded(first[left + columns - 1] + count[left + columns - 1] - begin)
     for order in range(3):
-        for column in range(0, span, LANES):
+        for column in range(0, span, MIX_WIDTH):
             for point in range(member, rows, members):
                 band = top + point
                 source = first[band] * width + begin + column
                 mix_rows(lanes, 0, weights[order], at[band], count[band], values, source, width)
                 target = (order * span + column) * stride + point
-                for lane in range(LANES):
+                for lane in range(MIX_WIDTH):
                     halfway[np.uint64(target + lane * stride)] = lanes[lane]
-    meet()
+    team_barrier()
     field = 0
     for order in range(3):
         own = weights[order]
@@ -130,11 +132,11 @@ def _blur(plan: Plan, tile: np.void, values: Array, width: int, scratch: Scratch
             for band in range(left + member, left + columns, members):
                 target = (field * columns + band - left) * stride
                 source = (earlier * span + first[band] - begin) * stride
-                for lane in range(source, source + stride, LANES):
+                for lane in range(source, source + stride, MIX_WIDTH):
                     mix_rows(
                         scratch.fields, target, own, at[band], count[band], halfway, lane, stride
                     )
-                    target += LANES
+                    target += MIX_WIDTH
             field += 1
     return stride
 
@@ -145,7 +147,7 @@ def _subtract_loss(c: Array, fields: Array, size: int) -> None:
     g1, h01, h11 = fields[3 * size :], fields[4 * size :], fields[5 * size :]
     a00, a01, a11, b00, b01, b11 = c[0], c[1], c[2], c[3], c[4], c[5]
     r00, r01, r11, heat0, heat1, drift0, drift1 = c[6], c[7], c[8], c[9], c[10], c[11], c[12]
-    member, members = team()
+    member, members = team_position()
     for k in range(member, size, members):
         loss = max(a00 * h00[k] + a01 * h01[k] + a11 * h11[k], 0.0)
         loss += max(b00 * h00[k] + b01 * h01[k] + b11 * h11[k], 0.0)
@@ -156,7 +158,7 @@ def _subtract_loss(c: Array, fields: Array, size: int) -> None:
 
 @compiled_inline
 def _sum_at_nodes(sums: Array, tile: np.void, stride: int, scratch: Scratch) -> None:
-    (member, members), rows, columns = team(), tile["taps"][0], tile["taps"][1]
+    (member, members), rows, columns = team_position(), tile["taps"][0], tile["taps"][1]
     weights, lanes = scratch.weights[member], scratch.lanes[member]
     for node in range(member, NODES * NODES, members):
         weight, ratio, decay = sums[node, 1, WEIGHT], sums[node, 1, RATIO], sums[node, 1, DECAY]
@@ -165,9 +167,9 @@ def _sum_at_nodes(sums: Array, tile: np.void, stride: int, scratch: Scratch) -> 
             weight, ratio = weight * ratio, ratio * decay
         weight, ratio, decay = sums[node, 0, WEIGHT], sums[node, 0, RATIO], sums[node, 0, DECAY]
         source, total = int(sums[node, 1, FIRST]) * stride + int(sums[node, 0, FIRST]), 0.0
-        for done in range(0, rows, LANES):
+        for done in range(0, rows, MIX_WIDTH):
             mix_rows(lanes, 0, weights, 0, columns, scratch.fields, source + done, stride)
-            for lane in range(min(LANES, rows - done)):
+            for lane in range(min(MIX_WIDTH, rows - done)):
                 total += weight * lanes[lane]
                 weight, ratio = weight * ratio, ratio * decay
         scratch.nodes[node] = total

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpcert._base.values import Array, IntArray
-from gpcert._jit.blas import one_blas_thread
-from gpcert._jit.threads import in_threads
+from gpcert._jit.threads import in_threads, one_blas_thread
 from gpcert.model.gp.posterior import Posterior
 from gpcert.proof.arithmetic.polynomials import monomials
 from gpcert.proof.arithmetic.rounding import UP

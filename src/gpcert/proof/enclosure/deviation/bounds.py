@@ -9,9 +9,8 @@ import math
 import numpy as np
 
 from gpcert._base.values import Array, IntArray, require, require_shape
-from gpcert._jit.blas import one_blas_thread
 from gpcert._jit.compiled import compiled, entry_point
-from gpcert._jit.threads import for_chunks
+from gpcert._jit.threads import for_chunks, one_blas_thread
 from gpcert.model.gp.posterior import Posterior
 from gpcert.proof.arithmetic.rounding import DOWN, TINY, UNIT, UP
 from gpcert.proof.enclosure.deviation.coefficients import Coefficients, Covariances

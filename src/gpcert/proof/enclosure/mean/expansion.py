@@ -7,10 +7,10 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpcert._base.values import Array
 from gpcert._jit.compiled import compiled, compiled_inline, compiled_sum
+from gpcert._jit.memo import Memo, claim_line, new_memo
 from gpcert._jit.scratch import scratch
 from gpcert.model.gp.profiles import derivative_ratio, profile
 from gpcert.proof.arithmetic.rounding import TINY, UP
@@ -37,9 +37,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 class Table(NamedTuple):
     """One thread's polynomials. It is only a cache: a miss computes what a hit would have found."""
 
-    slots: NDArray[np.int32]  # open addressing: a line of `lines`, or 0; the last entry counts them
-    lines: Array
-    spare: int  # the line for nodes that are not kept
+    memo: Memo
     node: Array
     offsets: Array  # (variables, BLOCK)
     weights: Array  # (orders, BLOCK)
@@ -51,12 +49,9 @@ class Table(NamedTuple):
 def new_table(means: PackedMeans, size_in_bytes: int) -> Table:
     size = len(means.variables)
     width = NODE + size + pair_start(size, size, 0)
-    lines = 2 ** max(1, int(math.log2(size_in_bytes / (8 * width)))) if len(means.terms) else 2
     monomials = (means.terms["monomial_stop"] - means.terms["monomial_first"]).max(initial=0)
     return Table(
-        slots=np.zeros(2 * lines + 1, np.int32),
-        lines=np.zeros((lines, width)),
-        spare=0,
+        memo=new_memo(width, size_in_bytes if len(means.terms) else 0),
         node=np.zeros(size),
         offsets=np.zeros((size, BLOCK)),
         weights=np.zeros((MAX_ORDER + 1, BLOCK)),
@@ -88,21 +83,22 @@ def nearest_line(
         whole = np.int64(min(max(place, -1e15), 1e15))
         key = key * _MIXER + np.uint64(whole)
     reach = _reach(means, term, node, point, radius, spacing) if lattice["bounded"] else spacing
-    line, mask = table.spare, len(table.slots) - 2
+    memo = table.memo
+    line, mask = memo.temporary, len(memo.slots) - 2
     if spacing > 0:
         slot = np.int64((key + np.uint64(density)) * _MIXER >> np.uint64(36)) & mask
-        while table.slots[slot] != 0:
-            line = int(table.slots[slot])
-            same = (table.lines[line, TERM] == term) & (table.lines[line, REACH] == reach)
+        while memo.slots[slot] != 0:
+            line = int(memo.slots[slot])
+            same = (memo.lines[line, TERM] == term) & (memo.lines[line, REACH] == reach)
             for axis in range(size):
-                same &= table.lines[line, NODE + axis] == node[axis]
+                same &= memo.lines[line, NODE + axis] == node[axis]
             if same:
                 return line
             slot = (slot + 1) & mask
-        line = claim_line(table, slot)
+        line = claim_line(memo, slot)
     for axis in range(size):
         table.node[axis] = node[axis]
-    _fill_line(means, table, term, lattice, reach, table.lines[line])
+    _fill_line(means, table, term, lattice, reach, memo.lines[line])
     return line
 
 
@@ -119,17 +115,6 @@ def _reach(
     while reach < needed:
         reach *= 1.5
     return reach
-
-
-@compiled
-def claim_line(table: Table, slot: np.int64) -> int:
-    if table.slots[-1] == len(table.lines) - 1:
-        for other in range(len(table.slots)):
-            table.slots[other] = 0
-        return table.spare
-    table.slots[-1] += 1
-    table.slots[slot] = table.slots[-1]
-    return int(table.slots[-1])
 
 
 @compiled_sum

@@ -71,7 +71,7 @@ def enclose_term(
     line, error, slope_error = _fitting_line(
         means, table, term, lattice, arguments.middle, reaches, radius, offsets
     )
-    polynomial = table.lines[line, NODE + size :]
+    polynomial = table.memo.lines[line, NODE + size :]
     slopes, hessian = scratch(variables), scratch(variables, variables)
     value = _recentre(variables, polynomial, offsets, slopes, hessian)
     if lattice["order"] >= 3 and radius > _NEGLIGIBLE:
@@ -112,7 +112,7 @@ def _fitting_line(
         spacing *= 2.0
     while True:
         number = nearest_line(means, table, term, lattice, spacing, middle, radius)
-        line, total, squares = table.lines[number], 0.0, 1e-60
+        line, total, squares = table.memo.lines[number], 0.0, 1e-60
         for axis in range(size):
             offsets[axis] = (middle[axis] - line[NODE + axis]) * means.term_scales[term, axis]
             farthest = abs(offsets[axis]) + reaches[axis]

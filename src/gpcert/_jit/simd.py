@@ -1,11 +1,11 @@
-"""Packs: the same number for several points at once, so that one row function serves two machines.
+"""SIMD vectors: one quantity at several points, so that one function serves a CPU and a GPU.
 
-A *block* is an array with a row for each quantity and a column, or *lane*, for each point. On the
-CPU a pack is a whole row of a block, held in vector registers. On a GPU, and in plain Python, a
-block has one lane and a pack is a float, as the functions here are written.
+A *block* is an array with a row for each quantity and a column (a SIMD lane) for each point. On the
+CPU a `Simd` is a whole row of a block, held in vector registers. On a GPU, and in plain Python, a
+block has one column and a `Simd` is a float, which is how the functions here are written.
 
-Packs have + − × ÷, `min` and `max`, and the functions in `pack_functions`. No lane affects another.
-They are for estimates only: no proof covers their rounding.
+A `Simd` has + − × ÷, `min`, `max` and the functions in `simd_math`. No point affects another. They
+are for estimates only: no proof covers their rounding.
 """
 
 import itertools
@@ -24,7 +24,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from gpcert._base.values import Array
 from gpcert._jit.ranges import goes_to_gpu
 
-Pack = Any
+Simd = Any
 
 _FEATURES = numba.config.CPU_FEATURES
 _HAS_AVX512 = "+avx512f" in (get_host_cpu_features() if _FEATURES is None else _FEATURES)
@@ -33,31 +33,31 @@ WIDTH = 32 if _HAS_AVX512 else 8
 _CACHE_LINE = 64
 
 
-def lane_count(items: int) -> int:
-    """The lanes that blocks need, on the device to which so many items go."""
+def simd_width(items: int) -> int:
+    """The number of columns in a block, on the device that will run this many items."""
     return 1 if goes_to_gpu(items) or numba.config.DISABLE_JIT else WIDTH
 
 
-def new_block(rows: int, lanes: int) -> Array:
+def new_block(rows: int, columns: int) -> Array:
     """Zeros that start on a cache line, so that no vector straddles two."""
-    space = np.zeros(rows * lanes + _CACHE_LINE // 8)
-    return space[-space.ctypes.data % _CACHE_LINE // 8 :][: rows * lanes].reshape(rows, lanes)
+    space = np.zeros(rows * columns + _CACHE_LINE // 8)
+    return space[-space.ctypes.data % _CACHE_LINE // 8 :][: rows * columns].reshape(rows, columns)
 
 
-def load(block: Array, index: int) -> Pack:
+def load(block: Array, index: int) -> Simd:
     return block[index, 0]
 
 
-def store(block: Array, index: int, pack: Pack) -> None:
-    block[index, 0] = pack
+def store(block: Array, index: int, value: Simd) -> None:
+    block[index, 0] = value
 
 
-def spread(number: float) -> Pack:
-    """The pack with this number in every lane."""
+def broadcast(number: float) -> Simd:
+    """The same number at every point."""
     return number
 
 
-def where_less(left: Pack, right: Pack, then: Pack, otherwise: Pack) -> Pack:
+def where_less(left: Simd, right: Simd, then: Simd, otherwise: Simd) -> Simd:
     return then if left < right else otherwise
 
 
@@ -65,41 +65,43 @@ def prefetch(array: Array, index: int) -> None:
     """A hint that this entry of a flat array will soon be read. It may lie past the end."""
 
 
-class PackType(types.Type):
-    """What Numba knows a pack by on the CPU."""
+class SimdType(types.Type):
+    """Numba's type for a `Simd` on the CPU."""
 
 
-PACK = PackType("pack")
+SIMD = SimdType("simd")
 VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 
 
-@register_model(PackType)
-class _PackModel(models.PrimitiveModel):
+@register_model(SimdType)
+class _SimdModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
         super().__init__(manager, numba_type, VECTOR)
 
 
-def on_packs(function: Callable[..., Any], count: int) -> Callable[[Callable[..., Any]], None]:
-    """Have `emit(builder, *vectors)` compile `function` if one of `count` arguments is a pack."""
+def define_for_simd(
+    function: Callable[..., Any], count: int
+) -> Callable[[Callable[..., Any]], None]:
+    """Have `emit(builder, *vectors)` compile `function` if any of `count` arguments is SIMD."""
 
     def register(emit: Callable[..., Any]) -> None:
         def typer(a: Any, b: Any = None, c: Any = None, d: Any = None) -> Any:
-            return PACK if PACK in (a, b, c, d) else None
+            return SIMD if SIMD in (a, b, c, d) else None
 
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             pairs = zip(values, signature.args, strict=True)
             return emit(builder, *(_vector(context, builder, *pair) for pair in pairs))
 
         type_callable(function)(lambda _: typer)
-        for kinds in itertools.product((PackType, types.Number), repeat=count):
-            if PackType in kinds:
+        for kinds in itertools.product((SimdType, types.Number), repeat=count):
+            if SimdType in kinds:
                 lower_builtin(function, *kinds)(lower)
 
     return register
 
 
 def _vector(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
-    if numba_type == PACK:
+    if numba_type == SIMD:
         return value
     number, lane = context.cast(builder, value, numba_type, types.float64), ir.IntType(32)
     single = builder.insert_element(VECTOR(None), number, lane(0))
@@ -117,22 +119,22 @@ def _select(builder: Any, left: Any, right: Any, then: Any, otherwise: Any) -> A
 
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     for _form in (_name, f"i{_name}"):
-        on_packs(getattr(operator, _form), 2)(_arithmetic(_instruction))
-on_packs(operator.neg, 1)(lambda builder, a: builder.fneg(a))
-on_packs(where_less, 4)(_select)
+        define_for_simd(getattr(operator, _form), 2)(_arithmetic(_instruction))
+define_for_simd(operator.neg, 1)(lambda builder, a: builder.fneg(a))
+define_for_simd(where_less, 4)(_select)
 # As in Python, a NaN in the first place is kept.
-on_packs(min, 2)(lambda builder, a, b: _select(builder, b, a, b, a))
-on_packs(max, 2)(lambda builder, a, b: _select(builder, a, b, b, a))
+define_for_simd(min, 2)(lambda builder, a, b: _select(builder, b, a, b, a))
+define_for_simd(max, 2)(lambda builder, a, b: _select(builder, a, b, b, a))
 
 _BLOCK = types.Array(types.float64, 2, "C")
-type_callable(spread)(lambda _: lambda number: PACK)
+type_callable(broadcast)(lambda _: lambda number: SIMD)
 type_callable(prefetch)(lambda _: lambda array, index: types.none)
-type_callable(load)(lambda _: lambda block, index: PACK if block == _BLOCK else None)
-type_callable(store)(lambda _: lambda block, index, pack: types.none if block == _BLOCK else None)
+type_callable(load)(lambda _: lambda block, index: SIMD if block == _BLOCK else None)
+type_callable(store)(lambda _: lambda block, index, value: types.none if block == _BLOCK else None)
 
 
-@lower_builtin(spread, types.Number)
-def _spread(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+@lower_builtin(broadcast, types.Number)
+def _broadcast(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return _vector(context, builder, values[0], signature.args[0])
 
 
@@ -141,7 +143,7 @@ def _load(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.load(_address(context, builder, *values), align=8)
 
 
-@lower_builtin(store, types.Array, types.Integer, PackType)
+@lower_builtin(store, types.Array, types.Integer, SimdType)
 def _store(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     builder.store(values[2], _address(context, builder, *values[:2]), align=8)
     return context.get_dummy_value()

@@ -1,4 +1,4 @@
-"""NumPy's elementary functions for the CPU's packs. Importing this module registers them.
+"""NumPy's elementary functions for SIMD vectors. Importing this module registers them.
 
 The C library takes one number at a time, so those that kernels and networks spend their time in are
 series here. They are good to a few units in the last place, but `tanh` only absolutely, and numbers
@@ -17,7 +17,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
 from gpcert._jit.compiled import compiled_inline
-from gpcert._jit.packs import PACK, VECTOR, WIDTH, Pack, on_packs, spread, where_less
+from gpcert._jit.simd import SIMD, VECTOR, WIDTH, Simd, broadcast, define_for_simd, where_less
 
 _LOG_2 = math.log(2)
 # Adding this rounds to an integer, whose biased exponent is then in the sum's last bits.
@@ -50,7 +50,7 @@ def _by_llvm(name: str) -> Callable[..., Any]:
 
 
 for _name in ("sqrt", "sin", "cos"):
-    on_packs(getattr(np, _name), 1)(_by_llvm(_name))
+    define_for_simd(getattr(np, _name), 1)(_by_llvm(_name))
 
 
 @intrinsic
@@ -60,7 +60,7 @@ def _power_of_two(typing: Any, rounded: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.bitcast(builder.shl(builder.bitcast(values[0], _BITS), _BITS(52)), VECTOR)
 
-    return PACK(PACK), emit
+    return SIMD(SIMD), emit
 
 
 @intrinsic
@@ -75,38 +75,38 @@ def _split(typing: Any, positive: Any) -> Any:
         parts = [builder.bitcast(part, VECTOR) for part in (mantissa, rounded)]
         return context.make_tuple(builder, signature.return_type, parts)
 
-    return types.UniTuple(PACK, 2)(PACK), emit
+    return types.UniTuple(SIMD, 2)(SIMD), emit
 
 
-def _stands_for(function: Callable[..., Any]) -> Callable[[Callable[..., Any]], None]:
+def _implements(function: Callable[..., Any]) -> Callable[[Callable[..., Any]], None]:
     options = {"_nrt": False, "forceinline": True, "error_model": "numpy"}
 
     def register(ours: Callable[..., Any]) -> None:
         choose = overload(function, jit_options=options, strict=False)
-        choose(lambda *arguments: ours if arguments[0] == PACK else None)
+        choose(lambda *arguments: ours if arguments[0] == SIMD else None)
 
     return register
 
 
 @compiled_inline
-def _series(fours: tuple[tuple[float, ...], ...], x: Pack) -> Pack:
+def _series(fours: tuple[tuple[float, ...], ...], x: Simd) -> Simd:
     """By Estrin's scheme, since the longest chain of products sets the time."""
-    square, total = x * x, spread(0.0)
+    square, total = x * x, broadcast(0.0)
     for number, (a, b, c, d) in enumerate(fours):
         cubic = (a * x + b) * square + (c * x + d)
         total = total * (square * square) + cubic if number else cubic
     return total
 
 
-@_stands_for(np.exp)
-def _exp(x: Pack) -> Pack:
+@_implements(np.exp)
+def _exp(x: Simd) -> Simd:
     x = min(max(x, -709.0), 710.0)
     rounded = x * (1 / _LOG_2) + _ROUNDER
     return _series(_EXP_SERIES, x - (rounded - _ROUNDER) * _LOG_2) * _power_of_two(rounded)
 
 
-@_stands_for(np.log)
-def _log(x: Pack) -> Pack:
+@_implements(np.log)
+def _log(x: Simd) -> Simd:
     mantissa, rounded = _split(x)
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
     value = (rounded - _ROUNDER) * _LOG_2 + ratio * _series(_ATANH_SERIES, ratio * ratio)
@@ -114,25 +114,25 @@ def _log(x: Pack) -> Pack:
     return where_less(x, np.inf, where_less(x, 1e-307, special, value), special)
 
 
-@_stands_for(np.log1p)
-def _log1p(x: Pack) -> Pack:
+@_implements(np.log1p)
+def _log1p(x: Simd) -> Simd:
     """For x > −1. The second term is what rounding the sum has lost."""
     total = 1.0 + x
     return np.log(total) + where_less(x, 1.0, x - (total - 1.0), 0.0)
 
 
-@_stands_for(np.tanh)
-def _tanh(x: Pack) -> Pack:
+@_implements(np.tanh)
+def _tanh(x: Simd) -> Simd:
     return 1.0 - 2.0 / (np.exp(2.0 * x) + 1.0)
 
 
-@_stands_for(operator.pow)
-def _power(x: Pack, exponent: float) -> Pack:
+@_implements(operator.pow)
+def _power(x: Simd, exponent: float) -> Simd:
     if exponent == 0.5:
         return np.sqrt(x)
     if exponent != np.floor(exponent):
         return np.exp(exponent * np.log(x))
-    result, left = spread(1.0), abs(exponent)
+    result, left = broadcast(1.0), abs(exponent)
     while left > 0:
         half = np.floor(0.5 * left)
         if left > 2 * half:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpcert._jit.compiled import entry_point
-from gpcert._jit.packs import lane_count, new_block
+from gpcert._jit.simd import new_block, simd_width
 from gpcert.estimate.simulation.on_packs import evaluate_pack
 from gpcert.model.formula.graph import COS, EXP, LOG, SIN, TANH, Graph
 
@@ -28,7 +28,7 @@ def _evaluate(nodes, edges, values):
 
 
 def on_packs(graph, numbers):
-    values, found = new_block(len(graph.nodes), lane_count(1)), []
+    values, found = new_block(len(graph.nodes), simd_width(1)), []
     for pack in np.resize(numbers, (len(numbers) // values.shape[1] + 1, values.shape[1])):
         values[0] = pack
         _evaluate(*graph.packed(), values)

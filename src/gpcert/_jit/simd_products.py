@@ -1,16 +1,16 @@
-"""W·k for a pack of vectors k, where the rows of W end in zeros, as a triangular matrix's do.
+"""The product W·k for SIMD vectors k, where the rows of W end in zeros, as in a triangular matrix.
 
-W is cut into strips of six rows. A strip's sums stay in registers while k goes past once.
+W is cut into strips of six rows. A strip's six sums stay in registers during one pass over k.
 """
 
 import numpy as np
 
 from gpcert._base.values import Array, IntArray
 from gpcert._jit.compiled import compiled
-from gpcert._jit.packs import Pack, load, prefetch, spread
+from gpcert._jit.simd import Simd, broadcast, load, prefetch
 
 HEIGHT = 6
-# A large W comes from memory, which keeps up only if it is asked this many entries ahead.
+# A large W does not fit the processor's cache, so it is prefetched this many entries ahead.
 _AHEAD = 512
 # Entries this far below the largest change nothing, and would make slow subnormal products.
 _NEGLIGIBLE = 1e-50
@@ -33,11 +33,11 @@ def strips(matrix: Array) -> tuple[Array, IntArray]:
 @compiled
 def multiply(
     entries: Array, lengths: IntArray, vectors: Array, mixture: Array
-) -> tuple[Pack, Pack]:
+) -> tuple[Simd, Simd]:
     """‖Wk‖² and mixture·Wk, for the block `vectors`. The block `mixture` may be empty."""
-    squares, mixed, at = spread(0.0), spread(0.0), 0
+    squares, mixed, at = broadcast(0.0), broadcast(0.0), 0
     for strip in range(len(lengths)):
-        a = b = c = d = e = f = spread(0.0)
+        a = b = c = d = e = f = broadcast(0.0)
         for j in range(lengths[strip]):
             prefetch(entries, at + HEIGHT * j + _AHEAD)
             x, w = load(vectors, j), _six(entries, np.uint64(at + HEIGHT * j))
@@ -54,6 +54,6 @@ def multiply(
 
 @compiled
 def _six(x: Array, at: np.uint64) -> tuple[float, ...]:
-    """Unsigned indices spare the test for negative ones."""
+    """With unsigned indices Numba omits its test for negative ones."""
     u = np.uint64
     return x[at], x[at + u(1)], x[at + u(2)], x[at + u(3)], x[at + u(4)], x[at + u(5)]
