@@ -29,7 +29,8 @@ nav:
       - Regions of attraction: stability.md
       - Probabilities of success: reach.md
       - Invariant sets: invariant.md
-      - One fixed plant, and new logs: fixed-plant.md
+      - One fixed plant: fixed-plant.md
+      - Testing against a new log: validate.md
       - Distributions over time: propagate.md
       - Sweeping settings: sweep.md
   - Reference:
