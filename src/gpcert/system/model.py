@@ -45,6 +45,9 @@ CHECKS = (
     "noise_floor",
     "gaps",
 )
+# In seconds: the units, from a nanosecond to a day, in which a log's bare numbers may count time.
+_TIME_UNITS = (1e-9, 1e-6, 1e-3, 1.0, 60.0, 3600.0, 86400.0)
+_STEP_TOLERANCE = 0.05
 
 
 @frozen
@@ -76,7 +79,8 @@ class Scores:
 class Model:
     """Each state has its own GP g, or None, and Gaussian process noise w, which may be zero.
 
-    `extent` is the range of the states in the data, and `dt` the length of a step in seconds.
+    `extent` is the range of the states in the data, and `dt` the length of a step: in seconds
+    if `dt_in_seconds`, and otherwise in the unit of the log's time column, which is not known.
     `log_settings` holds, as JSON, the keys with which its log was read, for reading new ones.
     """
 
@@ -90,6 +94,7 @@ class Model:
     findings: tuple[Finding, ...] = ()
     scores: Scores | None = None
     log_settings: str = "{}"
+    dt_in_seconds: bool = True
 
     def __post_init__(self) -> None:
         for name in ("states", "inputs", "posteriors"):
@@ -112,6 +117,15 @@ class Model:
     @property
     def variables(self) -> tuple[str, ...]:
         return self.states + self.inputs
+
+    @property
+    def step_seconds(self) -> float | None:
+        """The length of a step, if it is known in seconds. Results state no other duration."""
+        return self.dt if self.dt_in_seconds else None
+
+    def may_step_by(self, seconds: float) -> bool:
+        """Whether a step of that length agrees with what is known of the model's."""
+        return self.dt is None or steps_agree(seconds, self.dt, in_seconds=self.dt_in_seconds)
 
     @property
     def learned(self) -> list[tuple[int, Posterior]]:
@@ -192,6 +206,16 @@ def _require_computable(gp: Posterior) -> None:
     require(np.abs(gp.weights).max() < LARGEST**3, "a GP's weights are too large to compute with")
     is_resolved = gp.kernel.variance(gp.rows) * SMALLEST**5 < gp.noise_variance
     require((is_resolved | (gp.noise_variance == 0)).all(), "noise_std is too small; make it zero")
+
+
+def steps_agree(seconds: float, step: float, *, in_seconds: bool) -> bool:
+    """Whether `step` lasts that many seconds: in any usual unit, if its own is not known."""
+    units = (1.0,) if in_seconds else _TIME_UNITS
+    return any(abs(step * unit - seconds) <= _STEP_TOLERANCE * seconds for unit in units)
+
+
+def step_in_words(step: float, *, in_seconds: bool) -> str:
+    return f"{step:g} s" if in_seconds else f"{step:g} (in no known unit)"
 
 
 def require_names(states: tuple[str, ...], inputs: tuple[str, ...]) -> None:
