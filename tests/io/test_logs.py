@@ -159,7 +159,7 @@ def test_jitter_is_kept_and_gaps_are_not(named):
     found = log({"Time (ms)": 20 * (ticks + jitter), "x": ticks, "u": ticks}, **named)
     assert (found.successors - found.rows[:, :1] == 1).all()
     assert (len(found.rows), found.dropped) == (34, 2)
-    assert found.dt == (pytest.approx(0.02, rel=0.02) if named else None)
+    assert found.dt == pytest.approx(0.02, rel=0.02)
 
 
 @pytest.mark.parametrize(
@@ -188,12 +188,22 @@ def test_other_spellings_of_time(tmp_path, times):
 
 
 @pytest.mark.parametrize(
-    ("first", "step", "unit"), [(45356.5, 2 / 86400, "d"), (1.7e12, 2e3, "ms")]
+    ("first", "step", "unit"),
+    [
+        (45356.5, 2 / 86400, "days"),
+        (739316.5, 2 / 86400, "days"),
+        (1.7e12, 2e3, "ms"),
+        (1.7e15, 2e6, "us"),
+        (1.7e18, 2e9, "ns"),
+    ],
 )
 def test_dates_as_bare_numbers_need_their_unit(first, step, unit):
-    with pytest.raises(InputError, match="may not be seconds"):
-        log({"t": first + step * U, "x": X, "u": U}, time="t")
-    assert log({f"t ({unit})": first + step * U, "x": X, "u": U}, time="t").dt == pytest.approx(2)
+    times = first + step * U
+    with pytest.raises(InputError, match=rf"may not be seconds.*'t \({unit}\)'"):
+        log({"t": times, "x": X, "u": U}, time="t")
+    found = log({f"t ({unit})": times, "x": X, "u": U}, time="t")
+    assert found.dt == pytest.approx(2, rel=1e-5)
+    assert log({"t": times, "x": X, "u": U}, time="t", dt=2).dt == 2
 
 
 @pytest.mark.filterwarnings("error")
@@ -245,3 +255,56 @@ def test_a_step_across_the_seam_is_not_a_jump(formula, unit):
 def test_bad_keys_are_named(keys, message):
     with pytest.raises(InputError, match=message):
         log({"x": [0, 1, 11, 111], "u": U, "short": [1, 2]}, **keys)
+
+
+@pytest.mark.parametrize("between", [[[None, None]], [[None, None]] * 2, [["Total", 6]]])
+@pytest.mark.parametrize("every", [1, 2])
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_an_empty_row_or_a_total_separates_runs(tmp_path, suffix, every, between):
+    frame = pd.DataFrame([[0, 0], [1, 0], [2, 0], *between, [7, 0], [8, 0], [9, 0]])
+    save = frame.to_csv if suffix == "csv" else frame.to_excel
+    save(path := tmp_path / f"log.{suffix}", header=["x", "u"], index=False)
+    expected = [[0, 1], [1, 2], [7, 8], [8, 9]] if every == 1 else [[0, 2], [7, 9]]
+    assert steps(path, inputs=[], every=every).tolist() == expected
+
+
+def test_a_double_spaced_sheet_is_one_run(tmp_path):
+    frame = pd.DataFrame({"x": X, "u": U}, index=[0, 2, 4, 6]).reindex(range(7))
+    frame.to_excel(tmp_path / "log.xlsx", index=False)
+    np.testing.assert_array_equal(steps(tmp_path / "log.xlsx"), STEPS)
+
+
+@pytest.mark.parametrize("before", [1, 300])
+@pytest.mark.parametrize("delimiter", [";", "\t"])
+@pytest.mark.parametrize("thousand", ["1,000", "1.000"])
+def test_a_thousand_is_not_read_as_one(tmp_path, thousand, delimiter, before):
+    text = "x;u\n" + "999;1\n" * before + f"{thousand};2\n"
+    with pytest.raises(InputError, match=f"line {before + 2}.*thousands separator"):
+        log(written(tmp_path, text.replace(";", delimiter)))
+
+
+@pytest.mark.parametrize("mark", ",.")
+def test_another_number_may_show_the_decimal_mark(tmp_path, mark):
+    text = "x;u\n999;1\n" + "1,125;1\n" * 300 + "2;0,125\n"
+    assert steps(written(tmp_path, text.replace(",", mark)))[0].tolist() == [999, 1, 1.125]
+
+
+@pytest.mark.parametrize("form", [".4e", ".5f", ".2f"])
+def test_a_last_number_that_was_cut_is_missing(tmp_path, form):
+    text = "u,x\n" + "\n".join(f"1,{x:{form}}" for x in np.linspace(3, 0.191, 30))
+    whole = steps(written(tmp_path, text + "\n"))
+    np.testing.assert_array_equal(steps(written(tmp_path, text)), whole)
+    for end in range(text.rindex("\n") + 2, len(text)):
+        np.testing.assert_array_equal(steps(written(tmp_path, text[:end])), whole[:-1])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "u,x\n1,0.25\n1,0.75\n1,0.5",
+        "u,x\n1,1.5e-05\n1,0.123456\n1,0.125",
+        "u,x,note\n1,0.25\n1,0.75,ok\n1,0.50",
+    ],
+)
+def test_a_whole_file_needs_no_final_line_break(tmp_path, text):
+    assert len(steps(written(tmp_path, text))) == 2

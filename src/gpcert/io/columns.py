@@ -53,7 +53,10 @@ def names_used(names: Sequence[str], formulas: Mapping[str, str]) -> list[str]:
 
 
 class Columns:
-    """A name in a formula is a column of the table or, failing that, another formula's name."""
+    """A name in a formula is a column of the table or, failing that, another formula's name.
+
+    `read` lists the table's columns that have been used so far.
+    """
 
     def __init__(
         self,
@@ -66,6 +69,7 @@ class Columns:
         self._headers = set(table.headers)
         self._known: dict[str, Signal] = {}
         self._pending: list[str] = []
+        self.read: list[str] = []
 
     def __getitem__(self, name: str) -> Signal:
         """The named signal. An input is averaged over each step."""
@@ -96,6 +100,7 @@ class Columns:
 
     def _column(self, name: str, channel: Any = None) -> Signal:
         values = self._table.numbers(name)
+        self.read.append(name)
         count = values.shape[1] if values.ndim == 2 else 1
         if channel is None:
             require(count == 1, f"{name!r} has {count} channels; pick one in columns, as {name}[0]")

@@ -16,7 +16,7 @@ from gpcert.io.headers import without_unit
 from gpcert.io.logs import TIME_NAMES, Log, LogKeys, table_transitions
 from gpcert.io.table import Table
 from gpcert.io.table_files import read_table
-from gpcert.io.times import seconds
+from gpcert.io.times import read_clock, time_headers
 from gpcert.system.model import MAX_INPUTS, MAX_STATES
 from gpcert.values import Array, require
 
@@ -36,12 +36,18 @@ def draft_problem(log: PathLike, folder: PathLike = ".") -> str:
         table = read_table(log)
         keys, unused = _model_keys(table)
         transitions = table_transitions(table, LogKeys.parse(keys))
-    data = Path(os.path.relpath(Path(log).resolve(), Path(folder).resolve())).as_posix()
     sections = [
-        _model_section(data, keys, unused, len(transitions.rows)),
+        _model_section(_path_from(folder, log), keys, unused, len(transitions.rows)),
         *_loop_sections(keys["states"], transitions),
     ]
     return "\n\n".join(sections) + "\n"
+
+
+def _path_from(folder: PathLike, log: PathLike) -> str:
+    path = Path(log).resolve()
+    with suppress(ValueError):  # On Windows, no relative path leads to another drive.
+        path = Path(os.path.relpath(path, Path(folder).resolve()))
+    return path.as_posix()
 
 
 def _model_keys(table: Table) -> tuple[dict[str, Any], list[str]]:
@@ -49,8 +55,9 @@ def _model_keys(table: Table) -> tuple[dict[str, Any], list[str]]:
     keys: dict[str, Any] = {}
     if episodes := [name for name in _EPISODE_NAMES if name in table]:
         keys["episode"] = table.header(episodes[0])
-    if times := [name for name in (*TIME_NAMES, "t", "datetime") if _advances(table, name)]:
-        keys["time"] = table.header(times[0])
+    candidates = time_headers(table, (*TIME_NAMES, "t", "datetime"))
+    if times := [header for header in candidates if _advances(table, header)]:
+        keys["time"] = times[0]
     sources, values = _signals(table, skipped=list(keys.values()))
     successors = {_NEXT_NAME.sub("", name): name for name in values if _NEXT_NAME.search(name)}
     states = [name for name in values if name in successors]
@@ -111,7 +118,7 @@ def _identifier(header: str) -> str:
 def _advances(table: Table, name: str) -> bool:
     """Whether there is such a column and it runs like a clock, unlike a temperature called T."""
     with suppress(InputError):
-        spans = np.diff(seconds(table, name))
+        spans = np.diff(read_clock(table, name).times)
         return bool((spans > 0).sum() > 5 * (spans < 0).sum())
     return False
 

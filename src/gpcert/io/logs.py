@@ -9,26 +9,35 @@ import numpy as np
 
 from gpcert.errors import InputError, located
 from gpcert.io.columns import Columns, names_used
+from gpcert.io.headers import without_unit
 from gpcert.io.schema import Keys, as_list
 from gpcert.io.steps import episode_starts, find_steps, row_spacing
 from gpcert.io.table import MAX_ROWS, Table
 from gpcert.io.table_files import read_table
-from gpcert.io.times import require_known_unit, seconds
+from gpcert.io.times import Clock, read_clock, require_unit_of_dates, time_headers
+from gpcert.io.units import Label, label_of
+from gpcert.system.model import step_in_words, steps_agree
 from gpcert.values import Array, BoolArray, require, require_moderate
 
 MAX_TABLES = 10_000
 MAX_EVERY = 10_000
 MAX_FORMULAS = 64
-TIME_NAMES = ("time", "timestamp", "time_s", "time_ms")
+TIME_NAMES = ("time", "timestamp")
 
 
 class Log(NamedTuple):
-    """In the log's order. `dropped` counts the steps lost to gaps and missing values."""
+    """In the log's order. `dropped` counts the steps lost to gaps and missing values.
+
+    `dt` and `dt_in_seconds` are as in a model. `labels` are those of the columns that were read.
+    """
 
     rows: Array
     successors: Array
     dt: float | None
     dropped: int
+    dt_in_seconds: bool
+    time_name: str | None
+    labels: dict[str, Label]
 
 
 class LogKeys(Keys):
@@ -52,7 +61,7 @@ class LogKeys(Keys):
 
 def read_transitions(data: Any, keys: LogKeys, folder: Path = Path()) -> Log:
     """`data` is a table or a list of them: paths relative to `folder`, or tables in memory."""
-    dt, sources, parts = keys.step_seconds, as_list(data), []
+    dt, sources = keys.step_seconds, as_list(data)
     require(1 <= len(sources) <= MAX_TABLES, f"data needs 1 to {MAX_TABLES:,} tables")
     require(len(keys.columns) <= MAX_FORMULAS, f"columns has at most {MAX_FORMULAS} entries")
     if keys.next_states is not None:
@@ -65,34 +74,71 @@ def read_transitions(data: Any, keys: LogKeys, folder: Path = Path()) -> Log:
         *filter(None, [keys.time, keys.episode]),
     ]
     wanted, total = names_used(names, keys.columns), 0
+    parts: list[Log] = []
+    places = []
     for number, source in enumerate(sources, 1):
         named = isinstance(source, str | os.PathLike)
+        places.append(os.fspath(source) if named else f"table {number}")
         with located(source if named else f"data, table {number}"):
             table = read_table(folder / source if named else source, wanted)
             parts.append(table_transitions(table, keys))
         total += len(parts[-1].rows) + parts[-1].dropped
         require(total <= MAX_ROWS, f"data has at most {MAX_ROWS:,} steps in all")
-    lengths = [part.dt for part in parts if part.dt is not None]
-    if lengths:
-        require(
-            max(lengths) <= 1.1 * min(lengths),
-            f"the logs' steps differ, from {min(lengths):g} to {max(lengths):g} s; a model has one",
-        )
-    return Log(
-        np.vstack([part.rows for part in parts]),
-        np.vstack([part.successors for part in parts]),
-        dt or (float(np.median(lengths)) if lengths else None),
-        sum(part.dropped for part in parts),
+    _require_same_units(parts, places)
+    dt, in_seconds = (dt, True) if dt else _common_step(parts, places)
+    return parts[0]._replace(
+        rows=np.vstack([part.rows for part in parts]),
+        successors=np.vstack([part.successors for part in parts]),
+        dt=dt,
+        dt_in_seconds=in_seconds,
+        dropped=sum(part.dropped for part in parts),
     )
+
+
+def _require_same_units(parts: list[Log], places: list[str]) -> None:
+    # For each name, the column that has said the most about its unit.
+    fullest: dict[str, tuple[Label, str]] = {}
+    for part, place in zip(parts, places, strict=True):
+        for name, label in part.labels.items():
+            known, known_place = fullest.setdefault(name, (label, place))
+            require(
+                not label.contradicts(known),
+                f"the logs' units differ: {known_place} has {known.text}, but {place} has "
+                f"{label.text}; convert one, or spell the units alike if they are the same",
+            )
+            if label.units > known.units:
+                fullest[name] = label, place
+
+
+def _common_step(parts: list[Log], places: list[str]) -> tuple[float | None, bool]:
+    """The step that the logs' time columns show, and whether it is in seconds."""
+    timed = sorted((part.dt, at) for at, part in enumerate(parts) if part.dt)
+    if not timed:
+        return None, True
+    shortest, longest = (
+        f"{parts[at].time_name!r} of {places[at]} steps by "
+        + step_in_words(step, in_seconds=parts[at].dt_in_seconds)
+        for step, at in (timed[0], timed[-1])
+    )
+    require(
+        timed[-1][0] <= 1.1 * timed[0][0],
+        f"the logs' steps differ, and a model has one: {shortest}, but {longest}",
+    )
+    in_seconds = any(parts[at].dt_in_seconds for _, at in timed)
+    return float(np.median([step for step, _ in timed])), in_seconds
 
 
 @np.errstate(all="ignore")
 def table_transitions(table: Table, keys: LogKeys) -> Log:
+    """The steps of one table. Its `dt` is the one that its time column shows."""
     count = _row_count(table, keys)
     starts = _episode_starts(table, keys, count)
-    times = _times(table, keys, starts)
-    steps = find_steps(starts, times, keys.every)
-    columns, used = Columns(table, keys.columns, keys.inputs, steps), steps.used
+    # A blank row is a run of its own, so that no step spans it, however long the step.
+    is_blank = np.isin(np.arange(count), table.blank_rows)
+    starts = starts | is_blank | np.roll(is_blank, 1)
+    clock = _clock(table, keys, starts)
+    steps = find_steps(starts, clock.times if clock else None, keys.every)
+    columns, used = Columns(table, keys.columns, keys.inputs, steps), steps.used & ~is_blank
     rows = _stacked(columns, keys.states + keys.inputs, count)
     if keys.next_states is None:
         successors = np.roll(rows[:, : len(keys.states)], -keys.every, axis=0)
@@ -100,6 +146,9 @@ def table_transitions(table: Table, keys: LogKeys) -> Log:
         usable = used & steps.whole
     else:
         successors, usable = _stacked(columns, keys.next_states, count), used
+        _require_units_of_states(table, keys)
+        # Two rows are a step apart only if the second begins where the first ends.
+        starts[1:] |= (successors[:-1] != rows[1:, : len(keys.states)]).any(axis=1)
     for state, name in enumerate(keys.states):
         successors[:, state] += columns[name].turns(rows[:, state], successors[:, state])
     finite = np.isfinite(np.hstack([rows, successors]))
@@ -107,9 +156,47 @@ def table_transitions(table: Table, keys: LogKeys) -> Log:
     if not usable.any():
         raise InputError(_why_empty(keys, finite[used]))
     require_moderate("the data", rows[usable], successors[usable])
-    spacing = row_spacing(times, starts) if keys.time and times is not None else np.nan
-    dt = spacing * keys.every if spacing > 0 and keys.next_states is None else None
-    return Log(rows[usable], successors[usable], dt, int(used.sum() - usable.sum()))
+    return Log(
+        rows[usable],
+        successors[usable],
+        dt=_step(clock, keys, starts) if clock else None,
+        dropped=int(used.sum() - usable.sum()),
+        dt_in_seconds=clock is None or clock.in_seconds,
+        time_name=clock.name if clock else None,
+        labels={name: label_of(table, name) for name in columns.read},
+    )
+
+
+def _require_units_of_states(table: Table, keys: LogKeys) -> None:
+    for names in zip(keys.states, keys.next_states or (), strict=True):
+        now, later = (_header_of(table, keys, name) for name in names)
+        # Brackets that alone tell two headers apart, as in x(k) and x(k+1), hold no unit.
+        if now and later and without_unit(table.header(now)) != without_unit(table.header(later)):
+            first, second = label_of(table, now), label_of(table, later)
+            require(
+                not first.contradicts(second),
+                f"the units of {first.text} and of its next state, {second.text}, differ; "
+                "convert one in columns",
+            )
+
+
+def _step(clock: Clock, keys: LogKeys, starts: BoolArray) -> float | None:
+    """The length of a step by the clock, which the key `dt` must not contradict."""
+    spacing = row_spacing(clock.times, starts)
+    if not 0 < spacing < np.inf:
+        return None
+    if keys.dt is not None:
+        counts_rows = spacing == 1 and not clock.in_seconds
+        require(
+            counts_rows or steps_agree(keys.dt, spacing, in_seconds=clock.in_seconds),
+            f"dt is {keys.dt:g} s, but the rows of {clock.name!r} are "
+            f"{step_in_words(spacing, in_seconds=clock.in_seconds)} apart; correct dt or leave it "
+            "out, or give a time that is converted to seconds in columns",
+        )
+    elif keys.time and not keys.next_states:
+        with located("time"):
+            require_unit_of_dates(clock, spacing)
+    return spacing * keys.every
 
 
 def _row_count(table: Table, keys: LogKeys) -> int:
@@ -139,41 +226,43 @@ def _header_of(table: Table, keys: LogKeys, name: str) -> str | None:
     return None if name in keys.columns and source not in table else source
 
 
-def _times(table: Table, keys: LogKeys, starts: BoolArray) -> Array | None:
+def _clock(table: Table, keys: LogKeys, starts: BoolArray) -> Clock | None:
     if keys.time is None:
-        return _unnamed_times(table, keys, starts)
+        return _unnamed_clock(table, keys, starts)
     with located("time"):
-        header = _header_of(table, keys, keys.time)
-        times = seconds(table, header) if header else Columns(table, keys.columns)[keys.time].values
+        if header := _header_of(table, keys, keys.time):
+            clock = read_clock(table, header)
+        else:
+            # A formula that scales a column converts it to seconds. A shift leaves the unit open.
+            is_scaled = any(symbol in keys.columns[keys.time] for symbol in "*/")
+            clock = Clock(keys.time, Columns(table, keys.columns)[keys.time].values, is_scaled)
         require(
-            np.shape(times) == starts.shape,
+            np.shape(clock.times) == starts.shape,
             f"{keys.time!r} must be one column, as long as the others",
         )
         if keys.next_states:
-            return times
-        _require_oldest_first(keys.time, times, starts)
-        if header:
-            require_known_unit(table, header, row_spacing(times, starts))
+            return clock
+        _require_oldest_first(keys.time, clock.times, starts)
         require(
-            len(times) <= keys.every or _mostly_regular(times, starts, keys.every, 0.5),
+            len(starts) <= keys.every or _mostly_regular(clock.times, starts, keys.every, 0.5),
             f"{keys.time!r} is too irregular: over half of the steps are not of the usual length; "
             "use a larger every, resample the log, or leave time out and give dt",
         )
-        return times
+        return clock
 
 
-def _unnamed_times(table: Table, keys: LogKeys, starts: BoolArray) -> Array | None:
-    """A column that is plainly the time shows the gaps, even if the file does not name it."""
-    for name in TIME_NAMES:
+def _unnamed_clock(table: Table, keys: LogKeys, starts: BoolArray) -> Clock | None:
+    """A column that is plainly the time serves as such, even if the file does not name it."""
+    for header in time_headers(table, TIME_NAMES):
         try:
-            times = seconds(table, name)
-        except InputError:  # There is no such column, or it holds no times.
+            clock = read_clock(table, header)
+        except InputError:  # It holds no times.
             continue
-        if times.shape == starts.shape:
+        if clock.times.shape == starts.shape:
             if not keys.next_states:
-                _require_oldest_first(table.header(name), times, starts)
-            if _mostly_regular(times, starts, keys.every, 0.8):
-                return times
+                _require_oldest_first(header, clock.times, starts)
+            if _mostly_regular(clock.times, starts, keys.every, 0.8):
+                return clock
     return None
 
 

@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 
 from gpcert.errors import InputError, suggestion
-from gpcert.io.cells import MISSING, as_number, is_number
+from gpcert.io.cells import MISSING, as_number, is_number, may_be_thousands
 from gpcert.io.headers import Names
 from gpcert.values import Array, require
 
 MAX_ROWS = 10_000_000
 MAX_COLUMNS = 10_000
-
-_THOUSANDS = re.compile(r"[-+−]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
 def require_size(rows: int = 0, columns: int = 0) -> None:
@@ -114,7 +112,7 @@ class Table:
         points = [row for row, word in enumerate(words) if "." in word and is_number(word)]
         if self._decimal == ",":
             doubtful = points
-        elif points or all(_THOUSANDS.fullmatch(words[row]) for row in commas):
+        elif points or all(may_be_thousands(words[row]) for row in commas):
             doubtful = commas
         else:
             return

@@ -4,14 +4,14 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from gpcert.errors import InputError
-from gpcert.io.cells import is_text
+from gpcert.io.cells import is_cut_short, is_number, is_text, may_be_thousands
 from gpcert.io.headers import TOTAL, Header, find_header, first_rows
 from gpcert.io.table import Table, require_size
 from gpcert.values import require
@@ -21,11 +21,12 @@ MAX_CELLS = 200_000_000
 
 _DELIMITERS = (";", "\t", ",", "|", " ")
 _COMMENT = re.compile(r"\s*(#(?!N/A|DIV/0!|NUM!|VALUE!)|%|//)")
-_ASIDE = re.compile(rf'{_COMMENT.pattern}|"?{TOTAL}"?[,;\t|]')
+_TOTAL = re.compile(rf'"?{TOTAL}"?[,;\t|]')
 _SPACE_BEFORE_UNIT = re.compile(r" (?=\([^() ]*\)|\[[^\[\] ]*\])")
 _BLANK = '""'
 _FILLER = "".join(_DELIMITERS) + '"'
-_DECIMAL_COMMA = re.compile(r"\s*[-+−]?[0-9]*,(?P<decimals>[0-9]+)([eE][-+]?[0-9]+)?\s*")
+_HUNDREDS = re.compile(r"[-+−]?[1-9][0-9]{2}")
+_ROWS_SHOWING_FORMAT = 200
 
 
 def read_text_table(text: str, wanted: Sequence[str]) -> Table:
@@ -44,22 +45,25 @@ def read_text_table(text: str, wanted: Sequence[str]) -> Table:
     require_size(columns=len(names))
 
     header_line = lines[numbers[header.row] - 1]
-    numbers = [n for n in numbers[header.first_data_row :] if not _ASIDE.match(lines[n - 1])]
-    while numbers and not lines[numbers[-1] - 1].strip(_FILLER):
+    numbers = [n for n in numbers[header.first_data_row :] if not _COMMENT.match(lines[n - 1])]
+
+    def is_blank(line: str) -> bool:
+        """A total ends a run, and a header that comes again begins one, so both count as blank."""
+        return line == header_line or not line.strip(_FILLER) or bool(_TOTAL.match(line))
+
+    while numbers and is_blank(lines[numbers[-1] - 1]):
         numbers.pop()
     body = [lines[n - 1] for n in numbers]
     if '"' in text:
         body, numbers = _rejoined(body, numbers, delimiter)
     # Short rows are filled up, so a small file could otherwise ask for a huge table.
     require(len(body) * len(names) <= MAX_CELLS, f"a table has at most {MAX_CELLS:,} cells")
-    # A header that comes again begins another run, so it stays, as a blank row.
-    blank = [at for at, line in enumerate(body) if line == header_line or not line.strip(_FILLER)]
-    is_cut_short = numbers[-1:] == [len(lines)] and len(_split(body[-1], delimiter)) < len(names)
-    if is_cut_short:
-        body[-1] = _BLANK
+    blank = [at for at, line in enumerate(body) if is_blank(line)]
     for at in blank:
         body[at] = _BLANK
-    decimal = _decimal_mark(sample[header.first_data_row :], delimiter)
+    if numbers[-1:] == [len(lines)]:
+        body[-1] = _last_line(body, len(names), delimiter)
+    decimal = _decimal_mark(body, len(sample), delimiter)
     columns = _parsed(body, numbers, len(names), delimiter, decimal)
     units = [_split(line, delimiter) for line in sample[header.row + 1 : header.first_data_row]]
     return Table(zip(names, columns, strict=True), numbers, decimal, blank, units)
@@ -120,11 +124,36 @@ def _split(line: str, delimiter: str, *, is_header: bool = False) -> list[str]:
         return [line]
 
 
-def _decimal_mark(lines: list[str], delimiter: str) -> str:
-    cells = [cell for line in lines for cell in _split(line, delimiter)]
-    decimals = [found["decimals"] for found in map(_DECIMAL_COMMA.fullmatch, cells) if found]
-    shown = any(delimiter == ";" or len(digits) != 3 for digits in decimals)
-    return "," if shown else ""
+def _last_line(body: list[str], width: int, delimiter: str) -> str:
+    """A line with no line break after it, less what shows that its writer was interrupted."""
+    line, cells = body[-1], _split(body[-1], delimiter)
+    above = [_split(row, delimiter) for row in body[-_ROWS_SHOWING_FORMAT:-1] if row != _BLANK]
+    if len(cells) < min([width, *map(len, above)]):
+        return _BLANK
+    column = [row[len(cells) - 1] for row in above if len(row) >= len(cells)]
+    if line.endswith(cells[-1]) and is_cut_short(cells[-1], column):
+        return line.removesuffix(cells[-1]) + "nan"
+    return line
+
+
+def _decimal_mark(body: list[str], sampled: int, delimiter: str) -> str:
+    """A comma, if the numbers show that a point is not their decimal mark, or may not be."""
+
+    def marked(mark: str, lines: list[str]) -> Iterable[str]:
+        cells = (cell for line in lines if mark in line for cell in _split(line, delimiter))
+        return (cell for cell in cells if mark in cell and is_number(cell))
+
+    # 1,000 shows nothing, so the search goes on to a number such as 0,125 or 1,5.
+    if any(marked(",", body[:sampled])):
+        return "" if all(map(may_be_thousands, marked(",", body))) else ","
+    # Where the comma is the decimal mark, 999 is followed by 1.000.
+    if delimiter in ";\t" and all(map(may_be_thousands, marked(".", body))):
+        pointed = (_split(line, delimiter) for line in body if "." in line)
+        columns = {at for row in pointed for at, cell in enumerate(row) if may_be_thousands(cell)}
+        rows = (_split(line, delimiter) for line in body) if columns else ()
+        if any(_HUNDREDS.fullmatch(row[at]) for row in rows for at in columns if at < len(row)):
+            return ","
+    return ""
 
 
 def _parsed(

@@ -1,14 +1,16 @@
-"""A column of numbers, dates or clock times, in seconds."""
+"""A log's time column: numbers, dates or clock times."""
 
 import re
 import warnings
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpcert.errors import InputError
 from gpcert.io.cells import MISSING, is_text
 from gpcert.io.table import Table
+from gpcert.io.units import seconds_in_unit, split_time_unit
 from gpcert.values import Array, require
 
 _CLOCK = re.compile(r"\d+:\d\d:\d\d(\.\d+)?")
@@ -18,55 +20,56 @@ _RESPELLINGS = {
     r"^(\d\d?[./]\d\d?[./])(\d\d)\b": r"\g<1>20\2",
     r"^([\d:.]+ ?[AaPp][Mm])$": r"1/1/2000 \1",
 }
-_UNITS = {
-    1e-9: "ns nsec nanoseconds",
-    1e-6: "us μs usec micros microseconds",
-    1e-3: "ms msec millis milliseconds",
-    1.0: "s sec secs seconds",
-    60.0: "min mins minutes",
-    3600.0: "h hr hrs hours",
-    86400.0: "d day days",
-}
-_SECONDS = {word: size for size, words in _UNITS.items() for word in words.split()}
-# Spreadsheets count days from 1900, and these are the years 2000 and 2100.
-_SERIAL_DATES = (36526, 73051)
-_LATEST_UNIX_SECONDS = 1e11
+# The years 2000 and 2100 in days, as spreadsheets count them and as MATLAB's datenum does.
+_SERIAL_DATES = ((36526, 73051), (730486, 767011))
+# Unix time above each of these is in that unit, or it would be thousands of years from now.
+_UNIX_UNITS = {"ns": 1e17, "us": 1e14, "ms": 1e11}
 # One column may leave out zero fractions of a second, or the time of day at midnight.
 _MAX_SPELLINGS = 3
 
 
-def seconds(table: Table, name: str) -> Array:
-    cells = table.cells(name)
+class Clock(NamedTuple):
+    """The time of each row. Unless `in_seconds`, its unit is not known."""
+
+    name: str
+    times: Array
+    in_seconds: bool
+
+
+def read_clock(table: Table, name: str) -> Clock:
+    cells, header = table.cells(name), table.header(name)
     require(cells.ndim == 1, f"the time {name!r} must be one column")
     if _is_dated(cells):
-        return _seconds_of_dates(table, name)
-    return table.numbers(name) * (_unit(table, name) or 1.0)
+        return Clock(header, _seconds_of_dates(table, name), True)
+    unit = seconds_in_unit(table, name)
+    return Clock(header, table.numbers(name) * (unit or 1.0), unit is not None)
 
 
-def require_known_unit(table: Table, name: str, spacing: float) -> None:
-    """Bare numbers are seconds, unless they look like dates in another unit."""
-    if _unit(table, name) or _is_dated(table.cells(name)) or not spacing > 0:
+def time_headers(table: Table, names: Sequence[str]) -> list[str]:
+    """The headers that are one of `names` but for a unit, in the order of the names."""
+    bare = {header: split_time_unit(header)[0] for header in table.headers}
+    return [header for name in names for header in bare if bare[header] == name]
+
+
+def require_unit_of_dates(clock: Clock, spacing: float) -> None:
+    """Numbers that look like dates, and not in seconds, need their unit."""
+    if clock.in_seconds or not spacing > 0:
         return
-    first = np.nanmin(table.numbers(name))
+    first = np.nanmin(clock.times)
     is_round = abs(float(f"{spacing:.2g}") / spacing - 1) < 1e-4
-    is_serial = _SERIAL_DATES[0] < first < _SERIAL_DATES[1] and spacing < 1e-3 and not is_round
-    require(
-        not is_serial and not first > _LATEST_UNIX_SECONDS,
-        f"{name!r} starts at {first:.12g}, which may not be seconds; give its unit in the header, "
-        f"as in '{name} ({'days' if is_serial else 'ms'})', or convert it in columns",
-    )
+    units = [unit for unit, least in _UNIX_UNITS.items() if first > least]
+    if spacing < 1e-3 and not is_round and any(low < first < high for low, high in _SERIAL_DATES):
+        units = ["days"]
+    if units:
+        raise InputError(
+            f"{clock.name!r} starts at {first:.12g}, which may not be seconds; give its unit in "
+            f"the header, as in '{clock.name} ({units[0]})', or give dt, or convert it in columns"
+        )
 
 
 def _is_dated(cells: np.ndarray) -> bool:
     kind = cells.dtype.kind
     return kind in "mM" or (kind in "OU" and any(is_text(str(cell)) for cell in cells[:3]))
-
-
-def _unit(table: Table, name: str) -> float | None:
-    """The seconds in the unit that ends the header, or that stands under it."""
-    after_name = re.findall(r"[^\W_]+", table.header(name))[1:][-1:]
-    words = (word.strip(" ()[]").casefold() for word in (*after_name, *table.units(name)))
-    return next((_SECONDS[word] for word in words if word in _SECONDS), None)
 
 
 def _seconds_of_dates(table: Table, name: str) -> Array:

@@ -78,22 +78,29 @@ def _table(sheet: _Sheet) -> Table:
     header, sample = sheet.header, sheet.sample
     names = sample[header.row]
     require_size(columns=len(names))
-    lines, body = [], []
-    for line, row in itertools.islice(_filled_rows(sheet.cells), header.first_data_row, None):
-        if not re.fullmatch(TOTAL, str(row[0])):
-            lines.append(line)
-            body.append(row[: len(names)])
+    lines, body = _body(sheet)
     require(len(body) * len(names) <= MAX_CELLS, f"a sheet has at most {MAX_CELLS:,} cells")
     cells = np.full((len(body), len(names)), None)
     blank = []
     for at, row in enumerate(body):
         # A header that comes again begins another run, so it stays, as a blank row.
-        if _words(row) == names:
+        if not row or _words(row) == names:
             blank.append(at)
         else:
             cells[at, : len(row)] = row
     units = sample[header.row + 1 : header.first_data_row]
     return Table(zip(names, map(_column, cells.T), strict=True), lines, "", blank, units)
+
+
+def _body(sheet: _Sheet) -> tuple[list[int], list[Sequence[Any]]]:
+    """The rows of data and their places, with one empty row wherever the data is interrupted."""
+    below = itertools.islice(_filled_rows(sheet.cells), sheet.header.first_data_row, None)
+    rows = {line: row for line, row in below if not re.fullmatch(TOTAL, str(row[0]))}
+    # In a sheet that is double-spaced throughout, one empty row separates nothing.
+    spacing = 1 if any(line + 1 in rows for line in rows) else 2
+    rows |= {line + 1: () for line, after in itertools.pairwise(rows) if after - line > spacing}
+    lines = sorted(rows)
+    return lines, [rows[line] for line in lines]
 
 
 def _column(cells: np.ndarray) -> np.ndarray:
