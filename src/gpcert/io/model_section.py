@@ -101,7 +101,7 @@ class ModelKeys(LogKeys):
             progress=progress,
         )
         settings = self.model_dump_json(include=set(LogKeys.model_fields), exclude_defaults=True)
-        model = dataclasses.replace(model, log_settings=settings)
+        model = dataclasses.replace(model, log_settings=settings, dt_in_seconds=log.dt_in_seconds)
         if not log.dropped:
             return model
         return dataclasses.replace(model, findings=(*model.findings, _losses(log)))
