@@ -29,6 +29,8 @@ def log(data, **keys):
         ("Time (µs)", 1e-6),
         ("time_micro_sec", 1e-6),
         ("Time (msecs)", 1e-3),
+        ("Time (in ms)", 1e-3),
+        ("Time\uff08ms\uff09", 1e-3),
         ("time_mSec", 1e-3),
         ("time/ms", 1e-3),
         ("TIME [MS]", 1e-3),

@@ -12,7 +12,9 @@ TOTAL = "(?i:total|sum|average)"  # how a row that sums up the others begins
 
 _SAMPLED_ROWS, _LEAST_SAMPLED_ROWS, _SAMPLED_CELLS = 150, 6, 60_000
 _LONGEST_NAME = 200
-_UNIT = re.compile(r"\s*(\([^()]*\)|\[[^\[\]]*\])\s*$")
+_UNIT = re.compile(
+    r"\s*(\([^()]*\)|\[[^\[\]]*\]|\uff08[^\uff08\uff09]*\uff09)\s*$"
+)  # also full-width
 
 Row = TypeVar("Row")
 

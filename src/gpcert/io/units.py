@@ -70,11 +70,12 @@ def split_time_unit(header: str) -> tuple[str, str]:
 def _stated(table: Table, name: str) -> list[str]:
     header = table.header(name)
     cells = (header.removeprefix(without_unit(header)), *table.units(name))
-    return [unit for cell in cells if is_text(unit := cell.strip().strip("()[]"))]
+    plain = (unicodedata.normalize("NFKC", cell).strip(" ()[]") for cell in cells)
+    return [unit.removeprefix("in ") for unit in plain if is_text(unit)]
 
 
 def _symbol(unit: str) -> str:
     """One spelling for each unit. Case matters only where it tells milli from mega."""
-    plain = "".join(unicodedata.normalize("NFKC", unit).split())
+    plain = "".join(unit.split())
     folded = plain.casefold()
     return _SYMBOLS.get(folded, "M" + folded[1:] if plain.startswith("M") else folded)
