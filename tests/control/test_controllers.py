@@ -146,6 +146,81 @@ def test_a_state_space_system_is_read_by_its_attributes():
         tanks(keys)
 
 
+STEPPED = [
+    {"type": "pid", "kp": -2, "ki": -0.5, "dt": 0.1},
+    {"type": "linear", "gain": -2, "dt": 0.1},
+    {"type": "state_space", "A": [[0.5]], "B": [[1]], "C": [[-1]], "dt": 0.1},
+    {"type": "state_space", "system": SimpleNamespace(A=[[0]], B=[[1]], C=[[1]], D=[[0]], dt=0.1)},
+]
+
+
+@pytest.mark.parametrize("controller", STEPPED)
+def test_a_controllers_step_must_be_the_models(controller):
+    tank(controller)
+    tank(controller, model=TANK | {"dt": 0.1001})
+    with pytest.raises(InputError, match=r"steps by 0\.1 s, but the model by 0\.01 s"):
+        tank(controller, model=TANK | {"dt": 0.01})
+
+
+@pytest.mark.parametrize(
+    ("keys", "gains"),
+    [({}, "ki = -0.5 on x, kd = -3 on x"), ({"dt": 0.1}, "ki = -0.05 on x, kd = -30 on x")],
+)
+def test_pid_gains_are_stated_per_step(keys, gains):
+    controller = {"type": "pid", "ki": -0.5, "kd": -3, "filter": 0.5, **keys}
+    [remark] = tank(controller).controller.law.remarks(("x",), 0.1)
+    assert f"per step of 0.1 s, are {gains}." in remark
+
+
+def labelled(inputs, outputs=("y[0]",)):
+    gains = np.arange(1.0, 1 + len(inputs) * len(outputs)).reshape(len(outputs), -1)
+    matrices = {"A": [[0.5]], "B": gains[:1], "C": gains[:, :1], "D": gains}
+    system = SimpleNamespace(**matrices, dt=True, input_labels=inputs, output_labels=outputs)
+    return {"type": "state_space", "system": system}
+
+
+@pytest.mark.parametrize(
+    ("labels", "gains"),
+    [
+        (["upper", "lower"], [2, 1]),
+        (["upper"], [0, 1]),
+        (["u[0]", "u[1]"], [1, 2]),
+        (["e_lower", "e_upper"], [1, 2]),
+    ],
+)
+def test_a_systems_inputs_go_by_their_labels(labels, gains):
+    law = tanks(labelled(labels)).controller.law
+    np.testing.assert_array_equal([law.B[0], law.D[0]], [gains, gains])
+
+
+def test_a_systems_outputs_go_by_their_labels():
+    model = TANK | {"inputs": ["u", "v"]}
+    law = tank(labelled(["x"], ["v", "u"]), model=model).controller.law
+    np.testing.assert_array_equal([law.C, law.D], [[[2], [1]]] * 2)
+    with pytest.raises(InputError, match=r"output_labels .* out of place"):
+        tank(labelled(["x"], ["v", "other"]), model=model)
+
+
+@pytest.mark.parametrize(
+    ("labels", "state"),
+    [(["upper", "e"], None), (["upper"], "lower"), (["upper", "lower"], ["lower", "upper"])],
+)
+def test_labels_that_contradict_the_states_are_refused(labels, state):
+    with pytest.raises(InputError, match=r"input_labels .* out of place"):
+        tanks(labelled(labels) | {"state": state})
+
+
+def test_a_negated_python_control_system_closes_the_loop_as_its_feedback_does():
+    pytest.importorskip("control.statesp")  # This folder is also called control.
+    import control
+
+    designed = control.ss(0.5, [[1, 2]], 0.3, [[3, 4]], 0.1, inputs=["upper", "lower"])
+    plant = control.ss(A, B, np.eye(2)[::-1], 0, 0.1)
+    negated = control.ss(-designed, inputs=designed.input_labels, outputs=designed.output_labels)
+    loop = tanks({"type": "state_space", "system": negated}).loop
+    np.testing.assert_allclose(loop.mean(np.eye(3)).T, control.feedback(plant, designed).A)
+
+
 def test_lqr_solves_the_trim_and_the_riccati_equation():
     keys = {"setpoint": {"lower": 3}, "limits": [0, 2.4], "Q": [2, 1], "R": 0.5}
     controller = tanks({"type": "lqr", **keys}).controller

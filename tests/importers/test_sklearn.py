@@ -71,11 +71,52 @@ def test_scalers_around_the_inputs_and_the_targets():
     assert_matches(imported(wrapper), wrapper.predict(POINTS), expected)
 
 
-def test_noise_given_for_each_row_is_used_in_the_fit_and_averaged_for_the_plant():
+def test_noise_given_for_each_row_is_used_in_the_fit_and_its_largest_for_the_plant():
     alpha = np.linspace(0.01, 0.05, len(X))
     gp = regressor(RBF(SPREAD), alpha=alpha).fit(X.astype(np.float32), Y)
     means, deviations = gp.predict(POINTS, return_std=True)
-    assert_matches(imported(gp), means, np.sqrt(deviations**2 + 0.03))
+    assert_matches(imported(gp), means, np.sqrt(deviations**2 + 0.05))
+    assert "from 0.1 to 0.224 for level" in imported(gp).findings[-1].message
+    chosen = gpcert.from_sklearn(gp, **NAMES, targets="increment", noise_std={"level": 0.1})
+    assert_matches(chosen, means, np.sqrt(deviations**2 + np.array([0.01, 0.05])))
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        ["temperature", "level", "u"],
+        ["Temperature (K)", "Level (m)", "Valve"],
+        ["temperature_k", "level_m", "valve"],
+        ["valve", "a", "b"],
+    ],
+    ids=str,
+)
+def test_a_column_that_is_out_of_place_is_refused(columns):
+    pipeline = make_pipeline("passthrough", regressor())
+    for estimator in (regressor(), pipeline):
+        with pytest.raises(gpcert.InputError, match="out of place"):
+            imported(estimator.fit(pd.DataFrame(X, columns=columns), Y))
+
+
+def test_columns_under_other_names_go_by_position_if_the_estimators_agree():
+    first, second, swapped = (
+        regressor().fit(pd.DataFrame(X, columns=list(names)), Y[:, 0])
+        for names in ("abc", "abc", "bac")
+    )
+    assert imported([first, second]).states == ("level", "temperature")
+    with pytest.raises(gpcert.InputError, match="out of place"):
+        imported([first, swapped])
+
+
+def test_an_import_is_given_its_step():
+    gp = regressor().fit(X, Y)
+    timed = gpcert.from_sklearn(gp, **NAMES, targets="increment", dt=0.5)
+    assert timed.dt == gpcert.fit({"file": imported(gp), "dt": 0.5}).model.dt == 0.5
+    with pytest.raises(gpcert.InputError, match=r"0\.5 s, but .* 0\.1 s"):
+        gpcert.fit({"file": timed, "dt": 0.1})
+    for dt in (0, np.nan, "1"):
+        with pytest.raises(gpcert.InputError, match="dt must be a positive"):
+            gpcert.from_sklearn(gp, **NAMES, targets="increment", dt=dt)
 
 
 def test_squared_exponentials_and_constants_merge_into_one_factor():

@@ -255,7 +255,7 @@ def test_files_with_damaged_bytes(folder, name):
         lambda: draft_problem(path),
     ]
     if name.startswith("net"):
-        uses = [lambda: read_network(name, folder, 1).require_sizes(1, 1)]
+        uses = [lambda: read_network(name, folder, problem.domain).require_sizes(1, 1)]
     path.write_bytes(whole := sample_file(name))
     uses[0]()
     for damage, content in fuzzing.damaged(whole, 40):

@@ -9,6 +9,7 @@ from onnx.reference import ReferenceEvaluator
 from gpcert.errors import InputError
 from gpcert.formula.graph import Graph
 from gpcert.io.networks import read_network
+from gpcert.sets.box import Box
 
 RANDOM = np.random.default_rng(0)
 POINTS = RANDOM.normal(size=(40, 2))
@@ -16,7 +17,7 @@ FIRST, BIAS, SECOND = RANDOM.normal(size=(5, 2)), RANDOM.normal(size=5), RANDOM.
 
 
 def evaluated(source, folder=None) -> np.ndarray:
-    law, graph = read_network(source, folder, 2), Graph(2)
+    law, graph = read_network(source, folder, Box([-3, -3], [3, 3])), Graph(2)
     law.require_sizes(2, 1)
     return graph.evaluate(POINTS, law.outputs(graph, [0, 1], []))
 
@@ -64,22 +65,25 @@ def test_onnx_refuses_what_it_cannot_match(tmp_path, step, message):
         evaluated("net.onnx", tmp_path)
 
 
-def module(kind: str, *children, **attributes):
-    """What gpcert reads of a torch module: its class's name, its attributes and its children."""
-    return type(kind, (list,), attributes)(children)
+def test_onnx_is_held_against_its_own_output(tmp_path):
+    # A column plus a row broadcasts to a matrix, which no dense layer gives.
+    model = onnx_chain(("Flatten", ["x"], {"axis": 2}), ("Add", ["x", "mean"], {}))
+    onnx.save(model, tmp_path / "net.onnx")
+    with pytest.raises(InputError, match="Add does not leave the signal a row"):
+        evaluated("net.onnx", tmp_path)
 
 
-def test_sequential():
-    network = module(
-        "Sequential",
-        module("Sequential", module("Linear", weight=FIRST, bias=BIAS)),
-        module("LeakyReLU", negative_slope=0.1),
-        module("Linear", weight=SECOND, bias=None),
-    )
-    hidden = POINTS @ FIRST.T + BIAS
-    np.testing.assert_allclose(evaluated(network), np.maximum(hidden, 0.1 * hidden) @ SECOND.T)
-    with pytest.raises(InputError, match="cannot match the module GELU"):
-        evaluated(module("Sequential", module("GELU")))
+def test_onnx_in_whole_numbers_is_refused(tmp_path):
+    model = onnx_chain(("Div", ["x", "two"], {}))
+    model.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.INT64
+    onnx.save(model, tmp_path / "net.onnx")
+    with pytest.raises(InputError, match="must be float32 or float64"):
+        evaluated("net.onnx", tmp_path)
+
+
+def test_another_librarys_sequential_is_refused():
+    with pytest.raises(InputError, match=r"torch\.nn\.Sequential, not a"):
+        evaluated(type("Sequential", (list,), {})())
 
 
 def test_json(tmp_path):

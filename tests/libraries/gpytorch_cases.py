@@ -102,7 +102,10 @@ def botorch_list_with_known_noise():
         mean_module=means.LinearMean(3),
         input_transform=transforms.Normalize(3, indices=[1, 2]),
     )
-    return _botorch_case(ModelListGP(known, linear))
+    model, centers, deviations, tolerance = _botorch_case(ModelListGP(known, linear))
+    # BoTorch predicts with the mean of the rows' noise, and gpcert with the largest.
+    extra = 1e-4 * (X[:, 0].max() - X[:, 0].mean()).item()
+    return model, centers, (deviations**2 + np.array([extra, 0])) ** 0.5, tolerance
 
 
 MATCHED = [

@@ -17,6 +17,8 @@ compare() {
 }
 
 compare gpytorch torch==2.13.0 gpytorch botorch
+"$environments/gpytorch/bin/python" -m pip install --quiet . control hypothesis pytest
+"$environments/gpytorch/bin/python" -m pytest --quiet tests/io/test_torch_networks.py tests/control
 compare gpy GPy matplotlib
 # The newest TensorFlow is built against NumPy 2, and crashes on the NumPy 1 that GPflow needs.
 compare gpflow gpflow "tensorflow==2.19.*" "tf-keras==2.19.*" "numpy<2" "setuptools<80"

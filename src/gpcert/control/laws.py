@@ -40,6 +40,10 @@ class Law(ABC):
         """The law's own states after the step. `clipped_off` is wanted less applied input."""
         return []
 
+    def remarks(self, states: tuple[str, ...], dt: float | None) -> list[str]:
+        """Sentences on how the law's numbers were read, for a plant with these states and step."""
+        return []
+
     def memory_swing(self, errors: Box, applied: Box) -> Box:
         """About how far the law's own states move from trim while the errors and the applied
         inputs move so far from theirs. It sets a default domain, and enters no proof."""

@@ -54,6 +54,19 @@ class StateSpaceLaw(Law):
         nodes = graph.affine(memory + errors + clipped_off, matrix, np.zeros(len(matrix)))
         return [graph.clip(node, *ends) for node, ends in zip(nodes, self.bounds, strict=True)]
 
+    def remarks(self, states: tuple[str, ...], dt: float | None) -> list[str]:
+        step = "step" if dt is None else f"step of {dt:g} s"
+        gains = []
+        for at, name in enumerate(self.names):
+            read = np.flatnonzero(self.B[at])
+            if np.array_equal(self.A[at], np.eye(len(self.A))[at]):
+                gains += [f"ki = {self.B[at, x]:g} on {states[x]}" for x in read]
+            elif name.endswith("_last_error") and len(read) == 1:
+                slopes = -self.C[:, at] / self.B[at, read[0]]
+                gains += [f"kd = {kd:g} on {states[read[0]]}" for kd in slopes if kd]
+        per_step = f" Its gains, counted per {step}, are {', '.join(gains)}." if gains else ""
+        return [f"The controller acts on x − setpoint, with no minus sign.{per_step}"]
+
     def memory_swing(self, errors: Box, applied: Box) -> Box:
         # Written in the applied input, a law with anti-windup is stable.
         limited = np.isfinite(applied.widths)

@@ -1,6 +1,7 @@
 """The `[controller]` section: the keys of each type, and the controller that they describe."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
@@ -11,12 +12,22 @@ from gpcert.control.controller import Controller, queue_names
 from gpcert.control.laws import FormulaLaw, Law, LinearLaw, RbfLaw
 from gpcert.control.state_space import StateSpaceLaw, pid_law, unlimited
 from gpcert.errors import located
+from gpcert.io.agreement import require_order, require_same_step
 from gpcert.io.networks import read_network
 from gpcert.io.schema import Keys, Numbers, as_list, as_table, depth, per_name, require_all_known
 from gpcert.sets.box import Box
 from gpcert.system.model import MAX_STATES, Model
 from gpcert.system.trim import lqr_controller
 from gpcert.values import Array, BoolArray, as_array, require, require_known
+
+_SIGN = (
+    "Its input is x − setpoint, so negate one that was designed for control.feedback: "
+    "control.ss(-system, inputs=system.input_labels, outputs=system.output_labels)"
+)
+_ONE_STEP = (
+    "The controller acts once in each of the model's steps, so fit the model at the controller's "
+    "step (every thins a faster log), or design the controller for the model's"
+)
 
 
 class ControllerKeys(Keys):
@@ -27,8 +38,10 @@ class ControllerKeys(Keys):
     sensor_error: Numbers = None
     input_error: Numbers = None
     delay: int = 0
+    dt: float | None = None
 
-    def law(self, model: Model, folder: Path) -> Law:
+    def law(self, model: Model, errors: Box, folder: Path) -> Law:
+        """`errors` is the range of x − setpoint."""
         return LinearLaw(np.zeros((len(model.inputs), len(model.states))))
 
     def given_setpoint(self, model: Model) -> Numbers:
@@ -42,9 +55,12 @@ class ControllerKeys(Keys):
     def controller(self, model: Model, domain: Box, folder: Path) -> Controller:
         states, inputs = model.states, model.inputs
         require(inputs, "the model has no inputs, so leave this section out")
+        require(self.dt is None or 0 < self.dt < np.inf, "dt must be a positive number of seconds")
+        require_same_step("the controller", self.dt, "the model", model.dt, _ONE_STEP)
+        setpoint = per_name("setpoint", self.given_setpoint(model), states, np.zeros(len(states)))
         return Controller(
-            self.law(model, folder),
-            per_name("setpoint", self.given_setpoint(model), states, np.zeros(len(states))),
+            self.law(model, Box(domain.low - setpoint, domain.high - setpoint), folder),
+            setpoint,
             per_name("feedforward", self.feedforward, inputs, np.zeros(len(inputs))),
             per_name("limits", self.limits, inputs, unlimited(len(inputs)), infinite=True),
             per_name("sensor_error", self.sensor_error, states, np.zeros(len(states))),
@@ -60,7 +76,7 @@ class ControllerKeys(Keys):
 class LinearKeys(ControllerKeys):
     gain: Numbers
 
-    def law(self, model: Model, folder: Path) -> Law:
+    def law(self, model: Model, errors: Box, folder: Path) -> Law:
         return LinearLaw(_gain("gain", self.gain, model))
 
 
@@ -68,17 +84,15 @@ class NetworkKeys(ControllerKeys):
     file: Any = None
     network: Any = None
 
-    def law(self, model: Model, folder: Path) -> Law:
+    def law(self, model: Model, errors: Box, folder: Path) -> Law:
         require((self.file is None) != (self.network is None), "needs either file or network")
-        return read_network(
-            self.network if self.file is None else self.file, folder, len(model.states)
-        )
+        return read_network(self.network if self.file is None else self.file, folder, errors)
 
 
 class FormulaKeys(ControllerKeys):
     formula: Any
 
-    def law(self, model: Model, folder: Path) -> Law:
+    def law(self, model: Model, errors: Box, folder: Path) -> Law:
         formulas = tuple(as_list(self.formula))
         require(all(isinstance(text, str) for text in formulas), "formula must be text, in quotes")
         return FormulaLaw(formulas, model.states)
@@ -89,7 +103,7 @@ class RbfKeys(ControllerKeys):
     lengthscales: Numbers
     weights: Numbers
 
-    def law(self, model: Model, folder: Path) -> Law:
+    def law(self, model: Model, errors: Box, folder: Path) -> Law:
         centers = as_array("centers (a row each)", self.centers, (None, len(model.states)))
         shape = centers.shape[2 - min(depth(self.lengthscales), 2) :]
         scales = as_array("lengthscales", self.lengthscales, shape, infinite=True)
@@ -103,16 +117,21 @@ class MeasuringKeys(ControllerKeys):
     state: Any = None
     names: tuple[str, ...] | None = None
 
+    def measured(self, model: Model) -> list[str] | None:
+        """The states that the law reads, if they are named."""
+        return None if self.state is None else as_list(self.state)
+
     def selection(self, model: Model) -> Array:
         """The matrix that picks the measured states."""
-        measured = model.states if self.state is None else as_list(self.state)
+        measured = self.measured(model)
+        measured = list(model.states) if measured is None else measured
         require_all_known(measured, model.states, "state")
         return np.eye(len(model.states))[[model.states.index(name) for name in measured]]
 
     def given_setpoint(self, model: Model) -> Numbers:
-        if self.state is None or isinstance(self.setpoint, Mapping):
+        measured = self.measured(model)
+        if measured is None or isinstance(self.setpoint, Mapping):
             return self.setpoint
-        measured = as_list(self.state)
         if depth(self.setpoint) and len(measured) != len(self.setpoint) == len(model.states):
             return self.setpoint
         values = per_name("setpoint", self.setpoint, measured, np.zeros(len(measured)))
@@ -134,20 +153,19 @@ class PidKeys(MeasuringKeys):
     kp: Numbers = None
     ki: Numbers = None
     kd: Numbers = None
-    dt: float = 1.0
     filter: float = 0.0
     anti_windup: float | bool = 1.0
     integral_limits: Numbers = None
 
-    def law(self, model: Model, folder: Path) -> Law:
-        require(0 < self.dt < np.inf, "dt must be a positive number of seconds")
+    def law(self, model: Model, errors: Box, folder: Path) -> Law:
         require(self.model_fields_set & {"kp", "ki", "kd"}, "needs at least one of kp, ki and kd")
         kp, ki, kd = (self._gain(key, model) for key in ("kp", "ki", "kd"))
         inputs = model.inputs
         limits = per_name(
             "integral_limits", self.integral_limits, inputs, unlimited(len(inputs)), infinite=True
         )
-        gains = np.array([kp, ki * self.dt, kd / self.dt])
+        step = self.dt or 1.0  # Without dt, the gains are per step.
+        gains = np.array([kp, ki * step, kd / step])
         return self.renamed(
             pid_law(gains, model.states, inputs, self.anti_windup, self.filter, limits)
         )
@@ -173,7 +191,13 @@ class StateSpaceKeys(MeasuringKeys):
     D: Numbers = None
     system: Any = None
 
-    def law(self, model: Model, folder: Path) -> Law:
+    def measured(self, model: Model) -> list[str] | None:
+        labels = self._labels("input")
+        if self.state is None and labels and set(labels) < set(model.states):
+            return labels
+        return super().measured(model)
+
+    def law(self, model: Model, errors: Box, folder: Path) -> Law:
         source = self if self.system is None else self._discrete_system(model)
         selection, inputs = self.selection(model), len(model.inputs)
         require(
@@ -182,12 +206,14 @@ class StateSpaceKeys(MeasuringKeys):
         a = as_array("A", source.A, (None, None))
         require(len(a) < MAX_STATES, f"a loop has at most {MAX_STATES} states")
         direct = np.zeros((inputs, len(selection))) if source.D is None else source.D
+        columns, rows = self._signal_order(model)
+        selection = selection[columns]
         law = StateSpaceLaw(
             tuple(f"controller{number}" for number in range(1, len(a) + 1)),
             A=a,
             B=as_array("B", source.B, (len(a), len(selection))) @ selection,
-            C=source.C,
-            D=as_array("D", direct, (inputs, len(selection))) @ selection,
+            C=as_array("C", source.C, (inputs, len(a)))[rows],
+            D=as_array("D", direct, (inputs, len(selection)))[rows] @ selection,
             unwind=np.zeros((len(a), inputs)),
             bounds=unlimited(len(a)),
         )
@@ -198,18 +224,36 @@ class StateSpaceKeys(MeasuringKeys):
         require(not self.model_fields_set & set("ABCD"), "give either system or its matrices")
         require(
             all(hasattr(system, key) for key in (*"ABCD", "dt")),
-            "system must be a StateSpace; convert it with control.ss(system)",
+            "system must be a StateSpace; convert it with control.ss(system). " + _SIGN,
         )
         require(
             system.dt or not np.size(system.A),
-            "system must be in discrete time; convert it with control.c2d(system, dt)",
+            "system must be in discrete time; convert it with control.c2d(system, dt). " + _SIGN,
         )
-        if model.dt is not None and system.dt and system.dt is not True:
-            require(
-                abs(system.dt / model.dt - 1) <= 0.02,
-                f"system steps by {system.dt:g} s, but the model by {model.dt:g} s",
-            )
+        if system.dt and system.dt is not True:
+            require_same_step("system", system.dt, "the model", model.dt, _ONE_STEP)
+            require_same_step("system", system.dt, "the controller", self.dt, "Leave dt out")
         return system
+
+    def _labels(self, side: str) -> list[str]:
+        """The names of the system's inputs or outputs, unless they are python-control's own."""
+        labels = [str(label) for label in getattr(self.system, f"{side}_labels", None) or ()]
+        return [] if all(re.fullmatch(r"[uy]\[\d+\]", label) for label in labels) else labels
+
+    def _signal_order(self, model: Model) -> tuple[list[int], list[int]]:
+        """The measured state that each of the system's inputs is, and each input's output."""
+        reads, sets = self._labels("input"), self._labels("output")
+        measured = self.measured(model) or list(model.states)
+        columns, rows = list(range(len(measured))), list(range(len(model.inputs)))
+        if self.state is None and sorted(reads) == sorted(measured):
+            columns = [measured.index(label) for label in reads]
+        else:
+            require_order("system has the input_labels", reads, measured, model.states)
+        if sorted(sets) == sorted(model.inputs):
+            rows = [sets.index(name) for name in model.inputs]
+        else:
+            require_order("system has the output_labels", sets, model.inputs)
+        return columns, rows
 
 
 class LqrKeys(ControllerKeys):

@@ -1,13 +1,18 @@
-"""Dense layers from a sequence of operations, as frameworks store them."""
+"""Dense layers from a sequence of operations, as frameworks store them, and their check."""
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from gpcert.control.laws import Activation, Layer, require_small
-from gpcert.values import Array
+from gpcert.control.laws import Activation, Layer, NetworkLaw, require_small
+from gpcert.errors import InputError
+from gpcert.sets.box import Box
+from gpcert.values import Array, require
 
 MAX_NETWORK_BYTES = 2**25
+_PROBES = 16
 
 
 class Layers:
@@ -39,3 +44,43 @@ class Layers:
         if not self._open:
             self.scale(np.ones(width))
         self.layers[-1] = dataclasses.replace(self.layers[-1], activation=activation, leak=leak)
+
+
+def require_outputs(
+    law: NetworkLaw, errors: Box, source: Callable[[Array], ArrayLike], eps: float
+) -> None:
+    """Compare with the source's own output at corners of `errors`, all over it, and near zero.
+
+    `eps` is the precision in which the source computes.
+    """
+    require(law.layers, "a network needs at least one layer")
+    shares = np.random.default_rng(0).random((_PROBES, errors.dimension))
+    corners, inside = (errors.low + errors.widths * part for part in (shares.round(), shares))
+    points = np.vstack([corners, inside, inside * np.geomspace(0.3, 1e-4, _PROBES)[:, None]])
+    for point, ours, slack in zip(points, *_outputs(law, points, eps), strict=True):
+        try:
+            theirs = np.ravel(source(point))
+        except (RuntimeError, ValueError, TypeError, IndexError) as error:
+            raise InputError(f"the network cannot be run on one state: {error!s:.200}") from None
+        if theirs.shape != ours.shape or not (np.abs(theirs - ours) <= slack).all():
+            raise InputError(
+                f"the import does not reproduce the network: at the input {point}, the network "
+                f"gives {theirs}, but its layers give {ours}"
+            )
+
+
+def _outputs(law: NetworkLaw, values: Array, eps: float) -> tuple[Array, Array]:
+    """The law's outputs, and how far rounding may move them."""
+    slack = eps * np.abs(values)
+    for layer in law.layers:
+        sizes = np.abs(layer.weight.T)
+        rounding = (len(sizes) + 4) * eps * (np.abs(values) @ sizes + np.abs(layer.bias) + 1)
+        slack = (slack @ sizes + rounding) * max(1, abs(layer.leak))
+        values = values @ layer.weight.T + layer.bias
+        if layer.activation == "relu":
+            values = np.where(values > 0, values, layer.leak * values)
+        elif layer.activation != "identity":
+            values = (
+                np.tanh(values) if layer.activation == "tanh" else (1 + np.tanh(values / 2)) / 2
+            )
+    return values, slack

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpcert import archive
 from gpcert.errors import InputError, located
+from gpcert.io.agreement import require_same_step
 from gpcert.io.logs import Log, LogKeys, read_transitions
 from gpcert.io.schema import Keys, Numbers, per_name
 from gpcert.search.budget import Progress
@@ -22,8 +23,8 @@ from gpcert.system.priors import (
 )
 from gpcert.values import as_array, require, require_known
 
-_WITH_FILE = {"file", "uncertainty", "confidence", "accept"}
-_WITHOUT_DATA = _WITH_FILE | {"states", "inputs", "prior_mean", "noise_std", "dt"}
+_WITH_FILE = {"file", "uncertainty", "confidence", "accept", "dt"}
+_WITHOUT_DATA = _WITH_FILE | {"states", "inputs", "prior_mean", "noise_std"}
 _NOTABLE_LOSS = 0.05
 
 
@@ -50,7 +51,7 @@ class ModelKeys(LogKeys):
     def model(self, folder: Path, progress: Progress | None) -> Model:
         if self.file is not None:
             self._allow_only(_WITH_FILE, "the saved model in file already holds it")
-            model = self._saved(folder)
+            model = self._timed(self._saved(folder))
         else:
             require_names(self.states, self.inputs)
             if self.data is None:
@@ -67,6 +68,11 @@ class ModelKeys(LogKeys):
             return self.file
         require(isinstance(self.file, str | os.PathLike), "file must be the name of a saved model")
         return archive.read(folder / self.file, _model_class)
+
+    def _timed(self, model: Model) -> Model:
+        step = self.step_seconds
+        require_same_step("the model in file", model.dt, "the dt beside it", step, "Leave dt out")
+        return dataclasses.replace(model, dt=step) if step and model.dt is None else model
 
     def _known(self) -> Model:
         prior, count = self._prior(), len(self.states)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,11 @@ import numpy as np
 from gpcert.control.laws import Layer, NetworkLaw, require_small
 from gpcert.errors import InputError, located
 from gpcert.files import read_text
-from gpcert.io.layers import MAX_NETWORK_BYTES, Layers
+from gpcert.io.layers import MAX_NETWORK_BYTES
 from gpcert.io.onnx_networks import read_onnx
 from gpcert.io.schema import Keys, Numbers
+from gpcert.io.torch_networks import read_torch
+from gpcert.sets.box import Box
 from gpcert.values import as_array, require
 
 
@@ -28,15 +30,18 @@ class NetworkFileKeys(Keys):
     layers: list[Any]
 
 
-def read_network(source: Any, folder: Path, states: int) -> NetworkLaw:
-    """`source` is a path relative to `folder`, a JSON file's content, or a Sequential."""
+def read_network(source: Any, folder: Path, errors: Box) -> NetworkLaw:
+    """`source` is a path relative to `folder`, a JSON file's content, or a Sequential.
+
+    `errors` is the range of the network's inputs: the domain, less the set point.
+    """
     if isinstance(source, Mapping):
         return _from_keys(source)
     if not isinstance(source, str | os.PathLike):
-        return _from_torch(source, states)
+        return read_torch(source, errors)
     with located(source):
         if Path(source).suffix.lower() == ".onnx":
-            return read_onnx(folder / source, states)
+            return read_onnx(folder / source, errors)
         require(
             Path(source).suffix.lower() not in (".pt", ".pth", ".pkl"),
             "pickled files can run code, so they are not read; export the network as ONNX",
@@ -62,39 +67,3 @@ def _from_keys(content: object) -> NetworkLaw:
             bias = np.zeros(len(weight)) if keys.bias is None else keys.bias
             layers.append(Layer(weight, bias, activation, keys.leak))
     return NetworkLaw(tuple(layers))
-
-
-def _from_torch(network: Any, width: int) -> NetworkLaw:
-    require(
-        type(network).__name__ == "Sequential",
-        f"a network is a file name or a torch.nn.Sequential, not a {type(network).__name__}",
-    )
-    built = Layers()
-    for module in _flattened(network):
-        # By exact class, since a subclass may compute anything.
-        kind = type(module).__name__
-        if kind == "Linear":
-            built.multiply(as_array("weight", module.weight.tolist(), (None, width)))
-            width = len(built.layers[-1].bias)
-            if module.bias is not None:
-                built.add(module.bias.tolist())
-        elif kind in ("ReLU", "LeakyReLU"):
-            built.activate("relu", width, getattr(module, "negative_slope", 0.0))
-        elif kind in ("Tanh", "Sigmoid"):
-            built.activate("tanh" if kind == "Tanh" else "sigmoid", width)
-        elif kind == "Dropout":
-            require(not module.training, "Dropout is random while training; call network.eval()")
-        else:
-            require(
-                kind in ("Identity", "Flatten"),
-                f"cannot match the module {kind}; known: Linear, ReLU, LeakyReLU, Tanh, Sigmoid",
-            )
-    return NetworkLaw(tuple(built.layers))
-
-
-def _flattened(module: Any) -> Iterator[Any]:
-    if type(module).__name__ != "Sequential":
-        yield module
-        return
-    for child in module:
-        yield from _flattened(child)

@@ -1,6 +1,8 @@
 """Networks from ONNX files: one chain of dense layers, with constants applied along the way."""
 
 import math
+from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,8 @@ import numpy as np
 from gpcert.control.laws import NetworkLaw, require_small
 from gpcert.errors import InputError, located
 from gpcert.files import reading
-from gpcert.io.layers import MAX_NETWORK_BYTES, Layers
+from gpcert.io.layers import MAX_NETWORK_BYTES, Layers, require_outputs
+from gpcert.sets.box import Box
 from gpcert.values import Array, as_array, require
 
 _RESHAPING = ("Identity", "Flatten", "Reshape", "Squeeze", "Unsqueeze")
@@ -21,24 +24,27 @@ _ACTIVATIONS: dict[str, Any] = {
 }
 _KNOWN = ("Gemm", "MatMul", "Add", "Sub", "Mul", "Div", "Cast", *_ACTIVATIONS, *_RESHAPING)
 _FLOAT_TYPES = (1, 11)  # ONNX's codes for float32 and float64
+_PRECISION = 1e-14
 
 
-def read_onnx(path: Path, states: int) -> NetworkLaw:
+def read_onnx(path: Path, errors: Box) -> NetworkLaw:
     try:
-        import onnx
+        import onnx.reference
     except ImportError:
         raise InputError("ONNX files need onnx: pip install 'gpcert[onnx]'") from None
     with reading(path, MAX_NETWORK_BYTES) as file:
         content = file.read(MAX_NETWORK_BYTES)
     try:
-        return _network(onnx, onnx.load_model_from_string(content).graph, path.parent, states)
+        return _network(onnx, onnx.load_model_from_string(content), path.parent, errors)
     except InputError:
         raise
     except Exception as error:  # protobuf and onnx raise almost anything on a damaged file
         raise InputError(f"not an ONNX file, or a damaged one ({error!s:.200})") from None
 
 
-def _network(onnx: Any, graph: Any, folder: Path, width: int) -> NetworkLaw:
+def _network(onnx: Any, model: Any, folder: Path, errors: Box) -> NetworkLaw:
+    graph, width = model.graph, errors.dimension
+
     def values(tensor: Any) -> Array:
         require_small(0, math.prod(tensor.dims))
         return np.asarray(onnx.numpy_helper.to_array(tensor, str(folder)), dtype=np.float64)
@@ -47,7 +53,9 @@ def _network(onnx: Any, graph: Any, folder: Path, width: int) -> NetworkLaw:
     constants = {tensor.name: values(tensor) for tensor in graph.initializer}
     sources = [given.name for given in graph.input if given.name not in constants]
     require(len(sources) == len(graph.output) == 1, "needs one input tensor and one output tensor")
-    signal, built = sources[0], Layers()
+    [declared] = (given.type.tensor_type for given in graph.input if given.name == sources[0])
+    require(declared.elem_type in _FLOAT_TYPES, "the input must be float32 or float64")
+    signal, built, steps = sources[0], Layers(), []
     for node in graph.node:
         options = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
         operands = [name for name in node.input if name]
@@ -66,10 +74,39 @@ def _network(onnx: Any, graph: Any, folder: Path, width: int) -> NetworkLaw:
                 require(varying == [signal], "the network must be one chain, with no branches")
                 others = [constants[name] for name in operands if name != signal]
                 _apply(built, node.op_type, operands[0] == signal, others, options, width)
-                signal = node.output[0]
                 width = len(built.layers[-1].bias) if built.layers else width
+                if node.op_type != "Cast":
+                    steps.append(_reference(onnx, model, node, signal, constants, width))
+                signal = node.output[0]
     require(signal == graph.output[0].name, "the network's output must be that of its last node")
-    return NetworkLaw(tuple(built.layers))
+    law, shape = NetworkLaw(tuple(built.layers)), [max(d.dim_value, 1) for d in declared.shape.dim]
+    if not shape or math.prod(shape) != errors.dimension:
+        shape = [1] * max(len(shape) - 1, 1) + [errors.dimension]
+
+    def output(point: Array) -> Array:
+        return reduce(lambda value, step: step(value), steps, point.reshape(shape))
+
+    require_outputs(law, errors, output, _PRECISION)
+    return law
+
+
+def _reference(
+    onnx: Any, model: Any, node: Any, signal: str, constants: dict[str, Array], width: int
+) -> Callable[[Array], Array]:
+    """One node, as ONNX's own evaluator computes it in double precision."""
+    node.domain = ""
+    version = max(item.version for item in model.opset_import if item.domain in ("", "ai.onnx"))
+    graph = onnx.helper.make_graph([node], "node", [], [])
+    evaluator = onnx.reference.ReferenceEvaluator(graph, opsets={"": version})
+    kind = np.int64 if node.op_type in _RESHAPING else np.float64
+    given = {name: constants[name].astype(kind) for name in node.input if name in constants}
+
+    def step(value: Array) -> Array:
+        result: Array = evaluator.run([node.output[0]], given | {signal: value})[0]
+        require(result.size == width, f"{node.op_type} does not leave the signal a row of {width}")
+        return result
+
+    return step
 
 
 def _apply(

@@ -9,6 +9,7 @@ import numpy as np
 from gpcert.io.importers.affine import Scaling, affine_form
 from gpcert.io.importers.algebra import KernelSum, Variables, product_of, sum_of, unmatched_kernel
 from gpcert.io.importers.source import TOLERANCE, Source, Targets, import_model, name_of
+from gpcert.io.schema import Numbers
 from gpcert.system.model import Model
 from gpcert.values import Array, require
 
@@ -16,10 +17,16 @@ _MATERN_ORDERS = {"Matern12": 0.5, "Matern32": 1.5, "Matern52": 2.5}
 
 
 def from_gpflow(
-    estimators: Any, *, states: Sequence[str], inputs: Sequence[str] = (), targets: Targets
+    estimators: Any,
+    *,
+    states: Sequence[str],
+    inputs: Sequence[str] = (),
+    targets: Targets,
+    dt: float | None = None,
+    noise_std: Numbers = None,
 ) -> Model:
     """A model from GPflow's `GPR`: one for all states, or a list with one for each."""
-    return import_model(_outputs, estimators, states, inputs, targets)
+    return import_model(_outputs, estimators, states, inputs, targets, dt, noise_std)
 
 
 def _outputs(gp: Any) -> list[Source]:

@@ -13,18 +13,25 @@ from gpcert.gp.posterior import MAX_ROWS
 from gpcert.io.importers.affine import Scaling, affine_form, scaling_into, scaling_of
 from gpcert.io.importers.algebra import KernelSum, Variables, product_of, sum_of, unmatched_kernel
 from gpcert.io.importers.source import Source, Targets, import_model, name_of
+from gpcert.io.schema import Numbers
 from gpcert.system.model import Model
 from gpcert.values import Array, require
 
 
 def from_gpytorch(
-    estimators: Any, *, states: Sequence[str], inputs: Sequence[str] = (), targets: Targets
+    estimators: Any,
+    *,
+    states: Sequence[str],
+    inputs: Sequence[str] = (),
+    targets: Targets,
+    dt: float | None = None,
+    noise_std: Numbers = None,
 ) -> Model:
     """A model from exact GPyTorch or BoTorch models: one for all states, or one for each.
 
     One for all is a batch of independent outputs, or a list model such as `ModelListGP`.
     """
-    return import_model(_outputs, estimators, states, inputs, targets)
+    return import_model(_outputs, estimators, states, inputs, targets, dt, noise_std)
 
 
 def _outputs(estimator: Any) -> list[Source]:

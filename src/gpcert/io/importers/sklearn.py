@@ -8,33 +8,50 @@ from typing import Any
 import numpy as np
 
 from gpcert.errors import InputError
+from gpcert.io.agreement import require_order
 from gpcert.io.importers.affine import Scaling, scaling_into, scaling_of
 from gpcert.io.importers.algebra import KernelSum, Variables, product_of, unmatched_kernel
 from gpcert.io.importers.source import Source, Targets, import_model, name_of
+from gpcert.io.schema import Numbers
 from gpcert.system.model import Model
-from gpcert.values import Array, require
+from gpcert.values import Array
 
 _MAX_EXPONENT = 16
 
 
 def from_sklearn(
-    estimators: Any, *, states: Sequence[str], inputs: Sequence[str] = (), targets: Targets
+    estimators: Any,
+    *,
+    states: Sequence[str],
+    inputs: Sequence[str] = (),
+    targets: Targets,
+    dt: float | None = None,
+    noise_std: Numbers = None,
 ) -> Model:
     """A model from fitted `GaussianProcessRegressor`s: one for all states, or one for each.
 
     They may stand inside a Pipeline, TransformedTargetRegressor, MultiOutputRegressor or search.
     """
+    orders = [[*states, *inputs]]
 
     def read(estimator: Any) -> list[Source]:
-        names, columns = [*states, *inputs], list(getattr(estimator, "feature_names_in_", []))
-        require(
-            columns == names or set(columns) != set(names),
-            f"{name_of(estimator)} was fitted on the columns {columns}; they must be the states "
-            f"and then the inputs, in the order {names}",
-        )
+        # Columns under other names go by position, so every estimator must have them alike.
+        columns = _columns(estimator)
+        for names in orders:
+            require_order(f"{name_of(estimator)} was fitted on the columns", columns, names)
+        orders.append(columns)
         return _outputs(estimator)
 
-    return import_model(read, estimators, states, inputs, targets)
+    return import_model(read, estimators, states, inputs, targets, dt, noise_std)
+
+
+def _columns(estimator: Any) -> list[str]:
+    """The names of the columns that it was fitted on, if it was given any."""
+    if hasattr(estimator, "feature_names_in_"):
+        return [str(name) for name in estimator.feature_names_in_]
+    parts = [step for _, step in getattr(estimator, "steps", ())]
+    parts += [getattr(estimator, name, None) for name in ("best_estimator_", "regressor_")]
+    return next(filter(None, (_columns(part) for part in parts if part is not None)), [])
 
 
 def _outputs(estimator: Any) -> list[Source]:

@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from numbers import Real
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -10,12 +12,13 @@ from gpcert.errors import located
 from gpcert.gp.posterior import Posterior, condition
 from gpcert.io.importers.affine import Scaling
 from gpcert.io.importers.algebra import KernelSum
+from gpcert.io.schema import Numbers, per_name
 from gpcert.learning.checks import checked
 from gpcert.learning.subset import evenly
 from gpcert.learning.transitions import Transitions
 from gpcert.numerics.blas import one_blas_thread
 from gpcert.sets.box import Box
-from gpcert.system.model import CHECKS, Model
+from gpcert.system.model import CHECKS, Finding, Model
 from gpcert.system.priors import LinearPrior
 from gpcert.values import Array, frozen, require, require_known
 
@@ -58,8 +61,9 @@ class Source:
         return self.output.scale.item()
 
     @property
-    def noise_std(self) -> float:
-        return abs(self.gain) * float(np.sqrt(np.mean(self.noise) + self.kernel.white))
+    def noise_stds(self) -> Array:
+        """Of all the noise, in the user's units: one, or one a row."""
+        return abs(self.gain) * np.sqrt(self.noise + self.kernel.white)
 
     def posterior(self) -> Posterior | None:
         kernel = self.kernel.in_user_units(self.inputs, self.gain)
@@ -78,9 +82,12 @@ def import_model(
     states: Sequence[str],
     inputs: Sequence[str],
     targets: Targets,
+    dt: float | None,
+    noise_std: Numbers,
 ) -> Model:
     """`read` gives the outputs of one fitted object."""
     require_known(targets, get_args(Targets), "targets")
+    require(dt is None or isinstance(dt, Real), "dt must be a positive number of seconds")
     require(not isinstance(states, str) and not isinstance(inputs, str), "give names in a list")
     fitted = estimators if isinstance(estimators, list | tuple) else [estimators]
     # Probing draws the libraries' warnings about points far from the data, or without names.
@@ -92,7 +99,15 @@ def import_model(
         for state, source in enumerate(sources):
             with located(f"state {states[state]!r}"):
                 _require_agreement(model, state, source, carried[state])
-        return _with_findings(model, sources, carried)
+        # The mean of the rows' noise would understate the risk wherever the plant is noisier.
+        largest = [source.noise_stds.max() for source in sources]
+        model = replace(
+            model,
+            dt=None if dt is None else float(dt),
+            noise_std=per_name("noise_std", noise_std, states, largest),
+        )
+        model = _with_findings(model, sources, carried)
+        return replace(model, findings=(*model.findings, *_noise_findings(model, sources)))
 
 
 def _require_sizes(sources: list[Source], states: int, variables: int) -> None:
@@ -119,7 +134,7 @@ def _assemble(
         inputs,
         LinearPrior(matrix, offset),
         tuple(source.posterior() for source in sources),
-        np.array([source.noise_std for source in sources]),
+        np.array([np.sqrt(np.mean(source.noise_stds**2)) for source in sources]),
         Box(starts.min(axis=0), starts.max(axis=0)),
     )
 
@@ -143,6 +158,19 @@ def _require_agreement(model: Model, state: int, source: Source, carried: Array)
         f"{worst:.2g} standard deviations. Either it does more than its kernel, mean and "
         "transforms say, or its noise is too small for its own solve to be accurate",
     )
+
+
+def _noise_findings(model: Model, sources: list[Source]) -> list[Finding]:
+    ranges = [
+        f"from {stds.min():.3g} to {stds.max():.3g} for {state}, where {used:.3g} is used"
+        for state, source, used in zip(model.states, sources, model.noise_std, strict=True)
+        if (stds := source.noise_stds).min() < 0.99 * stds.max()
+    ]
+    message = (
+        f"The source's noise_std differs between rows: {'; '.join(ranges)}. Results are about a "
+        "plant with that noise everywhere, so do not rely on one that needs noise to reach a set."
+    )
+    return [Finding("varying_noise", False, False, message)] if ranges else []
 
 
 def _with_findings(model: Model, sources: list[Source], carried: Array) -> Model:
