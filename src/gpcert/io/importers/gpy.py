@@ -10,6 +10,7 @@ from gpcert._base.values import Array, require
 from gpcert.io.importers.affine import Scaling, affine_form, scaling_of
 from gpcert.io.importers.algebra import KernelSum, Variables, product_of, sum_of, unmatched_kernel
 from gpcert.io.importers.source import Source, Targets, import_model, name_of
+from gpcert.io.problems.schema import Numbers
 from gpcert.model.dynamics import Model
 
 _JITTER = 1e-8  # which GPy's exact inference adds to the noise
@@ -17,10 +18,16 @@ _MATERN_ORDERS = {"Exponential": 0.5, "OU": 0.5, "Matern32": 1.5, "Matern52": 2.
 
 
 def from_gpy(
-    estimators: Any, *, states: Sequence[str], inputs: Sequence[str] = (), targets: Targets
+    estimators: Any,
+    *,
+    states: Sequence[str],
+    inputs: Sequence[str] = (),
+    targets: Targets,
+    dt: float | None = None,
+    noise_std: Numbers = None,
 ) -> Model:
     """A model from GPy's exact regressions: one for all states, or a list with one for each."""
-    return import_model(_outputs, estimators, states, inputs, targets)
+    return import_model(_outputs, estimators, states, inputs, targets, dt, noise_std)
 
 
 def _outputs(gp: Any) -> list[Source]:
