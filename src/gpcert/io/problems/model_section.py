@@ -13,6 +13,7 @@ from gpcert._base.budget import Progress
 from gpcert._base.errors import InputError, located
 from gpcert._base.values import as_array, require, require_known
 from gpcert.io.logs.reading import Log, LogKeys, read_transitions
+from gpcert.io.networks.agreement import require_same_step
 from gpcert.io.problems.schema import Keys, Numbers, per_name
 from gpcert.model.dynamics import Finding, Model, require_names
 from gpcert.model.priors import (
@@ -22,8 +23,8 @@ from gpcert.model.priors import (
     Prior,
 )
 
-_WITH_FILE = {"file", "uncertainty", "confidence", "accept"}
-_WITHOUT_DATA = _WITH_FILE | {"states", "inputs", "prior_mean", "noise_std", "dt"}
+_WITH_FILE = {"file", "uncertainty", "confidence", "accept", "dt"}
+_WITHOUT_DATA = _WITH_FILE | {"states", "inputs", "prior_mean", "noise_std"}
 _NOTABLE_LOSS = 0.05
 
 
@@ -50,7 +51,7 @@ class ModelKeys(LogKeys):
     def model(self, folder: Path, progress: Progress | None) -> Model:
         if self.file is not None:
             self._allow_only(_WITH_FILE, "the saved model in file already holds it")
-            model = self._saved(folder)
+            model = self._timed(self._saved(folder))
         else:
             require_names(self.states, self.inputs)
             if self.data is None:
@@ -67,6 +68,11 @@ class ModelKeys(LogKeys):
             return self.file
         require(isinstance(self.file, str | os.PathLike), "file must be the name of a saved model")
         return archive.read(folder / self.file, _model_class)
+
+    def _timed(self, model: Model) -> Model:
+        step = self.step_seconds
+        require_same_step("the model in file", model.dt, "the dt beside it", step, "Leave dt out")
+        return dataclasses.replace(model, dt=step) if step and model.dt is None else model
 
     def _known(self) -> Model:
         prior, count = self._prior(), len(self.states)
@@ -101,7 +107,7 @@ class ModelKeys(LogKeys):
             progress=progress,
         )
         settings = self.model_dump_json(include=set(LogKeys.model_fields), exclude_defaults=True)
-        model = dataclasses.replace(model, log_settings=settings)
+        model = dataclasses.replace(model, log_settings=settings, dt_in_seconds=log.dt_in_seconds)
         if not log.dropped:
             return model
         return dataclasses.replace(model, findings=(*model.findings, _losses(log)))
