@@ -24,7 +24,7 @@ from gpcert.model.problem import Problem
 from gpcert.model.questions.invariant import InvariantQuestion
 from gpcert.model.sets.box import Box
 from gpcert.model.sets.ellipsoid import ball_volume
-from gpcert.proof.arithmetic.gauge import Gauge
+from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.tails import least_passing
 from gpcert.proof.enclosure.global_bounds import GlobalBound
 from gpcert.results.invariant import InvariantResult
@@ -54,7 +54,7 @@ def worst_share(result: InvariantResult, steps: int) -> str:
     """The least simulated probability of the claimed event, over starts on the boundary."""
     directions = np.random.default_rng(0).standard_normal((STARTS, len(result.problem.states)))
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-    starts = Gauge(result.ellipsoid).frame.points(directions)
+    starts = Frame.inside(result.ellipsoid).points(directions)
     when = "each" if result.problem.invariant.horizon is None else "always"
     shares = simulator(result.problem).success(starts, steps, when, result.ellipsoid, runs=RUNS)
     return at_least(shares.min(), PROBABILITY, "{:.3f}")

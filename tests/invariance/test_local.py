@@ -17,7 +17,8 @@ from gpcert.model.gp.kernels import simple_kernel
 from gpcert.model.gp.posterior import condition
 from gpcert.model.priors import LinearPrior, zero_prior
 from gpcert.model.questions.invariant import InvariantQuestion
-from gpcert.proof.arithmetic.gauge import Gauge, enlarged
+from gpcert.proof.arithmetic.frame import Frame
+from gpcert.search.invariance.shapes import enlarged
 
 RUNS = 2000
 # Four standard errors of a share near 0.9.
@@ -35,7 +36,7 @@ def inside_from_the_boundary(result, steps, starts=8):
     random, size = np.random.default_rng(0), len(result.problem.states)
     directions = random.standard_normal((starts, size))
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-    states, inside = Gauge(result.ellipsoid).frame.points(directions).repeat(RUNS, axis=0), []
+    states, inside = Frame.inside(result.ellipsoid).points(directions).repeat(RUNS, axis=0), []
     for _ in range(steps):
         mean, std = result.problem.loop.predict(states, random)
         states = mean + std * random.standard_normal(states.shape)
@@ -126,7 +127,7 @@ def test_one_fixed_plant_has_only_a_whole_run_set_and_a_wider_one():
         assert "one fixed plant" in solve(problem, **keys).reason
     result, redrawn = solve(problem, horizon=30), solve(slow_problem(), horizon=30)
     assert 1.2 * redrawn.volume < result.volume < 3 * redrawn.volume
-    starts = Gauge(result.ellipsoid).frame.points(np.array([[-1.0], [1.0]]))
+    starts = Frame.inside(result.ellipsoid).points(np.array([[-1.0], [1.0]]))
     simulator = Simulator(problem.loop, problem.domain, "fixed")
     assert simulator.success(starts, 30, "always", result.ellipsoid, runs=500).min() > 0.9
     with pytest.raises(gpcert.ProofError):
@@ -188,7 +189,7 @@ def with_outer(result, outer):
 
 
 def moved(ellipsoid):
-    return replace(ellipsoid, center=ellipsoid.center + Gauge(ellipsoid).hull[:, -1] / 2)
+    return replace(ellipsoid, center=ellipsoid.center + Frame.around(ellipsoid).hull[:, -1] / 2)
 
 
 EDITS = {

@@ -11,11 +11,12 @@ from scipy.stats import ncx2
 
 import gpcert
 from gpcert.model.sets.ellipsoid import sample_ball
-from gpcert.proof.arithmetic.gauge import Gauge, ellipsoid_of
+from gpcert.proof.arithmetic.gauge import Gauge
 from gpcert.proof.claims.invariance.cells import leaves
 from gpcert.proof.claims.invariance.drift import TiltedDrift, noise_bounds, stretch_for
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
 from gpcert.proof.claims.invariance.nest import Level
+from gpcert.search.invariance.shapes import ellipsoid_of
 
 SEEDS = st.integers(0, 2**32 - 1)
 

@@ -20,12 +20,13 @@ from gpcert.model.problem import Problem
 from gpcert.model.questions.reach import ReachQuestion
 from gpcert.model.sets.box import Box
 from gpcert.model.sets.ellipsoid import Ellipsoid
+from gpcert.proof.arithmetic.frame import bounding_box
 from gpcert.proof.claims.grid.blur import MAX_BLUR, MAX_CELL, bands, cutoff, spacing
 from gpcert.proof.claims.grid.bounds import GridBounds
 from gpcert.proof.claims.grid.mesh import Mesh
 from gpcert.proof.claims.grid.motion import Dynamics
 from gpcert.proof.claims.grid.sweeps import Recursion
-from gpcert.proof.claims.reach.events import bounding_box, placement
+from gpcert.proof.claims.reach.events import placement
 
 WHENS = ("end", "within", "always", "each")
 seeds = st.integers(0, 2**32 - 1)

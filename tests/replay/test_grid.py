@@ -28,6 +28,7 @@ from gpcert.model.gp.posterior import condition
 from gpcert.model.questions.reach import ReachQuestion
 from gpcert.model.sets.box import Box
 from gpcert.model.sets.ellipsoid import Ellipsoid
+from gpcert.proof.arithmetic.frame import bounding_box
 from gpcert.proof.claims.grid import blur, plan, tiles
 from gpcert.proof.claims.grid.bounds import GridBounds
 from gpcert.proof.claims.grid.mesh import Mesh
@@ -238,9 +239,9 @@ def test_a_bounding_box_holds_its_ellipsoid():
     for random in trials(20):
         root = slanted(random, 7)
         region = Ellipsoid(random.choice([0, 1e9]) * random.standard_normal(2), root.T @ root)
-        box, reach = events.bounding_box(region), sqrt(inverse(region.shape).diagonal())
+        box, reach = bounding_box(region), sqrt(inverse(region.shape).diagonal())
         assert between(box.low, exact([[-1], [1]]) * reach + region.center, box.high)
     # Near zero, the last step outward gains nothing.
     for shape in np.linspace(1, 4, 100):
-        box = events.bounding_box(Ellipsoid([-(shape**-0.5)], [[shape]]))
+        box = bounding_box(Ellipsoid([-(shape**-0.5)], [[shape]]))
         assert at_most(1 / sqrt(shape) - shape**-0.5, box.high)

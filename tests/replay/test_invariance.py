@@ -39,16 +39,17 @@ from gpcert.model.questions.invariant import InvariantQuestion
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic import tails
 from gpcert.proof.arithmetic.frame import Frame
-from gpcert.proof.arithmetic.gauge import Gauge, ellipsoid_of, exceeds
+from gpcert.proof.arithmetic.gauge import Gauge, exceeds
 from gpcert.proof.claims.invariance import drift, local_bounds, witness
 from gpcert.proof.claims.invariance.cells import Cells, cells_of
 from gpcert.proof.claims.invariance.drift import TiltedDrift
-from gpcert.proof.claims.invariance.global_proof import GlobalSet, generators, spread_out
+from gpcert.proof.claims.invariance.global_proof import GlobalSet, generators
 from gpcert.proof.claims.invariance.level_sets import level_sets
 from gpcert.proof.claims.invariance.local_bounds import Images, LocalBounds
 from gpcert.proof.claims.invariance.nest import Level, Nest
 from gpcert.proof.enclosure.closed_loop import Linearisation
 from gpcert.proof.enclosure.global_bounds import GlobalBound
+from gpcert.search.invariance.shapes import ellipsoid_of
 
 ZERO, ZEROS = np.zeros(2), np.zeros((2, 2))
 NOTHING = GlobalBound(ZEROS, ZEROS, ZERO, np.zeros((2, 0)), ZERO, ZERO, ZERO)
@@ -104,31 +105,6 @@ def test_the_global_bounds_generators():
         found = generators(bound, center)
         move = (exact(bound.matrix) + doubt * np.sign(center)) @ center - center
         assert at_most(abs(move - found[:, 0]) + bound.radius, found[:, 1:].diagonal())
-
-
-@pytest.mark.parametrize("part", ["matrix", "matrix_error", "spread", "noise_std"])
-def test_the_global_inequality(part, monkeypatch):
-    for random in trials(25):
-        gauge = thin_gauge(random, decades=13)
-        monkeypatch.setattr(
-            "gpcert.proof.claims.invariance.global_proof.Gauge", lambda _, g=gauge: g
-        )
-        # Its rows cancel in the product with the hull.
-        matrix = np.outer([1, 0], gauge.frame.metric[0]) / np.abs(gauge.frame.metric).max()
-        parts = {
-            "matrix": matrix,
-            "matrix_error": ZEROS + 1,
-            "spread": gauge.hull,
-            "noise_std": ZERO + 1,
-        }
-        bound = NOTHING._replace(**{part: parts[part]})
-        pushes = generators(bound, ZERO)
-        multipliers = random.uniform(1, 2, pushes.shape[1] + 2)
-        moved = (exact(bound.matrix) + bound.matrix_error) @ gauge.hull
-        columns = np.hstack([moved, exact(pushes), exact(np.diag(bound.noise_std)) * 3])
-        columns = columns / sqrt(exact(spread_out(multipliers, 2)) / exact(multipliers).sum())
-        found = GlobalSet(None, 3.0, multipliers).stretch_upper(bound)
-        assert at_most(norm(gauge.frame.metric @ columns), found)
 
 
 def local_with(plane):

@@ -29,7 +29,7 @@ from gpcert.model.gp.posterior import condition
 from gpcert.model.questions.reach import ReachQuestion
 from gpcert.model.sets.box import Box
 from gpcert.model.sets.ellipsoid import Ellipsoid
-from gpcert.proof.arithmetic.frame import Frame
+from gpcert.proof.arithmetic.frame import Frame, ellipsoid_metric
 from gpcert.proof.arithmetic.tails import confinement_risk
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.reach import core_risks, fixed_step, following, risks, tracer, walls
@@ -212,7 +212,7 @@ def test_an_ellipsoids_metric_is_rounded_to_the_safe_side():
         root = slanted(random, 3)
         ellipsoid = Ellipsoid(ZERO, root.T @ root)
         for sign in (1, -1):
-            metric = exact(risks.ellipsoid_metric(ellipsoid, inner=sign > 0))
+            metric = exact(ellipsoid_metric(ellipsoid, inner=sign > 0))
             assert is_semidefinite(sign * (metric.T @ metric - ellipsoid.shape))
 
 
@@ -282,9 +282,11 @@ def test_the_level_of_a_core_that_lies_inside_a_target(shrinkage, monkeypatch):
     monkeypatch.setattr(np.linalg, "pinv", lambda matrix, **_: shrinkage * np.linalg.inv(matrix))
     for random in trials(20):
         metric = slanted(random, 12 * (shrinkage == 1))
-        monkeypatch.setattr(core_risks, "ellipsoid_metric", lambda *_, metric=metric, **__: metric)
+        monkeypatch.setattr(
+            "gpcert.proof.arithmetic.frame.ellipsoid_metric", lambda *_, m=metric, **__: m
+        )
         frame = Frame(np.linalg.solve(metric, random.uniform(0, 0.5, 2)), np.eye(2))
-        level = core_risks._level_inside(frame, Ellipsoid(ZERO, np.eye(2)))
+        level = frame.radius_within(Ellipsoid(ZERO, np.eye(2)))
         used = length(exact(metric) @ frame.center)
         assert at_most(used + norm(metric) * level, 1)
 

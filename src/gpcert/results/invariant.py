@@ -13,8 +13,7 @@ from gpcert._base.wording import named, rounded_up
 from gpcert.model.problem import Problem, asked
 from gpcert.model.questions.invariant import InvariantQuestion
 from gpcert.model.sets.ellipsoid import Ellipsoid
-from gpcert.proof.arithmetic.gauge import Gauge
-from gpcert.proof.arithmetic.rounding import length_upper
+from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.claims.invariance.nest import Nest
 from gpcert.proof.enclosure.global_bounds import global_bound
 from gpcert.results.base import Certificate
@@ -69,7 +68,7 @@ class InvariantResult(Certificate):
     @property
     def half_widths(self) -> Array | None:
         """Upper bounds on how far the set reaches from its centre, for each state."""
-        return length_upper(Gauge(self.ellipsoid).hull) if self.ellipsoid else None
+        return Frame.around(self.ellipsoid).half_widths_upper if self.ellipsoid else None
 
     @property
     def method(self) -> str | None:

@@ -11,14 +11,9 @@ from gpcert._base.values import Array, BoolArray, frozen, require, set_array, se
 from gpcert._base.wording import named, rounded_down, rounded_up
 from gpcert.estimate.coverage import thin_data_sentence, thin_data_share
 from gpcert.model.questions.reach import ReachQuestion
+from gpcert.proof.arithmetic.frame import bounding_box
 from gpcert.proof.claims.grid.bounds import GridBounds, obstacle
-from gpcert.proof.claims.reach.events import (
-    bounding_box,
-    is_hopeless,
-    is_start,
-    question_of,
-    start_events,
-)
+from gpcert.proof.claims.reach.events import is_hopeless, is_start, question_of, start_events
 from gpcert.proof.claims.reach.region import StartCover, TubeRegion
 from gpcert.results.base import Certificate, Verdict
 

@@ -1,4 +1,7 @@
-"""A binary tree of boxes, in flat arrays, and the region that its accepted leaves make."""
+"""Whatever a stored tree of boxes holds, its leaves cover its domain with no gap.
+
+Derivation: docs/proofs/stability.md.
+"""
 
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -30,27 +33,21 @@ class Layout(NamedTuple):
 
 
 @frozen
-class CellRegion:
-    """A union of closed cells of `domain`, some of them cut by planes.
+class CellTree:
+    """Closed cells that cover `domain`: the leaves of a binary tree.
 
     Node 0 is the domain. A node whose `children` entry is not 0 is halved along its entry of
-    `axes`, into that node and the next. Row i of `cuts` is a plane (a, b) of leaf `cut_cells[i]`,
-    which keeps only a·ε ≤ b, where ε runs from −1 to 1 across the cell.
+    `axes`, into that node and the next.
     """
 
     domain: Box
     children: NDArray[np.int32]
     axes: NDArray[np.int8]
-    accepted: BoolArray
-    cut_cells: NDArray[np.int32]
-    cuts: NDArray[np.float32]
 
     def __post_init__(self) -> None:
         count, dimension = self.children.size, self.domain.dimension
-        for name in ("children", "axes", "accepted"):
+        for name in ("children", "axes"):
             require_shape(name, getattr(self, name), (count,))
-        require_shape("cut_cells", self.cut_cells, (None,))
-        require_shape("cuts", self.cuts, (len(self.cut_cells), dimension + 1))
         inner = np.flatnonzero(self.children)
         is_tree = count % 2 == 1 and (self.children[inner] > inner).all()
         require(
@@ -58,12 +55,11 @@ class CellRegion:
             "the cells do not form a tree",
         )
         require(((self.axes >= 0) & (self.axes < dimension)).all(), "a cell has no such axis")
-        require(not self.accepted[inner].any(), "only a leaf can be accepted")
-        in_order = (
-            np.diff(self.cut_cells.astype(np.int64), prepend=0, append=count - 1) >= 0
-        ).all()
-        require(in_order and np.isfinite(self.cuts).all(), "the cuts are not valid")
         require(np.isfinite(self.domain.widths).all(), "the cells' domain must be finite")
+
+    @property
+    def leaves(self) -> IntArray:
+        return np.flatnonzero(self.children == 0)
 
     @cached_property
     def layout(self) -> Layout:
@@ -78,6 +74,29 @@ class CellRegion:
             levels.append(level)
             level = halve(nodes, low, high, level)
         return Layout(nodes, low, high, levels)
+
+
+@frozen
+class CellRegion(CellTree):
+    """The union of a tree's accepted leaves, some of them cut by planes.
+
+    Row i of `cuts` is a plane (a, b) of leaf `cut_cells[i]`, which keeps only a·ε ≤ b, where ε
+    runs from −1 to 1 across the cell.
+    """
+
+    accepted: BoolArray
+    cut_cells: NDArray[np.int32]
+    cuts: NDArray[np.float32]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        count = len(self.children)
+        require_shape("accepted", self.accepted, (count,))
+        require_shape("cut_cells", self.cut_cells, (None,))
+        require_shape("cuts", self.cuts, (len(self.cut_cells), self.domain.dimension + 1))
+        require(not self.accepted[self.children != 0].any(), "only a leaf can be accepted")
+        gaps = np.diff(self.cut_cells.astype(np.int64), prepend=0, append=count - 1)
+        require((gaps >= 0).all() and np.isfinite(self.cuts).all(), "the cuts are not valid")
 
     @cached_property
     def cut_starts(self) -> IntArray:

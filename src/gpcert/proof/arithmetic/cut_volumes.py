@@ -1,4 +1,7 @@
-"""Lower bounds on the volumes of cells that are cut by planes."""
+"""The volume of a cell that is cut by planes is bounded from below.
+
+Derivation: docs/proofs/stability.md.
+"""
 
 import numpy as np
 

@@ -1,4 +1,6 @@
-"""Cells cut by planes.
+"""A point is held to keep to a cell's planes, or one plane to imply another, only if it does.
+
+Derivation: docs/proofs/stability.md.
 
 A cell is middle + radius·ε, as `midpoint_radius` gives them, with |ε| ≤ 1. A plane is a row (a, b)
 and keeps a·ε ≤ b. Planes are stored in single precision, and are exact as stored.
@@ -15,7 +17,7 @@ Planes = NDArray[np.float32]
 
 # A stored plane is tighter than it need be by this share of its size, so that it still implies
 # what another machine's rounding asks for.
-_SPARE = 1e-6
+_MARGIN = 1e-6
 
 
 @compiled
@@ -57,14 +59,14 @@ def implies(known: Planes | Array, wanted: Planes | Array) -> bool:
 def add_cut(planes: Planes, count: int, wanted: Array) -> int:
     """Store a plane that implies `wanted`, in place of any that it makes redundant.
 
-    Returns the new count. The caller leaves one row to spare.
+    Returns the new count. The caller leaves one row of `planes` free.
     """
     size, scale = len(wanted) - 1, TINY
     for axis in range(size):
         scale += abs(wanted[axis])
     for axis in range(size):
         planes[count, axis] = wanted[axis] / scale
-    planes[count, size] = max(wanted[size] / scale - _SPARE, -2.0)
+    planes[count, size] = max(wanted[size] / scale - _MARGIN, -2.0)
     kept = 0
     for plane in range(count + 1):
         if plane == count or not implies(planes[count], planes[plane]):

@@ -1,6 +1,9 @@
-"""Enclosures of the elementary functions over an interval.
+"""The range of each elementary function over an interval is enclosed, as is its gap from a line.
 
-Outside a function's domain the bounds are NaN or infinite, which fails any proof step.
+Derivation: docs/proofs/enclosures.md.
+
+An interval may be unbounded. Outside a function's domain the bounds are NaN or infinite, which
+fails any proof step.
 """
 
 import math
@@ -15,6 +18,7 @@ Interval = tuple[float, float]
 # A function lies within error of slope·t + bias: (slope, bias, error).
 Line = tuple[float, float, float]
 
+_LARGE = 1e300
 _VALUE_ERROR = 4 * LIBRARY_ERROR
 # Derivatives of powers also bear the rounding of the exponents p − 1 and p − 2, times |log t|.
 _DERIVATIVE_ERROR = 2.0**-40
@@ -26,18 +30,26 @@ def _hull(one: float, other: float, error: float) -> Interval:
 
     Either may have underflowed, even to a signed zero, and a later root would magnify that.
     """
-    if math.isnan(one + other):
+    if math.isnan(one) or math.isnan(other):
         return math.nan, math.nan
-    low, high = min(one, other), max(one, other)
+    # A number that overflowed is large, but not infinite.
+    low, high = min(one, other, _LARGE), max(one, other, -_LARGE)
     low, high = low - error * abs(low) - TINY, high + error * abs(high) + TINY
     signs = math.copysign(1.0, one) + math.copysign(1.0, other)
     return max(low, 0.0) if signs > 0 else low, min(high, 0.0) if signs < 0 else high
 
 
 @compiled
+def _times(one: float, other: float) -> float:
+    """An infinite end stands for large numbers, whose product with zero is zero."""
+    product = one * other
+    return 0.0 if math.isnan(product) and not math.isnan(one + other) else product
+
+
+@compiled
 def interval_product(left: Interval, right: Interval) -> Interval:
-    first = _hull(left[0] * right[0], left[0] * right[1], 4 * UNIT)
-    second = _hull(left[1] * right[0], left[1] * right[1], 4 * UNIT)
+    first = _hull(_times(left[0], right[0]), _times(left[0], right[1]), 4 * UNIT)
+    second = _hull(_times(left[1], right[0]), _times(left[1], right[1]), 4 * UNIT)
     if math.isnan(first[0] + second[0]):
         return math.nan, math.nan
     return min(first[0], second[0]), max(first[1], second[1])

@@ -57,22 +57,6 @@ class Gauge:
         return float((spread + self.frame.level_upper(other.center)) * UP)
 
 
-def ellipsoid_of(center: Array, basis: Array) -> Ellipsoid:
-    """center + basis·ball, to within rounding."""
-    scales = np.linalg.norm(basis, axis=1)
-    metric = np.linalg.inv(basis / scales[:, None]) / scales
-    return Ellipsoid(center, metric.T @ metric)
-
-
-def enlarged(ellipsoid: Ellipsoid, factor: float) -> Ellipsoid:
-    return Ellipsoid(ellipsoid.center, ellipsoid.shape / factor**2)
-
-
-def log_volume(ellipsoid: Ellipsoid) -> float:
-    """Less that of the unit ball."""
-    return -0.5 * float(np.linalg.slogdet(ellipsoid.shape)[1])
-
-
 def exceeds(outer: Array, inner: Array, floor: Array) -> bool:
     """True only if outerᵀ·inner·outer − floor is certainly positive definite."""
     difference = outer.T @ inner @ outer - floor

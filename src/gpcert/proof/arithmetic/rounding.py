@@ -1,4 +1,6 @@
-"""What the proofs assume of floating point, and the a-priori bounds built on it.
+"""Sums, norms, inverses and tests of definiteness are bounded despite floating-point rounding.
+
+Derivation: docs/proofs/enclosures.md.
 
 Arithmetic is IEEE double precision, rounded to nearest. A sum may be taken in any order, and a
 product may be fused with an addition: no bound here depends on either. The library's `exp`, `log`,
@@ -24,7 +26,7 @@ DOWN = 1.0 - 2.0**-32
 def gamma(operations: int) -> float:
     """γₙ: after n operations, a sum of products is off by at most γₙ times its terms' magnitudes.
 
-    The 1% to spare covers the rounding of the bound itself, for n up to 10¹².
+    The extra 1% covers the rounding of the bound itself, for n up to 10¹².
     """
     return 1.01 * UNIT * operations
 

@@ -1,4 +1,6 @@
-"""Affine forms of a graph's nodes over a set of states.
+"""Over a set of states, each node of a formula's graph is enclosed by an affine form.
+
+Derivation: docs/proofs/enclosures.md.
 
 For every x in the set there is one η in [−1, 1]^M such that every node lies within its `error` of
 center + slopes·(x − the set's centre, η), and between its `low` and `high`. Each η belongs to one

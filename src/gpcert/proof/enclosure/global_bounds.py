@@ -1,4 +1,6 @@
-"""The closed loop on all of ℝⁿ, as a linear map plus bounded terms plus noise.
+"""At every state in ℝⁿ, the closed loop is a linear map plus bounded terms plus noise.
+
+Derivation: docs/proofs/invariance.md.
 
 Sums are followed exactly. Every other node of the graph, such as a clip or a tanh, counts as a
 bounded term if its range over all states is bounded. So does the mean of a stationary GP.
@@ -14,7 +16,6 @@ from gpcert._base.values import Array
 from gpcert.model.formula.graph import (
     CLIP,
     COS,
-    FUNCTIONS,
     LINEAR,
     LOG,
     POWER,
@@ -25,8 +26,15 @@ from gpcert.model.formula.graph import (
 )
 from gpcert.model.gp.posterior import Posterior
 from gpcert.model.loop import Loop
-from gpcert.proof.arithmetic.elementary import Interval, midpoint_radius
-from gpcert.proof.arithmetic.rounding import LIBRARY_ERROR, TINY, UP, gamma, length_upper
+from gpcert.proof.arithmetic import elementary
+from gpcert.proof.arithmetic.elementary import Interval, interval_product
+from gpcert.proof.arithmetic.rounding import (
+    TINY,
+    UP,
+    gamma,
+    length_upper,
+    midpoint_radius,
+)
 from gpcert.proof.enclosure.mean.norms import rkhs_norm_upper
 
 _UNDEFINED = (math.nan, math.nan)
@@ -138,33 +146,21 @@ def _ranges(graph: Graph) -> Array:
         elif op == UNCERTAIN:
             ranges[node] = -abs(a), abs(a)
         elif op == PRODUCT:
-            # Infinity here stands for large numbers, whose product with zero is zero.
-            products = np.outer(*given)
-            ranges[node] = _hull(np.where(np.isnan(products), 0.0, products))
+            ranges[node] = interval_product(tuple(given[0]), tuple(given[1]))
         else:
-            ranges[node] = _function_range(op, a, b, given[0])
+            ranges[node] = _function_range(op, a, b, *given[0])
     return ranges
 
 
-def _function_range(op: int, a: float, b: float, ends: Array) -> Interval:
-    low, high = ends
+def _function_range(op: int, a: float, b: float, low: float, high: float) -> Interval:
     if op == CLIP:
         return min(max(low, a), b), min(max(high, a), b)
     if op in (SIN, COS):
         return -1.0, 1.0
-    if op != POWER:
-        return _UNDEFINED if op == LOG and low <= 0 else _hull(FUNCTIONS[op](ends))
-    if (a < 0 and low <= 0 <= high) or (low < 0 and not a.is_integer()):
-        return _UNDEFINED
-    return _hull(np.append(ends, [0.0] if low < 0 < high else []) ** a)
-
-
-def _hull(values: Array) -> Interval:
-    """A range that holds these rounded values. One with no negative value stays so."""
-    low, high = values.min(), values.max()
-    low -= 2 * LIBRARY_ERROR * abs(low) + TINY
-    low = low if np.signbit(values).any() else max(low, 0.0)
-    return low, high + 2 * LIBRARY_ERROR * abs(high) + TINY
+    # A bounded function of this node would hide a pole or a gap in its domain, so they are marked.
+    has_pole = (op == LOG or (op == POWER and a < 0)) and low <= 0 <= high
+    has_gap = (op == LOG or (op == POWER and not a.is_integer())) and low < 0
+    return _UNDEFINED if has_pole or has_gap else elementary.ranges(op, a, low, high)[0]
 
 
 def _sum_range(weights: Array, ranges: Array, bias: float) -> Interval:

@@ -1,4 +1,6 @@
-"""Bounds on the closed loop's Jacobian over a set.
+"""Every secant slope of the closed loop over a set lies in the hull of a few interval matrices.
+
+Derivation: docs/proofs/stability.md.
 
 For any two points of the set, f(x) − f(x′) = J·(x − x′), where J follows the chain rule with each
 node's secant slope. Those slopes lie in the ranges that an enclosure of the set leaves behind.

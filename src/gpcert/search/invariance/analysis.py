@@ -12,7 +12,7 @@ from gpcert._base.values import Array
 from gpcert._jit.threads import one_blas_thread
 from gpcert.model.problem import Problem
 from gpcert.model.sets.ellipsoid import Ellipsoid
-from gpcert.proof.arithmetic.gauge import Gauge, log_volume
+from gpcert.proof.arithmetic.gauge import Gauge
 from gpcert.proof.claims.invariance.global_proof import GlobalSet
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
 from gpcert.proof.claims.invariance.nest import Nest
@@ -23,6 +23,7 @@ from gpcert.search.equilibrium import Equilibrium, find_equilibrium, likely_rest
 from gpcert.search.invariance.global_search import resting_point, tightest
 from gpcert.search.invariance.nesting import Nesting
 from gpcert.search.invariance.quantiles import needed_radius
+from gpcert.search.invariance.shapes import log_volume
 from gpcert.search.invariance.sketch import ball_samples
 from gpcert.search.invariance.staying import given_level, staying_levels
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from gpcert._base.errors import ModelError
 from gpcert._base.values import Array
-from gpcert.proof.arithmetic.gauge import ellipsoid_of
 from gpcert.proof.claims.invariance.global_proof import GlobalSet, generators
 from gpcert.proof.enclosure.global_bounds import GlobalBound
+from gpcert.search.invariance.shapes import ellipsoid_of
 
 # A state that nothing disturbs still gets this share of the domain's width.
 THINNEST = 1e-8

@@ -11,7 +11,7 @@ import numpy as np
 from gpcert._base.errors import ModelError
 from gpcert._base.values import Array
 from gpcert.model.sets.ellipsoid import Ellipsoid
-from gpcert.proof.arithmetic.gauge import Gauge, ellipsoid_of
+from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.claims.invariance import theorems
 from gpcert.proof.claims.invariance.global_proof import GlobalSet, generators, spread_out
 from gpcert.proof.enclosure.global_bounds import GlobalBound
@@ -24,6 +24,7 @@ from gpcert.search.invariance.global_search import (
     resting_point,
 )
 from gpcert.search.invariance.quantiles import needed_radius
+from gpcert.search.invariance.shapes import ellipsoid_of
 
 _LEAST_MULTIPLIER = 1e-12
 # Enlarging an answer cannot mend an error in its contraction, so the solver is asked for more.
@@ -32,13 +33,13 @@ _SOLVER_ERROR = 1e-5
 
 def multipliers_for(bound: GlobalBound, ellipsoid: Ellipsoid, radius: float) -> GlobalSet | None:
     """The multipliers of least sum for a given ellipsoid. They prove it if that is at most one."""
-    gauge, size = Gauge(ellipsoid), ellipsoid.dimension
+    frame, size = Frame.around(ellipsoid), ellipsoid.dimension
     blocks = [
-        bound.matrix @ gauge.hull,
-        generators(bound, gauge.center),
+        bound.matrix @ frame.hull,
+        generators(bound, frame.center),
         np.diag(radius * bound.std),
     ]
-    columns = gauge.frame.metric @ np.hstack(blocks)
+    columns = frame.metric @ np.hstack(blocks)
     if not np.linalg.norm(columns, 2) <= 1:
         return None
     multipliers = cvxpy.Variable(blocks[1].shape[1] + 2)

@@ -10,7 +10,7 @@ from gpcert._base.budget import Budget
 from gpcert._base.values import Array
 from gpcert.model.questions.reach import MAX_HORIZON
 from gpcert.model.sets.ellipsoid import Ellipsoid
-from gpcert.proof.arithmetic.gauge import Gauge, ellipsoid_of, enlarged, log_volume
+from gpcert.proof.arithmetic.gauge import Gauge
 from gpcert.proof.claims.invariance.drift import TiltedDrift
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
 from gpcert.proof.claims.invariance.nest import MAX_LEVELS, Nest
@@ -18,6 +18,7 @@ from gpcert.proof.enclosure.global_bounds import GlobalBound
 from gpcert.search.invariance.global_search import tightest
 from gpcert.search.invariance.quantiles import RISK_MARGIN, needed_radius
 from gpcert.search.invariance.refinement import LARGEST_FACTOR, gather
+from gpcert.search.invariance.shapes import ellipsoid_of, enlarged, log_volume
 from gpcert.search.invariance.sketch import Goal, Plan, Sketch
 from gpcert.search.invariance.staying import noise_ball, settle
 

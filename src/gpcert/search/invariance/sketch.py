@@ -7,11 +7,12 @@ import numpy as np
 
 from gpcert._base.values import Array
 from gpcert.model.sets.ellipsoid import Ellipsoid, sample_ball
-from gpcert.proof.arithmetic.gauge import Gauge, ellipsoid_of
+from gpcert.proof.arithmetic.gauge import Gauge
 from gpcert.proof.arithmetic.tails import chi_radius
 from gpcert.proof.claims.invariance.drift import MAX_TILT
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
 from gpcert.search.invariance.global_search import THINNEST, lyapunov_sum
+from gpcert.search.invariance.shapes import ellipsoid_of
 
 _RIM = 160
 _POPULATION = 32

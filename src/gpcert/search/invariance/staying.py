@@ -7,12 +7,13 @@ import numpy as np
 
 from gpcert._base.values import Array
 from gpcert.model.sets.ellipsoid import Ellipsoid
-from gpcert.proof.arithmetic.gauge import Gauge, ellipsoid_of, enlarged, log_volume
+from gpcert.proof.arithmetic.gauge import Gauge
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
 from gpcert.proof.claims.invariance.nest import Level
 from gpcert.search.invariance.global_search import THINNEST
 from gpcert.search.invariance.quantiles import RISK_MARGIN
 from gpcert.search.invariance.refinement import gather
+from gpcert.search.invariance.shapes import ellipsoid_of, enlarged, log_volume
 from gpcert.search.invariance.sketch import Goal, Plan, Sketch
 
 _SLACK = 0.02

@@ -5,7 +5,8 @@ import numpy as np
 from gpcert._base.budget import Budget
 from gpcert._base.values import Array, IntArray
 from gpcert.model.questions.reach import Region
-from gpcert.proof.claims.reach.events import bounding_box, is_target, placement
+from gpcert.proof.arithmetic.frame import bounding_box
+from gpcert.proof.claims.reach.events import is_target, placement
 from gpcert.proof.claims.reach.region import SPARE, StartCover
 from gpcert.proof.claims.reach.tracer import Goal, Style, box_starts, success_lower
 from gpcert.search.reach.prover import Prover

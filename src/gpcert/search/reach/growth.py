@@ -7,7 +7,7 @@ import numpy as np
 from gpcert._base.budget import Budget
 from gpcert._base.values import Array, IntArray
 from gpcert.model.sets.box import Box
-from gpcert.proof.claims.reach.events import bounding_box
+from gpcert.proof.arithmetic.frame import bounding_box
 from gpcert.proof.claims.reach.region import SPARE, TubeRegion
 from gpcert.proof.claims.reach.tracer import Goal, Style, box_starts
 from gpcert.proof.claims.reach.walls import no_cuts

@@ -6,8 +6,9 @@ from gpcert._base.values import Array
 from gpcert.model.problem import Problem
 from gpcert.model.questions.reach import Region
 from gpcert.model.sets.box import Box
+from gpcert.proof.arithmetic.frame import bounding_box
 from gpcert.proof.claims.grid.bounds import GridBounds
-from gpcert.proof.claims.reach.events import bounding_box, is_start, question_of, start_events
+from gpcert.proof.claims.reach.events import is_start, question_of, start_events
 
 _SAMPLE = 4096
 

@@ -11,17 +11,12 @@ from gpcert._base.errors import ProofError
 from gpcert._base.values import Array, frozen, require, require_shape
 from gpcert.model.problem import Problem
 from gpcert.model.questions.reach import Region
+from gpcert.proof.arithmetic.frame import bounding_box
 from gpcert.proof.arithmetic.rounding import DOWN
 from gpcert.proof.claims.grid.mesh import Mesh, cell_corners
 from gpcert.proof.claims.grid.motion import Dynamics
 from gpcert.proof.claims.grid.sweeps import Recursion, Side, error_scale, sweep_limit
-from gpcert.proof.claims.reach.events import (
-    bounding_box,
-    is_target,
-    placement,
-    question_of,
-    start_events,
-)
+from gpcert.proof.claims.reach.events import is_target, placement, question_of, start_events
 
 _LARGEST_VALUE = 4.0
 _ROUNDING = 1e-13  # of an interpolant

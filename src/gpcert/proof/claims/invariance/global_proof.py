@@ -4,7 +4,7 @@ import numpy as np
 
 from gpcert._base.values import Array, frozen, require, set_array
 from gpcert.model.sets.ellipsoid import Ellipsoid
-from gpcert.proof.arithmetic.gauge import Gauge, enlarged
+from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.rounding import TINY, UP, gamma, length_upper, norm_upper
 from gpcert.proof.arithmetic.tails import (
     accumulated_risk_upper,
@@ -41,22 +41,22 @@ class GlobalSet:
 
     def stretch_upper(self, bound: GlobalBound) -> float:
         """The largest level that one step can reach, by Cauchy–Schwarz with these multipliers."""
-        gauge, size = Gauge(self.ellipsoid), len(bound.matrix)
-        pushes = generators(bound, gauge.center)
+        metric, hull = Frame.inside(self.ellipsoid).metric, Frame.around(self.ellipsoid).hull
+        pushes, size = generators(bound, self.ellipsoid.center), len(hull)
         if len(self.multipliers) != pushes.shape[1] + 2:
             return np.inf
         roots = np.sqrt(spread_out(self.multipliers, size))
         noise = np.diag(self.noise_radius * bound.std)
-        columns = np.hstack([bound.matrix @ gauge.hull, pushes, noise]) / roots
+        columns = np.hstack([bound.matrix @ hull, pushes, noise]) / roots
         errors = gamma(size + 6) * np.abs(columns) + TINY
         matrix_error = bound.matrix_error + gamma(size) * np.abs(bound.matrix)
-        errors[:, :size] += matrix_error @ np.abs(gauge.hull) / roots[0]
-        metric = gauge.frame.metric
+        errors[:, :size] += matrix_error @ np.abs(hull) / roots[0]
         norm = norm_upper(metric @ columns) + length_upper((np.abs(metric) @ errors).ravel())
         return float(norm * np.sqrt(self.multipliers.sum()) * UP)
 
     def enlarged(self, factor: float) -> "GlobalSet":
-        return GlobalSet(enlarged(self.ellipsoid, factor), self.noise_radius, self.multipliers)
+        ellipsoid = Ellipsoid(self.ellipsoid.center, self.ellipsoid.shape / factor**2)
+        return GlobalSet(ellipsoid, self.noise_radius, self.multipliers)
 
 
 def generators(bound: GlobalBound, center: Array) -> Array:

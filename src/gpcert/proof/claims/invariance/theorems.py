@@ -4,7 +4,7 @@ import numpy as np
 
 from gpcert._base.errors import ModelError
 from gpcert._base.values import Array
-from gpcert.proof.arithmetic.gauge import Gauge
+from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.rounding import length_upper, norm_upper
 from gpcert.proof.arithmetic.tails import accumulated_risk_upper, chi_radius
 from gpcert.proof.claims.invariance.global_proof import GlobalSet, generators
@@ -36,9 +36,9 @@ def ball_parts(bound: GlobalBound, center: Array) -> Array:
 
 def solves(method: str, bound: GlobalBound, found: GlobalSet, risk: float) -> bool:
     """As computed. The set's probability does not rest on this, only its name."""
-    gauge, kept = Gauge(found.ellipsoid), found.multipliers[0]
-    pushes = np.diag(np.sqrt(disturbance(method, bound, gauge.center, risk)))
+    frame, kept = Frame.around(found.ellipsoid), found.multipliers[0]
+    pushes = np.diag(np.sqrt(disturbance(method, bound, frame.center, risk)))
     if not kept < 1:
         return False
-    columns = np.hstack([bound.matrix @ gauge.hull / np.sqrt(kept), pushes / np.sqrt(1 - kept)])
-    return bool(norm_upper(gauge.frame.metric @ columns) <= 1)
+    columns = np.hstack([bound.matrix @ frame.hull / np.sqrt(kept), pushes / np.sqrt(1 - kept)])
+    return bool(norm_upper(frame.metric @ columns) <= 1)

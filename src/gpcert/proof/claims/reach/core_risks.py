@@ -3,14 +3,11 @@
 import numpy as np
 
 from gpcert._base.values import Array
-from gpcert.model.questions.reach import ReachQuestion, Region
-from gpcert.model.sets.ellipsoid import Ellipsoid
+from gpcert.model.questions.reach import ReachQuestion
 from gpcert.proof.arithmetic.frame import Frame
-from gpcert.proof.arithmetic.rounding import DOWN, UP, gamma, length_lower, length_upper, norm_upper
+from gpcert.proof.arithmetic.rounding import DOWN, UP, gamma, length_lower
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.drift import Drift, noise_in_metric
-from gpcert.proof.claims.reach.events import bounding_box
-from gpcert.proof.claims.reach.risks import ellipsoid_metric
 from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.proof.enclosure.deviation.bounds import Deviation
 
@@ -28,8 +25,8 @@ def core_curves(
     A smaller core has less noise, so several are tried, and each bound is the best of them.
     """
     frame = core.frame
-    radius = min([core.radius, *(_level_clear_of(frame, region) for region in question.avoid)])
-    inside = np.inf if question.target is None else _level_inside(frame, question.target)
+    radius = min([core.radius, *map(frame.radius_clear_of, question.avoid)])
+    inside = np.inf if question.target is None else frame.radius_within(question.target)
     if not (radius > 0 and inside > 0):
         return np.zeros(0), np.ones((0, horizon + 1))
     levels, curves = radius * _LEVELS, np.ones((len(_LEVELS), horizon + 1))
@@ -45,22 +42,6 @@ def core_curves(
             curve = (drift.exit_risk(start, horizon) + missed) * UP
             curves[number] = np.minimum(curves[number], curve)
     return levels, curves
-
-
-def _level_inside(frame: Frame, target: Region) -> float:
-    if not isinstance(target, Ellipsoid):
-        return frame.radius_within(target)
-    metric = ellipsoid_metric(target, inner=True)
-    offset, rounding = frame.center - target.center, gamma(frame.dimension + 2)
-    used = length_upper(np.abs(metric @ offset) + rounding * (np.abs(metric) @ np.abs(offset)))
-    error = np.abs(metric) @ (frame.basis_error + rounding * np.abs(frame.basis))
-    return float((1 - used) / (norm_upper(metric @ frame.basis) + norm_upper(error)) * DOWN)
-
-
-def _level_clear_of(frame: Frame, region: Region) -> float:
-    box = bounding_box(region)
-    gaps = np.maximum(box.low - frame.center, frame.center - box.high)
-    return float((gaps / frame.half_widths_upper).max() * DOWN)
 
 
 def _noise_on_pieces(enclosure: Enclosure, frame: Frame, radius: float) -> tuple[Array, Array]:

@@ -9,7 +9,8 @@ from gpcert.model.problem import Problem, asked
 from gpcert.model.questions.reach import ReachQuestion, Region
 from gpcert.model.sets.box import Box
 from gpcert.model.sets.ellipsoid import Ellipsoid
-from gpcert.proof.arithmetic.rounding import TINY, UNIT, UP, gamma, inverse_bounds
+from gpcert.proof.arithmetic.frame import bounding_box
+from gpcert.proof.arithmetic.rounding import TINY, UNIT, gamma
 
 
 class Events(NamedTuple):
@@ -107,17 +108,3 @@ def placement(
         bend = (radius @ np.abs(shape) * radius).sum(axis=-1)
         rounding = gamma(2 * len(shape) + 8) * (size @ np.abs(shape) * size).sum(axis=-1)
         return middle + change + bend + rounding <= 1, ~(middle - change - rounding > 1)
-
-
-def bounding_box(region: Region) -> Box:
-    """A box that contains the region."""
-    if isinstance(region, Box):
-        return region
-    axes, reach = region.bounded_axes, np.full(region.dimension, np.inf)
-    shape = region.shape[np.ix_(axes, axes)]
-    # Powers of two scale exactly, and keep the units out of the inverse's error bound.
-    scales = np.exp2(-np.round(0.5 * np.log2(np.diag(shape))))
-    inverse, error = inverse_bounds(shape * np.outer(scales, scales))
-    reach[axes] = np.sqrt(np.abs(np.diag(inverse)) + np.diag(error)) * scales * UP
-    center = region.center
-    return Box(np.nextafter(center - reach, -np.inf), np.nextafter(center + reach, np.inf))

@@ -7,9 +7,9 @@ from gpcert._base.errors import ProofError
 from gpcert._base.values import Array, BoolArray, IntArray, frozen, require
 from gpcert.model.problem import Problem
 from gpcert.proof.arithmetic.cells import CellRegion
-from gpcert.proof.arithmetic.frame import Frame
+from gpcert.proof.arithmetic.frame import Frame, bounding_box
 from gpcert.proof.claims.core import Core
-from gpcert.proof.claims.reach.events import bounding_box, is_target, placement, question_of
+from gpcert.proof.claims.reach.events import is_target, placement, question_of
 from gpcert.proof.claims.reach.tracer import Goal, Style, Tracer, box_starts, success_lower
 from gpcert.proof.claims.reach.walls import Cuts, no_cuts
 

@@ -14,6 +14,7 @@ from gpcert._jit.compiled import compiled, compiled_inline
 from gpcert.model.questions.reach import ReachQuestion, Region
 from gpcert.model.sets.box import Box
 from gpcert.model.sets.ellipsoid import Ellipsoid
+from gpcert.proof.arithmetic.frame import ellipsoid_metric
 from gpcert.proof.arithmetic.rounding import DOWN, TINY, UP, gamma
 from gpcert.proof.arithmetic.tails import chernoff_tail_upper, tail_upper
 from gpcert.proof.claims.reach.tube import (
@@ -58,19 +59,6 @@ def pack_sets(domain: Box, question: ReachQuestion) -> Sets:
             metrics[number] = ellipsoid_metric(region, inner=number == TARGET)
     lows, highs = map(np.array, zip(*corners, strict=True))
     return Sets(np.array([isinstance(region, Box) for region in regions]), lows, highs, metrics)
-
-
-def ellipsoid_metric(ellipsoid: Ellipsoid, *, inner: bool) -> Array:
-    """R for which ‖R·(x − center)‖ ≤ 1 lies inside the ellipsoid, or else holds it."""
-    block = np.ix_(ellipsoid.bounded_axes, ellipsoid.bounded_axes)
-    shape, metric = ellipsoid.shape[block], np.zeros_like(ellipsoid.shape)
-    # Moving the diagonal covers the rounding of Cholesky's method.
-    shape[np.diag_indices_from(shape)] *= UP if inner else DOWN
-    try:
-        metric[block] = np.linalg.cholesky(shape).T
-    except np.linalg.LinAlgError:
-        metric[block] = np.nan if inner else 0.0
-    return metric
 
 
 @compiled

@@ -1,0 +1,22 @@
+"""Building and resizing candidate ellipsoids. Nothing here is rounded to a safe side."""
+
+import numpy as np
+
+from gpcert._base.values import Array
+from gpcert.model.sets.ellipsoid import Ellipsoid
+
+
+def ellipsoid_of(center: Array, basis: Array) -> Ellipsoid:
+    """The set center + basis·(the unit ball)."""
+    scales = np.linalg.norm(basis, axis=1)
+    metric = np.linalg.inv(basis / scales[:, None]) / scales
+    return Ellipsoid(center, metric.T @ metric)
+
+
+def enlarged(ellipsoid: Ellipsoid, factor: float) -> Ellipsoid:
+    return Ellipsoid(ellipsoid.center, ellipsoid.shape / factor**2)
+
+
+def log_volume(ellipsoid: Ellipsoid) -> float:
+    """The logarithm of the volume, less that of the unit ball."""
+    return -0.5 * float(np.linalg.slogdet(ellipsoid.shape)[1])
