@@ -24,7 +24,7 @@ from gpcert.model.problem import Problem
 from gpcert.model.sets.box import Box
 from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.results.base import Certificate
-from gpcert.search.band import plant_band
+from gpcert.search.uncertainty import plant_band
 
 SHARES = {"problems/pendulum-quiet": 0.8, "problems/cart-pole": 0.7, "logs/two-tanks": None}
 TANKS_TARGET = "[[2.9, 3.1], [3.4, 3.85]]", "[[2.8, 3.2], [3.175, 4.075]]"

@@ -5,16 +5,14 @@ bounded error, whose sign that error takes, and a direction for the plant's plac
 """
 
 from functools import cached_property
-from unittest import mock
 
 import numpy as np
 
 from campaign.oracle import Oracle
 from campaign.units import log_uniform
-from gpcert.proof.enclosure.band import quantile as band
 from gpcert.proof.enclosure.closed_loop import Enclosure
-from gpcert.search.band import local_model, plant_band
 from gpcert.search.equilibrium import likely_rest
+from gpcert.search.uncertainty import plan_uncertainty
 
 _ANCHORS = 24
 
@@ -108,8 +106,7 @@ def _band_factor(problem):
     It is the one number that is taken from gpcert, since the band is part of the claim.
     """
     enclosure = Enclosure(problem.loop, problem.domain)
-    with mock.patch.object(band, "Band", wraps=band.Band) as made:
-        plant_band(problem, enclosure)
-        if problem.reach is not None:
-            local_model(problem, enclosure)
-    return min(band.Band(*call.args, **call.kwargs).factor for call in made.call_args_list)
+    plan = plan_uncertainty(problem, enclosure, for_tubes=problem.reach is not None)
+    return min(
+        zone.band.factor for zone in (*plan.zones, *(plan.local.zones if plan.local else ()))
+    )

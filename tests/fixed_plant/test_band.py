@@ -13,9 +13,11 @@ from gpcert.model.control.laws import FormulaLaw
 from gpcert.model.gp.kernels import simple_kernel
 from gpcert.model.problem import Problem
 from gpcert.model.sets.box import Box
-from gpcert.proof.enclosure.band.quantile import narrowest_band
+from gpcert.proof.enclosure.band.quantile import BandPlan
 from gpcert.proof.enclosure.closed_loop import Enclosure
-from gpcert.search.band import local_model, plant_band
+from gpcert.proof.enclosure.uncertainty import Uncertainty
+from gpcert.search.uncertainty import band as band_search
+from gpcert.search.uncertainty import plan_uncertainty
 
 DRAWS = 1000
 SMOOTH = ["squared_exponential", "rational_quadratic", "matern52"]
@@ -27,8 +29,15 @@ def fixed_problem(kernel, confidence=0.99):
     return Problem(loop.model, loop.controller, domain, uncertainty="fixed", confidence=confidence)
 
 
+def uncertainty_of(problem, for_tubes=False):
+    enclosure = Enclosure(problem.loop, problem.domain)
+    return Uncertainty(
+        problem, enclosure, plan_uncertainty(problem, enclosure, for_tubes=for_tubes)
+    )
+
+
 def band_of(problem):
-    return plant_band(problem, Enclosure(problem.loop, problem.domain))
+    return uncertainty_of(problem).band
 
 
 def drawn_errors(problem, rows, random):
@@ -54,9 +63,10 @@ def test_few_drawn_functions_leave_the_band_anywhere(kernel):
 
 
 @pytest.mark.parametrize("kernel", SMOOTH)
-def test_the_local_model_holds_drawn_plants(kernel):
+def test_the_local_model_holds_drawn_plants(kernel, monkeypatch):
+    monkeypatch.setattr(band_search, "_series", lambda *_: None)
     problem, random = fixed_problem(kernel), np.random.default_rng(0)
-    local = local_model(problem, Enclosure(problem.loop, problem.domain))
+    local = uncertainty_of(problem, for_tubes=True).local_model
     offsets = random.uniform(-1, 1, (600, 2)) @ np.linalg.inv(local.directions[:2]).T
     offsets /= np.abs(offsets @ local.directions.T).max(axis=1, keepdims=True)
     levels = random.integers(len(local.levels), size=len(offsets))
@@ -73,19 +83,20 @@ def test_the_local_model_holds_drawn_plants(kernel):
 def test_the_corrections_cover_a_rough_path_between_the_vertices():
     """Ornstein–Uhlenbeck paths can be drawn exactly, on a grid far finer than the lattice."""
     kernel, fine = simple_kernel("matern", [1.0], 1.0, 0.5), 2**11
-    band = narrowest_band([kernel], np.ones((1, 1)), np.array([8.0]), 0.2, np.array([1e3]))
+    lattice = [kernel], np.ones((1, 1)), np.array([8.0])
+    band = BandPlan(0.2, *band_search.narrowest_band(*lattice, 0.2, np.array([1e3])), ())
     decay, random = np.exp(-1 / fine), np.random.default_rng(0)
     paths = random.standard_normal((fine + 1, DRAWS))
     for step in range(fine):
         paths[step + 1] = decay * paths[step] + np.sqrt(1 - decay**2) * paths[step + 1]
-    assert band.counts == [8]
+    assert band.halvings == [0]
     assert 0.03 < np.mean(np.abs(paths[:: fine // 8]).max(axis=0) > band.factor) < 0.2
     grid = np.arange(fine + 1)
     gaps = [
         np.abs(path - np.interp(grid, grid[:: fine // 8], path[:: fine // 8])).max()
         for path in paths.T
     ]
-    assert max(gaps) < band.extras[0] < 20 * max(gaps)
+    assert max(gaps) < band.extras(*lattice)[0] < 20 * max(gaps)
 
 
 def test_the_band_covers_weights_that_are_off():

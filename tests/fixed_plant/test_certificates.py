@@ -17,7 +17,7 @@ from gpcert.model.problem import Problem
 from gpcert.model.questions.stability import StabilityQuestion
 from gpcert.model.sets.box import Box
 from gpcert.proof.enclosure.closed_loop import Enclosure
-from gpcert.search.band import plant_band
+from gpcert.search.uncertainty import plant_band
 
 
 def starts_in(result, count=400):

@@ -16,12 +16,12 @@ from gpcert.model.problem import Problem
 from gpcert.model.sets.box import Box
 from gpcert.proof.arithmetic import polynomials
 from gpcert.proof.enclosure.band.series import DEGREE, NODE, Series
-from gpcert.proof.enclosure.band.series_nodes import plant_series
 from gpcert.proof.enclosure.band.series_step import BOUNDED, MISSING, TOO_WIDE, add_gps
 from gpcert.proof.enclosure.closed_loop import Enclosure, enclose
-from gpcert.search.band import plant_band
+from gpcert.proof.enclosure.uncertainty import Uncertainty
 from gpcert.search.reach.growth import grow_region
 from gpcert.search.reach.prover import Prover
+from gpcert.search.uncertainty import plan_uncertainty
 
 SMOOTH = ["squared_exponential", "rational_quadratic", "gamma_2"]
 LANES = (0, 0)
@@ -90,8 +90,11 @@ class Stepper:
         model = replace(loop.model, posteriors=gps)
         problem = Problem(model, loop.controller, Box([-1, -1], [1, 1]), uncertainty="fixed")
         self.loop, enclosure = problem.loop, Enclosure(problem.loop, problem.domain)
-        self.band, self.work = plant_band(problem, enclosure), enclosure.workspace(0)
-        self.series, self.ellipsoid = plant_series(self.band), np.zeros((2, 2))
+        found = Uncertainty(
+            problem, enclosure, plan_uncertainty(problem, enclosure, for_tubes=True)
+        )
+        self.band, self.work = found.band, enclosure.workspace(0)
+        self.series, self.ellipsoid = found.series, np.zeros((2, 2))
         if self.series:
             self.bare = enclosure.confined_without(self.series.expanded)
             self.room = self.series.new_room()

@@ -34,7 +34,8 @@ KERNELS = {
 
 
 def deviation_bounds(posterior, low, high, tolerance=0.0):
-    return Deviation(posterior).bounds(low, high, tolerance)
+    deviation = Deviation(posterior)
+    return deviation.bounds(low, high, deviation.lattice(tolerance) if tolerance else None)
 
 
 def posterior_of(kernel, count=25, noise=0.05**2):
@@ -156,6 +157,8 @@ def test_units_and_order_do_not_change_the_bounds():
 
 def test_no_boxes_and_misshapen_boxes():
     deviation = Deviation(posterior_of(SMOOTH))
-    assert deviation.bounds(np.empty((0, 2)), np.empty((0, 2)), 0.1)[1].shape == (0,)
+    assert deviation.bounds(np.empty((0, 2)), np.empty((0, 2)), deviation.lattice(0.1))[
+        1
+    ].shape == (0,)
     with pytest.raises(InputError, match="high"):
         deviation.bounds(np.zeros((3, 2)), np.zeros((2, 2)))

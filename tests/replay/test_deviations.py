@@ -16,14 +16,16 @@ from replay.rigorous import (
 
 from gpcert.model.gp.kernels import Kernel, LinearTerm
 from gpcert.model.gp.posterior import condition
-from gpcert.model.sets.box import Box
 from gpcert.proof.enclosure.deviation.bounds import Deviation
 from gpcert.proof.enclosure.deviation.coefficients import Coefficients
-from gpcert.proof.enclosure.deviation.table import NoiseTable, coarsened, look_up
+from gpcert.proof.enclosure.deviation.lattice import CellGrid, Lattice
+from gpcert.proof.enclosure.deviation.table import DeviationTable, TablePart, coarsened, look_up
 
 
 def assert_bounds_std(gp, low, high, tolerance=0.0):
-    lower, upper = Deviation(gp).bounds(np.array([[low]]), np.array([[high]]), tolerance)
+    deviation = Deviation(gp)
+    lattice = deviation.lattice(tolerance) if tolerance else None
+    lower, upper = deviation.bounds(np.array([[low]]), np.array([[high]]), lattice)
     assert between(lower[0], truth.latent_stds(gp, np.linspace([low], [high], 3)), upper[0])
 
 
@@ -59,7 +61,7 @@ def test_the_deviation_of_a_plane_holds_far_from_the_node():
         slope_std = 1 / sqrt(exact(spread) ** -2 + exact(row) ** 2 / noise)
         low, high = np.sort(scattered(random, -1, 1, 2))[:, None, None]
         for node in (low, low + 1e9):
-            lower, upper = Deviation(gp).bounds_about(node, np.array([0]), low, high)
+            lower, upper = Deviation(gp).bounds(low, high, Lattice(node[0], [0.0]))
             assert between(lower[0], abs(exact([low, high])) * slope_std, upper[0])
 
 
@@ -89,9 +91,10 @@ def test_the_diagonal_bounds_the_inverse_and_the_misfit(noise):
 
 def test_a_look_up_takes_every_cell_that_its_box_meets():
     gp = condition(truth.kernel_of("squared_exponential", [1.0]), [[0.1]], [0], 0.01)
-    table = NoiseTable(truth.enclosure_of("0", gp=gp), 0.1)
+    origin, step, bounds = -1.07, 0.13, Deviation(gp).bounds
+    cells = CellGrid(Lattice([origin], [step]), [17])
+    table = DeviationTable([TablePart(0, cells, np.inf, lambda *box: bounds(*box)[1])], 1)
     packed, latent, scratch = table.packed, np.zeros(1), np.zeros((3, 1), np.int64)
-    origin, step = packed.origins[0, 0], table._grids[0].steps[0]
     for cell in range(1, packed.counts[0, 0]):
         for point in np.nextafter(
             origin + cell * step, [[-np.inf], [origin + cell * step], [np.inf]]
@@ -105,13 +108,9 @@ def test_a_look_up_takes_every_cell_that_its_box_meets():
         assert at_most(truth.latent_stds(gp, [point]), latent)
 
 
-def test_a_tables_cells_are_rounded_outward(monkeypatch):
-    gp = condition(truth.kernel_of("squared_exponential", [1.0]), [[1e6]], [0], 0.01)
-    enclosure = truth.enclosure_of("0", gp=gp, domain=Box([1e6 - 1], [1e6 + 1]))
-    (grid,), boxes = NoiseTable(enclosure, 0.1)._grids, []
-    monkeypatch.setattr(Deviation, "bounds", lambda _, *given: boxes.extend(given) or given)
-    cells = np.arange(grid.counts[0])
-    grid.bounds(cells)
+def test_a_tables_cells_are_rounded_outward():
+    origin, step, cells = 1e6 - 1.07, 0.13, np.arange(17)
+    low, high = CellGrid(Lattice([origin], [step]), [17]).boxes(cells)
     for end in (0, 1):
-        assert between(boxes[0].T, exact(cells + end) * exact(grid.steps) + grid.origin, boxes[1].T)
+        assert between(low.T, exact(cells + end) * exact(step) + origin, high.T)
     assert between(0.3, coarsened(np.array(0.3)), 0.301)

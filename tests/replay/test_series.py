@@ -8,14 +8,13 @@ from numpy.polynomial.polynomial import polyfromroots, polyval
 from replay import truth
 from replay.rigorous import at_most, exact, largest, length, rotation, sqrt, trials, within
 
-from gpcert.model.gp.kernels import Kernel
 from gpcert.model.gp.posterior import condition
 from gpcert.model.sets.box import Box
 from gpcert.proof.arithmetic.polynomials import monomials
 from gpcert.proof.enclosure.affine import SLOPES
 from gpcert.proof.enclosure.band import series_step
 from gpcert.proof.enclosure.band.series import NODE, Series
-from gpcert.proof.enclosure.band.series_nodes import PlantSeries, _prior_std
+from gpcert.proof.enclosure.band.series_nodes import PlantSeries, SeriesPlan
 
 GP = condition(truth.kernel_of("squared_exponential", [1.0]), [[0.0]], [1.0], 1.0)
 ONE = np.ones(1)
@@ -77,7 +76,7 @@ def series_with(case):
     lattices = zone.low[None], zone.high[None], *map(np.array, figures)
     loop = truth.problem_of("x", gp=GP).loop
     band = SimpleNamespace(loop=loop, zones=[zone], lattices=lattices, misfits=[case.misfit])
-    series = PlantSeries(band, [(Series(GP, ONE), np.inf, np.ones(1, np.int64))])
+    series = PlantSeries(band, SeriesPlan([[1]], [1e9]))
     gps = series.packed.gps
     gps["constant"], gps["norm"], gps["prior_std"] = case.constant, case.norm, np.inf
     lines = np.concatenate([masses, [case.node], mean, slack, variance])[None]
@@ -106,10 +105,6 @@ def test_a_step_holds_every_plant_that_its_series_allows(name):
 
 
 def test_a_gp_that_is_not_expanded_takes_its_priors_deviation():
-    for random in trials(10):
-        stds = random.uniform(1, 2, 2)
-        terms = tuple(truth.kernel_of("matern52", [1.0], std).terms[0] for std in stds)
-        assert at_most(length(stds), _prior_std(condition(Kernel(terms), [[0.0]], [0], 1.0)))
     case, enclosure = SimpleNamespace(**PLAIN), truth.enclosure_of("x")
     (series, room), (states, band) = series_with(case), np.zeros((2, 1, 1))
     series.gps["nodes"], series.gps["prior_std"] = 0, 0.1

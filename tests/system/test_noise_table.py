@@ -2,9 +2,12 @@ import loops
 import numpy as np
 import pytest
 
+from gpcert.model.problem import Problem
 from gpcert.model.sets.box import Box
 from gpcert.proof.enclosure.closed_loop import Enclosure
-from gpcert.proof.enclosure.deviation.table import NoiseTable, look_up
+from gpcert.proof.enclosure.deviation.table import look_up
+from gpcert.proof.enclosure.uncertainty import Uncertainty
+from gpcert.search.uncertainty import plan_uncertainty
 
 DOMAIN = Box([-0.8, -0.8], [0.8, 0.8])
 ARGUMENTS = Box([-0.8, -0.8, -0.4], [0.8, 0.8, 0.4])
@@ -12,12 +15,13 @@ ARGUMENTS = Box([-0.8, -0.8, -0.4], [0.8, 0.8, 0.4])
 
 def table_of(kernel):
     loop = loops.random_loop(np.random.default_rng(0), kernel)
-    return loop.model, NoiseTable(Enclosure(loop, DOMAIN), 0.1)
+    given = Problem(loop.model, loop.controller, DOMAIN), Enclosure(loop, DOMAIN)
+    return loop.model, Uncertainty(*given, plan_uncertainty(*given, for_tubes=True))
 
 
 def bounds(table, low, high):
     latent = np.zeros(2)
-    while not look_up(table.packed, low, high, np.zeros((3, 3), np.int64), latent):
+    while not look_up(table.table, low, high, np.zeros((3, 3), np.int64), latent):
         table.fill()
     return latent
 
@@ -48,7 +52,7 @@ def test_a_long_thin_box_is_bounded_closely(kernel):
 def test_a_box_off_the_grid_gets_the_bound_for_the_whole_domain():
     _, table = table_of("squared_exponential")
     for side in (np.inf, np.nan):
-        assert (bounds(table, np.full(3, -side), np.full(3, side)) == table.packed.ceilings).all()
+        assert (bounds(table, np.full(3, -side), np.full(3, side)) == table.table.ceilings).all()
 
 
 def test_bounds_do_not_depend_on_the_order_of_look_ups():

@@ -1,4 +1,7 @@
-"""What the controller can hand to the plant, whatever the plant is."""
+"""Encloses the GPs' arguments, which are the states and the controller's inputs, for any plant.
+
+See docs/proofs/band.md.
+"""
 
 from dataclasses import replace
 
@@ -8,9 +11,8 @@ from gpcert._base.values import Array
 from gpcert.model.loop import Loop
 from gpcert.model.priors import LinearPrior
 from gpcert.model.sets.box import Box
+from gpcert.proof.arithmetic.rounding import UNIT, UP
 from gpcert.proof.enclosure.closed_loop import Enclosure
-
-_MARGIN = 2.0**-7
 
 
 def linear_plant_enclosure(loop: Loop, domain: Box, matrix: Array) -> Enclosure:
@@ -26,11 +28,16 @@ def controller_enclosure(loop: Loop, domain: Box) -> Enclosure:
     return linear_plant_enclosure(loop, domain, np.zeros(shape))
 
 
-def reachable_arguments(loop: Loop, domain: Box) -> Box:
-    """A box that holds the GPs' arguments from anywhere in the domain, errors included."""
-    plant = len(loop.model.states)
-    enclosure = controller_enclosure(loop, domain)
-    found = enclosure.over_boxes(domain.center[None], domain.widths * (0.5 + _MARGIN))
-    low, high = found.low[0], found.high[0]
-    margin = np.pad(_MARGIN * (high - low)[plant:], (plant, 0)) + 1e-12 * (abs(low) + abs(high))
-    return Box(low - margin, high + margin)
+def arguments_over(enclosure: Enclosure, low: Array, high: Array) -> tuple[Array, Array]:
+    """The corners of boxes that hold the GPs' arguments, errors included, over boxes of states."""
+    radii = (0.5 * (high - low) + 2 * UNIT * (np.abs(low) + np.abs(high))) * UP
+    found = enclosure.over_boxes(0.5 * (low + high), radii)
+    plant = len(enclosure.loop.model.states)
+    found.low[:, :plant], found.high[:, :plant] = low[:, :plant], high[:, :plant]
+    return found.low, found.high
+
+
+def reachable_arguments(enclosure: Enclosure) -> Box:
+    """A box, perhaps infinite, that holds the GPs' arguments from anywhere in the domain."""
+    low, high = arguments_over(enclosure, enclosure.domain.low[None], enclosure.domain.high[None])
+    return Box(low[0], high[0])

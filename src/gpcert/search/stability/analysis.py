@@ -18,11 +18,11 @@ from gpcert.proof.claims.stability.gains import MAX_FACTOR, gain_margins
 from gpcert.proof.claims.stability.margins import disturbed_radii, largest_multiple, settling_radius
 from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.results.stability import Coverage, StabilityResult
-from gpcert.search.band import enclosure_of_plants
 from gpcert.search.core import largest_core
 from gpcert.search.equilibrium import Equilibrium, find_equilibrium
 from gpcert.search.stability.diagnosis import off_target, why_no_core
 from gpcert.search.stability.growth import Growth
+from gpcert.search.uncertainty import enclosure_of_plants
 from gpcert.search.workers import Crew
 
 # The share of the linearised loop's contraction that a core claims: less makes it larger.

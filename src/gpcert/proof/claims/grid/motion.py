@@ -95,11 +95,11 @@ def _affordable_bounds(
     deviation: Deviation, low: Array, high: Array, noise: float
 ) -> tuple[Array, Array]:
     """Many rows or a rough kernel get a looser tolerance, and more work in proportion."""
-    work, looseness = len(deviation.coefficients.posterior.rows) ** 2, 1
+    work, looseness = len(deviation.posterior.rows) ** 2, 1
     while True:
-        nodes, owners = deviation.nodes(0.5 * (low + high), looseness * _STD_TOLERANCE * noise)
-        if len(nodes) * work <= looseness * _STD_WORK * len(low):
-            return deviation.bounds_about(nodes, owners, low, high)
+        lattice = deviation.lattice(looseness * _STD_TOLERANCE * noise)
+        if len(lattice.nearest(0.5 * (low + high))[0]) * work <= looseness * _STD_WORK * len(low):
+            return deviation.bounds(low, high, lattice)
         looseness *= 2
 
 

@@ -17,7 +17,7 @@ from gpcert.proof.enclosure.band.zones import PlantBand
 from gpcert.proof.enclosure.closed_loop import Enclosure, Linearisation
 from gpcert.proof.enclosure.deviation.bounds import Deviation
 from gpcert.proof.enclosure.global_bounds import GlobalBound, global_bound
-from gpcert.search.band import plant_band
+from gpcert.search.uncertainty import plant_band
 
 
 class Images(NamedTuple):

@@ -58,8 +58,8 @@ def _noise_on_pieces(enclosure: Enclosure, frame: Frame, radius: float) -> tuple
     pieces = enclosure.over(frame.points(half * places), generators, 2 * size, 1e-3)
     variances = np.tile(loop.noise_std**2, (len(places), 1))
     for state, posterior in loop.model.learned:
-        _, latent = Deviation(posterior).bounds(
-            pieces.low, pieces.high, 0.05 * loop.noise_std[state]
-        )
+        deviation, tolerance = Deviation(posterior), 0.05 * loop.noise_std[state]
+        lattice = deviation.lattice(tolerance) if tolerance else None
+        _, latent = deviation.bounds(pieces.low, pieces.high, lattice)
         variances[:, state] += latent**2
     return nearest, np.sqrt(variances) * UP

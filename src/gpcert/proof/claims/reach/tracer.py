@@ -29,12 +29,10 @@ from gpcert.proof.claims.reach.following import (
 from gpcert.proof.claims.reach.risks import pack_sets
 from gpcert.proof.claims.reach.tube import new_tube
 from gpcert.proof.claims.reach.walls import Cuts, no_cuts
-from gpcert.proof.enclosure.band.local_model import no_local_model
-from gpcert.proof.enclosure.band.series_nodes import plant_series
 from gpcert.proof.enclosure.closed_loop import Enclosure
-from gpcert.proof.enclosure.deviation.table import NoiseTable
-from gpcert.search.band import local_model, plant_band
+from gpcert.proof.enclosure.uncertainty import Uncertainty
 from gpcert.search.effort import step_cost
+from gpcert.search.uncertainty import plan_uncertainty, series_step_cost
 
 # Success within so many steps is a lower bound on success at any time.
 ENDLESS_STEPS = 5000
@@ -95,9 +93,9 @@ class Tracer:
         self.allowed_risk = 1 - self.question.probability
         self.enclosure = Enclosure(problem.loop, problem.domain)
         self._sets = pack_sets(problem.domain, self.question)
-        band = plant_band(problem, self.enclosure)
-        self._table = band or NoiseTable(self.enclosure, 0.1)
-        self._series = None if band is None else plant_series(band)
+        plan = plan_uncertainty(problem, self.enclosure, for_tubes=True)
+        self._uncertainty = Uncertainty(problem, self.enclosure, plan)
+        self._series = self._uncertainty.series
         self._metric = np.diag(1 / problem.domain.widths) if frame is None else frame.metric
         # The ring need not be long where it would be slow, or where most errors are ellipsoids.
         self.long_memory = min(
@@ -107,7 +105,7 @@ class Tracer:
     @cached_property
     def step_cost(self) -> float:
         """Roughly the nanoseconds that one step of one tube takes."""
-        return step_cost(self.enclosure) + (self._series.step_cost if self._series else 0.0)
+        return step_cost(self.enclosure) + series_step_cost(self._uncertainty)
 
     def radius_for(self, leak: float) -> float:
         """About the least radius that the noise passes, at one step, with at most that risk."""
@@ -128,20 +126,20 @@ class Tracer:
         return Plant(
             loop=self.enclosure.confined,
             tolerance=max(float(tolerance), 1e-7),
-            deviations=self._table.packed,
+            deviations=self._uncertainty.table,
             noise_std=loop.noise_std,
         )
 
     @cached_property
     def _plants(self) -> Plants | None:
         """But for the series, whose nodes change."""
-        problem, enclosure, band = self.problem, self.enclosure, self._table.packed
+        problem, enclosure, band = self.problem, self.enclosure, self._uncertainty.table
         if not problem.is_about_fixed_plant:
             return None
         if self._series is None:
-            return Plants(band, local_model(problem, enclosure), None, enclosure.confined)
+            return Plants(band, self._uncertainty.local_model, None, enclosure.confined)
         bare = enclosure.confined_without(self._series.expanded)
-        return Plants(band, no_local_model(1 / problem.domain.widths), None, bare)
+        return Plants(band, self._uncertainty.local_model, None, bare)
 
     def _follow(
         self, starts: Starts, style: Style, goal: Goal, hub: Hub, recorded: int
@@ -173,9 +171,7 @@ class Tracer:
             given = self._plant, plants, task, hub, work, room, tube, starts, out, rows
             for_ranges(follow_rows, given, len(rows), chunk, constant=(loop, hub))
             if not out.complete.all():
-                self._table.fill()
-                if series:
-                    series.fill()
+                self._uncertainty.fill()
         return out
 
     @cached_property

@@ -15,8 +15,8 @@ from gpcert.proof.claims.stability.gains import gain_margins
 from gpcert.proof.claims.stability.refutation import has_no_stable_equilibrium
 from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.results.stability import StabilityResult
-from gpcert.search.band import enclosure_of_plants
 from gpcert.search.equilibrium import spectral_radius
+from gpcert.search.uncertainty import enclosure_of_plants
 
 
 def tolerance_of(problem: Problem, question: StabilityQuestion) -> Array:

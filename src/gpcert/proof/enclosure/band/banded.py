@@ -35,7 +35,7 @@ class BandedEnclosure(Enclosure):
 def packed_band(enclosure: Enclosure) -> PackedDeviations:
     """The enclosure's band for compiled code; an empty one if it encloses only the mean."""
     if isinstance(enclosure, BandedEnclosure):
-        return enclosure.band.packed
+        return enclosure.band.table.packed
     none, rows = np.zeros(0), np.zeros((0, len(enclosure.packed.rows)))
     states, counts = none.astype(np.int64), rows.astype(np.int64)
     return PackedDeviations(states, rows, rows, counts, np.zeros(1, np.int64), none, none)
@@ -43,4 +43,4 @@ def packed_band(enclosure: Enclosure) -> PackedDeviations:
 
 def fill_band(enclosure: Enclosure) -> bool:
     """Whether look-ups in `packed_band` met gaps, so that they must be made again."""
-    return isinstance(enclosure, BandedEnclosure) and enclosure.band.fill()
+    return isinstance(enclosure, BandedEnclosure) and enclosure.band.table.fill()

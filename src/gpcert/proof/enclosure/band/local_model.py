@@ -1,32 +1,70 @@
-"""One linear model for every plant in the band, on nested polytopes about an equilibrium.
+"""One linear model, with its error, holds every plant in the band on nested polytopes.
 
-Settled runs fill a thin, slanted set. A box around it reaches far from the data, where the band is
-wide, and one expansion over all of it is poor. So here it is cut into cells, each bounded alone.
-Proofs: docs/proofs/band.md.
+Runs that have settled fill a thin, slanted set about the equilibrium. A box around that set reaches
+far from the data, where the band is wide, and one expansion over all of it is poor. So the set is
+cut into cells, and each is bounded alone. See docs/proofs/band.md.
 """
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gpcert._base.values import Array
+from gpcert._base.values import Array, frozen, require, set_array
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.rounding import TINY, UP, gamma
 from gpcert.proof.enclosure.arguments import linear_plant_enclosure
-from gpcert.proof.enclosure.band.quantile import narrowest_band, typical_std, weights_error
+from gpcert.proof.enclosure.band.quantile import BandPlan, weights_error
 from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.proof.enclosure.deviation.bounds import Deviation
 from gpcert.proof.enclosure.deviation.table import coarsened
 
-_MAX_CELLS_ACROSS = 48
-_LEVELS_PER_ZONE = 24
-# Of the typical standard deviation: what expansions may leave out.
-_PRECISION = 0.05
-_MAX_EFFORT = 5e9  # multiplications, to expand one GP all over one zone
-# Of a zone's size: far more than the rounding of its cells, which is checked.
-_BLUR = 1e-6
+_MAX_CELLS, _MAX_FACETS, _MAX_LEVELS, _MAX_ZONES = 2**17, 256, 256, 8
+# Cells are enlarged by this share of their zone. `are_accurate` checks that it covers rounding.
+_MARGIN = 1e-6
+
+
+@frozen
+class SlantedZone:
+    """The cube ‖metric·(x − center)‖∞ ≤ size, with `across` cells along each edge, and its band.
+
+    The mean is enclosed on each cell to `tolerance`, as in `Enclosure.over`.
+    """
+
+    size: float
+    across: int
+    tolerance: float
+    band: BandPlan
+
+    def __post_init__(self) -> None:
+        require(1e-6 <= self.size <= 1e6, "size must lie between 1e-6 and 1e6")
+        require(2 <= self.across <= _MAX_CELLS, "across is out of range")
+        require(0 < self.tolerance < np.inf, "tolerance must be positive and finite")
+
+
+@frozen
+class LocalModelPlan:
+    """The model is center + slope·(x − center), about the frame's centre.
+
+    The polytopes' directions are the rows of the frame's metric, and then `facets`. Each zone is
+    divided into so many `levels`, and the zones come in order of size.
+    """
+
+    frame: Frame
+    slope: Array
+    facets: Array
+    levels: int
+    zones: tuple[SlantedZone, ...]
+
+    def __post_init__(self) -> None:
+        size = self.frame.dimension
+        set_array(self, "slope", (size, size))
+        set_array(self, "facets", (None, size))
+        require(len(self.facets) <= _MAX_FACETS, f"it has over {_MAX_FACETS} facets")
+        require(1 <= self.levels <= _MAX_LEVELS, f"levels must be 1 to {_MAX_LEVELS}")
+        require(len(self.zones) <= _MAX_ZONES, f"it has over {_MAX_ZONES} zones")
+        for zone in self.zones:
+            require(zone.across**size <= _MAX_CELLS, f"a zone has over {_MAX_CELLS} cells")
 
 
 class PackedLocal(NamedTuple):
@@ -47,14 +85,6 @@ class PackedLocal(NamedTuple):
     sizes: Array
 
 
-class Zone(NamedTuple):
-    """‖metric·(x − center)‖∞ ≤ size, in at most so many cells, with a band of its own."""
-
-    size: float
-    cells: int
-    risk: float
-
-
 def no_local_model(weights: Array) -> PackedLocal:
     size = len(weights)
     zeros, none, rows = np.zeros(size), np.zeros(0), np.zeros((0, size))
@@ -62,22 +92,22 @@ def no_local_model(weights: Array) -> PackedLocal:
 
 
 def tabulate(
-    enclosure: Enclosure, frame: Frame, slope: Array, facets: Array, zones: Sequence[Zone]
+    enclosure: Enclosure, deviations: Sequence[Deviation], plan: LocalModelPlan
 ) -> PackedLocal:
-    """The directions are the rows of the frame's metric, then `facets`. The zones grow."""
-    directions = np.vstack([frame.metric, facets])
-    deviations = {state: Deviation(gp) for state, gp in enclosure.loop.model.learned}
+    """Bound the model's error on each level. `deviations` has an entry for each GP."""
+    frame, slope = plan.frame, plan.slope
+    directions = np.vstack([frame.metric, plan.facets])
     levels, largest = [0.0], []
-    for zone in zones:
-        cells = _Cells(frame, directions, zone)
+    for zone in plan.zones:
+        cells = SlantedCells(frame, directions, zone.size, zone.across)
         if not cells.are_accurate:
             break
-        semi_axes, radii = _bands(enclosure, deviations, cells, zone.risk)
-        bounds = np.hstack([semi_axes, radii + _residuals(enclosure, cells, slope, semi_axes)])
+        semi_axes, radii = _bands(enclosure, deviations, cells, zone.band)
+        bounds = np.hstack([semi_axes, radii + _residuals(enclosure, cells, slope, zone.tolerance)])
         order = np.argsort(cells.least_levels)
         bounds = np.maximum.accumulate(bounds[order], axis=0) * UP
         # Just short of a cell's edge, so as to leave that cell out.
-        for level in np.linspace(0, zone.size * (1 - 100 * _BLUR), _LEVELS_PER_ZONE + 1):
+        for level in np.linspace(0, zone.size * (1 - 100 * _MARGIN), plan.levels + 1):
             met = bounds[np.searchsorted(cells.least_levels[order], level, side="right") - 1]
             if level > levels[-1] and np.isfinite(met).all():
                 levels.append(level)
@@ -91,31 +121,47 @@ def tabulate(
     return PackedLocal(center, slope, directions, heights, semi_axes, radii, weights, sizes)
 
 
-class _Cells:
+class SlantedCells:
     """Those of a zone's cells that may meet its polytope. Each is center + offset + ε·sides."""
 
-    def __init__(self, frame: Frame, directions: Array, zone: Zone) -> None:
+    def __init__(self, frame: Frame, directions: Array, reach: float, across: int) -> None:
         size = frame.dimension
-        self.across = min(math.floor(zone.cells ** (1 / size) + 1e-9), _MAX_CELLS_ACROSS)
-        self.center, self.edges = frame.center, 2 * zone.size * frame.basis.T
+        self.center, self.edges, self.across = frame.center, 2 * reach * frame.basis.T, across
         places = np.indices((self.across,) * size).reshape(size, -1).T
         offsets = ((places + 0.5) / self.across - 0.5) @ self.edges
-        self.sides = self.edges * (0.5 / self.across + _BLUR)
+        self.sides = self.edges * (0.5 / self.across + _MARGIN)
         least = np.abs(offsets @ directions.T) - np.abs(self.sides @ directions.T).sum(axis=0)
-        wanted = least.max(axis=1) <= zone.size
+        wanted = least.max(axis=1) <= reach
         self.offsets, self.least_levels = offsets[wanted], least.max(axis=1)[wanted]
         # How far the computed cells, and the points formed from them, may be from the exact ones.
-        errors = frame.basis_error.sum(axis=1) * zone.size
+        errors = frame.basis_error.sum(axis=1) * reach
         errors += gamma(2 * size + 8) * (np.abs(self.center) + np.abs(self.edges).sum(axis=0))
-        blur = (np.abs(directions) @ errors).max()
-        self.are_accurate = self.across >= 2 and blur <= 0.1 * _BLUR * zone.size
-        self.least_levels -= _BLUR * zone.size
+        self.are_accurate = (np.abs(directions) @ errors).max() <= 0.1 * _MARGIN * reach
+        self.least_levels -= _MARGIN * reach
+
+    def arguments(self, enclosure: Enclosure) -> tuple[Array, Array, Array]:
+        """The edges of a parallelotope that holds the GPs' arguments all over the zone, and the low
+        and high corners of a box around each cell's part of it.
+
+        The first edges follow the cube's. Each input adds one, for how far it is from affine.
+        """
+        origin, gain, slack = _affine_arguments(enclosure, self)
+        with np.errstate(invalid="ignore"):
+            inputs = 2 * np.diag(slack)[len(enclosure.loop.model.states) :]
+            edges = np.vstack([self.edges @ gain.T, inputs])
+            rounding = gamma(len(edges) + 8) * (np.abs(self.edges) @ np.abs(gain).T).sum(axis=0)
+            middles = origin + self.offsets @ gain.T
+            reach = np.abs(self.sides @ gain.T).sum(axis=0) + slack
+            reach += 4 * rounding + gamma(4) * np.abs(origin)
+            return edges, middles - reach, middles + reach
+
+    def counts(self, edges: int) -> Array:
+        """Into how many parts the cells divide each edge of that parallelotope."""
+        return np.where(np.arange(edges) < len(self.edges), self.across, 1.0)
 
 
-def _residuals(enclosure: Enclosure, cells: _Cells, slope: Array, bands: Array) -> Array:
+def _residuals(enclosure: Enclosure, cells: SlantedCells, slope: Array, tolerance: float) -> Array:
     """For each cell, how far the mean is from the linear model. Bounded errors are included."""
-    widths, least = enclosure.domain.widths, bands.min(axis=0)
-    tolerance = max(0.01 * np.min((least / widths)[least > 0], initial=1e-2), 1e-8)
     points = cells.center + cells.offsets
     found = enclosure.over(points, cells.sides, len(cells.sides), tolerance)
     offsets, reach = points - cells.center, np.abs(cells.sides).sum(axis=0)
@@ -129,37 +175,25 @@ def _residuals(enclosure: Enclosure, cells: _Cells, slope: Array, bands: Array) 
 
 
 def _bands(
-    enclosure: Enclosure, deviations: dict[int, Deviation], cells: _Cells, risk: float
+    enclosure: Enclosure, deviations: Sequence[Deviation], cells: SlantedCells, band: BandPlan
 ) -> tuple[Array, Array]:
-    """On each cell, the semi-axes of an ellipsoid and the radii of a box whose sum holds g − mean.
-
-    The band's lattice follows the cells, and the inputs' affine part.
-    """
-    origin, gain, slack = _affine_arguments(enclosure, cells)
+    """On each cell, an ellipsoid's semi-axes and a box's radii. Their sum holds g − mean."""
+    edges, low, high = cells.arguments(enclosure)
     semi_axes, radii = np.zeros((2, *cells.offsets.shape))
-    if not np.isfinite(slack).all():
+    if not np.isfinite(edges).all():
         return semi_axes, radii + np.inf
-    edges = np.vstack([cells.edges @ gain.T, 2 * np.diag(slack)[slack > 0]])
-    least = np.where(np.arange(len(edges)) < len(cells.edges), cells.across, 1.0)
-    blur = gamma(len(edges) + 8) * (np.abs(cells.edges) @ np.abs(gain).T).sum(axis=0)
-    middles = origin + cells.offsets @ gain.T
-    reach = np.abs(cells.sides @ gain.T).sum(axis=0) + slack + 4 * blur + gamma(4) * np.abs(origin)
-    low, high = middles - reach, middles + reach
-    posteriors = [deviation.coefficients.posterior for deviation in deviations.values()]
-    typical = np.array([typical_std(gp, middles[:: 1 + len(middles) // 32]) for gp in posteriors])
-    band = narrowest_band([gp.kernel for gp in posteriors], edges, least, risk, typical)
-    for number, (state, deviation) in enumerate(deviations.items()):
-        extent = high.max(axis=0) - low.min(axis=0)
-        tolerance = _affordable(deviation, extent, _PRECISION * typical[number])
-        std = deviation.bounds(low, high, tolerance)[1]
+    kernels = [deviation.posterior.kernel for deviation in deviations]
+    extras = band.extras(kernels, edges, cells.counts(len(edges)))
+    for number, (state, _) in enumerate(enclosure.loop.model.learned):
+        std = deviations[number].bounds(low, high, band.expansions[number])[1]
         semi_axes[:, state] = band.factor * std
         # The edges are rounded, so the lattice's cells may be a little longer than was assumed.
-        radii[:, state] = band.extras[number] * (1 + 1000 * _BLUR)
-        radii[:, state] += weights_error(deviation.coefficients, low, high, std)
+        radii[:, state] = extras[number] * (1 + 1000 * _MARGIN)
+        radii[:, state] += weights_error(deviations[number].coefficients, low, high, std)
     return semi_axes, radii
 
 
-def _affine_arguments(enclosure: Enclosure, cells: _Cells) -> tuple[Array, Array, Array]:
+def _affine_arguments(enclosure: Enclosure, cells: SlantedCells) -> tuple[Array, Array, Array]:
     """All over the zone, the GPs' arguments are origin + gain·(x − center) ± slack."""
     loop, size = enclosure.loop, len(cells.center)
     plant, count = len(loop.model.states), len(loop.model.variables)
@@ -169,16 +203,7 @@ def _affine_arguments(enclosure: Enclosure, cells: _Cells) -> tuple[Array, Array
         matrix = np.zeros((plant, count))
         matrix[0, variable] = 1.0
         copying = linear_plant_enclosure(loop, enclosure.domain, matrix)
-        found = copying.over(cells.center[None], cells.edges * (0.5 + _BLUR), size)
+        found = copying.over(cells.center[None], cells.edges * (0.5 + _MARGIN), size)
         origin[variable], gain[variable] = found.value[0, 0], found.slope[0, 0]
         slack[variable] = (found.error[0, 0] + np.abs(found.spread[0, 0]).sum()) * UP
     return origin, gain, slack
-
-
-def _affordable(deviation: Deviation, extent: Array, tolerance: float) -> float:
-    coefficients = deviation.coefficients
-    most = _MAX_EFFORT / (len(coefficients.exponents) * len(coefficients.posterior.rows) ** 2)
-    tolerance = max(tolerance, TINY)
-    while np.prod(1 + extent / deviation.steps(tolerance)) > max(most, 64):
-        tolerance *= 1.5
-    return tolerance

@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from gpcert._base.values import Array
+from gpcert.model.gp.kernels import Kernel
 from gpcert.model.gp.posterior import Posterior
 from gpcert.proof.arithmetic.polynomials import exponents, places_of
-from gpcert.proof.arithmetic.rounding import TINY, UP
+from gpcert.proof.arithmetic.rounding import UP
 from gpcert.proof.enclosure.deviation.coefficients import Coefficients
 from gpcert.proof.enclosure.mean.norms import rkhs_norm_upper
 from gpcert.proof.enclosure.mean.remainders import remainder, shortest_scales
@@ -19,6 +20,12 @@ MEAN_ERROR, MEAN_MASS, VARIANCE_MASS, NODE = range(4)
 
 def line_length(size: int) -> int:
     return NODE + size + 2 * math.comb(size + DEGREE, size) + math.comb(size + 2 * DEGREE, size)
+
+
+def remainder_constant(kernel: Kernel) -> float:
+    """At r length scales, the remainder's prior deviation is at most this·r^(DEGREE + 1)."""
+    constants = (term.signal_std * remainder(term, DEGREE).constant for term in kernel.terms)
+    return math.hypot(*constants) * UP
 
 
 class Series:
@@ -34,17 +41,12 @@ class Series:
     def __init__(self, posterior: Posterior, units: Array) -> None:
         self.coefficients, terms = Coefficients(posterior, DEGREE, units), posterior.kernel.terms
         self.scales = units / np.min([*map(shortest_scales, terms)], axis=0) * UP
-        constants = (term.signal_std * remainder(term, DEGREE).constant for term in terms)
-        self.constant = math.hypot(*constants) * UP
+        self.constant = remainder_constant(posterior.kernel)
         self.norm = math.hypot(*(rkhs_norm_upper(posterior, term) for term in terms)) * UP
         own, size = self.coefficients.exponents, len(units)
         self._every, self._count = exponents(size, 2 * DEGREE), len(exponents(size, DEGREE))
         self._places = places_of(self._every, own)
         self._products = places_of(self._every, (own[:, None] + own).reshape(-1, size))
-
-    def reach(self, tolerance: float) -> float:
-        """The ‖scales·t‖ at which R is `tolerance`."""
-        return float((tolerance / (self.constant + TINY)) ** (1 / (DEGREE + 1)))
 
     def line(self, node: Array) -> Array:
         """Each node is worked out alone, so its last bits do not depend on any other."""

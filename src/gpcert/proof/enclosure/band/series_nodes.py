@@ -1,10 +1,12 @@
-"""The lattices of nodes that `series_step` expands about. Nodes are worked out on demand."""
+"""Each node that `series_step` asks for gets the series of its GP about that node.
 
-from typing import NamedTuple
+Nodes are worked out on demand. See docs/proofs/series.md.
+"""
 
 import numpy as np
 
-from gpcert._base.values import Array, IntArray
+from gpcert._base.errors import ProofError
+from gpcert._base.values import Array, IntArray, frozen, require, set_array
 from gpcert._jit.threads import in_threads, one_blas_thread
 from gpcert.model.gp.posterior import Posterior
 from gpcert.proof.arithmetic.polynomials import monomials
@@ -21,74 +23,57 @@ from gpcert.proof.enclosure.band.series_step import (
 )
 from gpcert.proof.enclosure.band.zones import PlantBand
 from gpcert.proof.enclosure.deviation.coefficients import is_smooth
+from gpcert.proof.enclosure.deviation.lattice import set_counts
 
-_MAX_VARIABLES, _MAX_NODES_ACROSS = 8, 40
-# Multiplications that expanding one GP all over its lattice may take. Runs visit a part of it.
-_MAX_EFFORT = 1e11
-# A set is too wide if its own remainder exceeds this multiple of the typical standard deviation.
-_PRECISION = 2.0
-# The distance to the nearest node, as a part of the widest set's radius.
-_SPACING = 0.27
-# The smallest zone, about settled runs, may be this many such radii across.
-_SETTLED = 1.4
-# The prior will do for a GP whose typical standard deviation is no more times smaller than that.
-_WEAK = 3.0
+MAX_VARIABLES, MAX_NODES = 8, 2**22
 
 
-class _Lattice(NamedTuple):
-    series: Series
-    reach: float  # the radius of the widest set, in length scales
+@frozen
+class SeriesPlan:
+    """For each GP, the number of nodes along each side of the outermost zone.
+
+    A GP with no nodes is not expanded. A GP's series are used only for sets whose radius, in its
+    length scales, is at most its entry in `reaches`.
+    """
+
     counts: IntArray
+    reaches: Array
+
+    def __post_init__(self) -> None:
+        set_array(self, "reaches", (None,))
+        set_counts(self, "counts", (len(self.reaches), None), 0, MAX_NODES)
+        require(self.counts.shape[1] <= MAX_VARIABLES, f"it has over {MAX_VARIABLES} variables")
+        nodes = self.counts.prod(axis=1, dtype=float)
+        require((nodes <= MAX_NODES).all(), f"a GP has over {MAX_NODES} nodes")
 
 
-def plant_series(band: PlantBand) -> "PlantSeries | None":
-    """None unless each GP is smooth with long length scales, or is hardly known from the data."""
-    posteriors, lattices = [gp for _, gp in band.loop.model.learned], []
-    if len(band.loop.model.variables) > _MAX_VARIABLES:
-        return None
-    for posterior, std in zip(posteriors, band.typical_stds, strict=True):
-        if posterior.kernel.linear is not None or not posterior.noise_variance.all():
-            return None
-        suits = all(map(is_smooth, posterior.kernel.terms))
-        lattices.append(_lattice(band, posterior, std) if suits else None)
-        if lattices[-1] is None and _prior_std(posterior) > _WEAK * std:
-            return None
-    return PlantSeries(band, lattices) if any(lattices) else None
-
-
-def _prior_std(posterior: Posterior) -> float:
-    return posterior.kernel.signal_std * UP
-
-
-def _lattice(band: PlantBand, posterior: Posterior, std: float) -> _Lattice | None:
-    units = _units(band)
-    series = Series(posterior, units)
-    reach, rates = series.reach(_PRECISION * std), series.scales / units
-    settled = np.linalg.norm(band.zones[0].widths * rates) if len(band.zones) > 1 else 0.0
-    if settled > min(_SETTLED * reach, 1.0):
-        return None
-    counts = _count_nodes(band.zones[-1].widths * rates, _SPACING * reach)
-    effort = counts.prod() * len(series.coefficients.exponents) * len(posterior.rows) ** 2
-    if not (effort <= _MAX_EFFORT and counts.max() <= _MAX_NODES_ACROSS):
-        return None
-    return _Lattice(series, reach, counts.astype(np.int64))
+def suits_series(posterior: Posterior, *, expanded: bool) -> bool:
+    """Whether `add_gps` is sound for this GP."""
+    is_plain = posterior.kernel.linear is None and bool(posterior.noise_variance.all())
+    return is_plain and (not expanded or all(map(is_smooth, posterior.kernel.terms)))
 
 
 class PlantSeries:
-    """Use `plant_series`. `packed` is replaced by each `fill`."""
+    """`packed` is replaced by each `fill`."""
 
-    def __init__(self, band: PlantBand, lattices: list[_Lattice | None]) -> None:
-        self._lattices, self._whole, self._dimension = lattices, band.zones[-1], band.loop.dimension
+    def __init__(self, band: PlantBand, plan: SeriesPlan) -> None:
+        self._whole, self._dimension = band.zones[-1], band.loop.dimension
         learned, size = band.loop.model.learned, len(band.loop.model.variables)
+        if plan.counts.shape != (len(learned), size):
+            raise ProofError("the series do not match the model")
         gps, scales = np.zeros(len(learned), GP), np.zeros((len(learned), size))
-        counts = np.zeros(scales.shape, np.int64)
-        for number, lattice in enumerate(lattices):
-            if lattice is not None:
-                series, gps["reach"][number], counts[number] = lattice
+        counts, units = plan.counts, _units(band)
+        self._series: dict[int, Series] = {}
+        for number, (_, posterior) in enumerate(learned):
+            if not suits_series(posterior, expanded=counts[number].all()):
+                raise ProofError("a GP has no series of the kind that the certificate uses")
+            if counts[number].all():
+                self._series[number] = series = Series(posterior, units)
                 gps["constant"][number], gps["norm"][number] = series.constant, series.norm
                 scales[number] = series.scales
         gps["state"] = [state for state, _ in learned]
-        gps["prior_std"], gps["misfit"] = [_prior_std(gp) for _, gp in learned], band.misfits
+        gps["prior_std"] = [gp.kernel.signal_std * UP for _, gp in learned]
+        gps["reach"], gps["misfit"] = plan.reaches, band.misfits
         gps["nodes"] = counts.prod(axis=1)
         gps["first_node"] = np.cumsum(gps["nodes"]) - gps["nodes"]
         self.expanded = gps["state"][gps["nodes"] > 0]
@@ -97,7 +82,7 @@ class PlantSeries:
             expands_all=len(self.expanded) == self._dimension,
             scales=scales,
             counts=counts,
-            units=_units(band),
+            units=units,
             zones=Zones(*band.lattices),
             of_mean=monomials(size, DEGREE, DEGREE),
             of_variance=monomials(size, 2 * DEGREE, SHEARED),
@@ -105,36 +90,30 @@ class PlantSeries:
             lines=np.zeros((0, line_length(size))),
         )
 
-    @property
-    def step_cost(self) -> float:
-        """Roughly the nanoseconds that `add_gps` takes."""
-        table = self.packed.of_variance
-        return 0.4 * self._dimension * (len(table.shifts.targets) + len(table.shears.targets))
-
     def new_room(self) -> Room:
         stops = self.packed.of_variance.stops
         means, variances = (np.zeros((stops[n + 1], self._dimension)) for n in (DEGREE, 2 * DEGREE))
         monomials, weights = np.zeros(len(variances)), np.zeros(len(variances))
-        scales, slots = np.zeros(stops[SHEARED + 1]), np.zeros(len(self._lattices), np.int64)
+        scales, slots = np.zeros(stops[SHEARED + 1]), np.zeros(len(self.packed.gps), np.int64)
         return Room(means, variances, monomials, weights, scales, slots)
 
-    def fill(self) -> None:
-        """Work out the nodes that were missed."""
+    def fill(self) -> bool:
+        """Work out the nodes that were missed, and say whether there were any."""
         packed, wanted = self.packed, np.flatnonzero(self.packed.slots == WANTED)
         if not len(wanted):
-            return
+            return False
         with one_blas_thread():
             lines = in_threads(self._line, wanted.tolist())
         self.packed = packed._replace(lines=np.vstack([packed.lines, *lines]))
         packed.slots[wanted] = len(packed.lines) + np.arange(len(wanted))
+        return True
 
     def _line(self, node: int) -> Array:
         gps, whole = self.packed.gps, self._whole
-        owner = np.searchsorted(np.cumsum(gps["nodes"]), node, side="right")
-        lattice = self._lattices[owner]
-        assert lattice is not None
-        place = np.array(np.unravel_index(node - gps["first_node"][owner], lattice.counts)) + 0.5
-        return lattice.series.line(whole.low + place / lattice.counts * whole.widths)
+        owner = int(np.searchsorted(np.cumsum(gps["nodes"]), node, side="right"))
+        counts = self.packed.counts[owner]
+        place = np.array(np.unravel_index(node - gps["first_node"][owner], counts)) + 0.5
+        return self._series[owner].line(whole.low + place / counts * whole.widths)
 
 
 def _units(band: PlantBand) -> Array:
@@ -142,13 +121,3 @@ def _units(band: PlantBand) -> Array:
     terms = [term for _, gp in band.loop.model.learned for term in gp.kernel.terms]
     scales = [factor.lengthscales for term in terms for factor in term.factors]
     return np.ldexp(1.0, np.frexp(np.min([band.zones[-1].widths, *scales], axis=0))[1])
-
-
-def _count_nodes(sides: Array, distance: float) -> Array:
-    """How many along each side, for every point to be about that near to one."""
-    spacing = 2 * distance
-    while (
-        np.linalg.norm(sides / (counts := np.maximum(np.ceil(sides / spacing), 1))) > 2 * distance
-    ):
-        spacing *= 0.95
-    return counts

@@ -5,17 +5,25 @@ by at most the remainder's, and the prior bounds that. See docs/proofs/deviation
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 
-from gpcert._base.values import Array, IntArray, require, require_shape
+from gpcert._base.values import Array, IntArray, require_shape
 from gpcert._jit.compiled import compiled, entry_point
 from gpcert._jit.threads import for_chunks, one_blas_thread
 from gpcert.model.gp.posterior import Posterior
 from gpcert.proof.arithmetic.rounding import DOWN, TINY, UNIT, UP
-from gpcert.proof.enclosure.deviation.coefficients import Coefficients, Covariances
+from gpcert.proof.enclosure.deviation.coefficients import (
+    Coefficients,
+    Covariances,
+    degree_of,
+    taylor_exponents,
+)
+from gpcert.proof.enclosure.deviation.lattice import LONGEST_STEP, Lattice
 from gpcert.proof.enclosure.mean.remainders import remainder, shortest_scales
 
+_DEGREE = 2
 _ENTRIES_PER_BATCH = 2**18
 _BOXES_PER_CHUNK = 2**14
 
@@ -24,40 +32,43 @@ class Deviation:
     """Holds the posterior's Gram matrix, so keep one for repeated use."""
 
     def __init__(self, posterior: Posterior) -> None:
-        self._posterior = posterior
-        self.coefficients = Coefficients(posterior, 2)
+        self.posterior, kernel = posterior, posterior.kernel
+        self.exponents = taylor_exponents(kernel, _DEGREE)
         # With z = (1, offset from the node), monomial α is z[pairs[α, 0]]·z[pairs[α, 1]].
-        factors = (np.repeat(1 + np.arange(len(row)), row) for row in self.coefficients.exponents)
+        factors = (np.repeat(1 + np.arange(len(row)), row) for row in self.exponents)
         self._pairs = np.array([[0, 0, *each][-2:] for each in factors], np.int64)
-        terms = [term for term in posterior.kernel.terms if term.signal_std > 0]
-        laws = [remainder(term, self.coefficients.degree_of(term)) for term in terms]
+        terms = [term for term in kernel.terms if term.signal_std > 0]
         # A row for each term: its remainder's constant, the exponent, then 1/length scale.
-        self._remainders = np.zeros((len(terms), 2 + posterior.kernel.variable_count))
-        for line, term, law in zip(self._remainders, terms, laws, strict=True):
-            line[:2] = term.signal_std * law.constant, law.exponent
-            line[2:] = 1 / shortest_scales(term)
+        self._remainders = np.zeros((len(terms), 2 + kernel.variable_count))
+        for row, term in zip(self._remainders, terms, strict=True):
+            law = remainder(term, degree_of(term, _DEGREE))
+            row[:2] = term.signal_std * law.constant, law.exponent
+            row[2:] = 1 / shortest_scales(term)
 
-    def bounds(self, low: Array, high: Array, tolerance: float = 0.0) -> tuple[Array, Array]:
+    @cached_property
+    def coefficients(self) -> Coefficients:
+        return Coefficients(self.posterior, _DEGREE)
+
+    def bounds(
+        self, low: Array, high: Array, lattice: Lattice | None = None
+    ) -> tuple[Array, Array]:
         """A lower and an upper bound on each box: two (n, variables) → two (n,). Noise is left out.
 
-        Each box uses the expansion at the nearest node of the lattice of `steps(tolerance)`, or
-        with no tolerance at its own centre. Only expansions cost more with more data.
+        Each box uses the expansion about the lattice's nearest node, or with no lattice about its
+        own centre. Only the expansions cost more with more data.
         """
         low, high = (np.ascontiguousarray(side, dtype=np.float64) for side in (low, high))
-        require_shape("low", low, (None, self._posterior.kernel.variable_count))
+        require_shape("low", low, (None, self.posterior.kernel.variable_count))
         require_shape("high", high, low.shape)
-        require(0 <= tolerance < math.inf, "tolerance must be finite and not negative")
         with np.errstate(all="ignore"):
-            return self.bounds_about(*self.nodes(0.5 * (low + high), tolerance), low, high)
-
-    def bounds_about(
-        self, nodes: Array, owners: IntArray, low: Array, high: Array
-    ) -> tuple[Array, Array]:
-        """`bounds`, with box k expanded about nodes[owners[k]]. Every node must have a box."""
+            centers = 0.5 * (low + high)
+        if lattice is None:
+            nodes, owners = np.where(np.isfinite(centers), centers, 0.0), np.arange(len(low))
+        else:
+            nodes, owners = lattice.nearest(centers)
         bounds, order = np.empty((2, len(low))), np.argsort(owners, kind="stable")
         ends = np.concatenate([[0], np.cumsum(np.bincount(owners))])
-        monomials = len(self._pairs)
-        size = 1 + _ENTRIES_PER_BATCH // (monomials * (monomials + len(self._posterior.rows)))
+        size = 1 + _ENTRIES_PER_BATCH // self.coefficients.entries_per_node
 
         def fill(_: int, first: int, stop: int) -> None:
             boxes = order[ends[first] : ends[stop]]
@@ -74,35 +85,16 @@ class Deviation:
         squares = np.square(rates) @ np.square(radii).T
         return np.sqrt((constants**2 * squares**exponents).sum(axis=0))
 
-    def steps(self, tolerance: float) -> Array:
-        """The sides of a box on which the remainder stays within `tolerance`, in the GP's units.
-
-        They are infinite along variables that leave no remainder.
-        """
-        steps = np.full(self._posterior.kernel.variable_count, np.inf)
+    def lattice(self, tolerance: float) -> Lattice:
+        """A lattice on which the remainder stays within `tolerance`, in the GP's units."""
+        steps = np.full(self.posterior.kernel.variable_count, np.inf)
         for constant, exponent, *rates in self._remainders:
             reach = (tolerance / math.sqrt(len(self._remainders)) / constant) ** (1 / exponent)
             for axis in np.flatnonzero(rates):
                 side = 2 * reach / math.sqrt(np.count_nonzero(rates)) / rates[axis]
                 steps[axis] = min(steps[axis], side)
-        return steps
-
-    def nodes(self, centers: Array, tolerance: float) -> tuple[Array, IntArray]:
-        """The points of expansion, and which one each box uses. Any choice would be sound."""
-        anchor = self._posterior.rows[0]
-        if tolerance == 0 or len(centers) == 0:
-            return np.where(np.isfinite(centers), centers, anchor), np.arange(len(centers))
-        steps = self.steps(tolerance)
-        places = np.rint((centers - anchor) / steps)
-        # Neighbouring boxes mostly share a node, and dropping repeats first shortens the sort.
-        fresh = np.concatenate([[True], (places[1:] != places[:-1]).any(axis=1)])
-        shifts = np.nan_to_num(places[fresh] * steps, posinf=0.0, neginf=0.0)
-        order = np.lexsort(shifts.T)
-        shifts = shifts[order]
-        distinct = np.concatenate([[True], (shifts[1:] != shifts[:-1]).any(axis=1)])
-        owners = np.empty(len(order), dtype=np.int64)
-        owners[order] = np.cumsum(distinct) - 1
-        return anchor + shifts[distinct], owners[np.cumsum(fresh) - 1]
+        # One node is enough along a variable that leaves no remainder.
+        return Lattice(self.posterior.rows[0], np.where(steps < LONGEST_STEP, steps, 0.0))
 
     def _fill(
         self, nodes: Array, boxes: IntArray, owners: IntArray, low: Array, high: Array, out: Array

@@ -13,7 +13,7 @@ import scipy.linalg
 from gpcert._base.values import Array, IntArray
 from gpcert._jit import lapack
 from gpcert.model.gp import profiles
-from gpcert.model.gp.kernels import Factor, Term
+from gpcert.model.gp.kernels import Factor, Kernel, Term
 from gpcert.model.gp.posterior import Posterior
 from gpcert.proof.arithmetic.polynomials import exponents, factorials, places_of
 from gpcert.proof.arithmetic.rounding import DOWN, TINY, UP, gamma
@@ -43,6 +43,26 @@ def is_smooth(term: Term) -> bool:
     return highest_degree(term) > 2 and term.factors[0].form[0] != profiles.MATERN
 
 
+def degree_of(term: Term, degree: int) -> int:
+    """The degree of the term's Taylor polynomial, when `degree` is asked for."""
+    return degree if is_smooth(term) else min(degree, highest_degree(term), 2)
+
+
+def taylor_exponents(kernel: Kernel, degree: int) -> IntArray:
+    """The monomials in the Taylor polynomial of a GP with this kernel, one in each row."""
+    every, wanted = exponents(kernel.variable_count, degree), [np.arange(1)]
+    for term in kernel.terms:
+        wanted += [places_of(every, _exponents(term, factor, degree)) for factor in term.factors]
+    if kernel.linear is not None:
+        wanted.append(1 + np.flatnonzero(kernel.linear.slope_std))
+    return every[np.unique(np.concatenate(wanted))]
+
+
+def _exponents(term: Term, factor: Factor, degree: int) -> IntArray:
+    every = exponents(len(factor.lengthscales), degree_of(term, degree))
+    return every[~every[:, np.isinf(factor.lengthscales)].any(axis=1)]
+
+
 class Coefficients:
     """The polynomial that is the sum of each term's Taylor polynomial, and of the linear part.
 
@@ -52,23 +72,16 @@ class Coefficients:
 
     def __init__(self, posterior: Posterior, degree: int, units: Array | float = 1.0) -> None:
         self.posterior, self._degree = posterior, degree
-        kernel, size = posterior.kernel, posterior.kernel.variable_count
-        self._units = np.full(size, units)
-        every, wanted = exponents(size, degree), [np.arange(1)]
-        for term in kernel.terms:
-            wanted += [places_of(every, self._exponents(term, factor)) for factor in term.factors]
-        if kernel.linear is not None:
-            wanted.append(1 + np.flatnonzero(kernel.linear.slope_std))
-        self.exponents: IntArray = every[np.unique(np.concatenate(wanted))]
+        kernel = posterior.kernel
+        self._units = np.full(kernel.variable_count, units)
+        self.exponents = taylor_exponents(kernel, degree)
+        self.entries_per_node = len(self.exponents) * (len(self.exponents) + len(posterior.rows))
         self._gram = kernel(posterior.rows, posterior.rows)
         self._gram[np.diag_indices_from(self._gram)] += posterior.noise_variance
         self._row_std = np.sqrt(np.diag(self._gram)) * UP
         self._stationary_prior = np.zeros((len(self.exponents),) * 2)
         for term in kernel.terms:
             self._add_prior(term)
-
-    def degree_of(self, term: Term) -> int:
-        return self._degree if is_smooth(term) else min(self._degree, highest_degree(term), 2)
 
     def at(self, nodes: Array) -> Covariances:
         """One batch: it takes a few arrays of nodes × monomials × rows."""
@@ -126,16 +139,12 @@ class Coefficients:
             cross += loadings @ kernel.linear.features(rows).T
         return prior, cross
 
-    def _exponents(self, term: Term, factor: Factor) -> IntArray:
-        every = exponents(len(self._units), self.degree_of(term))
-        return every[~every[:, np.isinf(factor.lengthscales)].any(axis=1)]
-
     def _add_prior(self, term: Term) -> None:
         for number, factor in enumerate(term.factors):
-            own = self._exponents(term, factor)
+            own = _exponents(term, factor, self._degree)
             sums, signs = own[:, None] + own, (-1.0) ** own.sum(axis=1)
             orders = sums.sum(axis=2) // 2
-            moments = _derivatives(factor, np.zeros(1), self.degree_of(term))[orders, 0]
+            moments = _derivatives(factor, np.zeros(1), degree_of(term, self._degree))[orders, 0]
             scales = (self._units / factor.lengthscales) ** own / factorials(own)
             block = moments * _NORMAL_MOMENTS[sums].prod(axis=2)
             block *= np.outer(scales.prod(axis=1), signs * scales.prod(axis=1))
@@ -145,7 +154,7 @@ class Coefficients:
             self._stationary_prior[np.ix_(places, places)] += term.signal_std**2 * block
 
     def _add_cross(self, term: Term, nodes: Array, cross: Array) -> None:
-        rows, degree = self.posterior.rows, self.degree_of(term)
+        rows, degree = self.posterior.rows, degree_of(term, self._degree)
         shapes = [
             _derivatives(factor, factor.half_squared_distances(nodes, rows), degree)
             for factor in term.factors
@@ -153,7 +162,7 @@ class Coefficients:
         for number, factor in enumerate(term.factors):
             others = (shape[0] for other, shape in enumerate(shapes) if other != number)
             scale = term.signal_std**2 * math.prod(others)
-            rates, own = self._units / factor.lengthscales, self._exponents(term, factor)
+            rates, own = self._units / factor.lengthscales, _exponents(term, factor, self._degree)
             pulls = (nodes.T[:, :, None] - rows.T[:, None]) / factor.lengthscales[:, None, None]
             series = _taylor(scale * shapes[number], pulls * rates[:, None, None], rates**2, own)
             first = min(number, 1)
@@ -170,7 +179,7 @@ class Coefficients:
                 if factor.form[0] == profiles.MATERN:
                     squares = np.square(farthest / factor.lengthscales).sum(axis=1)
                     moments = np.abs(_derivatives(factor, np.zeros(1), 2)[1:]).sum()
-                    growth = moments * squares if self.degree_of(term) else 0.0
+                    growth = moments * squares if degree_of(term, self._degree) else 0.0
                     error += 2 * profiles.MATERN_ERROR * (1 + growth)
         return error
 

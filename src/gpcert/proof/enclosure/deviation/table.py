@@ -1,29 +1,22 @@
-"""Upper bounds on the GPs' latent standard deviations, for compiled code to look up.
+"""A look-up gives upper bounds over a box: the largest of those on the cells that the box meets.
 
-Each GP has a grid of cells over its arguments, with a bound on each, and a look-up takes the
-largest among the cells that its box meets. Cells are filled when they are asked for. A cell's bound
-depends on nothing but the loop, the domain and the precision, so a proof can be repeated.
+Each GP has one or more grids of cells over its arguments. A cell is filled when it is first asked
+for, and its bound does not depend on the order of the look-ups. See docs/proofs/deviation.md.
 """
 
-import itertools
 import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gpcert._base.values import Array, IntArray
-from gpcert._jit.compiled import compiled, compiled_inline
-from gpcert.model.gp.posterior import Posterior
-from gpcert.proof.arithmetic.rounding import DOWN, TINY, UNIT, UP
-from gpcert.proof.enclosure.closed_loop import Enclosure
-from gpcert.proof.enclosure.deviation.bounds import Deviation
-from gpcert.proof.enclosure.mean.remainders import shortest_scales
+from gpcert._base.values import Array, BoolArray, IntArray
+from gpcert._jit.compiled import compiled, compiled_inline, entry_point
+from gpcert.proof.arithmetic.rounding import DOWN, TINY, UP
+from gpcert.proof.enclosure.deviation.lattice import CellGrid
 
-_MAX_CELLS = 2**20
 # A box that meets more cells than this gets the bound for the whole domain.
 _MAX_CELLS_MET = 4096
-# Multiplications that expanding one GP all over its grid may take. Runs visit a small part of it.
-_MAX_EFFORT = 2e11
 _EMPTY, _WANTED = 0.0, -1.0
 
 
@@ -96,95 +89,65 @@ def _largest_in_range(table: PackedDeviations, gp: int, scratch: IntArray) -> tu
         place[axis], start = place[axis] + 1, start + stride
 
 
-def wanted_cells(table: PackedDeviations) -> list[tuple[Array, IntArray]]:
-    """For each grid, a view of its bounds, and the cells that look-ups have missed."""
-    parts = (table.bounds[start:stop] for start, stop in itertools.pairwise(table.offsets))
-    return [(bounds, np.flatnonzero(bounds == _WANTED)) for bounds in parts]
+@entry_point
+def _look_up_each(
+    table: PackedDeviations, low: Array, high: Array, scratch: IntArray, out: Array, done: BoolArray
+) -> None:
+    for i in range(len(low)):
+        if not done[i]:
+            done[i] = look_up(table, low[i], high[i], scratch, out[i])
 
 
-class NoiseTable:
-    """At a point, a bound exceeds the truth by about `precision` times that GP's noise."""
+class TablePart(NamedTuple):
+    """One grid of one state's GP. A step may be zero only if the GP ignores that variable."""
 
-    def __init__(self, enclosure: Enclosure, precision: float) -> None:
-        model, domain = enclosure.loop.model, enclosure.domain
-        reached = enclosure.over_boxes(domain.center[None], domain.widths * UP / 2)
-        low, high = reached.low[0], reached.high[0]
-        plant = slice(len(model.states))
-        low[plant], high[plant] = domain.low[plant], domain.high[plant]
-        self._grids = [_Grid(posterior, low, high, precision) for _, posterior in model.learned]
-        shape = len(self._grids), len(model.variables)
-        steps = np.reshape([grid.steps for grid in self._grids], shape)
-        counts = np.array([grid.counts for grid in self._grids], np.int64).reshape(shape)
+    state: int
+    cells: CellGrid
+    ceiling: float  # the bound for a box that no grid of this GP can answer
+    bound: Callable[[Array, Array], Array]  # over boxes, given their low and high corners
+
+
+class DeviationTable:
+    """Holds `packed`, for `look_up`, and fills its cells."""
+
+    def __init__(self, parts: Sequence[TablePart], variables: int) -> None:
+        self._parts, shape = parts, (len(parts), variables)
+        counts = np.array([part.cells.counts for part in parts], np.int64).reshape(shape)
         offsets = np.concatenate([[0], np.cumsum(counts.prod(axis=1))])
         self.packed = PackedDeviations(
-            states=np.array([state for state, _ in model.learned], np.int64),
-            origins=np.reshape([grid.origin for grid in self._grids], shape),
-            rates=np.divide(1.0, steps, out=np.zeros(shape), where=steps > 0),
+            states=np.array([part.state for part in parts], np.int64),
+            origins=np.reshape([part.cells.corners.origin for part in parts], shape),
+            rates=np.reshape([part.cells.corners.rates for part in parts], shape),
             counts=counts,
             offsets=offsets,
-            ceilings=np.array([grid.ceiling for grid in self._grids], float),
+            ceilings=coarsened(np.array([part.ceiling for part in parts], float)),
             bounds=np.zeros(offsets[-1]),
         )
 
-    def fill(self) -> None:
-        """Fill the cells that look-ups have missed."""
-        for grid, (bounds, wanted) in zip(self._grids, wanted_cells(self.packed), strict=True):
-            bounds[wanted] = grid.bounds(wanted)
+    def fill(self) -> bool:
+        """Fill the cells that look-ups have missed, and say whether there were any."""
+        views, missed = np.split(self.packed.bounds, self.packed.offsets[1:])[:-1], False
+        for part, bounds in zip(self._parts, views, strict=True):
+            if len(wanted := np.flatnonzero(bounds == _WANTED)):
+                bounds[wanted], missed = coarsened(part.bound(*part.cells.boxes(wanted))), True
+        return missed
 
-
-class _Grid:
-    """One GP's cells: those that share an expansion in `Deviation`, divided where they are wide."""
-
-    def __init__(self, posterior: Posterior, low: Array, high: Array, precision: float) -> None:
-        self._deviation = Deviation(posterior)
-        self.ceiling = coarsened(self._deviation.bounds(low[None], high[None])[1])[0]
-        low, high = _near_the_data(posterior, low, high)
-        anchor, widths, seen = posterior.rows[0], high - low, posterior.kernel.sees
-        self._tolerance = self._affordable_tolerance(posterior, widths, precision)
-        coarse = np.minimum(self._deviation.steps(self._tolerance), 2 * widths)
-        for across in np.linspace(min(0.5 / precision, 12), 0, 25):
-            # An odd number of parts keeps each cell within one expansion's reach.
-            steps = coarse / (1 + 2 * np.floor(0.5 * across * coarse / widths))
-            first = np.rint((low - anchor) / steps - 0.01)
-            counts = np.where(seen, np.rint((high - anchor) / steps + 0.01) - first + 1, 1)
-            if counts.prod() <= _MAX_CELLS:
-                break
-        if not counts.prod() <= _MAX_CELLS:
-            counts = np.zeros_like(counts)
-        self.counts = counts.astype(np.int64)
-        self.steps = np.where(seen, steps, 0.0)
-        self.origin = anchor + (first - 0.5) * self.steps
-
-    def _affordable_tolerance(self, posterior: Posterior, widths: Array, precision: float) -> float:
-        signal = posterior.kernel.signal_std
-        tolerance = precision * max(math.sqrt(posterior.noise_variance.min()), 1e-4 * signal)
-        monomials = math.comb(len(widths) + 2, 2)
-        most = min(_MAX_CELLS / 4, _MAX_EFFORT / (2 * monomials * len(posterior.rows) ** 2))
-        while tolerance < signal and np.prod(1 + widths / self._deviation.steps(tolerance)) > most:
-            tolerance *= 1.5
-        return tolerance
-
-    def bounds(self, cells: IntArray) -> Array:
-        if not len(cells):
-            return np.zeros(0)
-        places = np.stack(np.unravel_index(cells, self.counts), axis=-1)
-        below, above = places * self.steps, (places + 1) * self.steps
-        slack = 8 * UNIT * (np.abs(self.origin) + above)
-        low, high = self.origin + below - slack, self.origin + above + slack
-        return coarsened(self._deviation.bounds(low, high, self._tolerance)[1])
+    def over(self, low: Array, high: Array, states: int) -> Array:
+        """`look_up` for many boxes: two (n, variables) → (n, states), zero where there is no GP."""
+        low, high = (np.array(side, float, order="C") for side in (low, high))
+        bounds, done = np.zeros((len(low), states)), np.zeros(len(low), bool)
+        scratch = np.zeros((3, low.shape[1]), np.int64)
+        _look_up_each(self.packed, low, high, scratch, bounds, done)
+        while not done.all():
+            self.fill()
+            _look_up_each(self.packed, low, high, scratch, bounds, done)
+        return bounds
 
 
 def coarsened(bounds: Array) -> Array:
-    """Rounded up to ten bits, which hides the last ones: they depend on the rest of the batch."""
-    fraction, exponent = np.frexp(bounds + TINY)
+    """Rounded up to ten bits, since the last bits depend on what else was in the batch.
+
+    The result is positive, and a NaN becomes infinite.
+    """
+    fraction, exponent = np.frexp(np.where(np.isnan(bounds), np.inf, bounds) + TINY)
     return np.ldexp(np.ceil(fraction * 1024) / 1024, exponent)
-
-
-def _near_the_data(posterior: Posterior, low: Array, high: Array) -> tuple[Array, Array]:
-    """The part of a box that is worth a grid, with some width along every axis."""
-    least, most = posterior.rows.min(axis=0), posterior.rows.max(axis=0)
-    scales = np.min([*map(shortest_scales, posterior.kernel.terms)], axis=0, initial=np.inf)
-    extent = np.where(most > least, most - least, np.where(most != 0, np.abs(most), 1.0))
-    margin = np.minimum(4 * scales, 10 * extent)
-    low, high = np.clip([low, high], least - margin, most + margin)
-    return low, np.maximum(high, low + 1e-3 * extent)
