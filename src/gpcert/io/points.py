@@ -13,12 +13,10 @@ def read_points(path: PathLike, problem: Problem) -> Array:
     """(n, the loop's states). A controller's state that has no column is at trim."""
     with located(path):
         table = read_table(path, problem.states)
-        memory = problem.states[len(problem.model.states) :]
-        trim = dict(zip(memory, np.asarray(problem.trim), strict=True))
         given = {
             name: table.numbers(name)
             for name in problem.states
-            if name in table or name not in trim
+            if name in table or name not in problem.trims
         }
         shapes = {column.shape for column in given.values()}
         require(len(shapes) == 1 and len(min(shapes)) == 1, "columns must be equally long lists")
@@ -27,5 +25,4 @@ def read_points(path: PathLike, problem: Problem) -> Array:
         for name, column in given.items():
             if len(bad := np.flatnonzero(kept & ~np.isfinite(column))):
                 raise InputError(f"{table.place(int(bad[0]), name)}: needs a finite number")
-        columns = [given[name] if name in given else trim[name] for name in problem.states]
-        return np.column_stack(np.broadcast_arrays(*columns))[kept]
+        return problem.as_points({name: column[kept] for name, column in given.items()})

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from gpcert.control.controller import Controller
 from gpcert.errors import InputError, located
@@ -17,6 +16,7 @@ from gpcert.problem.stability import StabilityQuestion
 from gpcert.sets.box import Box
 from gpcert.system.loop import Loop
 from gpcert.system.model import Model
+from gpcert.system.points import Points, by_name
 from gpcert.values import (
     LARGEST,
     SMALLEST,
@@ -82,6 +82,12 @@ class Problem:
         return self.loop.states
 
     @property
+    def trims(self) -> dict[str, float]:
+        """`trim`, by the names of the controller's states."""
+        memory = self.states[len(self.model.states) :]
+        return dict(zip(memory, np.asarray(self.trim).tolist(), strict=True))
+
+    @property
     def sections(self) -> list[str]:
         """The questions that are asked."""
         return [section for section in SECTIONS if getattr(self, section) is not None]
@@ -91,15 +97,16 @@ class Problem:
         """With no learned part, the two readings are the same."""
         return self.uncertainty == "fixed" and bool(self.model.learned)
 
-    def as_points(self, points: ArrayLike) -> Array:
+    def as_points(self, points: Points) -> Array:
         """Checked points of the loop, with the controller's states at trim if they are left out."""
-        array = as_array("points", points, (None, None), infinite=True)
+        ordered = by_name(points, self.states, self.trims)
+        array = as_array("points", ordered, (None, None), infinite=True)
         if self.trim is not None and array.shape[1] == len(self.model.states) < len(self.states):
             return np.hstack([array, np.tile(self.trim, (len(array), 1))])
         require(array.shape[1] == len(self.states), f"points need the columns {list(self.states)}")
         return array
 
-    def predict(self, points: ArrayLike, *, device: str | None = None) -> tuple[Array, Array]:
+    def predict(self, points: Points, *, device: str | None = None) -> tuple[Array, Array]:
         """The mean and standard deviation after one step of the closed loop."""
         with using_device(device):
             return self.loop.predict(self.as_points(points))

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from gpcert import archive
 from gpcert.errors import ModelError
@@ -14,6 +13,7 @@ from gpcert.formula.graph import Graph
 from gpcert.gp.posterior import Posterior
 from gpcert.gpu.devices import using_device
 from gpcert.sets.box import Box
+from gpcert.system.points import Points, by_name
 from gpcert.system.priors import Prior, prior_graph
 from gpcert.values import (
     LARGEST,
@@ -164,13 +164,14 @@ class Model:
             variances[:, state] += variance
         return means, np.sqrt(variances)
 
-    def predict(self, rows: ArrayLike, *, device: str | None = None) -> tuple[Array, Array]:
+    def predict(self, rows: Points, *, device: str | None = None) -> tuple[Array, Array]:
         """The mean and standard deviation of the next state, noise included.
 
         (n, states + inputs) → two arrays (n, states).
         """
+        ordered = by_name(rows, self.variables)
         with using_device(device):
-            return self.moments(as_array("rows", rows, (None, len(self.variables))))
+            return self.moments(as_array("rows", ordered, (None, len(self.variables))))
 
     def accepting(self, checks: Sequence[str]) -> "Model":
         """The same model, with the named checks no longer blocking."""
