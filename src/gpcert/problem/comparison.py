@@ -1,0 +1,121 @@
+"""Whether two problems are the same one.
+
+Numbers that the user gave must be equal. Least squares, gain design and the search for a trim
+round differently from one machine to the next, so each entry of theirs has an allowance. It is
+in that entry's own units, so no choice of units changes the answer.
+"""
+
+import dataclasses
+import re
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from gpcert.control.laws import LinearLaw
+from gpcert.problem.problem import SECTIONS, Problem
+from gpcert.system.model import Model
+from gpcert.system.priors import LinearPrior
+from gpcert.values import Array, require_known
+
+# For each key of [model] that may be left out to be fitted, the fields that hold it.
+_FITTED_FIELDS = {
+    "lengthscales": {"lengthscales"},
+    "signal_std": {"signal_std"},
+    "noise_std": {"noise_std", "noise_variance"},
+}
+# The weights are checked against the data, and no claim rests on the model checks.
+_DERIVED_FIELDS = {"weights", "findings", "scores", "log_settings"}
+# A computed entry may differ by these shares of its scale, and of its own size.
+_OF_SCALE, _OF_SIZE = 1e-9, 1e-14
+# A slope's scale is its own size, or for one near zero this share of the ratio of the ranges.
+_NEAR_ZERO = 0.01
+
+
+@np.errstate(all="ignore")
+def differences(
+    stored: Problem, given: Problem, section: str, fitted: Collection[str] = ()
+) -> list[str]:
+    """Where they differ, other than in other sections and in the `fitted` hyperparameters."""
+    for key in fitted:
+        require_known(key, _FITTED_FIELDS, "hyperparameter")
+    free = _DERIVED_FIELDS.union(*(_FITTED_FIELDS[key] for key in fitted))
+    scales, places = _model_scales(given.model) | _loop_scales(given), []
+    for place, one, other in _leaves(stored, given, ""):
+        part, name = place.split(".")[0], place.split(".")[-1]
+        if part in SECTIONS and part != section:
+            continue
+        if part == "model" and free & set(re.findall(r"\w+", place)):
+            if name != "lengthscales":
+                continue
+            # No fit chooses which variables a GP sees.
+            one, other = np.isinf(one), np.isinf(other)
+        if not _same(one, other, scales.get(re.sub(r"(start|avoid)\[\d+]", r"\1", place))):
+            places.append(place)
+    return places
+
+
+def _leaves(stored: Any, given: Any, place: str) -> Iterator[tuple[str, Any, Any]]:
+    if dataclasses.is_dataclass(given) and type(stored) is type(given):
+        for name in (field.name for field in dataclasses.fields(given)):
+            inner = f"{place}.{name}" if place else name
+            yield from _leaves(getattr(stored, name), getattr(given, name), inner)
+    elif isinstance(given, tuple) and isinstance(stored, tuple) and len(stored) == len(given):
+        for number, (one, other) in enumerate(zip(stored, given, strict=True)):
+            yield from _leaves(one, other, f"{place}[{number}]")
+    else:
+        yield place, stored, given
+
+
+def _same(stored: Any, given: Any, scale: Array | float | None) -> bool:
+    """An entry with no scale, or a scale of zero, was not computed."""
+    if not (isinstance(stored, np.ndarray) and isinstance(given, np.ndarray)):
+        return np.array_equal(stored, given)
+    if scale is None or stored.shape != given.shape:
+        return np.array_equal(stored, given)
+    allowed = (_OF_SCALE * scale + _OF_SIZE * np.abs(given)) * (scale > 0)
+    is_close = np.isfinite(allowed) & (np.abs(stored - given) <= allowed)
+    return bool((is_close | (stored == given)).all())
+
+
+def _model_scales(model: Model) -> dict[str, Any]:
+    """Of what is computed from a log, by the ranges in that log."""
+    if model.extent is None:
+        return {}
+    ranges = model.extent.widths
+    scales = {f"model.posteriors[{state}].targets": ranges[state] for state, _ in model.learned}
+    if isinstance(prior := model.prior, LinearPrior):
+        if model.learned:
+            inputs = np.ptp(model.learned[0][1].rows[:, len(ranges) :], axis=0)
+        else:  # The log is not stored, so take what moves some state across its range.
+            inputs = np.fmin.reduce(ranges[:, None] / np.abs(prior.matrix[:, len(ranges) :]))
+        scales["model.prior.matrix"] = _slopes(prior.matrix, ranges, np.append(ranges, inputs))
+        scales["model.prior.offset"] = ranges
+    return scales
+
+
+def _loop_scales(problem: Problem) -> dict[str, Any]:
+    """Of an LQR design, the point of rest, and what defaults to that point, by the domain."""
+    if problem.controller is None:
+        return {}
+    widths, plant = problem.domain.widths, len(problem.model.states)
+    at_rest = widths
+    memory = widths * (np.arange(len(widths)) >= plant)
+    centers = [f"reach.{key}.center" for key in ("start", "target", "avoid")]
+    edges = [f"{box}.{side}" for box in ("domain", "reach.start") for side in ("low", "high")]
+    scales = dict.fromkeys(["stability.target", "invariant.set.center", *centers], at_rest)
+    scales |= dict.fromkeys(edges, memory)
+    scales |= {"controller.setpoint": at_rest[:plant], "trim": widths[plant:]}
+    # An ellipsoid of starts at trim is a billionth of the domain thick, and its shape follows.
+    scales["reach.start.shape"] = np.diag(np.where(memory > 0, (1e-9 * widths) ** -2.0, 0.0))
+    if isinstance(law := problem.controller.law, LinearLaw):
+        swings = np.abs(law.gain) @ widths[:plant]
+        scales["controller.law.gain"] = _slopes(law.gain, swings, widths[:plant])
+        scales["controller.feedforward"] = swings
+    return scales
+
+
+def _slopes(matrix: Array, outputs: Array, inputs: Array) -> Array:
+    """The scale of each entry, given the ranges of the matrix's outputs and inputs."""
+    ratios = np.nan_to_num(outputs[:, None] / inputs, posinf=0.0)
+    return np.abs(matrix) + _NEAR_ZERO * ratios

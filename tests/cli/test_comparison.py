@@ -1,0 +1,74 @@
+"""`check --problem`: given numbers match exactly, and computed ones to their own scale."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from saved import cases
+
+import gpcert
+from gpcert.control.laws import LinearLaw
+from gpcert.problem.comparison import differences
+
+
+def stated(coupling):
+    prior = {"A": [[0.9, coupling], [-1e7, 0.9]]}
+    model = {"states": ["position", "pressure"], "prior_mean": prior, "noise_std": [0, 0]}
+    domain = {"box": [[-0.1, 0.1], [-1e7, 1e7]]}
+    return gpcert.make_problem({"model": model, "domain": domain, "stability": {}})
+
+
+def designed(unit):
+    """An LQR gain for a least-squares model, whose second state is in this unit."""
+    x, y, u = np.random.default_rng(0).uniform(-1, 1, (3, 60))
+    log = {"x": x, "y": y * unit, "u": u, "x2": 0.9 * x + 0.1 * y, "y2": (0.8 * y + u) * unit}
+    model = {"data": log, "states": ["x", "y"], "inputs": ["u"], "next_states": ["x2", "y2"]}
+    return gpcert.make_problem({"model": model, "controller": {"type": "lqr"}, "stability": {}})
+
+
+def test_a_small_entry_beside_a_large_one_is_compared():
+    result = gpcert.stability(stated(1e-9))
+    gpcert.check(result, stated(1e-9))
+    for coupling in (5e-8, np.nextafter(1e-9, 1)):
+        with pytest.raises(gpcert.ProofError, match=r"model\.prior\.matrix"):
+            gpcert.check(result, stated(coupling))
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1, 1e12])
+@pytest.mark.parametrize(("change", "is_same"), [(1e-13, True), (1e-7, False)])
+def test_computed_entries_are_compared_alike_in_any_units(unit, change, is_same):
+    given, units = designed(unit), np.array([1, unit, 1])
+    model, controller = given.model, given.controller
+    edits = []
+    for row, column in np.ndindex(2, 3):
+        matrix = model.prior.matrix.copy()
+        matrix[row, column] += change * units[row] / units[column]
+        edits.append({"model": replace(model, prior=replace(model.prior, matrix=matrix))})
+    for nudge in change * np.eye(2):
+        law = LinearLaw(controller.law.gain + nudge / units[:2])
+        edits.append({"controller": replace(controller, law=law)})
+    edits.append({"controller": replace(controller, feedforward=controller.feedforward + change)})
+    for edit in edits:
+        assert (not differences(replace(given, **edit), given, "stability")) == is_same
+
+
+def test_a_trim_may_differ_by_rounding_wherever_it_is_used():
+    def loaded(load):
+        model = cases.KNOWN | {"prior_mean": [f"0.5*x + u - {load!r}"]}
+        starts = [{"box": [[0, 0.1]]}, cases.BALL]
+        sections = {"model": model, "controller": cases.PID, "domain": {"box": [[-1, 1]]}}
+        return gpcert.make_problem(sections | {"reach": cases.REACH | {"start": starts}})
+
+    given = loaded(0.3)
+    assert not differences(replace(loaded(0.3 + 1e-12), model=given.model), given, "reach")
+    assert "trim" in differences(replace(loaded(0.3 + 1e-6), model=given.model), given, "reach")
+
+
+def test_no_fit_chooses_which_variables_a_gp_sees():
+    stored, given = (
+        gpcert.make_problem(
+            {"model": cases.learned(lengthscales=[row]), "controller": cases.LINEAR}
+        )
+        for row in ([1.2, np.inf], [1.3, 5.0])
+    )
+    assert differences(stored, given, "stability", ["lengthscales"])
