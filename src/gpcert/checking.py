@@ -1,28 +1,19 @@
 """Proving a certificate again, from what it stores, by the proof steps alone."""
 
-import dataclasses
-from collections.abc import Collection, Iterator
-from typing import Any
+from collections.abc import Collection
 
 import numpy as np
 
 from gpcert.errors import InputError, ProofError, first_few
 from gpcert.gp.posterior import Posterior
 from gpcert.numerics.rounding import gamma
+from gpcert.problem.comparison import differences
 from gpcert.problem.problem import Problem
 from gpcert.results import Certificate, Result
 from gpcert.search.budget import Progress
-from gpcert.sections import SECTIONS, verifier
+from gpcert.sections import verifier
 from gpcert.system.model import Model
 
-# For each key of [model] that may be left out to be fitted, the fields that hold it.
-_FITTED_FIELDS = {
-    "lengthscales": {"lengthscales"},
-    "signal_std": {"signal_std"},
-    "noise_std": {"noise_std", "noise_variance"},
-}
-# The weights are checked against the data, and no claim rests on the model checks.
-_DERIVED_FIELDS = {"weights", "findings", "scores", "log_settings"}
 _OPENINGS = {
     "proved": "The certificate holds.",
     "refuted": "The refutation holds.",
@@ -50,8 +41,10 @@ def check(
     for state, posterior in model.learned:
         if not _weights_solve_data(posterior):
             raise ProofError(f"the weights of {model.states[state]!r} do not follow from its data")
-    if problem is not None:
-        _require_same_problem(result, problem, fitted)
+    if problem is not None and (
+        places := differences(result.problem, problem, result.section, fitted)
+    ):
+        raise ProofError(f"it is about another problem; they differ in {first_few(places, 4)}")
     try:
         verifier(result.section)(result, progress)
     except (ArithmeticError, np.linalg.LinAlgError) as error:
@@ -68,7 +61,8 @@ def checked_account(
         lines.append(f"It is about {problem_name}.{free if fitted else ''}")
     claim = "Nothing is claimed." if result.verdict == "unknown" else result.claim()
     lines.append(f"{result.section}: {result.verdict}. {claim}")
-    lines += [f"  {line}" for line in (result.reading(), *result.proved_details())]
+    said = [result.reading(), *result.conditions(), *result.proved_details()]
+    lines += [f"  {line}" for line in said]
     if result.reason != claim:
         quoted.insert(0, result.reason)
     if quoted:
@@ -85,34 +79,3 @@ def _weights_solve_data(posterior: Posterior) -> bool:
     residuals = posterior.mean(rows) + noise * weights - posterior.targets
     allowed = gamma(4 * len(rows) + 200) * scales * (scales @ np.abs(weights))
     return bool(np.isfinite(allowed).all() and (np.abs(residuals) <= allowed).all())
-
-
-def _require_same_problem(result: Certificate, problem: Problem, fitted: Collection[str]) -> None:
-    free = _DERIVED_FIELDS.union(
-        set(SECTIONS) - {result.section}, *(_FITTED_FIELDS[key] for key in fitted)
-    )
-    places = list(_differences(result.problem, problem, free, ""))
-    if places:
-        raise ProofError(f"it is about another problem; they differ in {first_few(places, 4)}")
-
-
-def _differences(stored: Any, given: Any, free: set[str], place: str) -> Iterator[str]:
-    if dataclasses.is_dataclass(given) and type(stored) is type(given):
-        for name in (field.name for field in dataclasses.fields(given) if field.name not in free):
-            inner = f"{place}.{name}" if place else name
-            # A control law may have weights and length scales too, and no fit chooses those.
-            below = set() if name == "controller" else free
-            yield from _differences(getattr(stored, name), getattr(given, name), below, inner)
-    elif isinstance(given, tuple) and isinstance(stored, tuple) and len(stored) == len(given):
-        for number, (one, other) in enumerate(zip(stored, given, strict=True)):
-            yield from _differences(one, other, free, f"{place}[{number}]")
-    elif not _same(stored, given):
-        yield place
-
-
-def _same(stored: Any, given: Any) -> bool:
-    if not (isinstance(stored, np.ndarray) and isinstance(given, np.ndarray)):
-        return np.array_equal(stored, given)
-    # Least squares and gain design round differently from one machine to the next.
-    scale = np.abs(given[np.isfinite(given)]).max(initial=0)
-    return stored.shape == given.shape and np.allclose(stored, given, 1e-9, 1e-13 * scale)

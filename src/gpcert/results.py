@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from gpcert import archive
 from gpcert.files import PathLike
+from gpcert.problem.conditions import SAMPLED_INSTANTS, trim_conditions
 from gpcert.problem.problem import Problem
+from gpcert.system.points import Points
 from gpcert.values import BoolArray, frozen
 from gpcert.wording import plain
 
@@ -48,8 +49,13 @@ class Result(ABC):
     def reading(self) -> str:
         """Which model the answer is about."""
         problem = self.problem
-        if not problem.model.learned:
+        if not problem.model.learned and problem.model.extent is None:
             return "About the stated dynamics, which have no learned part."
+        if not problem.model.learned:
+            return (
+                "About a model made from a log, with no GP. Its numbers are taken as exact, so "
+                "no error of the fit is covered."
+            )
         if problem.uncertainty == "fixed":
             return (
                 "About one fixed, unknown plant: it holds with posterior probability "
@@ -57,19 +63,32 @@ class Result(ABC):
             )
         return REDRAWN_READING
 
+    def conditions(self) -> list[str]:
+        """What else the answer takes for granted."""
+        return [*self._start_conditions(), SAMPLED_INSTANTS]
+
+    def _start_conditions(self) -> list[str]:
+        return trim_conditions(self.problem)
+
     def findings(self) -> list[str]:
         """The model checks that failed."""
         failed = (finding for finding in self.problem.model.findings if not finding.passed)
         return [f"Model check {finding.name}: {finding.message}" for finding in failed]
 
     def describe(self) -> str:
-        lines = [self.reading(), *self.details(), *self.findings()]
+        lines = [self.reading(), *self.conditions(), *self.details(), *self.findings()]
         return "\n  ".join([f"{self.section}: {self.headline()}", *lines])
 
     def summary(self) -> dict[str, Any]:
         """The result as plain JSON data. A number that is not finite becomes None."""
-        common = {"states": self.problem.states, "reading": self.reading()}
-        return plain(self.figures() | common | {"findings": self.findings()})
+        common = {
+            "states": self.problem.states,
+            "trim": self.problem.trims,
+            "reading": self.reading(),
+            "conditions": self.conditions(),
+            "findings": self.findings(),
+        }
+        return plain(self.figures() | common)
 
     def save(self, path: PathLike) -> None:
         archive.write(path, self)
@@ -113,7 +132,7 @@ class Certificate(Result):
     reason: str
 
     @abstractmethod
-    def contains(self, points: ArrayLike) -> BoolArray:
+    def contains(self, points: Points) -> BoolArray:
         """Whether each point lies in the proved set: (n, states) → (n,)."""
 
     def headline(self) -> str:
@@ -127,7 +146,7 @@ class Certificate(Result):
         """What `check` proves besides the claim: `details`, less estimates and stored remarks."""
         return []
 
-    def query(self, points: ArrayLike) -> dict[str, np.ndarray]:
+    def query(self, points: Points) -> dict[str, np.ndarray]:
         """The columns that `gpcert query` prints."""
         return {"inside": self.contains(points).astype(np.int64)}
 

@@ -19,7 +19,7 @@ from replay.rigorous import (
 from replay.truth import Plane
 
 from gpcert.analyses.propagation.ergodicity import _powers_vanish
-from gpcert.analyses.stability import gains, proof, refutation
+from gpcert.analyses.stability import gains, margins, proof, refutation
 from gpcert.control.controller import Controller
 from gpcert.control.laws import LinearLaw
 from gpcert.cores.contraction import Core
@@ -34,6 +34,13 @@ def test_an_equilibrium_just_beyond_the_tolerance_is_not_on_target():
     problem, question = truth.problem_of("x/2"), StabilityQuestion([-1e-20], tolerance=[0.5])
     assert not proof.is_on_target(problem, question, Core(Frame([0.5], [[1]]), 1, 0.5, 0, 0))
     assert not proof.is_on_target(problem, question, Core(Frame([0.4], [[1]]), 1, 0.5, 0.06, 1))
+
+
+def test_runs_that_end_just_beyond_the_tolerance_are_not_within_it():
+    question = StabilityQuestion([-1e-20], tolerance=[0.5])
+    for center, offset in ((0.5, 0), (0.4, 0.06)):
+        core = Core(Frame([center], [[1]]), 1, 0.5, offset, 0)
+        assert not margins.ends_within_tolerance(core, question)
 
 
 def test_a_refutation_searches_all_of_the_tolerance(monkeypatch):

@@ -22,7 +22,10 @@ class Settle:
 
 @frozen
 class StabilityQuestion:
-    """`tolerance` is how far from `target` the equilibrium may lie; default, 5% of the domain.
+    """`tolerance` is how far from `target` runs may end.
+
+    Without one, the equilibrium must lie within 5% of the domain's width of the target, and the
+    set in which bounded errors leave runs may have any size.
 
     Row t of `disturbance` bounds what is added to each state at step t. Its last row holds for
     all later steps.

@@ -46,7 +46,7 @@ def stability_exhibits(result: "StabilityResult") -> list[Exhibit]:
     problem, names = result.problem, result.problem.states
     center = likely_rest(problem) if result.equilibrium is None else result.equilibrium
     window = window_around(result, center)
-    label = "proved to converge" if result.end is None else "proved to end in a small set"
+    label = "proved to converge" if result.end is None else "proved to end in the marked set"
     name = "target" if result.equilibrium is None else "equilibrium"
 
     def line(states: States) -> Chart:
@@ -66,7 +66,7 @@ def stability_exhibits(result: "StabilityResult") -> list[Exhibit]:
     runs = sample_runs(problem, window, result.contains, _STEPS, "mean")
     sets = [
         ("contracting core", PROVED_DETAIL, result.core),
-        ("that small set", Style(BLACK, 1.0), result.end),
+        ("where runs end", Style(BLACK, 1.0), result.end),
         ("proved to settle in time", Style(GREEN, 1.5), result.settling),
         ("proved under the disturbance", Style(PURPLE, 2.5), result.disturbed[0]),
     ]

@@ -90,7 +90,8 @@ def _assumptions(problem: Problem, outcomes: Sequence[Outcome]) -> list[str]:
     results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
     readings: dict[str, list[str]] = {}
     for result in results:
-        readings.setdefault(result.reading(), []).append(result.section)
+        for line in (result.reading(), *result.conditions()):
+            readings.setdefault(line, []).append(result.section)
     ranges = zip(problem.states, problem.domain.low, problem.domain.high, strict=True)
     domain = "; ".join(f"{name} from {low:g} to {high:g}" for name, low, high in ranges)
     return [

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from gpcert.analyses.invariance.gauge import Gauge
 from gpcert.analyses.invariance.global_proof import needed_radius
@@ -17,6 +16,7 @@ from gpcert.problem.problem import Problem, asked
 from gpcert.results import Certificate
 from gpcert.sets.ellipsoid import Ellipsoid
 from gpcert.system.global_bounds import global_bound
+from gpcert.system.points import Points
 from gpcert.values import Array, BoolArray, frozen, require, set_array, set_field
 from gpcert.wording import named, rounded_up
 
@@ -81,7 +81,7 @@ class InvariantResult(Certificate):
             return "nested" if self.evidence.outer else "local"
         return question.method if question.is_theorem and question.set is None else "global"
 
-    def contains(self, points: ArrayLike) -> BoolArray:
+    def contains(self, points: Points) -> BoolArray:
         checked = self.problem.as_points(points)
         if self.ellipsoid is None:
             return np.zeros(len(checked), bool)

@@ -3,14 +3,15 @@
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from gpcert.analyses.propagation.success import SuccessMap
 from gpcert.analyses.propagation.suitability import simulator_of
 from gpcert.numerics.quadrature import RULE_NAMES
+from gpcert.problem.conditions import memory_at_start
 from gpcert.problem.problem import asked
 from gpcert.problem.reach import ReachQuestion
 from gpcert.results import Estimate
+from gpcert.system.points import Points
 from gpcert.values import Array, BoolArray, frozen, require
 
 
@@ -38,17 +39,17 @@ class ReachEstimate(Estimate):
     def question(self) -> ReachQuestion:
         return asked(self.problem.reach, "reach")
 
-    def probability(self, points: ArrayLike) -> Array:
+    def probability(self, points: Points) -> Array:
         """The estimate for each start: (n, states) → (n,)."""
         starts = self.problem.as_points(points)
         with np.errstate(all="ignore"):
             return self.success.at(simulator_of(self.problem), self.question, starts)
 
-    def contains(self, points: ArrayLike) -> BoolArray:
+    def contains(self, points: Points) -> BoolArray:
         """Whether each start's estimate reaches the wanted probability."""
         return self.probability(points) >= self.question.probability
 
-    def query(self, points: ArrayLike) -> dict[str, np.ndarray]:
+    def query(self, points: Points) -> dict[str, np.ndarray]:
         estimate = self.probability(points)
         inside = estimate >= self.question.probability
         return {"inside": inside.astype(np.int64), "estimate": estimate}
@@ -67,8 +68,10 @@ class ReachEstimate(Estimate):
             f"nodes): {self.error:.2g} on average and {self.largest_error:.2g} at most."
         ]
         if self.start_estimate is not None:
+            memory = memory_at_start(self.problem)
+            starts = f"starts (with the controller starting at {memory})" if memory else "starts"
             lines.append(
-                f"The least probability found among the starts: {self.start_estimate:.4g}."
+                f"The least probability found among the {starts}: {self.start_estimate:.4g}."
             )
         return lines
 

@@ -14,7 +14,9 @@ from gpcert.analyses.propagation.moments import Moments
 from gpcert.analyses.propagation.monte_carlo import CONFIDENCE
 from gpcert.errors import InputError
 from gpcert.numerics.quadrature import RULE_NAMES
+from gpcert.problem.conditions import memory_conditions_of_propagation
 from gpcert.problem.reach import Region
+from gpcert.system.points import Points
 from gpcert.values import Array, frozen, require, require_shape
 
 # The widest confidence intervals that Monte Carlo aims for, in the order of `largest_errors`.
@@ -74,7 +76,7 @@ class Propagation(DistributionEstimate):
             raise InputError(f"every run has left the domain by step {step}")
         return found
 
-    def density(self, points: ArrayLike, step: int = -1) -> Array:
+    def density(self, points: Points, step: int = -1) -> Array:
         """(n, states) → (n,), among the runs that have not left."""
         return self.distribution(step).density(self.problem.as_points(points))
 
@@ -115,6 +117,9 @@ class Propagation(DistributionEstimate):
         if self.reason:
             lines.append(f"Quadrature was not used: {self.reason}.")
         return lines + self._bounded_errors()
+
+    def _start_conditions(self) -> list[str]:
+        return memory_conditions_of_propagation(self.problem)
 
     def _error_source(self) -> str:
         if self.plan.resolution is not None:

@@ -12,6 +12,7 @@ from gpcert.analyses.propagation.moments import Moments
 from gpcert.errors import InputError
 from gpcert.problem.reach import Region
 from gpcert.results import Verdict
+from gpcert.system.points import Points
 from gpcert.values import Array, frozen, require, require_shape
 
 # Closer to 1 than this, a rate of convergence rests on tails that are cut off.
@@ -80,7 +81,7 @@ class Stationary(DistributionEstimate):
             raise InputError("every run leaves the domain, so there is no limit")
         return self.limit
 
-    def density(self, points: ArrayLike) -> Array:
+    def density(self, points: Points) -> Array:
         return self.distribution().density(self.problem.as_points(points))
 
     def marginal(self, state: str | int, values: ArrayLike) -> Array:
@@ -107,6 +108,9 @@ class Stationary(DistributionEstimate):
             f"Geometric ergodicity, on the whole state space: {self.ergodic}. {self.ergodic_reason}"
         )
         return [*lines, *self._bounded_errors(), verdict]
+
+    def _start_conditions(self) -> list[str]:
+        return []
 
     def _escape(self) -> str:
         rate = f"{self.escape_rate:.3g}" if self.escape_rate > 1e-9 else "too small to measure"

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from gpcert.analyses.reach.events import (
     bounding_box,
@@ -16,9 +15,11 @@ from gpcert.analyses.reach.events import (
 )
 from gpcert.analyses.reach.grid.bounds import GridBounds, obstacle
 from gpcert.analyses.reach.tubes.region import StartCover, TubeRegion
+from gpcert.problem.conditions import memory_at_start
 from gpcert.problem.reach import ReachQuestion
 from gpcert.results import Certificate, Verdict
 from gpcert.system.coverage import thin_data_sentence, thin_data_share
+from gpcert.system.points import Points
 from gpcert.values import Array, BoolArray, frozen, require, set_array, set_field
 from gpcert.wording import named, rounded_down, rounded_up
 
@@ -96,10 +97,10 @@ class ReachResult(Certificate):
             bounds.append(max(at_once, by_grid))
         return max(min(bounds), self.cover.lower if self.cover else 0.0)
 
-    def contains(self, points: ArrayLike) -> BoolArray:
+    def contains(self, points: Points) -> BoolArray:
         return self.stored_bounds(points)[0] >= self.question.probability
 
-    def stored_bounds(self, points: ArrayLike) -> tuple[Array, Array, Array]:
+    def stored_bounds(self, points: Points) -> tuple[Array, Array, Array]:
         """The lower bound, the estimate and the upper bound at each point, with no new proof.
 
         Without a grid, the estimate is NaN wherever the bounds differ.
@@ -115,7 +116,7 @@ class ReachResult(Certificate):
             lower = np.maximum(lower, self.question.probability * self.tubes.contains(points))
         return lower, np.clip(estimate, lower, upper), upper
 
-    def bounds(self, points: ArrayLike) -> tuple[Array, Array, Array]:
+    def bounds(self, points: Points) -> tuple[Array, Array, Array]:
         """`stored_bounds`, with a new proof for each point that the grid does not settle."""
         points = self.problem.as_points(points)
         lower, estimate, upper = self.stored_bounds(points)
@@ -132,7 +133,7 @@ class ReachResult(Certificate):
             estimate[rough] = self._point_bounds.estimate(points[rough], lower[rough], upper[rough])
         return lower, np.clip(estimate, lower, upper), upper
 
-    def query(self, points: ArrayLike) -> dict[str, np.ndarray]:
+    def query(self, points: Points) -> dict[str, np.ndarray]:
         lower, estimate, upper = self.bounds(points)
         inside = (lower >= self.question.probability).astype(np.int64)
         return {"inside": inside, "lower": lower, "estimate": estimate, "upper": upper}
@@ -213,11 +214,14 @@ class ReachResult(Certificate):
         question = self.question
         wanted = np.format_float_positional(question.probability, trim="-")
         enough = f"a run {_success(question)} with probability at least {wanted}"
+        given = "every given start"
+        if memory := memory_at_start(self.problem):
+            given += f" (with the controller starting at {memory})"
         if self.verdict == "proved":
-            starts = "every given start" if question.start else "every start in the region"
+            starts = given if question.start else "every start in the region"
             return f"From {starts}, {enough}."
         if self.verdict == "unknown":
-            starts = "every given start" if question.start else "any start"
+            starts = given if question.start else "any start"
             return f"It is neither proved nor refuted that from {starts} {enough}."
         if self.witness is not None:
             place = named(self.problem.states, self.witness)

@@ -10,14 +10,21 @@ from gpcert.analyses.stability.basin import Basin
 from gpcert.analyses.stability.diagnosis import off_target, why_no_core
 from gpcert.analyses.stability.gains import MAX_FACTOR, gain_margins
 from gpcert.analyses.stability.growth import Growth
-from gpcert.analyses.stability.margins import disturbed_radii, largest_multiple, settling_radius
+from gpcert.analyses.stability.margins import (
+    disturbed_radii,
+    end_distance_upper,
+    ends_within_tolerance,
+    largest_multiple,
+    settling_radius,
+)
 from gpcert.analyses.stability.proof import is_on_target, is_refuted, tolerance_of
-from gpcert.analyses.stability.result import Coverage, StabilityResult
+from gpcert.analyses.stability.result import Coverage, StabilityResult, beyond_tolerance
 from gpcert.cores.band import enclosure_of_plants
 from gpcert.cores.contraction import Core
 from gpcert.cores.contraction_search import largest_core
 from gpcert.cores.equilibrium import Equilibrium, find_equilibrium
 from gpcert.problem.problem import Problem, asked
+from gpcert.problem.stability import StabilityQuestion
 from gpcert.search.budget import Budget, Progress
 from gpcert.search.crew import Crew
 from gpcert.sets.ellipsoid import sample_ball
@@ -67,6 +74,10 @@ def stability(
     core = _main_core(enclosure, found)
     if core is None or not is_on_target(problem, question, core):
         return replace(result, reason=why_no_core(enclosure, found, core))
+    if not ends_within_tolerance(core, question):
+        core = _tightest_core(enclosure, found, question, core)
+        if not ends_within_tolerance(core, question):
+            return replace(result, reason=beyond_tolerance(problem, core))
     result = _with_options(result, enclosure, found, core)
     budget.report("Proving a core", 1.0)
     crew = Crew(executor, enclosure, partial(_workers_enclosure, problem))
@@ -99,6 +110,18 @@ def _main_core(enclosure: Enclosure, found: Equilibrium) -> Core | None:
         if best and best.floor < _ROOMY * best.radius:
             break
     return best
+
+
+def _tightest_core(
+    enclosure: Enclosure, found: Equilibrium, question: StabilityQuestion, first: Core
+) -> Core:
+    """The core whose runs end in the smallest multiple of the tolerance."""
+    others = (largest_core(enclosure, found, briskness) for briskness in (*_BRISKER, *_BRISKNESS))
+    tolerance = np.maximum(np.asarray(question.tolerance), 1e-12 * enclosure.domain.widths)
+    return min(
+        [first, *(core for core in others if core is not None)],
+        key=lambda core: (end_distance_upper(core, question.target) / tolerance).max(),
+    )
 
 
 def _stated_margins(enclosure: Enclosure, core: Core) -> Array | None:

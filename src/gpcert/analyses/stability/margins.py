@@ -8,8 +8,25 @@ import numpy as np
 
 from gpcert.cores.contraction import Core
 from gpcert.numerics.rounding import DOWN, UP
-from gpcert.problem.stability import Settle
+from gpcert.problem.stability import Settle, StabilityQuestion
 from gpcert.values import Array
+
+# Sets are moved by this much to the safe side: runs only approach the level at which they end.
+INWARD, OUTWARD = 1 - 1e-6, 1 + 1e-6
+
+
+def end_distance_upper(core: Core, target: Array) -> Array:
+    """For each state, how far from the target the set in which runs end reaches."""
+    frame = core.frame
+    reach = core.floor * frame.ellipsoid_slack * OUTWARD * frame.half_widths_upper
+    return (np.abs(frame.center - target) + reach) * UP
+
+
+def ends_within_tolerance(core: Core, question: StabilityQuestion) -> bool:
+    """Whether a stated tolerance holds the set in which runs end, if they do not converge."""
+    if core.inner or question.tolerance is None:
+        return True
+    return bool((end_distance_upper(core, question.target) <= question.tolerance).all())
 
 
 def settling_radius(core: Core, settle: Settle) -> float:

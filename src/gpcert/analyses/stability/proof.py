@@ -1,9 +1,12 @@
 """Proving a saved stability result again."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpcert.analyses.stability.basin import verify_basin
 from gpcert.analyses.stability.gains import gain_margins
+from gpcert.analyses.stability.margins import ends_within_tolerance
 from gpcert.analyses.stability.refutation import has_no_stable_equilibrium
 from gpcert.analyses.stability.result import StabilityResult
 from gpcert.cores.band import enclosure_of_plants
@@ -43,9 +46,10 @@ def is_refuted(enclosure: Enclosure, problem: Problem, question: StabilityQuesti
 
 def verify(result: StabilityResult, progress: Progress | None = None) -> None:
     problem, basin = result.problem, result.basin
-    if (result.verdict == "proved") != (basin is not None) or (basin is None and result.cores):
+    is_proved = basin is not None and ends_within_tolerance(basin.core, result.question)
+    if (result.verdict == "proved") != is_proved or (basin is None and result.cores):
         raise ProofError("the verdict does not match what is stored")
-    if result.verdict == "unknown":
+    if result.verdict == "unknown" and basin is None:
         return
     enclosure = Enclosure(problem.loop, problem.domain)
     _verify_equilibrium(enclosure, result)
@@ -80,8 +84,18 @@ def _verify_equilibrium(enclosure: Enclosure, result: StabilityResult) -> None:
     if result.equilibrium is None or result.spectral_radius is None:
         return
     step, widths = enclosure.at(result.equilibrium[None]), enclosure.domain.widths
-    allowed = 1e-6 * widths + step.error[0] + np.abs(step.spread[0]).sum(axis=1)
-    if not (np.isfinite(allowed) & (np.abs(step.value[0] - result.equilibrium) <= allowed)).all():
+    # Only rounding is allowed for: bounded errors would excuse any point that they can hold still.
+    rounding, controller = step.error[0], result.problem.controller
+    if controller is not None and controller.has_errors:
+        exact = enclosure.with_controller(replace(controller, sensor_error=None, input_error=None))
+        rounding = exact.at(result.equilibrium[None]).error[0]
+    residual, allowed = step.value[0] - result.equilibrium, 1e-6 * widths + rounding
+    if not (np.isfinite(allowed) & (np.abs(residual) <= allowed)).all():
         raise ProofError("the stated equilibrium is not one")
+    if result.basin is not None and not result.basin.core.inner:
+        # A slow loop barely moves even far from its equilibrium. Newton's step says how far.
+        slopes = np.eye(len(widths)) - step.slope[0] * widths / widths[:, None]
+        if not (np.abs(np.linalg.solve(slopes, residual / widths)) <= 1e-3).all():
+            raise ProofError("the stated equilibrium is not one")
     if not np.isclose(spectral_radius(step.slope[0], widths), result.spectral_radius, atol=1e-3):
         raise ProofError("the stated spectral radius is not the equilibrium's")

@@ -4,21 +4,25 @@ from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from gpcert.analyses.stability.basin import Basin
 from gpcert.analyses.stability.margins import (
+    INWARD,
+    OUTWARD,
     disturbed_radii,
+    end_distance_upper,
+    ends_within_tolerance,
     largest_disturbance,
     largest_multiple,
     settling_radius,
 )
 from gpcert.cores.contraction import Core
-from gpcert.problem.problem import asked
+from gpcert.problem.problem import Problem, asked
 from gpcert.problem.stability import StabilityQuestion
 from gpcert.results import Certificate
 from gpcert.sets.ellipsoid import Ellipsoid
 from gpcert.system.coverage import thin_data_sentence
+from gpcert.system.points import Points
 from gpcert.values import Array, BoolArray, frozen, require, set_array, set_field
 from gpcert.wording import named, rounded_down, rounded_up
 
@@ -35,8 +39,6 @@ _LIMITS = {
     "time": "The search used the time that it was given.",
     "interrupt": "The search was interrupted.",
 }
-# Sets are moved by this much to the safe side: runs only approach the level at which they end.
-_INWARD, _OUTWARD = 1 - 1e-6, 1 + 1e-6
 
 
 @frozen
@@ -77,6 +79,7 @@ class StabilityResult(Certificate):
         if self.gain_margins is not None:
             set_array(self, "gain_margins", (len(self.problem.model.inputs), 2))
             require(self.basin, "only a proved result has gain margins")
+            require(self.equilibrium is not None, "gain margins need an equilibrium")
         require(
             (self.equilibrium is None) == (self.spectral_radius is None),
             "the equilibrium needs its spectral radius",
@@ -85,7 +88,11 @@ class StabilityResult(Certificate):
             require(core.frame.dimension == size, "a core must span the loop's states")
         if self.basin is not None:
             # The claim is worded from the proof, so a saved file cannot state another.
-            set_field(self, "reason", _claim(self.basin.core))
+            set_field(self, "reason", _claim(self.problem, self.basin.core))
+            if not ends_within_tolerance(self.basin.core, self.question):
+                # Files of format 1 held only the equilibrium to the tolerance.
+                set_field(self, "verdict", "unknown")
+                set_field(self, "reason", beyond_tolerance(self.problem, self.basin.core))
 
     @property
     def question(self) -> StabilityQuestion:
@@ -107,8 +114,8 @@ class StabilityResult(Certificate):
 
     @property
     def core(self) -> Ellipsoid | None:
-        """The ellipsoid in which every step brings a run nearer to the equilibrium."""
-        return _ellipsoid(self.basin.core, self.basin.core.radius * _INWARD) if self.basin else None
+        """An ellipsoid that runs never leave, and in which they approach their end."""
+        return _ellipsoid(self.basin.core, self.basin.core.radius * INWARD) if self.basin else None
 
     @property
     def end(self) -> Ellipsoid | None:
@@ -118,12 +125,17 @@ class StabilityResult(Certificate):
         return _around(self.basin.core, self.basin.core.floor)
 
     @property
+    def end_within(self) -> Array | None:
+        """For each state, how far from the target `end` reaches."""
+        if self.basin is None or self.basin.core.inner:
+            return None
+        return end_distance_upper(self.basin.core, self.question.target)
+
+    @property
     def settling(self) -> Ellipsoid | None:
         """The starts that are proved to meet `settle`."""
         core, settle = self.settle_core, self.question.settle
-        return (
-            _ellipsoid(core, settling_radius(core, settle) * _INWARD) if core and settle else None
-        )
+        return _ellipsoid(core, settling_radius(core, settle) * INWARD) if core and settle else None
 
     @property
     def disturbed(self) -> tuple[Ellipsoid | None, Ellipsoid | None]:
@@ -131,9 +143,9 @@ class StabilityResult(Certificate):
         core, bounds = self.disturbance_core, self.question.disturbance
         if core is None or bounds is None or (radii := disturbed_radii(core, bounds)) is None:
             return None, None
-        return _ellipsoid(core, radii[0] * _INWARD), _around(core, max(radii[1], 1e-12))
+        return _ellipsoid(core, radii[0] * INWARD), _around(core, max(radii[1], 1e-12))
 
-    def contains(self, points: ArrayLike) -> BoolArray:
+    def contains(self, points: Points) -> BoolArray:
         checked = self.problem.as_points(points)
         return self.basin.contains(checked) if self.basin else np.zeros(len(checked), bool)
 
@@ -167,8 +179,10 @@ class StabilityResult(Certificate):
             figures["gain_margins"] = dict(
                 zip(self.problem.model.inputs, self.gain_margins, strict=True)
             )
+            figures["gain_margins_about"] = self._inputs_at_rest()
         if self.end is not None:
             figures["end"] = _described(self.end)
+            figures["end_within"] = self.end_within
         if self.coverage is not None:
             figures["estimated_share_of_basin"] = self.coverage.share_of_basin
             figures["thin_data_share"] = self.coverage.thin_data_share
@@ -204,8 +218,10 @@ class StabilityResult(Certificate):
         ]
         if not core.inner:
             lines.append(
-                f"Runs end within {self._reach(core, core.floor * _OUTWARD)} of the equilibrium."
+                f"Runs end within {self._reach(core, core.floor * OUTWARD)} of the equilibrium."
             )
+            if self.question.tolerance is None:
+                lines[-1] += " No tolerance was given, so the verdict puts no limit on that."
         if self.coverage is not None:
             basin = "mean's" if self.problem.is_about_fixed_plant else "true"
             estimate = (
@@ -216,11 +232,16 @@ class StabilityResult(Certificate):
                 lines.append(thin_data_sentence(self.coverage.thin_data_share))
         bounds = zip(self.problem.states, largest_disturbance(core), strict=True)
         pushes = ", ".join(f"{name} ±{rounded_down(bound, 3)}" for name, bound in bounds)
-        lines.append(
-            f"In a core of volume {rounded_down(core.volume_lower)}, each step leaves at most "
-            f"{rounded_up(core.rate, 6)} of the distance to go. Runs from it stay in it even if "
-            f"every step adds {pushes}."
-        )
+        volume = rounded_down(core.volume_lower)
+        if core.inner:
+            opening = (
+                f"In a core of volume {volume}, each step leaves at most "
+                f"{rounded_up(core.rate, 6)} of the distance to go, as the core's shape measures "
+                "it. Runs from it"
+            )
+        else:
+            opening = f"Runs from a core of volume {volume}"
+        lines.append(f"{opening} stay in it even if every step adds {pushes}.")
         return lines
 
     def _gain_lines(self) -> list[str]:
@@ -231,7 +252,18 @@ class StabilityResult(Certificate):
             f"{name} ×{rounded_up(low, 3)} to ×{rounded_down(high, 3)}"
             for name, (low, high) in margins
         )
-        return [f"Gain margins, one input at a time: {ranges}. The core may shrink within them."]
+        rest = ", ".join(f"{name} = {value:.5g}" for name, value in self._inputs_at_rest().items())
+        return [
+            f"Gain margins, one input at a time: {ranges}. They multiply only the input's "
+            f"deviation from its value at the equilibrium ({rest}), and the core may shrink within "
+            "them. They do not cover scaling the controller's gain, which under a load moves the "
+            "equilibrium and may leave none."
+        ]
+
+    def _inputs_at_rest(self) -> dict[str, float]:
+        assert self.equilibrium is not None
+        model, rows = self.problem.model, self.problem.loop.rows(self.equilibrium[None])
+        return dict(zip(model.inputs, rows[0, len(model.states) :].tolist(), strict=True))
 
     def _option_lines(self) -> list[str]:
         lines, settle, (start, _) = [], self.question.settle, self.disturbed
@@ -252,7 +284,7 @@ class StabilityResult(Certificate):
                 outcome = (
                     "Under the disturbance, runs from an ellipsoid of volume "
                     f"{rounded_down(start.volume)} "
-                    f"stay in a core, and end within {self._reach(core, radii[1] * _OUTWARD)} of "
+                    f"stay in a core, and end within {self._reach(core, radii[1] * OUTWARD)} of "
                     "the equilibrium."
                 )
             multiple = rounded_down(min(self._multiple(), 1e12), 3)
@@ -267,17 +299,42 @@ class StabilityResult(Certificate):
         return 0.0 if core is None or bounds is None else largest_multiple(core, bounds.max(axis=0))
 
     def _reach(self, core: Core, level: float) -> str:
-        reaches = zip(self.problem.states, level * core.frame.half_widths_upper, strict=True)
-        return ", ".join(f"{name} ±{rounded_up(reach, 3)}" for name, reach in reaches)
+        return _within(self.problem, level * core.frame.half_widths_upper)
 
 
-def _claim(core: Core) -> str:
-    ending = (
-        "converges to the equilibrium"
-        if core.inner
-        else "enters a small set around the equilibrium for good"
-    )
+def _claim(problem: Problem, core: Core) -> str:
+    ending = "converges to the equilibrium"
+    if not core.inner:
+        distances = end_distance_upper(core, asked(problem.stability, "stability").target)
+        ending = f"comes within {_within(problem, distances)} of the target for good"
     return f"Every run from the region stays in the domain and {ending}."
+
+
+def beyond_tolerance(problem: Problem, core: Core) -> str:
+    """Why a core's runs are not proved to end within tolerance, and the tolerance that would do."""
+    question = asked(problem.stability, "stability")
+    distances = end_distance_upper(core, question.target)
+    causes, remedies = [], []
+    if problem.controller is not None and problem.controller.has_errors:
+        causes.append("the bounded errors")
+        remedies.append("reduce the errors")
+    if problem.is_about_fixed_plant:
+        causes.append("the band of the model's error")
+        remedies.append("log more steps near the equilibrium")
+    enough = ", ".join(
+        rounded_up(distance, 3) if distance > given else repr(float(given))
+        for distance, given in zip(distances, np.asarray(question.tolerance), strict=True)
+    )
+    return (
+        f"Runs are not proved to end within tolerance of the target: with {' and '.join(causes)}, "
+        f"the proof reaches only {_within(problem, distances)}. tolerance = [{enough}] would do; "
+        f"or {', or '.join(remedies)}."
+    )
+
+
+def _within(problem: Problem, distances: Array) -> str:
+    pairs = zip(problem.states, distances, strict=True)
+    return ", ".join(f"{name} ±{rounded_up(distance, 3)}" for name, distance in pairs)
 
 
 def _ellipsoid(core: Core, radius: float) -> Ellipsoid | None:
@@ -285,7 +342,7 @@ def _ellipsoid(core: Core, radius: float) -> Ellipsoid | None:
 
 
 def _around(core: Core, radius: float) -> Ellipsoid | None:
-    return _ellipsoid(core, radius * core.frame.ellipsoid_slack * _OUTWARD)
+    return _ellipsoid(core, radius * core.frame.ellipsoid_slack * OUTWARD)
 
 
 def _described(ellipsoid: Ellipsoid | None) -> dict[str, Any]:

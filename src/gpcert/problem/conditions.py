@@ -1,0 +1,64 @@
+"""Sentences on what every answer takes for granted."""
+
+import numpy as np
+
+from gpcert.problem.problem import Problem
+from gpcert.sets.box import Box
+from gpcert.values import Array
+
+SAMPLED_INSTANTS = "Only the sampled instants are covered, not what happens between them."
+
+
+def trim_conditions(problem: Problem) -> list[str]:
+    """For an answer that is a set of starts, which spans the controller's states too."""
+    if not problem.trims:
+        return []
+    values = ", ".join(
+        f"{name} = {_value(problem, name, at)}" for name, at in problem.trims.items()
+    )
+    return [
+        "A start includes the controller's states. Where a point leaves them out, they start at "
+        f"trim: {values}. If the rig starts them elsewhere, give their values."
+    ]
+
+
+def memory_at_start(problem: Problem) -> str:
+    """Such as `u_integral = 1`, over the starts that `[reach]` gives. It may be empty."""
+    assert problem.reach is not None
+    texts = []
+    for start in problem.reach.start:
+        if isinstance(start, Box):
+            texts.append(_ranges(problem, start.low, start.high))
+        else:
+            axes, reach = start.bounded_axes, np.full(start.dimension, np.inf)
+            reach[axes] = np.sqrt(np.diag(np.linalg.inv(start.shape[np.ix_(axes, axes)])))
+            texts.append(_ranges(problem, start.center - reach, start.center + reach))
+    return " or ".join(dict.fromkeys(texts))
+
+
+def memory_conditions_of_propagation(problem: Problem) -> list[str]:
+    question = problem.propagate
+    if not problem.trims or question is None or question.inputs is not None:
+        return []
+    means = np.atleast_2d(question.mean)
+    values = _ranges(problem, means.min(axis=0), means.max(axis=0))
+    average = " on average" if question.std[..., len(problem.model.states) :].any() else ""
+    return [
+        f"The controller's states start at {values}{average}. Those that the start leaves out "
+        "are at trim; if the rig starts them elsewhere, give their values."
+    ]
+
+
+def _ranges(problem: Problem, low: Array, high: Array) -> str:
+    texts = []
+    for name in problem.trims:
+        at = problem.states.index(name)
+        ends = dict.fromkeys(_value(problem, name, end[at]) for end in (low, high))
+        texts.append(f"{name} = {' to '.join(ends)}")
+    return ", ".join(texts)
+
+
+def _value(problem: Problem, name: str, value: float) -> str:
+    """A trim that is zero but for rounding is shown as zero."""
+    width = problem.domain.widths[problem.states.index(name)]
+    return f"{value:.6g}" if abs(value) > 1e-8 * width else "0"

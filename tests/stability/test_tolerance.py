@@ -1,0 +1,82 @@
+"""With bounded errors, a stated tolerance bounds where runs end."""
+
+import re
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from saved import cases
+
+import gpcert
+from gpcert.analyses.stability import proof
+from gpcert.checking import checked_account
+from gpcert.sets.frame import Frame
+
+
+def biased(gain=-0.5, error=0.2, **question):
+    """A constant error holds this loop at error / -gain."""
+    model = {"states": ["x"], "inputs": ["u"], "prior_mean": ["x+u"], "noise_std": [0]}
+    controller = {"type": "linear", "gain": [[gain]], "input_error": [error]}
+    sections = {"model": model, "controller": controller, "domain": {"box": [[-0.6, 0.6]]}}
+    return gpcert.make_problem(sections | {"stability": question})
+
+
+def advised(result):
+    return tomllib.loads(re.search(r"tolerance = \[.*?]", result.reason)[0])
+
+
+def test_errors_beyond_the_tolerance_are_not_proved_and_the_advice_works():
+    result = gpcert.stability(biased(tolerance=[0.01]))
+    assert result.verdict == "unknown"
+    assert "bounded errors" in result.reason
+    assert not result.contains([[0.0]])[0]
+    again = gpcert.stability(biased(**advised(result)))
+    assert again.verdict == "proved"
+    assert 0.4 <= again.end_within[0] <= advised(result)["tolerance"][0] < 0.6
+    assert "each step leaves" not in again.describe()
+    gpcert.check(again)
+
+
+def test_the_tolerance_is_measured_from_the_target():
+    assert gpcert.stability(biased(target=[0.25], tolerance=[0.6])).verdict == "unknown"
+
+
+def test_a_fixed_plants_band_must_fit_the_tolerance():
+    model = cases.learned(uncertainty="fixed")
+    result = cases.answer("stability", {"tolerance": [0.05]}, model=model)
+    assert result.verdict == "unknown"
+    assert "band of the model's error" in result.reason
+    assert cases.answer("stability", advised(result), model=model).verdict == "proved"
+
+
+def test_without_a_tolerance_the_claim_says_where_runs_end():
+    result = gpcert.stability(biased())
+    assert result.verdict == "proved"
+    assert float(re.search(r"within x ±(\S+) of the target", result.reason)[1]) >= 0.4
+    assert "No tolerance was given" in result.describe()
+
+
+def test_an_old_file_does_not_prove_a_tolerance_that_it_misses():
+    old = gpcert.load(Path(__file__).parents[1] / "saved/v1/stability-errors.gpcert")
+    question = replace(old.question, tolerance=[0.04])  # Holds the equilibrium, but not `end`.
+    result = replace(old, problem=replace(old.problem, stability=question))
+    gpcert.check(result)
+    assert (old.verdict, result.verdict, result.exit_status) == ("proved", "unknown", 1)
+    assert checked_account(result).startswith("The verdict is unknown.")
+
+
+@pytest.mark.parametrize("gain", [-0.5, -1e-6])
+def test_errors_do_not_excuse_a_false_equilibrium(gain):
+    result = gpcert.stability(biased())
+    core = replace(result.basin.core, frame=Frame([0.1], result.basin.core.frame.metric))
+    forged = replace(
+        result,
+        problem=biased(gain, target=[0.1]),
+        equilibrium=np.array([0.1]),
+        spectral_radius=1 + gain,
+        basin=replace(result.basin, core=core),
+    )
+    with pytest.raises(gpcert.ProofError, match="equilibrium is not one"):
+        proof.verify(forged)
