@@ -31,7 +31,7 @@ _SAMPLES = 40_000
 
 
 def propagation_exhibits(result: "Propagation") -> list[Exhibit]:
-    problem, dt = result.problem, result.problem.model.dt
+    problem, dt = result.problem, result.problem.model.step_seconds
     count = len(result.mean)
     times, label = np.arange(count, dtype=float) * (dt or 1), "time (s)" if dt else "step"
     span = np.array([-0.5, count - 0.5]) * (dt or 1)

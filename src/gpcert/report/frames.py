@@ -44,7 +44,7 @@ def _ellipsoid(result: Any) -> pd.DataFrame:
 
 
 def _by_step(result: Any) -> pd.DataFrame:
-    steps, dt = pd.RangeIndex(len(result.escaped), name="step"), result.problem.model.dt
+    steps, dt = pd.RangeIndex(len(result.escaped), name="step"), result.problem.model.step_seconds
     columns = {"seconds": steps * dt} if dt else {}
     for state, name in enumerate(result.problem.states):
         columns |= {f"{name}_mean": result.mean[:, state], f"{name}_std": result.std[:, state]}

@@ -270,7 +270,7 @@ class StabilityResult(Certificate):
         if settle is not None and self.settling is None:
             lines.append("No start is proved to settle: `within` is below what the errors allow.")
         elif settle is not None and self.settling is not None:
-            dt = self.problem.model.dt
+            dt = self.problem.model.step_seconds
             when = f"step {settle.steps}" + (f" ({settle.steps * dt:g} s)" if dt else "")
             lines.append(
                 f"Starts in an ellipsoid of volume {rounded_down(self.settling.volume)} are within "
