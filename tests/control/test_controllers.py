@@ -1,5 +1,6 @@
 """Each controller against a plain version of its definition."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -160,6 +161,14 @@ def test_a_controllers_step_must_be_the_models(controller):
     tank(controller, model=TANK | {"dt": 0.1001})
     with pytest.raises(InputError, match=r"steps by 0\.1 s, but the model by 0\.01 s"):
         tank(controller, model=TANK | {"dt": 0.01})
+
+
+def test_a_step_in_no_known_unit_must_be_the_controllers_in_some_unit():
+    model, controller = replace(tank(STEPPED[0]).model, dt=100.0, dt_in_seconds=False), STEPPED[0]
+    assert tank(controller, model=model).model.step_seconds is None
+    assert tank(controller, model={"file": model, "dt": 0.1}).model.step_seconds == 0.1
+    with pytest.raises(InputError, match=r"by 100 \(in no known unit"):
+        tank(controller | {"dt": 0.2}, model=model)
 
 
 @pytest.mark.parametrize(

@@ -112,7 +112,7 @@ def test_an_import_is_given_its_step():
     gp = regressor().fit(X, Y)
     timed = gpcert.from_sklearn(gp, **NAMES, targets="increment", dt=0.5)
     assert timed.dt == gpcert.fit({"file": imported(gp), "dt": 0.5}).model.dt == 0.5
-    with pytest.raises(gpcert.InputError, match=r"0\.5 s, but .* 0\.1 s"):
+    with pytest.raises(gpcert.InputError, match=r"0\.1 s, but the model by 0\.5 s"):
         gpcert.fit({"file": timed, "dt": 0.1})
     for dt in (0, np.nan, "1"):
         with pytest.raises(gpcert.InputError, match="dt must be a positive"):

@@ -40,8 +40,8 @@ class Law(ABC):
         """The law's own states after the step. `clipped_off` is wanted less applied input."""
         return []
 
-    def remarks(self, states: tuple[str, ...], dt: float | None) -> list[str]:
-        """Sentences on how the law's numbers were read, for a plant with these states and step."""
+    def remarks(self, states: tuple[str, ...], seconds: float | None) -> list[str]:
+        """Sentences on what the law's numbers mean, given the plant's states and its step."""
         return []
 
     def memory_swing(self, errors: Box, applied: Box) -> Box:

@@ -54,8 +54,8 @@ class StateSpaceLaw(Law):
         nodes = graph.affine(memory + errors + clipped_off, matrix, np.zeros(len(matrix)))
         return [graph.clip(node, *ends) for node, ends in zip(nodes, self.bounds, strict=True)]
 
-    def remarks(self, states: tuple[str, ...], dt: float | None) -> list[str]:
-        step = "step" if dt is None else f"step of {dt:g} s"
+    def remarks(self, states: tuple[str, ...], seconds: float | None) -> list[str]:
+        step = "step" if seconds is None else f"step of {seconds:g} s"
         gains = []
         for at, name in enumerate(self.names):
             read = np.flatnonzero(self.B[at])

@@ -4,21 +4,23 @@ import re
 from collections.abc import Sequence
 
 from gpcert.io.headers import Names
+from gpcert.system.model import Model, step_in_words
 from gpcert.values import require
 
 # A step that is measured from a log's time stamps is only about the nominal one.
-_STEP_TOLERANCE = 0.02
+STEP_TOLERANCE = 0.02
 
 
-def require_same_step(
-    name: str, step: float | None, other_name: str, other: float | None, remedy: str
-) -> None:
+def require_same_step(subject: str, seconds: float | None, model: Model, remedy: str) -> None:
     """A step that is not known agrees with any."""
-    if step is not None and other is not None:
-        require(
-            abs(step - other) <= _STEP_TOLERANCE * other,
-            f"{name} steps by {step:g} s, but {other_name} by {other:g} s. {remedy}",
-        )
+    if seconds is None or model.dt is None:
+        return
+    is_close = abs(seconds - model.dt) <= STEP_TOLERANCE * model.dt
+    require(
+        is_close if model.dt_in_seconds else model.may_step_by(seconds),
+        f"{subject} steps by {seconds:g} s, but the model by "
+        f"{step_in_words(model.dt, in_seconds=model.dt_in_seconds)}. {remedy}",
+    )
 
 
 def require_order(

@@ -12,7 +12,7 @@ from gpcert.control.controller import Controller, queue_names
 from gpcert.control.laws import FormulaLaw, Law, LinearLaw, RbfLaw
 from gpcert.control.state_space import StateSpaceLaw, pid_law, unlimited
 from gpcert.errors import located
-from gpcert.io.agreement import require_order, require_same_step
+from gpcert.io.agreement import STEP_TOLERANCE, require_order, require_same_step
 from gpcert.io.networks import read_network
 from gpcert.io.schema import Keys, Numbers, as_list, as_table, depth, per_name, require_all_known
 from gpcert.sets.box import Box
@@ -56,7 +56,7 @@ class ControllerKeys(Keys):
         states, inputs = model.states, model.inputs
         require(inputs, "the model has no inputs, so leave this section out")
         require(self.dt is None or 0 < self.dt < np.inf, "dt must be a positive number of seconds")
-        require_same_step("the controller", self.dt, "the model", model.dt, _ONE_STEP)
+        require_same_step("the controller", self.dt, model, _ONE_STEP)
         setpoint = per_name("setpoint", self.given_setpoint(model), states, np.zeros(len(states)))
         return Controller(
             self.law(model, Box(domain.low - setpoint, domain.high - setpoint), folder),
@@ -231,8 +231,11 @@ class StateSpaceKeys(MeasuringKeys):
             "system must be in discrete time; convert it with control.c2d(system, dt). " + _SIGN,
         )
         if system.dt and system.dt is not True:
-            require_same_step("system", system.dt, "the model", model.dt, _ONE_STEP)
-            require_same_step("system", system.dt, "the controller", self.dt, "Leave dt out")
+            require_same_step("system", system.dt, model, _ONE_STEP)
+            require(
+                self.dt is None or abs(self.dt - system.dt) <= STEP_TOLERANCE * system.dt,
+                f"system steps by {system.dt:g} s, but dt is {self.dt}; leave dt out",
+            )
         return system
 
     def _labels(self, side: str) -> list[str]:

@@ -71,8 +71,10 @@ class ModelKeys(LogKeys):
 
     def _timed(self, model: Model) -> Model:
         step = self.step_seconds
-        require_same_step("the model in file", model.dt, "the dt beside it", step, "Leave dt out")
-        return dataclasses.replace(model, dt=step) if step and model.dt is None else model
+        require_same_step("dt says that the plant", step, model, "Leave dt out")
+        if step is None or model.step_seconds is not None:
+            return model
+        return dataclasses.replace(model, dt=step, dt_in_seconds=True)
 
     def _known(self) -> Model:
         prior, count = self._prior(), len(self.states)
