@@ -26,7 +26,7 @@ from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.ergodicity import _powers_vanish
 from gpcert.proof.claims.stability import certificate as proof
-from gpcert.proof.claims.stability import gains, refutation
+from gpcert.proof.claims.stability import gains, margins, refutation
 
 LINE = Frame([0], [[1]])
 
@@ -35,6 +35,13 @@ def test_an_equilibrium_just_beyond_the_tolerance_is_not_on_target():
     problem, question = truth.problem_of("x/2"), StabilityQuestion([-1e-20], tolerance=[0.5])
     assert not proof.is_on_target(problem, question, Core(Frame([0.5], [[1]]), 1, 0.5, 0, 0))
     assert not proof.is_on_target(problem, question, Core(Frame([0.4], [[1]]), 1, 0.5, 0.06, 1))
+
+
+def test_runs_that_end_just_beyond_the_tolerance_are_not_within_it():
+    question = StabilityQuestion([-1e-20], tolerance=[0.5])
+    for center, offset in ((0.5, 0), (0.4, 0.06)):
+        core = Core(Frame([center], [[1]]), 1, 0.5, offset, 0)
+        assert not margins.ends_within_tolerance(core, question)
 
 
 def test_a_refutation_searches_all_of_the_tolerance(monkeypatch):

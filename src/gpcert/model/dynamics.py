@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from gpcert._base import archive
 from gpcert._base.errors import ModelError
@@ -26,6 +25,7 @@ from gpcert._base.values import (
 from gpcert._jit.gpu.devices import using_device
 from gpcert.model.formula.graph import Graph
 from gpcert.model.gp.posterior import Posterior
+from gpcert.model.points import Points, by_name
 from gpcert.model.priors import Prior, prior_graph
 from gpcert.model.sets.box import Box
 
@@ -164,13 +164,14 @@ class Model:
             variances[:, state] += variance
         return means, np.sqrt(variances)
 
-    def predict(self, rows: ArrayLike, *, device: str | None = None) -> tuple[Array, Array]:
+    def predict(self, rows: Points, *, device: str | None = None) -> tuple[Array, Array]:
         """The mean and standard deviation of the next state, noise included.
 
         (n, states + inputs) → two arrays (n, states).
         """
+        ordered = by_name(rows, self.variables)
         with using_device(device):
-            return self.moments(as_array("rows", rows, (None, len(self.variables))))
+            return self.moments(as_array("rows", ordered, (None, len(self.variables))))
 
     def accepting(self, checks: Sequence[str]) -> "Model":
         """The same model, with the named checks no longer blocking."""

@@ -7,9 +7,26 @@ and e the offset, a disturbance of level R_t gives V_{t+1} ≤ γ·V_t + e + R_t
 import numpy as np
 
 from gpcert._base.values import Array
-from gpcert.model.questions.stability import Settle
+from gpcert.model.questions.stability import Settle, StabilityQuestion
 from gpcert.proof.arithmetic.rounding import DOWN, UP
 from gpcert.proof.claims.core import Core
+
+# Sets are moved by this much to the safe side: runs only approach the level at which they end.
+INWARD, OUTWARD = 1 - 1e-6, 1 + 1e-6
+
+
+def end_distance_upper(core: Core, target: Array) -> Array:
+    """For each state, how far from the target the set in which runs end reaches."""
+    frame = core.frame
+    reach = core.floor * frame.ellipsoid_slack * OUTWARD * frame.half_widths_upper
+    return (np.abs(frame.center - target) + reach) * UP
+
+
+def ends_within_tolerance(core: Core, question: StabilityQuestion) -> bool:
+    """Whether a stated tolerance holds the set in which runs end, if they do not converge."""
+    if core.inner or question.tolerance is None:
+        return True
+    return bool((end_distance_upper(core, question.target) <= question.tolerance).all())
 
 
 def settling_radius(core: Core, settle: Settle) -> float:
