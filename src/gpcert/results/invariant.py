@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from gpcert._base.errors import ProofError
 from gpcert._base.values import Array, BoolArray, frozen, require, set_array, set_field
 from gpcert._base.wording import named, rounded_up
+from gpcert.model.points import Points
 from gpcert.model.problem import Problem, asked
 from gpcert.model.questions.invariant import InvariantQuestion
 from gpcert.model.sets.ellipsoid import Ellipsoid
@@ -80,7 +80,7 @@ class InvariantResult(Certificate):
             return "nested" if self.evidence.outer else "local"
         return question.method if question.is_theorem and question.set is None else "global"
 
-    def contains(self, points: ArrayLike) -> BoolArray:
+    def contains(self, points: Points) -> BoolArray:
         checked = self.problem.as_points(points)
         if self.ellipsoid is None:
             return np.zeros(len(checked), bool)
