@@ -111,7 +111,7 @@ def test_sensor_noise_and_heavy_tails_are_noted_without_stopping():
     rows, successors = tank_log(sensor_std=0.02)
     assert "sensor noise" in findings(fit(rows, successors))["residual_correlation"].message
     rows, successors = tank_log()
-    successors[[50, 120, 200], 0] += 0.035
+    successors[[50, 120, 200], 0] += 0.028
     model = fit(rows, successors)
     assert not findings(model)["tails"].passed
     assert not stopped_by(model)

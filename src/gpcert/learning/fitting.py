@@ -7,17 +7,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpcert._base.budget import Budget, Progress
-from gpcert._base.values import IntArray
+from gpcert._base.values import BoolArray
 from gpcert._jit.threads import one_blas_thread
-from gpcert.learning.checks.suite import checked, noise_floor_finding, spike_finding
+from gpcert.learning.checks.suite import (
+    checked,
+    disturbance_finding,
+    noise_floor_finding,
+    spike_finding,
+)
 from gpcert.learning.prior_fit import PriorChoice
 from gpcert.learning.settings import GpSettings, KernelChoice, read_settings
-from gpcert.learning.spikes import wild_rows
+from gpcert.learning.spikes import glitches, wild_rows
 from gpcert.learning.training import Training
 from gpcert.learning.transitions import Transitions
 from gpcert.model.dynamics import CHECKS, Model
 
-_SPIKE_ROUNDS = 4
+_OUTLIER_ROUNDS = 4
 # More than this share of the rows is how the plant behaves, not a glitch.
 _MAX_SPIKE_SHARE = 0.12
 
@@ -52,31 +57,42 @@ def fit_model(
             return checked(model, data, fits_prior=fits_prior).accepting(CHECKS)
         budget = Budget(progress=progress)
         budget.report("fitting the model", 0.0)
-        training, spikes = _draft_without_spikes(data, prior_mean, given)
+        training, is_spike, is_outlier = _rough_fit(data, prior_mean, given)
         budget.report("fitting the model", 0.2)
         training.refine()
         budget.report("fitting the model", 0.8)
         model = checked(training.model(dt), training.data, fits_prior=fits_prior)
         budget.report("fitting the model", 1.0)
-    notes = spike_finding(data, spikes), noise_floor_finding(model, training.noise_floors())
+    notes = (
+        spike_finding(data, np.flatnonzero(is_spike)),
+        disturbance_finding(model, data, np.flatnonzero(is_outlier & ~is_spike)),
+        noise_floor_finding(model, training.noise_floors()),
+    )
     return replace(model, findings=model.findings + notes)
 
 
-def _draft_without_spikes(
+def _rough_fit(
     data: Transitions, prior_mean: PriorChoice, given: list[GpSettings]
-) -> tuple[Training, IntArray]:
-    """A large spike hides smaller ones, so look again after each is left out."""
-    is_spike = wild_rows(data)
-    if is_spike.mean() > _MAX_SPIKE_SHARE:
-        is_spike[:] = False
-    kept = np.flatnonzero(~is_spike)
-    for rounds_left in reversed(range(_SPIKE_ROUNDS)):
-        training = Training(data[kept], prior_mean, given)
-        suspected = is_spike.copy()
-        suspected[kept[training.draft()]] = True
-        # A bad reading ends one transition and starts the next.
-        spoilt = suspected | np.roll(suspected & data.continued, 1)
-        if not rounds_left or (suspected == is_spike).all() or spoilt.mean() > _MAX_SPIKE_SHARE:
+) -> tuple[Training, BoolArray, BoolArray]:
+    """A fit to all but the spikes of a sensor; which transitions those are; and all outliers."""
+    is_wild = wild_rows(data)
+    is_wild &= is_wild.mean() <= _MAX_SPIKE_SHARE
+    is_outlier, left_out = is_wild.copy(), is_wild
+    # A large outlier hides smaller ones, so look again after each is left out.
+    for rounds_left in reversed(range(_OUTLIER_ROUNDS)):
+        training = Training(data[~left_out], prior_mean, given)
+        found = np.flatnonzero(~left_out)[training.fit_roughly()]
+        is_outlier[found] = True
+        # A false reading ends one transition and starts the next.
+        suspected = is_outlier | np.roll(is_outlier & data.continued, 1)
+        if not rounds_left or not found.size or suspected.mean() > 2 * _MAX_SPIKE_SHARE:
             break
-        is_spike, kept = suspected, np.flatnonzero(~spoilt)
-    return training, np.flatnonzero(is_spike)
+        left_out = suspected
+    is_spike = is_wild
+    if (is_outlier & ~is_wild).any():
+        spoilt = is_wild | glitches(training.model(None), data, is_outlier & ~is_wild)
+        is_spike = spoilt if spoilt.mean() <= _MAX_SPIKE_SHARE else is_wild
+    if (is_spike != left_out).any():
+        training = Training(data[~is_spike], prior_mean, given)
+        training.fit_roughly()
+    return training, is_spike, is_outlier

@@ -64,13 +64,22 @@ def with_lags(prior: Prior, data: Transitions, eligible: BoolArray) -> Prior:
     return prior
 
 
-def follows_exactly(residuals: Array, data: Transitions) -> BoolArray:
-    """Whether the prior gives each state to within the digits that a log is written with."""
-    tolerance = np.minimum(1e-5 * data.successors.std(axis=0), 1e-3 * data.change_scales)
-    tolerance += 1e-13 * np.abs(data.successors).max(axis=0)
-    fits = np.abs(residuals).max(axis=0) <= tolerance
-    # A few distinct rows would fit any plane.
-    return fits & data.has_distinct_rows(2 * len(data.variables) + 3)
+def resolutions(data: Transitions) -> Array:
+    """For each state, an error so small that the digits of a log may not show it."""
+    relative = np.minimum(1e-5 * data.successors.std(axis=0), 1e-3 * data.change_scales)
+    return relative + 1e-13 * np.abs(data.successors).max(axis=0)
+
+
+def exact_states(choice: PriorChoice, residuals: Array, data: Transitions) -> BoolArray:
+    """Whether each state is a copy of a variable, or follows a prior that the user gave.
+
+    A fitted plane proves nothing by matching the log: any smooth plant is linear on a small range.
+    """
+    is_exact = np.abs(residuals).max(axis=0) <= resolutions(data)
+    if choice == "linear":
+        is_exact &= np.isin(np.arange(len(data.states)), list(copied_variables(data)))
+    # A few distinct rows could agree by chance.
+    return is_exact & data.has_distinct_rows(2 * len(data.variables) + 3)
 
 
 def _copying(prior: Prior, state: int, source: int, name: str) -> Prior:

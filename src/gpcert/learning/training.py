@@ -11,12 +11,13 @@ from gpcert.learning.hyperparameters import HyperparameterSearch
 from gpcert.learning.prior_fit import (
     PriorChoice,
     chosen_prior,
-    follows_exactly,
+    exact_states,
     residuals_of,
+    resolutions,
     with_lags,
 )
 from gpcert.learning.settings import GpSettings
-from gpcert.learning.spikes import find_spikes
+from gpcert.learning.spikes import find_outliers
 from gpcert.learning.subset import representative
 from gpcert.learning.transitions import Transitions
 from gpcert.model.dynamics import Model
@@ -24,7 +25,7 @@ from gpcert.model.gp.posterior import MAX_ROWS, Posterior, condition
 from gpcert.model.sets.box import Box
 
 # Many starts are tried on few rows, and ever fewer on more.
-_SCOUT_ROWS, _DRAFT_ROWS, _MIDDLE_ROWS, _FINAL_ROWS = 100, 300, 700, 2000
+_FIRST_ROWS, _ROUGH_ROWS, _MIDDLE_ROWS, _FINAL_ROWS = 100, 300, 700, 2000
 
 
 class Training:
@@ -32,40 +33,46 @@ class Training:
 
     def __init__(self, data: Transitions, choice: PriorChoice, given: Sequence[GpSettings]) -> None:
         self.data, self._given = data, given
-        unscaled = np.array([settings.free[-2:].all() for settings in given])
+        may_be_exact = np.array([settings.free[-2:].all() for settings in given])
         prior = chosen_prior(choice, data)
         residuals_of(prior, data)  # Refuses an unsuitable prior before it is edited.
-        self._prior = with_lags(prior, data, unscaled)
+        self._prior = with_lags(prior, data, may_be_exact)
         self._residuals = residuals_of(self._prior, data)
-        self._exact = unscaled & follows_exactly(self._residuals, data)
+        self._exact = may_be_exact & exact_states(choice, self._residuals, data)
+        resolution = resolutions(data)
         self._searches = {
-            state: HyperparameterSearch(settings, data, self._residuals[:, state])
+            state: HyperparameterSearch(
+                settings, data, self._residuals[:, state], resolution[state]
+            )
             for state, settings in enumerate(given)
             if settings.free.any() and not self._exact[state]
         }
 
-    def draft(self) -> IntArray:
-        """Search on a few rows, and return the transitions that then look like spikes."""
-        used = representative(self.data.standardised, _DRAFT_ROWS)
-        scouted = used[representative(self.data.standardised[used], _SCOUT_ROWS)]
+    def fit_roughly(self) -> IntArray:
+        """Search on a few rows, and return the transitions that then look like outliers."""
+        used = representative(self.data.standardised, _ROUGH_ROWS)
+        first = used[representative(self.data.standardised[used], _FIRST_ROWS)]
 
-        def spikes_in(state: int) -> IntArray:
-            self._searches[state].explore(scouted)
-            self._searches[state].widen(used)
-            if self._given[state].noise_std == 0 or not (gp := self._posterior(state, used)):
+        def outliers_in(state: int) -> IntArray:
+            self._searches[state].explore(first)
+            self._searches[state].extend(used)
+            noise_std, targets = self._settings(state).noise_std, self._residuals[:, state]
+            if noise_std == 0:
                 return used[:0]
-            return find_spikes(self.data, self._residuals[:, state], gp, used)
+            gp = self._posterior(state, used)
+            return find_outliers(self.data, state, targets, noise_std, gp, used)
 
-        return np.unique(np.concatenate([used[:0], *in_threads(spikes_in, list(self._searches))]))
+        found = in_threads(outliers_in, list(self._searches))
+        return np.unique(np.concatenate([used[:0], *found]))
 
     def refine(self) -> None:
-        """Carry the draft's best hyperparameters on to more rows."""
+        """Carry the rough fit's best hyperparameters on to more rows."""
         final = representative(self.data.standardised, _FINAL_ROWS)
         middle = final[representative(self.data.standardised[final], _MIDDLE_ROWS)]
 
         def refine_state(state: int) -> None:
-            if len(middle) > 1.5 * _DRAFT_ROWS:
-                self._searches[state].widen(middle)
+            if len(middle) > 1.5 * _ROUGH_ROWS:
+                self._searches[state].extend(middle)
             self._searches[state].polish(final)
 
         in_threads(refine_state, list(self._searches))

@@ -70,6 +70,11 @@ class Transitions:
         gaps = np.abs(self.successors[:-1] - self.starts[1:])
         return np.append((gaps <= 1e-9 * self.scales[: len(self.states)]).all(axis=1), False)
 
+    @cached_property
+    def runs(self) -> IntArray:
+        """The number of the run that each transition lies in."""
+        return np.append(0, np.cumsum(~self.continued[:-1]))
+
     def has_distinct_rows(self, count: int) -> bool:
         rows = self.rows
         for _ in range(count - 1):

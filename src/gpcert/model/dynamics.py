@@ -42,6 +42,7 @@ CHECKS = (
     "tails",
     "residual_correlation",
     "spikes",
+    "disturbances",
     "noise_floor",
     "gaps",
 )
