@@ -20,6 +20,7 @@ from gpcert.proof.claims.invariance.witness import staying_upper
 from gpcert.proof.enclosure.global_bounds import GlobalBound, global_bound
 from gpcert.results.invariant import InvariantResult, question_of
 from gpcert.search.equilibrium import Equilibrium, find_equilibrium, likely_rest
+from gpcert.search.invariance import inequalities
 from gpcert.search.invariance.global_search import resting_point, tightest
 from gpcert.search.invariance.nesting import Nesting
 from gpcert.search.invariance.quantiles import needed_radius
@@ -107,8 +108,6 @@ class _Search:
         radius = needed_radius(bound, question.risk, question.horizon)
         if question.set is None and not question.is_theorem:
             return tightest(bound, radius, widths)
-        from gpcert.search.invariance import inequalities  # CVXPY is slow to import
-
         if question.set is not None:
             return inequalities.multipliers_for(bound, question.set, radius)
         return inequalities.theorem_set(question.method, bound, question.risk, widths)

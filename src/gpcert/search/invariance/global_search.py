@@ -78,7 +78,10 @@ def lyapunov_sum(matrix: Array, sources: Array) -> Array:
 
 
 def least_on(cost: Callable[[float], float], low: float, high: float, steps: int) -> float:
-    """Golden-section search. A tie goes to the lower end."""
+    """Golden-section search. A tie goes to the lower end.
+
+    Importing SciPy's optimisers would add a third to the time of a command.
+    """
     left, right = high - _GOLDEN * (high - low), low + _GOLDEN * (high - low)
     at_left, at_right = cost(left), cost(right)
     for _ in range(steps):

@@ -1,14 +1,9 @@
-"""The linear matrix inequalities that go to a solver: Theorems 1 and 2, and a given set's test."""
+"""Candidates from linear matrix inequalities: Theorems 1 and 2, and the test of a given set."""
 
-import functools
 import math
-import warnings
-from typing import Any
 
-import cvxpy
 import numpy as np
 
-from gpcert._base.errors import ModelError
 from gpcert._base.values import Array
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.frame import Frame
@@ -25,10 +20,11 @@ from gpcert.search.invariance.global_search import (
 )
 from gpcert.search.invariance.quantiles import needed_radius
 from gpcert.search.invariance.shapes import ellipsoid_of
+from gpcert.search.semidefinite import minimise
 
 _LEAST_MULTIPLIER = 1e-12
-# Enlarging an answer cannot mend an error in its contraction, so the solver is asked for more.
-_SOLVER_ERROR = 1e-5
+# Enlarging an answer cannot mend an error in its contraction, so a little more is asked for.
+_EXTRA_CONTRACTION = 1e-5
 
 
 def multipliers_for(bound: GlobalBound, ellipsoid: Ellipsoid, radius: float) -> GlobalSet | None:
@@ -42,13 +38,13 @@ def multipliers_for(bound: GlobalBound, ellipsoid: Ellipsoid, radius: float) -> 
     columns = frame.metric @ np.hstack(blocks)
     if not np.linalg.norm(columns, 2) <= 1:
         return None
-    multipliers = cvxpy.Variable(blocks[1].shape[1] + 2)
-    diagonal = multipliers[spread_out(np.arange(multipliers.size), size)]
-    constraint = cvxpy.diag(diagonal) >> columns.T @ columns
-    if not _solved(cvxpy.Problem(cvxpy.Minimize(cvxpy.sum(multipliers)), [constraint])):
+    count = blocks[1].shape[1] + 2
+    diagonals = [np.diag(spread_out(unit, size)) for unit in np.eye(count)]
+    found = minimise(np.ones(count), [np.array([-columns.T @ columns, *diagonals])])
+    if found is None:
         return None
     # Spending part of what is left over covers the solver's tolerance.
-    found = np.maximum(np.asarray(multipliers.value), _LEAST_MULTIPLIER)
+    found = np.maximum(found, _LEAST_MULTIPLIER)
     return GlobalSet(ellipsoid, radius, found + min(1e-7, abs(1 - found.sum()) / (2 * len(found))))
 
 
@@ -73,38 +69,15 @@ def _least_volume(bound: GlobalBound, disturbance: Array) -> tuple[Array, float]
     """Problem (27): the basis of the ellipsoid with the largest log det P over α, and that α.
 
     The paper's three disturbances enter only through 𝓘·R⁻¹·𝓘ᵀ = diag(disturbance), so one stands
-    for them. The solver works in coordinates in which the answer is nearly a ball.
+    for them. By Schur's complement the inequality is then S ⪰ A·S·Aᵀ/(1 − α) + diag(disturbance)/α
+    in S = P⁻¹, and its least solution is that of the Lyapunov equation.
     """
-    size, middle = len(disturbance), alpha_at(bound, 0.0)
-    guess = lyapunov_sum(bound.matrix / math.sqrt(1 - middle), np.diag(disturbance / middle))
-    basis = np.linalg.cholesky(guess)
-    pushes = np.diag(np.sqrt(disturbance))
-    step = np.linalg.solve(basis, np.hstack([bound.matrix @ basis, pushes]))
-    shape, alpha = cvxpy.Variable((size, size), symmetric=True), cvxpy.Parameter()
-    zeros = np.zeros((size, size))
-    kept = (1 - alpha) * (1 - _SOLVER_ERROR * min(1.0, 1e3 * middle))
-    room = cvxpy.bmat([[kept * shape, zeros], [zeros, alpha * np.eye(size)]])
-    problem = cvxpy.Problem(cvxpy.Maximize(cvxpy.log_det(shape)), [room >> step.T @ shape @ step])
+    margin = 1 - _EXTRA_CONTRACTION * min(1.0, 1e3 * alpha_at(bound, 0.0))
 
-    @functools.cache
-    def solve(position: float) -> tuple[float, Any]:
-        alpha.value = alpha_at(bound, position)
-        if not _solved(problem):
-            return math.inf, None
-        return -float(np.asarray(problem.value)), shape.value
+    def solve(position: float) -> Array:
+        alpha = alpha_at(bound, position)
+        kept = max((1 - alpha) * margin, (1 - alpha + bound.spectral_radius**2) / 2)
+        return lyapunov_sum(bound.matrix / math.sqrt(kept), np.diag(disturbance / alpha))
 
-    best = least_on(lambda position: solve(position)[0], -3, 9, 12)
-    cost, found = solve(best)
-    if not math.isfinite(cost):
-        raise ModelError("the solver found no solution of the theorem's inequality")
-    return basis @ np.linalg.inv(np.linalg.cholesky(found).T), alpha_at(bound, best)
-
-
-def _solved(problem: cvxpy.Problem) -> bool:
-    """An inaccurate answer will do, since it is only a candidate."""
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            problem.solve(solver=cvxpy.CLARABEL)
-        except cvxpy.SolverError:
-            return False
-    return problem.status in cvxpy.settings.SOLUTION_PRESENT
+    best = least_on(lambda position: np.linalg.slogdet(solve(position))[1], -3, 9, 16)
+    return np.linalg.cholesky(solve(best)), alpha_at(bound, best)
