@@ -1,8 +1,8 @@
 import pytest
 
-from gpcert.search import workers as crew
+from gpcert.search import workers
 
 
 @pytest.fixture(autouse=True)
 def every_batch_is_sent(monkeypatch):
-    monkeypatch.setattr(crew, "_LEAST_TASK_SECONDS", 1e-12)
+    monkeypatch.setattr(workers, "_LEAST_TASK_SECONDS", 1e-12)

@@ -26,11 +26,11 @@ class Tasks(Generic[T]):
 
     def __init__(self, executor: Executor | None) -> None:
         self.executor = executor
-        self._here: deque[tuple[int, Callable[[], T]]] = deque()
-        self._away: dict[Future[bytes], tuple[int, Callable[[], T]]] = {}
+        self._local: deque[tuple[int, Callable[[], T]]] = deque()
+        self._remote: dict[Future[bytes], tuple[int, Callable[[], T]]] = {}
 
     def add(self, label: int, call: Callable[[], T]) -> None:
-        self._here.append((label, call))
+        self._local.append((label, call))
         if self.executor is None:
             return
         request = _pickled(call)
@@ -39,56 +39,56 @@ class Tasks(Generic[T]):
         except Exception as error:
             self._give_up(error)
         else:
-            self._away[future] = self._here.pop()
+            self._remote[future] = self._local.pop()
 
     def answers(self, stops: Callable[[], bool] = lambda: False) -> Iterator[tuple[int, T]]:
         """Each label with its call's value, as they end. Calls may be added meanwhile."""
         try:
-            while (self._here or self._away) and not stops():
-                if self._here:
-                    label, call = self._here.popleft()
+            while (self._local or self._remote) and not stops():
+                if self._local:
+                    label, call = self._local.popleft()
                     yield label, call()
                 else:
                     yield from self._arrivals()
         finally:
-            self._recall()
+            self._cancel_remote()
 
     def _arrivals(self) -> Iterator[tuple[int, T]]:
-        for future in wait(self._away, _POLL_SECONDS, FIRST_COMPLETED).done:
-            if future not in self._away:
+        for future in wait(self._remote, _POLL_SECONDS, FIRST_COMPLETED).done:
+            if future not in self._remote:
                 return
             try:
                 reply = future.result()
             except Exception as error:
                 self._give_up(error)
             else:
-                yield self._away.pop(future)[0], unpacked(reply)
+                yield self._remote.pop(future)[0], decoded(reply)
 
     def _give_up(self, error: Exception) -> None:
         cause = f"{type(error).__name__}: {error}"
         warnings.warn(f"the workers failed, so this machine goes on alone ({cause})", stacklevel=2)
         self.executor = None
-        self._recall()
+        self._cancel_remote()
 
-    def _recall(self) -> None:
-        for future in self._away:
+    def _cancel_remote(self) -> None:
+        for future in self._remote:
             future.cancel()
-        self._here.extend(self._away.values())
-        self._away.clear()
+        self._local.extend(self._remote.values())
+        self._remote.clear()
 
 
-def packed(value: object) -> bytes:
+def encoded(value: object) -> bytes:
     return zlib.compress(_pickled(value), 1)
 
 
-def unpacked(message: bytes) -> Any:
+def decoded(message: bytes) -> Any:
     return pickle.loads(zlib.decompress(message))
 
 
 def _serve(version: str, request: bytes) -> bytes:
     if version != __version__:
         raise RuntimeError(f"a worker has gpcert {__version__}, not {version}")
-    return packed(pickle.loads(request)())
+    return encoded(pickle.loads(request)())
 
 
 def _pickled(value: object) -> bytes:
@@ -99,7 +99,7 @@ def _pickled(value: object) -> bytes:
 
 
 class _FieldsOnly(pickle.Pickler):
-    """A frozen value travels without what it has cached, which can be far larger than itself."""
+    """Pickles a dataclass without its cached properties, which can be far larger than it is."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type) or not dataclasses.is_dataclass(value):

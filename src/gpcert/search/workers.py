@@ -1,9 +1,9 @@
 """A search's batches, shared among an executor's workers.
 
-An executor does not say which worker will take a task, and workers come and go. So each worker
-keeps a replica of what the search works with, and a task brings only its rows and the latest
-changes. A worker that cannot catch up from those hands the task back, and it is sent again with
-everything.
+Each worker keeps a replica of what the search works with, because a large search's tree takes
+longer to send than a task takes to run. A task brings only its rows and the tree's latest changes.
+An executor does not say which worker will take a task, and workers come and go. So a worker that
+cannot catch up from those changes hands the task back, and it is sent again with everything.
 """
 
 import itertools
@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpcert.search.tasks import Tasks, packed, unpacked
+from gpcert.search.tasks import Tasks, decoded, encoded
 
 Arrays = Sequence[np.ndarray]
 
@@ -32,8 +32,8 @@ _RECENT_CHANGES = 2
 _MAX_REPLICAS = 3
 
 
-class _Update(NamedTuple):
-    """What takes a replica to `version`: the latest changes, one a version, or a new start."""
+class _ReplicaUpdate(NamedTuple):
+    """Brings a replica to `version`, by the latest changes (one for each version) or afresh."""
 
     search: str
     version: int
@@ -41,18 +41,22 @@ class _Update(NamedTuple):
     start: bytes | None = None
 
 
-class _Reply(NamedTuple):
+class _BatchReply(NamedTuple):
     columns: Arrays
     seconds: float
     worker: str
 
 
-class Crew:
-    """`tool` is what batches work with, caches included. `rebuild` makes a worker's own."""
+class WorkerPool:
+    """Runs batches here or on the executor, with the same result.
 
-    def __init__(self, executor: Executor | None, tool: Any, rebuild: Callable[[], Any]) -> None:
-        self._tasks: Tasks[_Reply | None] = Tasks(executor)
-        self._tool, self._rebuild, self._search = tool, rebuild, uuid.uuid4().hex
+    `context` is what every batch needs, such as a prepared loop with its caches. It is not sent:
+    each worker calls `rebuild` once to make its own.
+    """
+
+    def __init__(self, executor: Executor | None, context: Any, rebuild: Callable[[], Any]) -> None:
+        self._tasks: Tasks[_BatchReply | None] = Tasks(executor)
+        self._context, self._rebuild, self._search = context, rebuild, uuid.uuid4().hex
         self._shared, self._version = np.zeros(0), 0
         self._changes: deque[bytes] = deque(maxlen=_RECENT_CHANGES)
         self._workers: set[str] = set()
@@ -61,7 +65,7 @@ class Crew:
     def run(
         self, work: Callable[..., Arrays], rows: Arrays, shared: np.ndarray | None = None
     ) -> Arrays:
-        """`work(tool, *rows)`, or `work(tool, shared, *rows)`, however the rows are divided.
+        """`work(context, *rows)`, or `work(context, shared, *rows)`, however the rows are divided.
 
         `work` returns arrays with a row for each of the given rows, which must depend on no other.
         `shared` is a vector that every row may read. Between batches it may change and grow.
@@ -69,35 +73,35 @@ class Crew:
         count = len(rows[0])
         pieces = self._pieces(count)
         if pieces > 1:
-            replies = self._spread(work, rows, shared, pieces)
+            replies = self._distribute(work, rows, shared, pieces)
             seconds = sum(reply.seconds for reply in replies)
             parts = zip(*(reply.columns for reply in replies), strict=True)
             columns: Arrays = [np.concatenate(part) for part in parts]
         else:
-            columns, seconds = _timed(work, self._tool, shared, rows)
+            columns, seconds = _timed(work, self._context, shared, rows)
         self._row_seconds = seconds / max(count, 1)
         return columns
 
     def _pieces(self, count: int) -> int:
-        """The clock decides only where rows are worked on, so it changes no result."""
+        """Into how many tasks to divide a batch. Timings decide this, but it changes no result."""
         if self._tasks.executor is None:
             return 1
         worthwhile = int(count * self._row_seconds / _LEAST_TASK_SECONDS)
         # There are always more tasks than known workers, so that others are found.
         return min(count, worthwhile, _TASKS_PER_WORKER * max(len(self._workers), 1))
 
-    def _spread(
+    def _distribute(
         self, work: Callable[..., Arrays], rows: Arrays, shared: np.ndarray | None, pieces: int
-    ) -> list[_Reply]:
+    ) -> list[_BatchReply]:
         if shared is not None:
             if self._version:
-                self._changes.append(packed(_change(self._shared, shared)))
+                self._changes.append(encoded(_change(self._shared, shared)))
             self._shared, self._version = shared.copy(), self._version + 1
-        recent = _Update(self._search, self._version, tuple(self._changes))
-        whole = cache(lambda: recent._replace(changes=(), start=packed((self._rebuild, shared))))
+        recent = _ReplicaUpdate(self._search, self._version, tuple(self._changes))
+        whole = cache(lambda: recent._replace(changes=(), start=encoded((self._rebuild, shared))))
 
         edges = itertools.pairwise(np.arange(pieces + 1) * len(rows[0]) // pieces)
-        jobs = [packed((work, [array[first:stop] for array in rows])) for first, stop in edges]
+        jobs = [encoded((work, [array[first:stop] for array in rows])) for first, stop in edges]
         for piece, job in enumerate(jobs):
             self._tasks.add(piece, partial(_work_on, recent if self._workers else whole(), job))
         replies = {}
@@ -111,10 +115,10 @@ class Crew:
 
 
 def _timed(
-    work: Callable[..., Arrays], tool: Any, shared: np.ndarray | None, rows: Arrays
+    work: Callable[..., Arrays], context: Any, shared: np.ndarray | None, rows: Arrays
 ) -> tuple[Arrays, float]:
     started = time.perf_counter()
-    columns = work(tool, *rows) if shared is None else work(tool, shared, *rows)
+    columns = work(context, *rows) if shared is None else work(context, shared, *rows)
     return columns, time.perf_counter() - started
 
 
@@ -132,7 +136,7 @@ def _changed(old: np.ndarray, gaps: np.ndarray, values: np.ndarray, added: np.nd
 
 @dataclass
 class _Replica:
-    tool: Any
+    context: Any
     shared: Any
     version: int
 
@@ -140,24 +144,25 @@ class _Replica:
 # A worker's replicas, by search, with the latest used last.
 _replicas: dict[str, _Replica] = {}
 # A batch uses all of a process's threads and their scratch space, so batches take turns.
-_turn = threading.Lock()
+_batch_lock = threading.Lock()
 
 
-def _work_on(update: _Update, job: bytes) -> _Reply | None:
-    work, rows = unpacked(job)
-    with _turn:
+def _work_on(update: _ReplicaUpdate, job: bytes) -> _BatchReply | None:
+    work, rows = decoded(job)
+    with _batch_lock:
         replica = _caught_up(update)
         if replica is None:
             return None
-        columns, seconds = _timed(work, replica.tool, replica.shared, rows)
-    return _Reply(columns, seconds, f"{platform.node()}:{os.getpid()}")
+        columns, seconds = _timed(work, replica.context, replica.shared, rows)
+    return _BatchReply(columns, seconds, f"{platform.node()}:{os.getpid()}")
 
 
-def _caught_up(update: _Update) -> _Replica | None:
+def _caught_up(update: _ReplicaUpdate) -> _Replica | None:
+    """This worker's replica at the update's version, or None if the update is not enough."""
     replica = _replicas.pop(update.search, None)
     if update.start is not None:
-        rebuild, shared = unpacked(update.start)
-        replica = _Replica(replica.tool if replica else rebuild(), shared, update.version)
+        rebuild, shared = decoded(update.start)
+        replica = _Replica(replica.context if replica else rebuild(), shared, update.version)
     if replica is None:
         return None
     _replicas[update.search] = replica
@@ -167,6 +172,6 @@ def _caught_up(update: _Update) -> _Replica | None:
     if not 0 <= behind <= len(update.changes):
         return None
     for change in update.changes[len(update.changes) - behind :]:
-        replica.shared = _changed(replica.shared, *unpacked(change))
+        replica.shared = _changed(replica.shared, *decoded(change))
     replica.version = update.version
     return replica

@@ -10,7 +10,7 @@ from gpcert.proof.claims.reach.following import Outcomes, Starts
 from gpcert.proof.claims.reach.tracer import Goal, Style, Tracer, box_starts
 from gpcert.proof.claims.reach.walls import Cuts
 from gpcert.search.reach.prover import Prover
-from gpcert.search.workers import Arrays, Crew
+from gpcert.search.workers import Arrays, WorkerPool
 
 MEMORY = 12
 # A search ends when its tree has this many nodes, times the number of states.
@@ -25,14 +25,14 @@ class Rounds:
 
     def __init__(self, prover: Prover, executor: Executor | None) -> None:
         self.prover, self.effort = prover, 0.0
-        self._crew = Crew(executor, prover, partial(Tracer, prover.problem, prover.hub))
+        self._pool = WorkerPool(executor, prover, partial(Tracer, prover.problem, prover.hub))
 
     def follow(self, starts: Starts, style: Style, goal: Goal) -> Outcomes:
         """As `Tracer.follow`, for boxes."""
         cuts = starts.cuts
         work = partial(_follow_boxes, style, goal, cuts.growing, starts.in_target)
         rows = starts.lows, starts.highs, cuts.planes, cuts.counts
-        cuts.planes[:], cuts.counts[:], *columns = self._crew.run(work, rows)
+        cuts.planes[:], cuts.counts[:], *columns = self._pool.run(work, rows)
         outcomes = Outcomes(*columns)
         self.effort += self.prover.step_cost * int((outcomes.steps + 1).sum())
         return outcomes

@@ -30,7 +30,7 @@ from gpcert.search.equilibrium import Equilibrium, find_equilibrium
 from gpcert.search.stability.diagnosis import off_target, why_no_core
 from gpcert.search.stability.growth import Growth
 from gpcert.search.uncertainty import enclosure_of_plants
-from gpcert.search.workers import Crew
+from gpcert.search.workers import WorkerPool
 
 # The share of the linearised loop's contraction that a core claims: less makes it larger.
 _BRISKNESS = (0.25, 0.05)
@@ -80,8 +80,8 @@ def stability(
             return replace(result, reason=beyond_tolerance(problem, core))
     result = _with_options(result, enclosure, found, core)
     budget.report("Proving a core", 1.0)
-    crew = Crew(executor, enclosure, partial(_workers_enclosure, problem))
-    growth = Growth(enclosure, core, found.spectral_radius, crew)
+    pool = WorkerPool(executor, enclosure, partial(_workers_enclosure, problem))
+    growth = Growth(enclosure, core, found.spectral_radius, pool)
     basin = growth.run(budget)
     thin = thin_data_share(problem.loop, _sample(basin, growth.witnesses))
     return replace(

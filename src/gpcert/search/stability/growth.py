@@ -22,7 +22,7 @@ from gpcert.search.leaves import Leaves, refined
 from gpcert.search.stability.trial import FAILED, HOPELESS, LOST, Trials, new_trials, try_cells
 from gpcert.search.stability.witnesses import SAMPLES, find_witnesses
 from gpcert.search.tree import GrowingTree
-from gpcert.search.workers import Arrays, Crew
+from gpcert.search.workers import Arrays, WorkerPool
 
 # The search is content to miss a share of the basin that rises with the steps it has taken: it
 # stops at 0.01% if that is cheap, and at 1.7% at the latest.
@@ -42,9 +42,9 @@ class Growth:
     """After `run`, `share` estimates the part of the basin proved, and `limit` says why no more."""
 
     def __init__(
-        self, enclosure: Enclosure, core: Core, spectral_radius: float, crew: Crew
+        self, enclosure: Enclosure, core: Core, spectral_radius: float, pool: WorkerPool
     ) -> None:
-        self.enclosure, self.core, self.crew = enclosure, core, crew
+        self.enclosure, self.core, self.pool = enclosure, core, pool
         self.tree = GrowingTree(enclosure.domain, NEVER)
         self.witnesses, self.max_steps = find_witnesses(enclosure, core, spectral_radius)
         self.homes = np.zeros(len(self.witnesses), np.int64)  # the leaf of each witness
@@ -120,7 +120,7 @@ class Growth:
         self.rounds += 1
         tree, work = self.tree, partial(_try_batch, self.core, self.rounds, self.max_steps)
         rows = tree.low[cells], tree.high[cells]
-        trials = Trials(*rows, *self.crew.run(work, rows, tree.nodes[: tree.count]))
+        trials = Trials(*rows, *self.pool.run(work, rows, tree.nodes[: tree.count]))
         self.steps += int(trials.work.sum())
         return trials
 

@@ -7,10 +7,9 @@ import pytest
 from support import scalar_gp_problem
 
 import gpcert
-from gpcert.search import tasks
-from gpcert.search import workers as crew
+from gpcert.search import tasks, workers
 from gpcert.search.tasks import Tasks
-from gpcert.search.workers import Crew
+from gpcert.search.workers import WorkerPool
 
 
 class Pretended(Executor):
@@ -23,7 +22,7 @@ class Pretended(Executor):
         self.sizes.append(len(arguments[-1]))
         future = Future()
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(crew, "_replicas", self.memories.setdefault(next(self.turns), {}))
+            patch.setattr(workers, "_replicas", self.memories.setdefault(next(self.turns), {}))
             future.set_result(function(*arguments))
         return future
 
@@ -35,14 +34,14 @@ def look_up(tool, shared, places):
 def search(executor, rounds=12):
     """Batches that read a vector, which changes and grows between them."""
     random = np.random.default_rng(0)
-    team, shared = Crew(executor, [3], partial(list, [3])), random.random(20_000)
+    pool, shared = WorkerPool(executor, [3], partial(list, [3])), random.random(20_000)
     for _ in range(rounds):
         changed = random.integers(len(shared), size=5)
         shared[changed] = random.random(5)
         shared = np.append(shared, random.random(3))
         places = np.append(changed, random.integers(len(shared), size=40))
         places = np.append(places, len(shared) - 1)
-        values, order = team.run(look_up, [places], shared)
+        values, order = pool.run(look_up, [places], shared)
         np.testing.assert_array_equal(order, places)
         np.testing.assert_array_equal(values, 3 * shared[places])
 
@@ -71,7 +70,7 @@ def test_a_worker_keeps_few_searches():
 
 
 def test_short_batches_stay_here(monkeypatch):
-    monkeypatch.setattr(crew, "_LEAST_TASK_SECONDS", 1e6)
+    monkeypatch.setattr(workers, "_LEAST_TASK_SECONDS", 1e6)
     executor = Pretended(itertools.repeat(0))
     search(executor)
     assert not executor.sizes
@@ -103,10 +102,10 @@ def test_an_error_in_a_call_is_raised_here():
 
 def test_a_value_travels_without_its_caches():
     problem = scalar_gp_problem()
-    fresh = tasks.packed(problem)
+    fresh = tasks.encoded(problem)
     expected = problem.predict([[0.3]])
-    assert tasks.packed(problem) == fresh
-    np.testing.assert_array_equal(tasks.unpacked(fresh).predict([[0.3]]), expected)
+    assert tasks.encoded(problem) == fresh
+    np.testing.assert_array_equal(tasks.decoded(fresh).predict([[0.3]]), expected)
 
 
 def test_only_an_executor_is_taken():
