@@ -61,7 +61,7 @@ def test_every_kernel_predicts_within_its_tolerance(name):
     assert largest_error(gp.predict(points), wanted, 0.003) < 2e-5
     means = gp.mean(np.vstack([points, points]))[: len(points)]
     assert largest_error((means, wanted[1]), wanted, 0.003) < 1e-6
-    assert largest_error(gp.sketch.predict(points), wanted, 0.003) < 0.015
+    assert largest_error(gp.reduced_rank.predict(points), wanted, 0.003) < 0.015
 
 
 def test_agrees_with_scikit_learn_at_a_condition_number_of_billions():
@@ -74,7 +74,7 @@ def test_agrees_with_scikit_learn_at_a_condition_number_of_billions():
     mean, std = reference.predict(points, return_std=True)
     assert largest_error(gp.predict(points), (mean, std**2), 5e-4) < 2e-5
     assert HEIGHT * len(gp.predictor.packed.lengths) <= 72
-    assert len(gp.sketch.packed.weights) < 70
+    assert len(gp.reduced_rank.packed.weights) < 70
 
 
 def test_no_noise_interpolates_the_data():

@@ -71,12 +71,15 @@ def test_agrees_with_the_cpu(name, launches):
 
 
 @simulated
-@pytest.mark.parametrize("room", [2**20, 2**10])
-def test_the_shared_table_serves_later_launches_and_survives_filling(room, launches, monkeypatch):
+@pytest.mark.parametrize("memory_bytes", [2**20, 2**10])
+def test_the_shared_table_serves_later_launches_and_survives_filling(
+    memory_bytes, launches, monkeypatch
+):
     from gpcert._jit.gpu import memory
 
     monkeypatch.setattr(
-        "gpcert.proof.enclosure.closed_loop._TABLE_BYTES", room * numba.config.NUMBA_NUM_THREADS
+        "gpcert.proof.enclosure.closed_loop._CACHE_BYTES",
+        memory_bytes * numba.config.NUMBA_NUM_THREADS,
     )
     enclosure = Enclosure(random_loop(np.random.default_rng(1)), DOMAIN)
     centers = np.repeat(CENTERS, 2, axis=0)
@@ -84,10 +87,10 @@ def test_the_shared_table_serves_later_launches_and_survives_filling(room, launc
     for _ in range(2):
         with using_device("cuda"):
             np.testing.assert_allclose(enclosure.at(centers, 1e-8).value, expected.value, 1e-12)
-        slots = memory._residents[id(enclosure.workspace(0).table.memo.lines)]._slots.copy_to_host()
+        slots = memory._residents[id(enclosure.workspace(0).cache.memo.lines)]._slots.copy_to_host()
         counts.append(slots[-1])
     # Each of two GPs has a line for each of four places, unless the table had to start afresh.
-    assert counts == ([8, 8] if room > 2**10 else [0, 0])
+    assert counts == ([8, 8] if memory_bytes > 2**10 else [0, 0])
 
 
 @simulated

@@ -1,4 +1,4 @@
-"""Packs' arithmetic, through a graph of each operation, against NumPy's."""
+"""SIMD arithmetic, through a graph of each operation, against NumPy's."""
 
 import numpy as np
 import pytest
@@ -27,10 +27,10 @@ def _evaluate(nodes, edges, values):
     evaluate_pack(nodes, edges, values)
 
 
-def on_packs(graph, numbers):
+def by_simd(graph, numbers):
     values, found = new_block(len(graph.nodes), simd_width(1)), []
-    for pack in np.resize(numbers, (len(numbers) // values.shape[1] + 1, values.shape[1])):
-        values[0] = pack
+    for vector in np.resize(numbers, (len(numbers) // values.shape[1] + 1, values.shape[1])):
+        values[0] = vector
         _evaluate(*graph.packed(), values)
         found.extend(values[-1])
     return np.array(found[: len(numbers)])
@@ -44,11 +44,11 @@ def test_each_operation_is_numpys_even_at_the_extremes(name):
     numbers = NUMBERS[~np.isneginf(NUMBERS)] if name.startswith("power") else NUMBERS
     wanted = graph.evaluate(numbers[:, None], [node])[:, 0]
     floor = 1e-15 if name == "tanh" else 1e-306
-    np.testing.assert_allclose(on_packs(graph, numbers), wanted, rtol=2e-13, atol=floor)
+    np.testing.assert_allclose(by_simd(graph, numbers), wanted, rtol=2e-13, atol=floor)
 
 
 @pytest.mark.parametrize(("op", "function"), [(EXP, np.exp), (LOG, np.log)])
 def test_moderate_numbers_lose_only_their_last_bits(op, function):
     graph, numbers = Graph(1), np.linspace(0.01, 5, 2000)
     graph.apply(op, 0)
-    np.testing.assert_allclose(on_packs(graph, numbers), function(numbers), rtol=1e-15)
+    np.testing.assert_allclose(by_simd(graph, numbers), function(numbers), rtol=1e-15)

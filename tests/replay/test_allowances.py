@@ -5,7 +5,7 @@ No input shows that one of these is missing, so each is compared with its deriva
 
 import numpy as np
 from replay import truth
-from replay.rigorous import at_most, exact, exp, float_below, gamma, sqrt
+from replay.rigorous import at_most, float_below, gamma, sqrt
 
 from gpcert.model.gp.kernels import simple_kernel
 from gpcert.model.gp.posterior import Posterior, condition
@@ -14,39 +14,10 @@ from gpcert.proof.arithmetic.cut_volumes import cut_volumes_lower
 from gpcert.proof.claims.stability.refutation import _has_no_fixed_point
 from gpcert.proof.enclosure.deviation.coefficients import Coefficients
 from gpcert.proof.enclosure.jacobian import jacobian_bounds
-from gpcert.proof.enclosure.mean import planes
-from gpcert.proof.enclosure.mean.monomials import GRADIENT
-from gpcert.proof.enclosure.mean.norms import rkhs_norm_upper
-from gpcert.proof.enclosure.mean.packing import pack_means
 
 SMOOTH = truth.kernel_of("squared_exponential", [1.0])
 # Of one kernel value in one variable, and of a covariance of its Taylor coefficients.
 VALUE_ERROR, COEFFICIENT_ERROR = gamma(41), gamma(248)
-
-
-def test_the_norm_allows_for_its_entries_and_its_two_sums():
-    # The weights cancel exactly. Each row's partial sum is ±64.
-    gp = truth.weighted(SMOOTH, np.zeros((128, 1)), np.repeat([1.0, -1.0], 64))
-    needed = (VALUE_ERROR + gamma(64 + 2 + 2)) * 128**2 + gamma(128) * 128 * 64
-    assert at_most(sqrt(needed), rkhs_norm_upper(gp, SMOOTH.terms[0]))
-
-
-def test_a_polynomial_allows_for_its_rows_and_monomials_at_any_distance():
-    gp = truth.weighted(SMOOTH, [[0.0]], [1.0])
-    lattice = pack_means([(0, gp)], np.ones(1), np.zeros(1)).levels[0, -1].copy()
-    assert at_most(4 * VALUE_ERROR + gamma(127), lattice["rounding"])
-    lattice["remainder"] = 0.0
-    error, _ = planes._beyond_third(np.zeros(GRADIENT), lattice, 2.0, 2.0)
-    assert at_most(exact(lattice["rounding"]) * 3 ** int(lattice["order"]), error)
-
-
-def test_a_sum_row_by_row_allows_for_its_length():
-    gp = truth.weighted(truth.kernel_of("exponential", [1.0]), np.ones((50, 1)), np.ones(50))
-    means, plane = pack_means([(0, gp)], np.ones(1), np.zeros(1)), np.zeros((2, 1))
-    lattice = means.levels[0, -1]
-    _, error = planes._row_by_row(means, 0, lattice, np.zeros(1), 0.0, plane)
-    assert at_most(2 * (gamma(50) * 50 + lattice["rounding"]), error)
-    assert at_most((gamma(50) + 1e-11) * 50 * exp(-1), plane[planes.SLOPE_ERROR])
 
 
 def test_a_jacobians_radius_allows_for_its_own_rounding():

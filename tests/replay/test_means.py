@@ -117,7 +117,7 @@ def test_a_term_that_is_too_small_to_expand_is_an_error():
 def test_a_materns_remainder_by_rows():
     for random in trials(10):
         weight, square, reach = random.uniform([1, 1, 0.1], [2, 2, 0.5])
-        lattice, rest = {"bounded": 3, "order": 5, "near": 0.7, "far": 0.3}, np.zeros(7)
+        lattice, rest = {"two_nu": 3, "order": 5, "near": 0.7, "far": 0.3}, np.zeros(7)
         assert matern.add_remainder(lattice, weight, square, reach, rest)
         assert at_most(exact(weight) * 0.3 / (sqrt(square) - reach) ** 3, rest[6])
         assert not matern.add_remainder(lattice, weight, square, 1.0, rest)
@@ -140,7 +140,7 @@ def test_a_quadratic_holds_along_a_direction_in_which_it_cancels():
     for random in trials(10):
         a, b = random.uniform(1, 2, 2)
         hessian, generator = np.outer([a, b], [a, b]), np.array([[b, -a]])
-        arguments = planes.Arguments(None, None, True, (0,), generator, np.zeros(2))
+        arguments = planes.ArgumentSet(None, None, True, (0,), generator, np.zeros(2))
         low, high = planes._quadratic_on_zonotope((0, 0), hessian, np.ones(2), arguments)
         assert between(low, exact(generator) @ exact(hessian) @ exact(generator).T / 2, high)
 
@@ -153,7 +153,7 @@ def test_the_arguments_of_the_gps_lie_in_their_zonotope():
         work, (middle, radius, rest) = enclosure.workspace(0), np.zeros((3, 3))
         # As a wall would.
         work.forms[0, HIGH] = min(work.forms[0, HIGH], 1.0)
-        found = planes.Arguments(middle, radius, True, (0, 0), np.zeros((2, 3)), rest)
+        found = planes.ArgumentSet(middle, radius, True, (0, 0), np.zeros((2, 3)), rest)
         _find_arguments(enclosure.packed, work, generators, 2, 2, found)
         offsets, own = exact(CORNERS) @ exact(generators), work.forms[enclosure.graph.rows, -1]
         rows = [

@@ -73,9 +73,9 @@ def test_does_not_depend_on_what_the_table_holds():
     points = DOMAIN.sample(3000, random)
     forward = Enclosure(loop, DOMAIN).at(points, 1e-4)
     cramped = Enclosure(loop, DOMAIN)
-    table = cramped.workspace(0).table
+    table = cramped.workspace(0).cache
     small = table._replace(memo=Memo(np.zeros(17, np.int32), table.memo.lines[:8], 0))
-    cramped._workspaces[0] = cramped.workspace(0)._replace(table=small)
+    cramped._workspaces[0] = cramped.workspace(0)._replace(cache=small)
     backward = cramped.at(points[::-1], 1e-4)
     np.testing.assert_array_equal(forward.value, backward.value[::-1])
     np.testing.assert_array_equal(forward.error, backward.error[::-1])

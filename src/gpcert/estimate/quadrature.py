@@ -2,16 +2,15 @@
 
 import functools
 import math
-from typing import Literal
 
 import numpy as np
 
 from gpcert._base.values import Array, IntArray, as_array, frozen, require, set_field
+from gpcert.model.questions.reach import RuleKind
 
 MAX_DIMENSION = 4
 GAUSS_ORDER = 4
 
-Kind = Literal["gauss", "stroud"]
 RULE_NAMES = {"gauss": "Gauss product rules", "stroud": "Stroud's CN:3-1 rule"}
 
 
@@ -42,7 +41,7 @@ def _in_cells(edges: Array, nodes: Array, weights: Array) -> tuple[Array, Array]
     return (edges[:-1, None] + halves * (1 + nodes)).ravel(), (halves * weights).ravel()
 
 
-def nodes_per_side(kind: Kind, dimension: int) -> float:
+def nodes_per_side(kind: RuleKind, dimension: int) -> float:
     """A cell's width over the mean distance between its nodes."""
     return GAUSS_ORDER if kind == "gauss" else (2 * dimension) ** (1 / dimension)
 
@@ -55,7 +54,7 @@ class Rule:
     product over the axes. Nodes are numbered by grid, and then as a C array.
     """
 
-    kind: Kind
+    kind: RuleKind
     edges: tuple[Array, ...]
 
     def __post_init__(self) -> None:

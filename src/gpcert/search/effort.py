@@ -12,6 +12,6 @@ def step_cost(enclosure: Enclosure) -> float:
     )
     # A kernel this rough has no lattice that helps, so each step visits all of its data.
     coarsest = packed.means.levels[:, 0]
-    is_rough = (coarsest["order"] <= 1) | ((coarsest["bounded"] == 3) & (variables > 3))
+    is_rough = (coarsest["order"] <= 1) | ((coarsest["two_nu"] == 3) & (variables > 3))
     rows = (terms["data_stop"] - terms["data_first"])[is_rough].sum()
     return float(cost + len(terms) * (50 + 2 * variables**3) + 15 * rows)

@@ -14,8 +14,9 @@ from gpcert.estimate.propagation.distributions import THIN, Mixture, gaussians_i
 from gpcert.estimate.propagation.suitability import (
     require_affordable,
 )
-from gpcert.estimate.quadrature import Kind, Rule, nodes_per_side
+from gpcert.estimate.quadrature import Rule, nodes_per_side
 from gpcert.estimate.simulation.simulator import Simulator
+from gpcert.model.questions.reach import RuleKind
 from gpcert.model.sets.box import Box
 
 MAX_NODES = 2**24
@@ -34,7 +35,7 @@ class Resolution:
     standard deviations. A node with under `cut` of the mass is dropped.
     """
 
-    kind: Kind
+    kind: RuleKind
     spacing: float
     reach: float = 5.0
     cut: float = 1e-12

@@ -45,7 +45,7 @@ class Simulator:
         self, loop: Loop, domain: Box, reading: Reading = "redrawn", inputs: Array | None = None
     ) -> None:
         self.loop, self.domain, self.reading, self.inputs = loop, domain, reading, inputs
-        self._sketches = [(state, gp.sketch) for state, gp in loop.model.learned]
+        self._sketches = [(state, gp.reduced_rank) for state, gp in loop.model.learned]
 
     def moments(self, points: Array, step: int = 0) -> tuple[Array, Array]:
         """The mean and standard deviation of the next state, as in `Loop.predict`."""
@@ -132,10 +132,11 @@ class Simulator:
         return pack_plant(open_loop, gps, noise_std, self.inputs)
 
     def _noisy_gp(self, state: int, posterior: Posterior, anchors: Array, work: int) -> SimulatedGp:
-        gp, noise = SimulatedGp(state, posterior.sketch.packed), self.loop.noise_std[state] ** 2
+        predictor = posterior.reduced_rank
+        gp, noise = SimulatedGp(state, predictor.packed), self.loop.noise_std[state] ** 2
         if not len(anchors):
             return gp
-        if work >= _TABLE_WORK and (table := tabulate(posterior.sketch, noise, anchors, work)):
+        if work >= _TABLE_WORK and (table := tabulate(predictor, noise, anchors, work)):
             gp = gp._replace(table=table)
         if self.reading == "fixed":
             basis = FunctionBasis(posterior, anchors, *_FUNCTION_LEFTOVERS, _MAX_FUNCTION_RANK)

@@ -18,9 +18,9 @@ from gpcert.model.formula.graph import UNCERTAIN
 from gpcert.model.gp.predictor import (
     NO_PREDICTOR,
     PackedPredictor,
-    Space,
-    new_space,
-    predict_pack,
+    PredictionBlocks,
+    new_prediction_blocks,
+    predict_simd,
     predictor_at,
 )
 from gpcert.model.loop import LoopGraph
@@ -65,7 +65,7 @@ class Lanes(NamedTuple):
     variances: Array
     normals: Array
     found: Array  # in a table
-    space: Space
+    space: PredictionBlocks
 
 
 def pack_plant(
@@ -101,7 +101,7 @@ def new_lanes(plant: Plant, count: int) -> Lanes:
         variances=new_block(states, count),
         normals=new_block(len(plant.noise_variances), count),
         found=new_block(2, count),
-        space=new_space(gps, len(plant.seen), count),
+        space=new_prediction_blocks(gps, len(plant.seen), count),
     )
 
 
@@ -151,7 +151,7 @@ def _own_moments(plant: Plant, lanes: Lanes, number: int) -> tuple[Simd, Simd]:
     if not len(basis.lengths):
         return mean, variance
     coefficients = lanes.coefficients[HEIGHT * plant.bases.lengths.starts[number] :]
-    _, _, explained, own = predict_pack(basis, lanes.space, coefficients)
+    _, _, explained, own = predict_simd(basis, lanes.space, coefficients)
     return mean + own, variance - explained
 
 
@@ -172,7 +172,7 @@ def _moments(plant: Plant, lanes: Lanes, number: int) -> tuple[Simd, Simd]:
     if reaches_all:
         return mean, variance
     sketch = predictor_at(plant.sketches, number)
-    exact, prior, explained, _ = predict_pack(sketch, lanes.space, found[:0])
+    exact, prior, explained, _ = predict_simd(sketch, lanes.space, found[:0])
     # The comparison fails only for a NaN.
     variance = where_less(variance, np.inf, variance, prior - explained)
     return where_less(mean, np.inf, mean, exact), variance

@@ -1,7 +1,7 @@
 """A graph of elementary operations.
 
 Formulas, controllers and prior means all become nodes of one graph, so evaluating and enclosing
-them is written once. A node is known by its number, and depends only on lower numbers.
+them is written once. A node is referred to by its number, and depends only on lower numbers.
 """
 
 import math
@@ -37,9 +37,9 @@ class Graph:
         self.edges: list[tuple[int, float]] = []
 
     def copy(self) -> "Graph":
-        twin = Graph(self.variable_count)
-        twin.nodes, twin.edges = list(self.nodes), list(self.edges)
-        return twin
+        other = Graph(self.variable_count)
+        other.nodes, other.edges = list(self.nodes), list(self.edges)
+        return other
 
     def linear(self, sources: Iterable[int], weights: Iterable[float], bias: float = 0.0) -> int:
         edges = [(s, float(w)) for s, w in zip(sources, weights, strict=True) if w != 0]

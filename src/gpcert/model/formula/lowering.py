@@ -13,7 +13,7 @@ from gpcert._base.values import require, require_known
 from gpcert.model.formula.graph import COS, EXP, LOG, SIN, TANH, Graph
 from gpcert.model.formula.syntax import FUNCTIONS, OF_ONE_ARGUMENT, Call, Chain, Expression, parse
 
-# An int is a node, and a float is a constant that needs none.
+# An int is a node's number. A float is a constant, which gets a node only if it needs one.
 Operand = int | float
 
 _ON_CONSTANTS: dict[str, Callable[..., float]] = {
@@ -96,6 +96,7 @@ def _binary(graph: Graph, symbol: str, left: Operand, right: Operand) -> Operand
         return graph.product(source, graph.power(right, -1.0))
     if symbol == "**":
         return graph.apply(EXP, graph.product(graph.apply(LOG, source), right))
+    # min(a, b) = a − relu(a − b), and max(a, b) = b + relu(a − b).
     excess = graph.relu(graph.linear([source, right], [1.0, -1.0]))
     if symbol == "min":
         return graph.linear([source, excess], [1.0, -1.0])
@@ -116,6 +117,7 @@ def _with_constant(graph: Graph, symbol: str, source: int, constant: float) -> i
 
 
 def _fold(name: str, *constants: float) -> float:
+    """Apply an operator or a function to constants."""
     try:
         result = float(_ON_CONSTANTS[name](*constants))
     except (ArithmeticError, ValueError):

@@ -1,4 +1,4 @@
-"""A kernel between fixed rows and a pack of points. For estimates only."""
+"""A kernel between the data's rows and a SIMD vector of points. For estimates only."""
 
 import functools
 import math
@@ -14,7 +14,7 @@ from gpcert.model.gp.kernels import Kernel
 from gpcert.model.gp.profiles import MATERN, closed_profile, profiles
 
 _LINEAR = -1  # the code of the linear term
-# A term is a run of factors. Its last one has its variance, and the others have −1.
+# A term is a run of factors. Its last factor holds the term's variance, and the others hold −1.
 # A factor's coordinates are those from `first` to `stop`, and its cubics start at `knot`.
 _FACTOR = np.dtype(
     [(name, "i8") for name in ("code", "first", "stop", "knot")]
@@ -30,12 +30,12 @@ _LAST_KNOT = float((_HIGHEST_LOG - _LOWEST_LOG) * _KNOTS_PER_UNIT)
 
 
 class PackedKernel(NamedTuple):
-    """kernel(rows, ·)."""
+    """The function kernel(rows, ·), flattened to arrays for compiled code."""
 
     factors: Any
     coordinates: Any
-    rows: Array  # the coordinates of each in turn
-    cubics: Array  # (knots, 4)
+    rows: Array  # the coordinates of each data row in turn
+    cubics: Array  # (knots, 4): the tables of any Matérn factors with no closed form
 
 
 NO_KERNEL = PackedKernel(
@@ -73,34 +73,34 @@ def fill_covariances(kernel: PackedKernel, points: Array, scaled: Array, out: Ar
         each = kernel.coordinates[number]
         store(scaled, number, (load(points, each["axis"]) - each["center"]) * each["scale"])
     for j in range(len(out)):
-        own = kernel.rows[j * len(kernel.coordinates) :]
+        row = kernel.rows[j * len(kernel.coordinates) :]
         total, product = broadcast(0.0), broadcast(1.0)
         for number in range(len(kernel.factors)):
             factor = kernel.factors[number]
-            product *= _factor_at(factor, own, kernel.cubics, scaled, out[j:])
+            product *= _factor_at(factor, row, kernel.cubics, scaled, out[j:])
             if factor["variance"] >= 0:
                 total, product = total + factor["variance"] * product, broadcast(1.0)
         store(out, j, total)
-    return _own_variance(kernel.factors, scaled)
+    return _prior_variance(kernel.factors, scaled)
 
 
 @compiled_inline
-def _factor_at(factor: Any, own: Array, cubics: Array, scaled: Array, spare: Array) -> Simd:
+def _factor_at(factor: Any, row: Array, cubics: Array, scaled: Array, buffer: Array) -> Simd:
     total = broadcast(0.0)
     if factor["code"] == _LINEAR:
         for number in range(factor["first"], factor["stop"]):
-            total += load(scaled, number) * own[number]
+            total += load(scaled, number) * row[number]
         return total
     for number in range(factor["first"], factor["stop"]):
-        gap = load(scaled, number) - own[np.uint64(number)]
+        gap = load(scaled, number) - row[np.uint64(number)]
         total += gap * gap
     if factor["code"] == MATERN:
-        return _tabulated(cubics[factor["knot"] :], total, spare) + _FLOOR
+        return _tabulated(cubics[factor["knot"] :], total, buffer) + _FLOOR
     return closed_profile(factor["code"], factor["shape"], total)[0] + _FLOOR
 
 
 @compiled_inline
-def _own_variance(factors: Any, scaled: Array) -> Simd:
+def _prior_variance(factors: Any, scaled: Array) -> Simd:
     variance = broadcast(0.0)
     for number in range(len(factors)):
         factor = factors[number]
@@ -113,14 +113,15 @@ def _own_variance(factors: Any, scaled: Array) -> Simd:
 
 
 @compiled_inline
-def _tabulated(cubics: Array, s: Simd, spare: Array) -> Simd:
-    store(spare, 0, min(max((np.log(s) - _LOWEST_LOG) * _KNOTS_PER_UNIT, 0.0), _LAST_KNOT))
-    for lane in range(spare.shape[1]):
-        position = spare[0, lane]
+def _tabulated(cubics: Array, s: Simd, buffer: Array) -> Simd:
+    """φ(s) from the table. Each point needs its own cubic, so `buffer` holds them as an array."""
+    store(buffer, 0, min(max((np.log(s) - _LOWEST_LOG) * _KNOTS_PER_UNIT, 0.0), _LAST_KNOT))
+    for point in range(buffer.shape[1]):
+        position = buffer[0, point]
         knot = int(position) if position > 0 else 0
         t, cubic = position - knot, cubics[knot]
-        spare[0, lane] = ((cubic[0] * t + cubic[1]) * t + cubic[2]) * t + cubic[3]
-    return load(spare, 0)
+        buffer[0, point] = ((cubic[0] * t + cubic[1]) * t + cubic[2]) * t + cubic[3]
+    return load(buffer, 0)
 
 
 def tabulated_matern(nu: float, s: Array) -> tuple[Array, Array]:

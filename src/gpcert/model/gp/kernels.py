@@ -46,7 +46,7 @@ class Factor:
 
     @property
     def form(self) -> tuple[int, float]:
-        """The code and the parameter by which `profiles` knows this factor."""
+        """The `code` and `shape` arguments for the functions in `profiles`."""
         if self.family != "matern":
             return _CODES[self.family], float(self.shape)
         if self.shape == 0.5:

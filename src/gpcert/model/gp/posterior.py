@@ -13,12 +13,12 @@ from gpcert.model.gp.predictor import Predictor
 from gpcert.model.gp.whitening import CHEAP_RANK, MAX_RANK, low_rank
 
 MAX_ROWS = 10_000
-# So few kernel values are not worth loading compiled code for.
+# Up to this many kernel values, NumPy takes less time than loading compiled code would.
 _FEW_ENTRIES = 2**18
 _VARIANCE_ERROR = 2e-5
-# What a sketch may leave out of the noise-scaled trace: for its mean, and for its variance.
+# What `reduced_rank` may drop of the trace of K over the noise: for its mean, and for its variance.
 _MEAN_LEFTOVER, _VARIANCE_LEFTOVER = 2e-3, 0.3
-_SKETCH_VARIANCE_ERROR = 0.03
+_REDUCED_VARIANCE_ERROR = 0.03
 
 
 @frozen
@@ -72,20 +72,20 @@ class Posterior:
             return Predictor(self.kernel, self.rows, self.weights, self._whitener())
 
     @cached_property
-    def sketch(self) -> Predictor:
-        """For simulation: the mean and the standard deviation to well under 1% of the latter."""
+    def reduced_rank(self) -> Predictor:
+        """A cheaper predictor for simulation, good to about 1% of the standard deviation."""
         misfit = max(1.0, float(np.mean(self.weights**2 * self.noise_variance)))
         with one_blas_thread():
             form = low_rank(self.kernel, self.rows, self.noise_variance, _MEAN_LEFTOVER / misfit)
             if not form or (short := form.shortened(_VARIANCE_LEFTOVER)).rank > MAX_RANK:
                 return self.predictor
-            error = _SKETCH_VARIANCE_ERROR if form.rank > CHEAP_RANK else _VARIANCE_ERROR
+            error = _REDUCED_VARIANCE_ERROR if form.rank > CHEAP_RANK else _VARIANCE_ERROR
             whitener = np.pad(short.pivots_whitener(error), [(0, 0), (0, form.rank - short.rank)])
             weights = form.pivots_weights(self.weights)
         return Predictor(self.kernel, self.rows[form.pivots], weights, whitener)
 
     def _whitener(self) -> Array:
-        """The one that has fewer entries: of low rank, or the inverse of the Cholesky factor."""
+        """The predictor's W: of low rank or, if that is smaller, the inverse Cholesky factor."""
         size = len(self.rows)
         form = low_rank(self.kernel, self.rows, self.noise_variance, _VARIANCE_ERROR)
         if form and form.rank <= min(MAX_RANK, 0.9 * size):

@@ -15,14 +15,16 @@ from gpcert._jit.simd_products import multiply, strips
 from gpcert.model.gp.covariances import NO_KERNEL, PackedKernel, fill_covariances, pack_kernel
 from gpcert.model.gp.kernels import Kernel
 
-# In products. A chunk then takes about a millisecond.
+# The cost, in multiplications, of one kernel value and of a thread's chunk (about a millisecond).
 _KERNEL_COST, _CHUNK_COST = 32, 2**26
 
 
 class PackedPredictor(NamedTuple):
+    """A `Predictor`, flattened to arrays for compiled code."""
+
     kernel: PackedKernel
     weights: Array
-    entries: Array  # of W's strips
+    entries: Array  # W, as `simd_products.strips` gives it
     lengths: IntArray
 
     @property
@@ -34,22 +36,24 @@ class PackedPredictor(NamedTuple):
 NO_PREDICTOR = PackedPredictor(NO_KERNEL, np.zeros(0), np.zeros(0), np.zeros(0, np.int64))
 
 
-class Space(NamedTuple):
-    """The blocks in which a pack of points is predicted."""
+class PredictionBlocks(NamedTuple):
+    """The blocks in which a SIMD vector of points is predicted."""
 
     points: Array
     coordinates: Array
     covariances: Array
 
 
-def new_space(gps: Sequence[PackedPredictor], variables: int, lanes: int) -> Space:
+def new_prediction_blocks(
+    gps: Sequence[PackedPredictor], variables: int, width: int
+) -> PredictionBlocks:
     coordinates = max(len(gp.kernel.coordinates) for gp in gps)
     sizes = variables, coordinates, max(len(gp.weights) for gp in gps)
-    return Space(*(new_block(size, lanes) for size in sizes))
+    return PredictionBlocks(*(new_block(size, width) for size in sizes))
 
 
 class Predictor:
-    """`whitener` is W."""
+    """Predicts from `rows`, with a weight for each, and the matrix W as `whitener`."""
 
     def __init__(self, kernel: Kernel, rows: Array, weights: Array, whitener: Array) -> None:
         self.kernel = kernel
@@ -70,8 +74,8 @@ class Predictor:
 def _predict(gp: PackedPredictor, points: Array) -> tuple[Array, Array]:
     count, variables = points.shape
     means, variances = np.empty(count), np.empty(count)
-    space = PerThread(cache(lambda _: new_space([gp], variables, simd_width(count))))
-    arguments = gp, space, read_only(points), means, variances
+    blocks = PerThread(cache(lambda _: new_prediction_blocks([gp], variables, simd_width(count))))
+    arguments = gp, blocks, read_only(points), means, variances
     chunk = WIDTH * (1 + _CHUNK_COST // (WIDTH * gp.cost))
     for_ranges(_predict_points, arguments, count, chunk, constant=gp)
     return means, variances
@@ -80,35 +84,35 @@ def _predict(gp: PackedPredictor, points: Array) -> tuple[Array, Array]:
 @entry_point
 def _predict_points(
     gp: PackedPredictor,
-    space: Space,
+    blocks: PredictionBlocks,
     points: Array,
     means: Array,
     variances: Array,
     start: int,
     stop: int,
 ) -> None:
-    block = space.points
+    block = blocks.points
     for first in range(start, stop, block.shape[1]):
         count = min(block.shape[1], stop - first)
-        for lane in range(count):
+        for point in range(count):
             for axis in range(len(block)):
-                block[axis, lane] = points[first + lane, axis]
-        mean, variance, explained, _ = predict_pack(gp, space, block[:0])
+                block[axis, point] = points[first + point, axis]
+        mean, variance, explained, _ = predict_simd(gp, blocks, block[:0])
         store(block, 0, mean)
-        for lane in range(count):
-            means[first + lane] = block[0, lane]
+        for point in range(count):
+            means[first + point] = block[0, point]
         store(block, 0, max(variance - explained, 0.0))
-        for lane in range(count):
-            variances[first + lane] = block[0, lane]
+        for point in range(count):
+            variances[first + point] = block[0, point]
 
 
 @compiled
-def predict_pack(
-    gp: PackedPredictor, space: Space, mixture: Array
+def predict_simd(
+    gp: PackedPredictor, blocks: PredictionBlocks, mixture: Array
 ) -> tuple[Simd, Simd, Simd, Simd]:
-    """weights·k, k(x, x), ‖Wk‖² and mixture·Wk at `space.points`."""
-    covariances, mean = space.covariances[: len(gp.weights)], broadcast(0.0)
-    variance = fill_covariances(gp.kernel, space.points, space.coordinates, covariances)
+    """weights·k, k(x, x), ‖Wk‖² and mixture·Wk at `blocks.points`."""
+    covariances, mean = blocks.covariances[: len(gp.weights)], broadcast(0.0)
+    variance = fill_covariances(gp.kernel, blocks.points, blocks.coordinates, covariances)
     for j in range(len(covariances)):
         mean += gp.weights[j] * load(covariances, j)
     explained, mixed = multiply(gp.entries, gp.lengths, covariances, mixture)
@@ -117,7 +121,7 @@ def predict_pack(
 
 @compiled
 def predictor_at(gps: Any, index: int) -> PackedPredictor:
-    """One of those that have been `joined`."""
+    """One of several predictors that `ragged.joined` has put end to end."""
     (factors, coordinates, rows, cubics), weights, entries, lengths = gps
     kernel = PackedKernel(
         factors.values[span(factors, index)],

@@ -81,6 +81,7 @@ def matern_profile(nu: float, s: float) -> tuple[float, float, float, float]:
 
 @compiled
 def profile(code: int, shape: float, s: float) -> tuple[float, float, float, float]:
+    """|φ| and the sizes of its first three derivatives, for any family."""
     if code == MATERN:
         return matern_profile(shape, s)
     return closed_profile(code, shape, s)

@@ -14,9 +14,12 @@ from gpcert.model.gp.kernels import Kernel
 
 # Past this, the decomposition takes longer than it saves.
 MAX_RANK = 800
-# So many columns cost little, so the factorisation overshoots and they are kept for their accuracy.
+# Up to this rank columns cost little, so they are kept even where less accuracy was asked for. To
+# have them, the factorisation runs to this fraction of the error asked for.
 CHEAP_RANK, _OVERSHOOT = 32, 1e-4
+# Dropping one large column does more harm than many small ones, so each counts this many times.
 _LEAST_SPREAD = 16
+# Below this fraction of the largest diagonal entry, a pivot is only rounding.
 _ROUNDING = 2e-15
 _LARGE_EIGENVALUE = 1e4
 
@@ -35,7 +38,6 @@ class LowRank(NamedTuple):
     def shortened(self, leftover: float) -> "LowRank":
         """Without the last columns, which add up to at most this much of the noise-scaled trace."""
         backwards = np.einsum("ij,ij->j", self.factor, self.factor)[::-1]
-        # Left in a few of the data's rows, the same amount would do more harm.
         needed = np.maximum(backwards.cumsum(), _LEAST_SPREAD * np.maximum.accumulate(backwards))
         rank = max(int(np.count_nonzero(needed > leftover)), CHEAP_RANK)
         return LowRank(self.factor[:, :rank], self.pivots[:rank], self.noise)
@@ -53,17 +55,18 @@ class LowRank(NamedTuple):
     def pivots_whitener(self, error: float) -> Array:
         """The same for k(rows[pivots], x) alone, from k ≈ F·F[pivots]⁻¹·k[pivots]."""
         # F[pivots]⁻¹ is lower triangular, so it keeps the zeros at the ends of the rows.
-        return self._unmixed(_trapezoid(self._eigenrows(error)[0] * self.noise @ self.factor))
+        return self._on_pivots(_trapezoid(self._eigenrows(error)[0] * self.noise @ self.factor))
 
     def pivots_weights(self, weights: Array) -> Array:
-        return self._unmixed(weights * self.noise @ self.factor)
+        """Weights on the pivots' rows alone that give nearly the same mean."""
+        return self._on_pivots(weights * self.noise @ self.factor)
 
     def _eigenrows(self, error: float) -> tuple[Array, Array]:
         basis, singular, _ = np.linalg.svd(self.factor, full_matrices=False)
         eigenvalues = singular[singular**2 > error] ** 2
         return (basis[:, : len(eigenvalues)] / np.sqrt(1 + eigenvalues)).T / self.noise, eigenvalues
 
-    def _unmixed(self, rows: Array) -> Array:
+    def _on_pivots(self, rows: Array) -> Array:
         triangle = self.factor[self.pivots] * self.noise[self.pivots, None]
         return scipy.linalg.solve_triangular(triangle, rows.T, lower=True, trans=1).T
 

@@ -14,8 +14,7 @@ from gpcert._base.values import (
     set_array,
     set_field,
 )
-from gpcert.estimate.quadrature import Kind
-from gpcert.model.questions.reach import MAX_HORIZON
+from gpcert.model.questions.reach import MAX_HORIZON, RuleKind
 from gpcert.model.sets.box import Box
 
 MAX_RUNS = 10**7
@@ -40,7 +39,7 @@ class PropagateQuestion:
     method: Method = "auto"
     weights: Array | None = None
     inputs: Array | None = None
-    rule: Kind = "gauss"
+    rule: RuleKind = "gauss"
     runs: int | None = None
     seed: int = 0
     uncertainty: Uncertainty | None = None
@@ -74,7 +73,7 @@ class PropagateQuestion:
 @frozen
 class StationaryQuestion:
     method: LimitMethod = "auto"
-    rule: Kind = "gauss"
+    rule: RuleKind = "gauss"
     runs: int | None = None
     seed: int = 0
     uncertainty: Uncertainty | None = None

@@ -6,9 +6,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from gpcert._base.values import Array, BoolArray, frozen, require, require_choices
-from gpcert.estimate.quadrature import Kind
 from gpcert.model.sets.box import Box
 from gpcert.model.sets.ellipsoid import Ellipsoid
+
+RuleKind = Literal["gauss", "stroud"]  # of quadrature
 
 MAX_HORIZON = 100_000
 MAX_SETS = 200
@@ -53,7 +54,7 @@ class ReachQuestion:
     avoid: tuple[Region, ...] = ()
     start: tuple[Region, ...] = ()
     method: Literal["auto", "grid", "tubes", "quadrature"] = "auto"
-    rule: Kind | None = None
+    rule: RuleKind | None = None
 
     def __post_init__(self) -> None:
         require_choices(self)

@@ -1,7 +1,9 @@
-"""Polynomials in several variables, and changes of those variables. Proofs: docs/proofs/series.md.
+"""These shift and shear the variables of polynomials, exactly but for rounding that callers bound.
+
+Derivation: docs/proofs/series.md.
 
 An array of polynomials has a row for each monomial, in the order of `exponents`, and a column for
-each entry of the tuple `lanes`.
+each polynomial. The tuple `columns` has that length, so that the compiler knows it.
 """
 
 import functools
@@ -40,8 +42,11 @@ def places_of(monomials: IntArray, wanted: IntArray) -> IntArray:
     return order[np.searchsorted(keys[order], sought)]
 
 
-class Moves(NamedTuple):
-    """Horner's rule for substitutions x_i → x_i + c·x_j. Run k is from stops[k] to stops[k + 1]."""
+class Substitutions(NamedTuple):
+    """Horner's rule for substitutions x_i → x_i + c·x_j, as steps row[target] += c·row[source].
+
+    The steps of substitution k are those from stops[k] to stops[k + 1].
+    """
 
     targets: IntArray
     sources: IntArray
@@ -55,14 +60,14 @@ class Monomials(NamedTuple):
     axes: IntArray
     stops: IntArray  # order n is from stops[n] to stops[n + 1]
     weights: Array  # √(α!/|α|!)
-    bends: Array  # what that variable adds to Σ α_i·(α_i − 1)/8
-    shifts: Moves  # a run for each variable i, where x_j is 1
-    shears: Moves  # a run for each j < i, by rising i
+    curvatures: Array  # what that variable adds to Σ α_i·(α_i − 1)/8
+    shifts: Substitutions  # x_i → x_i + c, for each variable i
+    shears: Substitutions  # x_i → x_i + c·x_j, for each j < i, by rising i
 
 
 @functools.cache
 def monomials(size: int, degree: int, sheared: int) -> Monomials:
-    """Shears reach only the orders up to `sheared`."""
+    """The table up to `degree` in `size` variables. Shears change only orders up to `sheared`."""
     every, steps = exponents(size, degree), np.eye(size, dtype=np.int64)
     axes, orders = every.argmax(axis=1), every.sum(axis=1)
     weights = factorials(every).prod(axis=1) / factorials(orders)
@@ -72,58 +77,60 @@ def monomials(size: int, degree: int, sheared: int) -> Monomials:
         axes=axes,
         stops=np.searchsorted(orders, np.arange(degree + 2)),
         weights=np.sqrt(weights),
-        bends=(every.max(axis=1) - 1) / 4,
-        shifts=_moves(every, list(enumerate(-steps))),
-        shears=_moves(every[orders <= sheared], pairs),
+        curvatures=(every.max(axis=1) - 1) / 4,
+        shifts=_substitutions(every, list(enumerate(-steps))),
+        shears=_substitutions(every[orders <= sheared], pairs),
     )
 
 
-def _moves(every: IntArray, changes: list[tuple[int, IntArray]]) -> Moves:
+def _substitutions(every: IntArray, changes: list[tuple[int, IntArray]]) -> Substitutions:
     runs, degree = [np.zeros((2, 0), np.int64)], every.max()
     for axis, change in changes:
         sources = np.flatnonzero(every[:, axis])
-        moves = np.array([places_of(every, every[sources] + change), sources])
+        steps = np.array([places_of(every, every[sources] + change), sources])
         powers = [power for least in range(degree) for power in range(degree, least, -1)]
-        runs.append(np.hstack([moves[:, every[sources, axis] == power] for power in powers]))
+        runs.append(np.hstack([steps[:, every[sources, axis] == power] for power in powers]))
     targets, sources = np.hstack(runs).astype(np.uint16)
-    return Moves(targets, sources, np.cumsum([run.shape[1] for run in runs]))
+    return Substitutions(targets, sources, np.cumsum([run.shape[1] for run in runs]))
 
 
 @compiled_inline
-def _substitute(lanes: Axes, moves: Moves, run: int, factors: Array, polynomials: Array) -> None:
-    for move in range(moves.stops[run], moves.stops[run + 1]):
-        add_row(lanes, polynomials, moves.targets[move], moves.sources[move], factors)
+def _substitute(
+    columns: Axes, steps: Substitutions, run: int, factors: Array, polynomials: Array
+) -> None:
+    for step in range(steps.stops[run], steps.stops[run + 1]):
+        add_row(columns, polynomials, steps.targets[step], steps.sources[step], factors)
 
 
 @compiled
-def shift(lanes: Axes, table: Monomials, offsets: Array, polynomials: Array) -> None:
-    """p(t) becomes p(t + offsets[:, lane])."""
-    factors = scratch(lanes)
+def shift(columns: Axes, table: Monomials, offsets: Array, polynomials: Array) -> None:
+    """p(t) becomes p(t + offsets[:, column])."""
+    factors = scratch(columns)
     for axis in range(len(offsets)):
-        for lane in range(len(lanes)):
-            factors[lane] = offsets[axis, lane]
-        _substitute(lanes, table.shifts, axis, factors, polynomials)
+        for column in range(len(columns)):
+            factors[column] = offsets[axis, column]
+        _substitute(columns, table.shifts, axis, factors, polynomials)
 
 
 @compiled
 def to_ball(
-    lanes: Axes, table: Monomials, generators: Array, scales: Array, polynomials: Array
+    columns: Axes, table: Monomials, generators: Array, scales: Array, polynomials: Array
 ) -> None:
     """Write the sheared orders in ξ, where t = Σ ξ_k·generators[k], and weigh their coefficients.
 
     On ‖ξ‖₂ ≤ 1, each order's part is then Σ z_α·polynomials[α], for one z with ‖z‖₂ ≤ 1.
     `generators` is upper triangular, and `scales` holds those orders' monomials at its diagonal.
     """
-    factors, run = scratch(lanes), 0
+    factors, run = scratch(columns), 0
     for i in range(len(generators)):
         for j in range(i):
-            for lane in range(len(lanes)):
-                factors[lane] = generators[j, i] / generators[j, j]
-            _substitute(lanes, table.shears, run, factors, polynomials)
+            for column in range(len(columns)):
+                factors[column] = generators[j, i] / generators[j, j]
+            _substitute(columns, table.shears, run, factors, polynomials)
             run += 1
     for number in range(min(len(scales), len(polynomials))):
-        for lane in range(len(lanes)):
-            polynomials[number, lane] *= scales[number] * table.weights[number]
+        for column in range(len(columns)):
+            polynomials[number, column] *= scales[number] * table.weights[number]
 
 
 @compiled
@@ -147,6 +154,6 @@ def weigh_on_box(
     weights[0] = 0.0
     for number in range(1, len(corner)):
         share = steps[table.axes[number]] / radii[table.axes[number]]
-        weights[number] = weights[table.parents[number]] + table.bends[number] * share * share
+        weights[number] = weights[table.parents[number]] + table.curvatures[number] * share * share
     for number in range(len(corner)):
         weights[number] = corner[number] * (weights[number] + (number >= first))

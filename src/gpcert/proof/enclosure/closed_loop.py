@@ -1,16 +1,18 @@
-"""Enclosures of the closed loop's mean over sets.
+"""Over a set of states, the closed loop's mean lies within an error of an affine map.
 
-The contract: for every x in the set, and every value of the loop's bounded errors, there is an η
-in [−1, 1]^M with
+Derivation: docs/proofs/enclosures.md.
+
+For every x in the set, and every value of the loop's bounded errors, there is an η in [−1, 1]^M
+with
 
     f(x) = value + slope·(x − center) + spread·η ± error,
 
 rounding included. Each η is one input's own error, such as the gap between a clip and its chord.
-Sets are those of `sets.zonotope`.
+A set is a centre and `count` generators, of which the first `boxes` span a zonotope and the others
+an ellipsoid (`arithmetic/zonotope.py`).
 """
 
 import copy
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -41,24 +43,28 @@ from gpcert.proof.enclosure.affine import (
     end_form,
     pack_graph,
 )
-from gpcert.proof.enclosure.mean.expansion import Table, new_table
+from gpcert.proof.enclosure.mean.expansion import TaylorCache, new_taylor_cache
 from gpcert.proof.enclosure.mean.norms import plane_slopes
-from gpcert.proof.enclosure.mean.packing import LEVELS, PackedMeans, pack_means
-from gpcert.proof.enclosure.mean.planes import SLOPE, Arguments, enclose_term
+from gpcert.proof.enclosure.mean.packing import PackedMeans, pack_means
+from gpcert.proof.enclosure.mean.planes import SLOPE, ArgumentSet, enclose_term
+from gpcert.proof.enclosure.mean.resolution import level_for
 
-_TABLE_BYTES = 2**29
+# The memory for cached polynomials, which all threads divide.
+_CACHE_BYTES = 2**29
 
 
 class PackedLoop(NamedTuple):
-    states: Axes  # the node of each state's next value, less its GP terms
-    rows: Axes  # the nodes that the GPs see
+    """A closed loop, flattened to arrays for compiled code."""
+
+    states: Axes  # the graph's node for each state's next value, without its kernel terms
+    rows: Axes  # the nodes that are the GPs' arguments: the plant's states, then its inputs
     graph: PackedGraph
     means: PackedMeans
-    walls: Array  # (2, states): only the part of a set between these is enclosed
+    walls: Array  # (2, states): only the part of a set between these bounds is enclosed
 
 
 class Workspace(NamedTuple):
-    """One thread's results and scratch space."""
+    """One thread's scratch space, in which `enclose` also leaves its results."""
 
     value: Array
     slope: Array  # (states, states + inputs): the slope, then the spread
@@ -66,9 +72,9 @@ class Workspace(NamedTuple):
     low: Array  # bounds on the GPs' arguments
     high: Array
     spans: Array  # how far the set reaches from its centre along each axis
-    forms: Array  # one for each node
-    planes: Array  # (terms, 2, variables)
-    table: Table
+    forms: Array  # the affine form of each node of the graph
+    planes: Array  # (terms, 2, variables): each kernel term's slopes, and their errors
+    cache: TaylorCache
 
 
 class Linearisation(NamedTuple):
@@ -78,7 +84,7 @@ class Linearisation(NamedTuple):
     slope: Array  # (n, states, states)
     spread: Array  # (n, states, inputs)
     error: Array  # (n, states)
-    low: Array  # (n, variables)
+    low: Array  # (n, variables): bounds on the GPs' arguments
     high: Array
 
 
@@ -94,8 +100,9 @@ def enclose(
 ) -> bool:
     """Fill in `work` for one set. False if no finite enclosure was found.
 
-    A GP's polynomial comes from a lattice whose own remainder is about `tolerance` times the
-    domain's width. With a tolerance of zero it is computed on the spot, from all the data.
+    A GP's Taylor polynomial is taken at a node of a lattice, which adds an error of about
+    `tolerance` times the domain's width. With a tolerance of zero it is taken at the set itself,
+    from all the data.
     """
     graph, forms = packed.graph, work.forms
     measure_spans(packed.states, generators, boxes, count, work.spans)
@@ -104,13 +111,14 @@ def enclose(
     if not enclose_nodes(graph, forms, generators, boxes, count):
         return False
     axes, rows = packed.states, packed.rows
-    is_oblique = boxes >= len(axes) and len(packed.means.terms) > 0
-    arguments = Arguments(
-        scratch(rows), scratch(rows), is_oblique, axes, scratch(axes, rows), scratch(rows)
+    has_zonotope = boxes >= len(axes) and len(packed.means.terms) > 0
+    arguments = ArgumentSet(
+        scratch(rows), scratch(rows), has_zonotope, axes, scratch(axes, rows), scratch(rows)
     )
     _find_arguments(packed, work, generators, boxes, count, arguments)
 
-    level = min(max(-math.frexp(tolerance)[1], 0), LEVELS - 1) if tolerance > 0 else LEVELS - 1
+    # Each state's next value is its node's form, plus a plane for each of its kernel terms.
+    level = level_for(tolerance)
     form, term, finite = scratch(graph.columns + FORM_HEAD), 0, True
     for state in range(len(packed.states)):
         begin_form(graph.columns, form, 0.0, 0.0)
@@ -133,23 +141,26 @@ def _find_arguments(
     generators: Array,
     boxes: int,
     count: int,
-    arguments: Arguments,
+    arguments: ArgumentSet,
 ) -> None:
-    """Where the GPs' arguments lie: their box, and their part along the set's first generators."""
+    """Fill in `arguments`, and `work.low` and `work.high`, from the forms of the GPs' arguments.
+
+    The zonotope is the image of the set's first generators. All else goes into its `rest`.
+    """
     axes, size = packed.states, len(packed.states)
-    later = scratch(axes)
-    if arguments.is_oblique:
-        measure_spans(axes, generators[size:], boxes - size, count - size, later)
+    other_spans = scratch(axes)
+    if arguments.has_zonotope:
+        measure_spans(axes, generators[size:], boxes - size, count - size, other_spans)
     for variable in range(len(packed.rows)):
         form = work.forms[packed.rows[variable]]
         work.low[variable], work.high[variable] = form[LOW], form[HIGH]
         middle, arguments.radius[variable] = midpoint_radius(form[LOW], form[HIGH])
         arguments.middle[variable] = middle
-        if not arguments.is_oblique:
+        if not arguments.has_zonotope:
             continue
         rest = abs(form[CENTER] - middle) + form[ERROR] + gamma(size + 2) * form[SIZE]
         for column in range(len(packed.graph.columns)):
-            rest += abs(form[SLOPES + column]) * (later[column] if column < size else 1.0)
+            rest += abs(form[SLOPES + column]) * (other_spans[column] if column < size else 1.0)
         arguments.rest[variable] = rest
         for k in range(size):
             along = 0.0
@@ -160,15 +171,16 @@ def _find_arguments(
 
 @compiled_inline
 def _add_term(
-    packed: PackedLoop, work: Workspace, term: int, level: int, arguments: Arguments, form: Array
+    packed: PackedLoop, work: Workspace, term: int, level: int, arguments: ArgumentSet, form: Array
 ) -> None:
-    plane, height = work.planes[term], packed.means.levels[term, level]["height"]
-    if height > 0:
-        form[ERROR] += height
-        form[SIZE] += height
+    """Add the plane that encloses one kernel term to a state's form."""
+    plane, whole = work.planes[term], packed.means.levels[term, level]["whole"]
+    if whole > 0:
+        form[ERROR] += whole
+        form[SIZE] += whole
         end_form(form, 1)
         return
-    value, error = enclose_term(packed.means, work.table, term, level, arguments, plane)
+    value, error = enclose_term(packed.means, work.cache, term, level, arguments, plane)
     size = abs(value)
     for axis in range(len(packed.rows)):
         slope = plane[SLOPE, axis] * packed.means.term_scales[term, axis]
@@ -183,7 +195,7 @@ def _add_term(
 
 
 @entry_point
-def _enclose_rows(
+def _enclose_sets(
     packed: PackedLoop,
     work: Workspace,
     centers: Array,
@@ -210,7 +222,7 @@ def _enclose_rows(
 
 
 class Enclosure:
-    """A loop, prepared for enclosing. The domain only sets the scale of tolerances."""
+    """A closed loop, prepared for enclosing. Tolerances are fractions of the domain's widths."""
 
     def __init__(self, loop: Loop, domain: Box) -> None:
         self.domain = domain
@@ -230,7 +242,7 @@ class Enclosure:
         self._workspaces: dict[int, Workspace] = {}
 
     def with_controller(self, controller: Controller) -> "Enclosure":
-        """The same plant in another loop, with the GPs not prepared again."""
+        """The same plant under another controller, without preparing the GPs again."""
         other = copy.copy(self)
         other._pack(Loop(self.loop.model, controller), self.packed.means)
         return other
@@ -264,14 +276,14 @@ class Enclosure:
                 spans=np.zeros(states),
                 forms=np.zeros((len(packed.graph.nodes), SLOPES + columns)),
                 planes=np.zeros((len(packed.means.terms), 2, rows)),
-                table=new_table(packed.means, _TABLE_BYTES // max(thread_count(), 2)),
+                cache=new_taylor_cache(packed.means, _CACHE_BYTES // max(thread_count(), 2)),
             )
         return self._workspaces[thread]
 
     def over(
         self, centers: Array, generators: Array, boxes: int, tolerance: Array | float = 0.0
     ) -> Linearisation:
-        """Enclose n sets. `generators` is (n, k, states), or (k, states) if they all share it."""
+        """Enclose n sets. `generators` is (n, k, states), or (k, states) if all sets share them."""
         count, states = centers.shape
         rows, inputs = len(self.packed.rows), len(self.loop.model.inputs)
         out = Linearisation(
@@ -284,20 +296,17 @@ class Enclosure:
         )
         tolerances = np.full(count, tolerance, float)
         centers = np.require(centers, float, ["C", "W"])
-        generators = np.require(
-            generators if generators.ndim == 3 else generators[None], float, ["C", "W"]
-        )
-        if (
-            generators.shape[::2] not in ((count, states), (1, states))
-            or states != self.loop.dimension
-        ):
+        generators = generators if generators.ndim == 3 else generators[None]
+        generators = np.require(generators, float, ["C", "W"])
+        shapes = (count, states), (1, states)
+        if generators.shape[::2] not in shapes or states != self.loop.dimension:
             raise ValueError("the centres and generators do not match the loop")
 
         packed, work = self.packed, PerThread(self.workspace)
         arguments = packed, work, centers, generators, int(boxes), tolerances, out
-        # With no tolerance, each set reads all the data.
+        # With no tolerance each set reads all the data, so threads take fewer sets at a time.
         chunk = 512 if tolerances.any() or not len(packed.means.terms) else 32
-        for_ranges(_enclose_rows, arguments, count, chunk, constant=packed)
+        for_ranges(_enclose_sets, arguments, count, chunk, constant=packed)
         return out
 
     def over_boxes(self, centers: Array, radii: Array, tolerance: float = 0.0) -> Linearisation:

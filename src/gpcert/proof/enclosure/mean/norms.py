@@ -1,4 +1,7 @@
-"""Sizes of a posterior mean, one kernel term at a time."""
+"""These bound the RKHS norm of a posterior mean, one kernel term at a time, rounding included.
+
+Derivation: docs/proofs/enclosures.md.
+"""
 
 from fractions import Fraction
 
@@ -42,10 +45,8 @@ def plane_slopes(posterior: Posterior, linear: LinearTerm) -> Array:
     """The linear part of the mean is these slopes times (x − origin). Each is rounded only once."""
     weights = [Fraction(weight) for weight in posterior.weights]
     slopes = []
-    for column, origin, spread in zip(
-        posterior.rows.T, linear.origin, linear.slope_std, strict=True
-    ):
+    for column, origin, std in zip(posterior.rows.T, linear.origin, linear.slope_std, strict=True):
         offsets = (Fraction(value) - Fraction(origin) for value in column)
         total = sum(weight * offset for weight, offset in zip(weights, offsets, strict=True))
-        slopes.append(float(Fraction(spread) ** 2 * total))
+        slopes.append(float(Fraction(std) ** 2 * total))
     return np.array(slopes)

@@ -1,8 +1,9 @@
-"""The plane that encloses one term of a posterior mean over a set of its arguments.
+"""Over a set of its arguments, one term of a posterior mean lies within an error of a plane.
 
-On the set, the term lies within the returned error of value + plane[SLOPE]·(z − middle). On the
-set's box, each partial derivative lies within plane[SLOPE_ERROR] of plane[SLOPE]. Slopes are per
-length scale.
+Derivation: docs/proofs/enclosures.md.
+
+The plane is value + plane[SLOPE]·(z − middle). On the set's bounding box, each partial derivative
+also lies within plane[SLOPE_ERROR] of plane[SLOPE]. Distances and slopes are in length scales.
 """
 
 import math
@@ -16,7 +17,7 @@ from gpcert._jit.scratch import scratch
 from gpcert.model.gp.profiles import profile
 from gpcert.proof.arithmetic.rounding import DOWN, UP, gamma
 from gpcert.proof.arithmetic.zonotope import Axes
-from gpcert.proof.enclosure.mean.expansion import NODE, REACH, Table, nearest_line
+from gpcert.proof.enclosure.mean.expansion import NODE, REACH, TaylorCache, nearest_line
 from gpcert.proof.enclosure.mean.monomials import (
     BY_ROWS,
     GRADIENT,
@@ -26,24 +27,25 @@ from gpcert.proof.enclosure.mean.monomials import (
     remainder_by_rows,
 )
 from gpcert.proof.enclosure.mean.packing import PackedMeans
+from gpcert.proof.enclosure.mean.resolution import (
+    CLOSE_RADII,
+    MAX_HALVINGS,
+    SHARE_OF_QUADRATIC,
+    SMALL_RADIUS,
+)
 
 SLOPE, SLOPE_ERROR = range(2)
-# On a set this small, in length scales, the cubic part is not worth a close look.
-_NEGLIGIBLE = 1e-4
-# No finer lattice is tried once the remainder is this share of the quadratic part, or once all of
-# the set is within so many radii of the node.
-_BESIDE_QUADRATIC, _SNUG, _MOST_HALVINGS = 0.5, 1.3, 3
 
 
-class Arguments(NamedTuple):
-    """A set within the box middle ± radius and, if `is_oblique`, within a zonotope as well:
+class ArgumentSet(NamedTuple):
+    """Where the GPs' arguments lie: in the box middle ± radius, and perhaps also in a zonotope.
 
-    middle + Σ ε_k·generators[k] ± rest, with a generator for each of `axes`.
+    That is middle + Σ ε_k·generators[k] ± rest, for |ε_k| ≤ 1, with a generator for each of `axes`.
     """
 
     middle: Array
     radius: Array
-    is_oblique: bool
+    has_zonotope: bool
     axes: Axes
     generators: Array
     rest: Array
@@ -51,76 +53,85 @@ class Arguments(NamedTuple):
 
 @compiled_inline
 def enclose_term(
-    means: PackedMeans, table: Table, term: int, level: int, arguments: Arguments, plane: Array
+    means: PackedMeans,
+    cache: TaylorCache,
+    term: int,
+    level: int,
+    arguments: ArgumentSet,
+    plane: Array,
 ) -> tuple[float, float]:
     """Fill in `plane`, and return the value and the error."""
     variables, record, lattice = means.variables, means.terms[term], means.levels[term, level]
-    size, scales, reaches, squares = len(variables), scratch(variables), scratch(variables), 0.0
+    size, scales, radii, squares = len(variables), scratch(variables), scratch(variables), 0.0
     for axis in range(size):
         scales[axis] = means.term_scales[term, axis]
-        reaches[axis] = arguments.radius[axis] * scales[axis] * UP
-        squares += reaches[axis] * reaches[axis]
+        radii[axis] = arguments.radius[axis] * scales[axis] * UP
+        squares += radii[axis] * radii[axis]
     radius = math.sqrt(squares) * UP
     if lattice["order"] == 0 and record["factor_stop"] - record["factor_first"] == 1:
-        middle = table.node
+        # Passing on a copy lets the compiler keep `arguments` in registers.
+        middle = cache.node
         for axis in range(size):
             middle[axis] = arguments.middle[axis]
         return _row_by_row(means, term, lattice, middle, radius, plane)
 
+    # Move the polynomial to the box's middle, and bound its cubic and quadratic parts there.
     offsets = scratch(variables)
-    line, error, slope_error = _fitting_line(
-        means, table, term, lattice, arguments.middle, reaches, radius, offsets
+    line, error, slope_error = _find_polynomial(
+        means, cache, term, lattice, arguments.middle, radii, radius, offsets
     )
-    polynomial = table.memo.lines[line, NODE + size :]
+    polynomial = cache.memo.lines[line, NODE + size :]
     slopes, hessian = scratch(variables), scratch(variables, variables)
     value = _recentre(variables, polynomial, offsets, slopes, hessian)
-    if lattice["order"] >= 3 and radius > _NEGLIGIBLE:
-        error += _flatten_cubic(variables, polynomial, reaches, slopes)
+    if lattice["order"] >= 3 and radius > SMALL_RADIUS:
+        error += _flatten_cubic(variables, polynomial, radii, slopes)
     else:
         error += polynomial[NORMS + 3] * radius * radius * radius
-    least, most = _quadratic_on_box(variables, hessian, reaches)
-    if arguments.is_oblique:
+    least, most = _quadratic_on_box(variables, hessian, radii)
+    if arguments.has_zonotope:
         low, high = _quadratic_on_zonotope(variables, hessian, scales, arguments)
         least, most = max(least, low), min(most, high)
-    # The cubic part's own slope, and what flattening added.
+    # The cubic part's own slope is within 3·norm·r², and `_flatten_cubic` added up to half of that.
     slope_error += 4.5 * polynomial[NORMS + 3] * radius * radius
     for i in range(size):
-        bending = 0.0
+        variation = 0.0
         for j in range(size):
-            bending += abs(hessian[i, j]) * reaches[j]
-        plane[SLOPE, i], plane[SLOPE_ERROR, i] = slopes[i], slope_error + bending
+            variation += abs(hessian[i, j]) * radii[j]
+        plane[SLOPE, i], plane[SLOPE_ERROR, i] = slopes[i], slope_error + variation
     return value + 0.5 * (least + most), (error + 0.5 * (most - least)) * UP
 
 
 @compiled_inline
-def _fitting_line(
+def _find_polynomial(
     means: PackedMeans,
-    table: Table,
+    cache: TaylorCache,
     term: int,
     lattice: Any,
     middle: Array,
-    reaches: Array,
+    radii: Array,
     radius: float,
     offsets: Array,
 ) -> tuple[int, float, float]:
-    """A line of the table for this box, and `_beyond_third`. `offsets` is left as middle − node.
+    """The cache's line for this box, and `_beyond_third` for it. Sets `offsets` to middle − node.
 
     A remainder by rows varies with the data nearby, so finer lattices are tried while they help.
     """
     size, spacing, halvings = len(means.variables), lattice["spacing"], 0
-    while lattice["bounded"] and 0 < 2 * spacing < radius:
+    while lattice["two_nu"] and 0 < 2 * spacing < radius:
         spacing *= 2.0
     while True:
-        number = nearest_line(means, table, term, lattice, spacing, middle, radius)
-        line, total, squares = table.memo.lines[number], 0.0, 1e-60
+        number = nearest_line(means, cache, term, lattice, spacing, middle, radius)
+        line, total, squares = cache.memo.lines[number], 0.0, 1e-60
         for axis in range(size):
             offsets[axis] = (middle[axis] - line[NODE + axis]) * means.term_scales[term, axis]
-            farthest = abs(offsets[axis]) + reaches[axis]
+            farthest = abs(offsets[axis]) + radii[axis]
             total, squares = total + farthest, squares + farthest * farthest
         polynomial, distance = line[NODE + size :], math.sqrt(squares) * UP
         error, slope_error = _beyond_third(polynomial, lattice, distance, total)
-        enough = lattice["enough"] + _BESIDE_QUADRATIC * polynomial[NORMS + 2] * radius * radius
-        if error <= enough or distance <= _SNUG * radius or halvings == _MOST_HALVINGS:
+        acceptable = (
+            lattice["acceptable"] + SHARE_OF_QUADRATIC * polynomial[NORMS + 2] * radius * radius
+        )
+        if error <= acceptable or distance <= CLOSE_RADII * radius or halvings == MAX_HALVINGS:
             break
         spacing, halvings = 0.5 * spacing, halvings + 1
     if polynomial[BY_ROWS] and not distance <= line[REACH]:
@@ -135,7 +146,10 @@ def _fitting_line(
 def _beyond_third(
     polynomial: Array, lattice: Any, distance: float, total: float
 ) -> tuple[float, float]:
-    """Bounds on the value and slope of all that the polynomial leaves out, and on its rounding."""
+    """Bounds on the value and slope of the orders past the third, the remainder and the rounding.
+
+    They hold for offsets t from the node with ‖t‖₂ ≤ `distance` and ‖t‖₁ ≤ `total`.
+    """
     order, growth = lattice["order"], 1.0 + lattice["rate"] * total
     power, rounding = 1.0, lattice["rounding"]
     error = slope_error = 0.0
@@ -181,7 +195,7 @@ def _recentre(
 
 
 @compiled_inline
-def _flatten_cubic(variables: Axes, polynomial: Array, reaches: Array, slopes: Array) -> float:
+def _flatten_cubic(variables: Axes, polynomial: Array, radii: Array, slopes: Array) -> float:
     """Add the cubic part's best plane on the box to `slopes`, and return its error.
 
     For |t| ≤ ρ, t³ is ¾ρ²·t ± ¼ρ³, and t² is ½ρ² ± ½ρ².
@@ -191,40 +205,39 @@ def _flatten_cubic(variables: Axes, polynomial: Array, reaches: Array, slopes: A
         for j in range(size):
             if j > i:
                 continue
-            start, area, part = pair_start(size, i, j) + 1, reaches[i] * reaches[j], 0.0
+            start, area, part = pair_start(size, i, j) + 1, radii[i] * radii[j], 0.0
             for k in range(size):
                 third = polynomial[start + k]
                 if i == j:
                     slopes[k] += third * area * (1 / 8 if k == i else 1 / 4)
-                    part += abs(third) * reaches[k] * (1 / 24 if k == i else 1 / 4)
+                    part += abs(third) * radii[k] * (1 / 24 if k == i else 1 / 4)
                 elif k < j:
-                    part += abs(third) * reaches[k]
+                    part += abs(third) * radii[k]
             error += part * area
     return error
 
 
 @compiled_inline
-def _quadratic_on_box(variables: Axes, hessian: Array, reaches: Array) -> tuple[float, float]:
-    """The range of ½·tᵀ·hessian·t over |t| ≤ reaches. A square has only one sign."""
+def _quadratic_on_box(variables: Axes, hessian: Array, radii: Array) -> tuple[float, float]:
+    """The range of ½·tᵀ·hessian·t over |t| ≤ radii. A square has only one sign."""
     middle = radius = 0.0
     for i in range(len(variables)):
-        bow = 0.25 * hessian[i, i] * reaches[i] * reaches[i]
-        middle, radius = middle + bow, radius + abs(bow)
+        half_range = 0.25 * hessian[i, i] * radii[i] * radii[i]
+        middle, radius = middle + half_range, radius + abs(half_range)
         for j in range(len(variables)):
             if j < i:
-                radius += abs(hessian[i, j]) * reaches[i] * reaches[j]
+                radius += abs(hessian[i, j]) * radii[i] * radii[j]
     return middle - radius, middle + radius
 
 
 @compiled_inline
 def _quadratic_on_zonotope(
-    variables: Axes, hessian: Array, scales: Array, arguments: Arguments
+    variables: Axes, hessian: Array, scales: Array, arguments: ArgumentSet
 ) -> tuple[float, float]:
-    """The same over the zonotope, by the form in its own ε. A thin, slanted set gains much."""
+    """The same on the zonotope, as a quadratic in ε. That is far tighter on a thin, slanted set."""
     axes, size = arguments.axes, len(variables)
-    generators = scratch(axes, variables)
-    images = scratch(axes, variables)
-    rest = scratch(variables)
+    generators, images = scratch(axes, variables), scratch(axes, variables)
+    rest, extents = scratch(variables), scratch(variables)
     middle = radius = 0.0
     for i in range(size):
         rest[i] = arguments.rest[i] * scales[i] * UP
@@ -248,12 +261,11 @@ def _quadratic_on_zonotope(
             radius += 0.25 * abs(entry) if other == k else abs(entry)
     # The zonotope may reach far past the box, so its rounding is covered here.
     for i in range(size):
-        extent = 0.0
+        extents[i] = 0.0
         for k in range(len(axes)):
-            extent += abs(generators[k, i])
-        images[0, i] = extent
+            extents[i] += abs(generators[k, i])
     least, most = _quadratic_on_box(variables, hessian, rest)
-    lowest, highest = _quadratic_on_box(variables, hessian, images[0])
+    lowest, highest = _quadratic_on_box(variables, hessian, extents)
     radius += 1e-12 * (highest - lowest + most - least)
     return middle - radius + least, middle + radius + most
 
@@ -262,15 +274,16 @@ def _quadratic_on_zonotope(
 def _row_by_row(
     means: PackedMeans, term: int, lattice: Any, middle: Array, radius: float, plane: Array
 ) -> tuple[float, float]:
-    """For a kernel with no derivative at zero, whose mean is still smooth away from the data.
+    """`enclose_term` for a kernel with no derivative at zero, as a sum over the data rows.
 
     With w(r) = roughness·r^(2·exponent) ≥ 2·(1 − correlation), a row at distance r has a slope
-    within w(r)/r and a Hessian within w(r)/r². A row that is too near gets no slope.
+    within w(r)/r and a Hessian within w(r)/r². A far row gets its tangent, and a near one no slope.
     """
     size, record = len(means.variables), means.terms[term]
     factor, power = means.factors[record["factor_first"]], 2.0 * lattice["exponent"]
     offsets = scratch(means.variables)
-    value = error = slope_error = mass = 0.0
+    slope_rounding = gamma(record["data_stop"]) + 1e-11
+    value = error = slope_error = weight_sum = 0.0
     for axis in range(size):
         plane[SLOPE, axis] = 0.0
     for index in range(record["data_first"], record["data_stop"]):
@@ -279,26 +292,24 @@ def _row_by_row(
             offset = (middle[axis] - means.data[axis, index]) * means.term_scales[term, axis]
             offsets[axis], squares = offset, squares + offset * offset
         correlation, first, _, _ = profile(factor["code"], factor["shape"], 0.5 * squares)
-        value, mass = value + weight * correlation, mass + abs(weight)
+        value, weight_sum = value + weight * correlation, weight_sum + abs(weight)
         distance, scale = math.sqrt(squares), abs(weight) * record["roughness"]
         if distance > 1.5 * radius + 1e-50:
             nearest = distance * DOWN - radius
-            bend = scale / nearest if power == 1 else scale * np.power(nearest, power - 2.0)
-            error += 0.5 * bend * radius * radius
-            slope_error += bend * radius + abs(weight) * first * distance * (
-                gamma(record["data_stop"]) + 1e-11
-            )
+            curvature = scale / nearest if power == 1 else scale * np.power(nearest, power - 2.0)
+            error += 0.5 * curvature * radius * radius
+            slope_error += curvature * radius + abs(weight) * first * distance * slope_rounding
             for axis in range(size):
                 plane[SLOPE, axis] -= weight * first * offsets[axis]
         else:
             farthest = distance * UP + radius + 1e-50
             error += 0.5 * scale * np.power(farthest, power)
             slope_error += scale * np.power(farthest, power - 1.0) if power >= 1 else np.inf
-    tilt = 0.0
+    slope_squared = 0.0
     for axis in range(size):
         plane[SLOPE_ERROR, axis] = slope_error
-        tilt += plane[SLOPE, axis] ** 2
+        slope_squared += plane[SLOPE, axis] ** 2
     by_norm = lattice["remainder"] * np.power(radius + 1e-150, lattice["exponent"])
-    by_norm += math.sqrt(tilt) * radius
-    rounding = lattice["rounding"] + gamma(record["data_stop"] - record["data_first"]) * mass
+    by_norm += math.sqrt(slope_squared) * radius
+    rounding = lattice["rounding"] + gamma(record["data_stop"] - record["data_first"]) * weight_sum
     return value, (min(error, by_norm) + 2.0 * rounding) * UP

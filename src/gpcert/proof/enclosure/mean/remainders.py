@@ -1,8 +1,11 @@
-"""How fast the Taylor remainder of a kernel term shrinks.
+"""A kernel term's Taylor remainder is within its RKHS norm times these powers of the distance.
+
+Derivation: docs/proofs/enclosures.md.
 
 Along a line, a stationary process with unit variance is a mixture of waves exp(iωr). Its remainder
 after degree q has the variance E|exp(iωr) − T_q(iωr)|², which `_wave_constant` bounds by a moment
 of ω. By Cauchy–Schwarz, a function of RKHS norm N has a remainder within N standard deviations.
+The random rate λ is that of `model/gp/profiles.py`.
 """
 
 import math
@@ -47,6 +50,7 @@ def highest_degree(term: Term) -> int:
 def remainder(term: Term, degree: int) -> Remainder:
     """The remainder after `degree`: at most `highest_degree(term)`, or any for a smooth term."""
     smoothness = min(map(_smoothness, term.factors))
+    # A moment grows without bound as its power nears the smoothness, so 0.2 is kept clear of that.
     if smoothness > degree + 1 + 0.2:
         return _by_moments(term, degree, degree + 1.0)
     if len(term.factors) == 1 and term.factors[0].family == "gamma_exponential":
@@ -102,9 +106,9 @@ def _by_moments(term: Term, degree: int, exponent: float) -> Remainder:
     root = max(exponent, 1.0)
     rates = sum(rate_moment(factor, exponent) ** (1 / root) for factor in term.factors) ** root
     normal = 2**exponent * math.gamma(exponent + 0.5) / math.sqrt(math.pi)
-    spread = math.sqrt(rates * normal) * _SAFETY
-    slope_constant = _wave_constant(degree - 1, exponent - 1) * spread
-    return Remainder(exponent, _wave_constant(degree, exponent) * spread, slope_constant)
+    root_moment = math.sqrt(rates * normal) * _SAFETY
+    slope_constant = _wave_constant(degree - 1, exponent - 1) * root_moment
+    return Remainder(exponent, _wave_constant(degree, exponent) * root_moment, slope_constant)
 
 
 def _matern_tail(nu: float, degree: int) -> Remainder:
