@@ -1,36 +1,51 @@
-"""Where the model has little data. This is an estimate, and no proof rests on it."""
+"""Where the log has little data. This is an estimate, and no proof rests on it.
+
+It goes by distance from the logged rows. The fitted standard deviation would not do: a log that
+looks linear drives it to zero everywhere, however little of the domain the log has seen.
+"""
 
 import numpy as np
 
-from gpcert._base.values import Array
-from gpcert.model.gp.posterior import Posterior, condition
+from gpcert._base.values import Array, BoolArray, IntArray
+from gpcert.model.dynamics import Model
 from gpcert.model.loop import Loop
 
-_MAX_POINTS, _MAX_ROWS = 1000, 600
+_MAX_POINTS = 1000
+_NEAR = 0.1  # a share of each variable's logged range
 
 
 def thin_data_share(loop: Loop, points: Array) -> float:
-    """The share of these points at which some GP's own doubt is over twice the noise in its data.
-
-    Where the data has next to no noise, the line is 1% of the GP's prior standard deviation.
-    """
-    rows = loop.rows(points[:_MAX_POINTS])
-    thin = np.zeros(len(rows), bool)
-    for _, posterior in loop.model.learned:
-        noise = np.median(posterior.noise_variance)
-        allowed = np.maximum(4 * noise, 1e-4 * posterior.kernel.variance(rows))
-        thin |= _thinned(posterior).predict(rows)[1] > allowed
-    return float(thin.mean()) if len(rows) else 0.0
+    """The share of these states that, with the controller's inputs, have no logged row near."""
+    model, rows = loop.model, loop.rows(points[:_MAX_POINTS])
+    is_thin = _counts_near(model, rows) == 0 if model.learned else _is_beyond_extent(model, rows)
+    return float(is_thin.mean()) if len(rows) else 0.0
 
 
-def _thinned(posterior: Posterior) -> Posterior:
-    """A sample of a long log, with less noise in proportion, leaves about the same doubt."""
-    count = len(posterior.rows)
-    if count <= _MAX_ROWS:
-        return posterior
-    kept = np.random.default_rng(0).choice(count, _MAX_ROWS, replace=False)
-    noise = posterior.noise_variance[kept] * _MAX_ROWS / count
-    return condition(posterior.kernel, posterior.rows[kept], posterior.targets[kept], noise)
+def rows_near(loop: Loop, point: Array) -> int | None:
+    """How many of the model's logged rows lie near this state and its inputs, if it holds any."""
+    return int(_counts_near(loop.model, loop.rows(point[None]))[0]) if loop.model.learned else None
+
+
+def _counts_near(model: Model, rows: Array) -> IntArray:
+    from scipy.spatial.distance import cdist
+
+    logged = max((gp.rows for _, gp in model.learned), key=len)
+    low, high, count = logged.min(axis=0), logged.max(axis=0), logged.shape[1]
+    # A variable that never moved is known at that value alone.
+    ranges = np.maximum(high - low, 1e-6 * np.abs(high) + 1e-100)
+    logged, rows = (logged - low) / ranges, (rows - low) / ranges
+    # Among more variables even a good log's rows lie far apart. That never excuses extrapolation.
+    radius = _NEAR * min(count, 3 * np.sqrt(count))
+    is_within = ((rows >= -_NEAR) & (rows <= logged.max(axis=0) + _NEAR)).all(axis=1)
+    return is_within * np.sum(cdist(rows, logged) <= radius, axis=1)
+
+
+def _is_beyond_extent(model: Model, rows: Array) -> BoolArray:
+    """A model with no GP remembers only the range of the states in its log."""
+    if model.extent is None:
+        return np.zeros(len(rows), dtype=bool)
+    offsets = np.abs(rows[:, : len(model.states)] - model.extent.center)
+    return (offsets > (0.5 + _NEAR) * model.extent.widths).any(axis=1)
 
 
 def thin_data_sentence(share: float) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpcert._base.budget import Budget, Progress
-from gpcert._base.values import BoolArray
+from gpcert._base.values import Array, BoolArray
 from gpcert._jit.threads import one_blas_thread
 from gpcert.learning.checks.suite import (
     checked,
@@ -17,7 +17,7 @@ from gpcert.learning.checks.suite import (
 )
 from gpcert.learning.prior_fit import PriorChoice
 from gpcert.learning.settings import GpSettings, KernelChoice, read_settings
-from gpcert.learning.spikes import glitches, wild_rows
+from gpcert.learning.spikes import disturbances, glitches, wild_rows
 from gpcert.learning.training import Training
 from gpcert.learning.transitions import Transitions
 from gpcert.model.dynamics import CHECKS, Model
@@ -57,24 +57,29 @@ def fit_model(
             return checked(model, data, fits_prior=fits_prior).accepting(CHECKS)
         budget = Budget(progress=progress)
         budget.report("fitting the model", 0.0)
-        training, is_spike, is_outlier = _rough_fit(data, prior_mean, given)
+        training, is_spike, jumps = _rough_fit(data, prior_mean, given)
         budget.report("fitting the model", 0.2)
         training.refine()
         budget.report("fitting the model", 0.8)
-        model = checked(training.model(dt), training.data, fits_prior=fits_prior)
+        model = checked(
+            training.model(dt), training.data, fits_prior=fits_prior, log=data[~is_spike]
+        )
         budget.report("fitting the model", 1.0)
     notes = (
         spike_finding(data, np.flatnonzero(is_spike)),
-        disturbance_finding(model, data, np.flatnonzero(is_outlier & ~is_spike)),
+        disturbance_finding(model, data, jumps),
         noise_floor_finding(model, training.noise_floors()),
     )
-    return replace(model, findings=model.findings + notes)
+    # For a user who accepts the disturbances, they count towards the noise's variance.
+    is_fitted = np.array([settings.free[-1] for settings in given])
+    noise_std = np.hypot(model.noise_std, is_fitted * np.sqrt(np.mean(jumps**2, axis=0)))
+    return replace(model, noise_std=noise_std, findings=model.findings + notes)
 
 
 def _rough_fit(
     data: Transitions, prior_mean: PriorChoice, given: list[GpSettings]
-) -> tuple[Training, BoolArray, BoolArray]:
-    """A fit to all but the spikes of a sensor; which transitions those are; and all outliers."""
+) -> tuple[Training, BoolArray, Array]:
+    """A fit without a sensor's spikes or large disturbances; the spikes; and the disturbances."""
     is_wild = wild_rows(data)
     is_wild &= is_wild.mean() <= _MAX_SPIKE_SHARE
     is_outlier, left_out = is_wild.copy(), is_wild
@@ -88,11 +93,15 @@ def _rough_fit(
         if not rounds_left or not found.size or suspected.mean() > 2 * _MAX_SPIKE_SHARE:
             break
         left_out = suspected
-    is_spike = is_wild
+    is_spike, jumps = is_wild, np.zeros_like(data.successors)
     if (is_outlier & ~is_wild).any():
-        spoilt = is_wild | glitches(training.model(None), data, is_outlier & ~is_wild)
+        model = training.model(None)
+        spoilt = is_wild | glitches(model, data, is_outlier & ~is_wild)
         is_spike = spoilt if spoilt.mean() <= _MAX_SPIKE_SHARE else is_wild
-    if (is_spike != left_out).any():
-        training = Training(data[~is_spike], prior_mean, given)
+        if (is_outlier & ~is_spike).any():
+            jumps = disturbances(model, data, np.flatnonzero(is_outlier & ~is_spike))
+    unused = is_spike | jumps.any(axis=1)
+    if (unused != left_out).any():
+        training = Training(data[~unused], prior_mean, given)
         training.fit_roughly()
-    return training, is_spike, is_outlier
+    return training, is_spike, jumps

@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.linalg
+import scipy.spatial
 
 from gpcert._base.values import Array, BoolArray, IntArray
 from gpcert.learning.subset import evenly
@@ -10,10 +11,13 @@ from gpcert.model.dynamics import Model
 from gpcert.model.gp.posterior import Posterior
 
 _TYPICAL_ROWS, _SUSPECT_ROWS = 3000, 2000
-_NEIGHBOURS = 8
+_NEIGHBOURS, _AROUND = 8, 30
 # An outlier's error exceeds all three: in the model's standard deviations, in robust ones, and in
 # the median errors of its neighbours. The last tells it from a region that the kernel fits badly.
 _MODEL_SIGMAS, _ROBUST_SIGMAS, _NEIGHBOUR_RATIO = 2.5, 6.0, 5.0
+# Disturbances pass as the tail of the noise unless one is this many standard deviations, or
+# together they add this share to the variance.
+_GROSS_SIGMAS, _HARMFUL_VARIANCE = 15.0, 0.3
 _GLITCH_READINGS = 4  # the most readings in a row that one glitch may spoil
 _WILD_SHARE, _WILD_VALUES, _WILD_GAP = 0.03, 3, 20.0  # the gap is in ranges of the other values
 
@@ -55,9 +59,9 @@ def find_outliers(
         errors[used] = np.abs(left_out_errors(gp, np.arange(len(used))))
     # A quantised reading that mostly rests is not disturbed when it moves by a level or two.
     level = np.diff(np.unique(data.successors[:, state]), append=np.inf).min()
-    least = max(2.5 * level, 1e-3 * data.change_scales[state]) / noise_std
-    threshold = np.maximum(least, outlier_threshold(robust_std(errors[typical])))
-    suspects = np.flatnonzero(errors > threshold)
+    is_resolved = np.abs(targets) > max(2.5 * level, 1e-3 * data.change_scales[state])
+    threshold = max(_MODEL_SIGMAS, _ROBUST_SIGMAS * float(_robust_std(errors[typical])))
+    suspects = np.flatnonzero(is_resolved & (errors > threshold))
     suspects = suspects[np.argsort(errors[suspects])[-_SUSPECT_ROWS:]]
     points, local = data.standardised[typical], np.empty(len(suspects))
     for place, suspect in enumerate(suspects):
@@ -66,39 +70,57 @@ def find_outliers(
     return suspects[errors[suspects] > _NEIGHBOUR_RATIO * local]
 
 
-def robust_std(sizes: Array) -> Array:
+def _robust_std(sizes: Array) -> Array:
     """The standard deviation of errors with these absolute values, whatever the largest 15% are."""
     return np.quantile(sizes, 0.85, axis=-1) / 1.44
 
 
-def outlier_threshold(usual: Array) -> Array:
-    """Both it and the robust standard deviation `usual` are in the model's standard deviations."""
-    return np.maximum(_MODEL_SIGMAS, _ROBUST_SIGMAS * usual)
+def disturbances(model: Model, data: Transitions, outliers: IntArray) -> Array:
+    """The errors of the outliers that the model's noise cannot stand for, and zeros elsewhere.
+
+    The model must be fitted without them, since a GP can bend to pass through a few.
+    """
+    points = data.standardised
+    around = scipy.spatial.KDTree(points).query(points[outliers], min(_AROUND, len(data)))[1]
+    tested = data[np.append(outliers, around)]
+    with np.errstate(all="ignore"):
+        means, stds = model.moments(tested.rows)
+    errors = np.nan_to_num(tested.successors - means)
+    sizes, nearby = np.split(np.abs(errors) / np.where(stds > 0, stds, np.inf), [len(outliers)])
+    # A rig is often noisier in one corner, so each is compared with the rows around it too.
+    nearby = nearby.reshape(*around.shape, -1).swapaxes(1, 2)
+    sizes /= np.maximum(_robust_std(nearby), 1.0)
+    sizes *= sizes > _ROBUST_SIGMAS
+    is_harmful = np.sum(sizes**2, axis=0) > _HARMFUL_VARIANCE * len(data)
+    is_harmful |= sizes.max(axis=0) > _GROSS_SIGMAS
+    jumps = np.zeros_like(data.successors)
+    jumps[outliers] = errors[: len(outliers)] * (sizes > 0) * is_harmful
+    return jumps
 
 
 def glitches(model: Model, data: Transitions, is_outlier: BoolArray) -> BoolArray:
     """The transitions that touch a reading which the readings after it do not inherit.
 
-    The model is run on from an outlying reading, and also from its own prediction of that reading.
-    The reading was false if the second run meets the log and the first does not. After a real
-    disturbance it is the other way round. Where neither shows, as at the end of a run, it stays.
+    The model is run past the outlying readings without them. They were false if that predicts the
+    next reading much better than the last of them does. After a real disturbance it is the other
+    way round. Where neither shows, as at the end of a run, the transition is not a glitch.
     """
-    weights = 1 / np.where(model.noise_std > 0, model.noise_std, np.inf)
+    weights, last = 1 / np.where(model.noise_std > 0, model.noise_std, np.inf), len(data) - 1
     # A false reading may stand out only in the transition that starts from it.
-    firsts = np.flatnonzero((is_outlier | np.roll(is_outlier, -1)) & data.continued)
-    paths = np.array([data.successors[firsts], model.mean(data.rows[firsts])])
+    firsts = np.flatnonzero(is_outlier | np.roll(is_outlier, -1))
     is_glitch, is_open = np.zeros(len(data), dtype=bool), np.ones(len(firsts), dtype=bool)
+    predicted = model.mean(data.rows[firsts])
     for step in range(1, _GLITCH_READINGS + 1):
-        now = np.minimum(firsts + step, len(data) - 1)
-        is_open &= data.continued[np.minimum(firsts + step - 1, len(data) - 1)]
-        inputs = data.rows[now, len(data.states) :]
+        is_open &= data.continued[np.minimum(firsts + step - 1, last)]
+        now = data[np.minimum(firsts + step, last)]
         with np.errstate(all="ignore"):
-            paths = np.array([model.mean(np.hstack([path, inputs])) for path in paths])
-            trusting, skipping = np.square((paths - data.successors[now]) * weights).sum(axis=2)
-            # A false reading may lie where the prior is undefined, so NaN counts as a miss.
+            predicted = model.mean(np.hstack([predicted, now.rows[:, len(data.states) :]]))
+            errors = (np.array([model.mean(now.rows), predicted]) - now.successors) * weights
+            trusting, skipping = np.square(errors).sum(axis=2)
+            # Twice as far off, and by three standard deviations; or where the prior is undefined.
             is_false = is_open & np.isfinite(skipping) & ~(trusting < 4 * skipping + 9)
         is_glitch[firsts[is_false, None] + np.arange(step + 1)] = True
-        is_open &= ~is_false
+        is_open &= ~is_false & is_outlier[firsts]
     # A rate or a lag that is made from the reading carries its error a little further.
     for _ in range(_GLITCH_READINGS):
         is_glitch |= is_outlier & np.roll(is_glitch & data.continued, 1)

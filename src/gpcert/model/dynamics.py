@@ -33,6 +33,9 @@ MAX_STATES = 16
 MAX_INPUTS = 8
 CHECKS = (
     "data_size",
+    "held_reading",
+    "angle_seam",
+    "input_shift",
     "excitation",
     "ignored_inputs",
     "input_signs",

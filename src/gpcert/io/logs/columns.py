@@ -135,7 +135,7 @@ class Columns:
     def _call(self, name: str, arguments: tuple[Expression, ...]) -> Signal:
         if name == "[]":
             return self._column(str(arguments[0]), self._number("an index", arguments[1]))
-        if name in ("lag", "diff"):
+        if name in ("lag", "lead", "diff"):
             return self._over_steps(name, arguments)
         if name == "wrap":
             require(len(arguments) <= 2, "wrap takes an angle and the low end of its range")
@@ -146,7 +146,7 @@ class Columns:
             columns = (self._evaluate(argument).values for argument in arguments)
             return Signal(functools.reduce(functools.partial(_applied, _OF_MANY[name]), columns))
         if name != "neg":
-            require_known(name, (*FUNCTIONS, "diff", "lag", "wrap"), "function")
+            require_known(name, (*FUNCTIONS, "diff", "lag", "lead", "wrap"), "function")
         require(len(arguments) == 1, f"{name} takes one argument")
         values, period = self._evaluate(arguments[0])
         return Signal(-values, period) if name == "neg" else Signal(_OF_ONE[name](values))
@@ -154,13 +154,13 @@ class Columns:
     def _over_steps(self, name: str, arguments: tuple[Expression, ...]) -> Signal:
         if self._steps is None:
             raise InputError(f"{name} cannot be used for the time or the episode")
-        require(len(arguments) <= 1 + (name == "lag"), f"{name} has too many arguments")
+        require(len(arguments) <= 1 + (name != "diff"), f"{name} has too many arguments")
         signal = self._as_modelled(arguments[0])
         if name == "diff":
             return Signal(signal.change(self._steps.before(signal.values), signal.values))
-        count = self._number("a lag", arguments[1]) if arguments[1:] else 1
-        require(count in range(1, MAX_LAG + 1), f"a lag is 1 to {MAX_LAG} whole steps")
-        return Signal(self._steps.before(signal.values, int(count)))
+        count = self._number(f"a {name}", arguments[1]) if arguments[1:] else 1
+        require(count in range(1, MAX_LAG + 1), f"a {name} is 1 to {MAX_LAG} whole steps")
+        return Signal(self._steps.before(signal.values, int(count if name == "lag" else -count)))
 
     def _as_modelled(self, tree: Expression) -> Signal:
         """The lag of an input is that of its average, so that it is exactly the last input."""

@@ -18,14 +18,15 @@ class Steps(NamedTuple):
     used: BoolArray
 
     def before(self, values: Any, count: int = 1) -> Array:
-        """At each row, the value so many steps earlier."""
-        rows, span = len(self.whole), count * self.every
+        """At each row, the value so many steps earlier, or later if `count` is negative."""
+        rows, span = len(self.whole), abs(count) * self.every
         starts = np.flatnonzero(self.whole[: max(rows - span, 0)])
-        for step in range(1, count):
+        for step in range(1, abs(count)):
             starts = starts[self.whole[starts + step * self.every]]
-        earlier = np.full(rows, np.nan)
-        earlier[starts + span] = np.broadcast_to(values, rows)[starts]
-        return earlier
+        sources, places = (starts, starts + span) if count > 0 else (starts + span, starts)
+        shifted = np.full(rows, np.nan)
+        shifted[places] = np.broadcast_to(values, rows)[sources]
+        return shifted
 
     def averaged(self, values: Any) -> Array:
         """At each used row, the mean over the step that starts there."""

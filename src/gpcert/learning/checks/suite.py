@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import scipy.spatial
 
 from gpcert._base.errors import first_few
 from gpcert._base.values import Array, IntArray
@@ -12,20 +11,21 @@ from gpcert.learning.checks.cross_validation import CrossValidation
 from gpcert.learning.checks.errors import error_findings
 from gpcert.learning.checks.faults import Fault, finding
 from gpcert.learning.checks.inputs import input_findings
-from gpcert.learning.spikes import outlier_threshold, robust_std
-from gpcert.learning.subset import evenly
+from gpcert.learning.checks.recording import RECORDING_CHECKS, recording_findings
 from gpcert.learning.transitions import Transitions
 from gpcert.model.dynamics import Finding, Model
 
 _ROWS_PER_COEFFICIENT = 4
-_LISTED, _TYPICAL_ROWS, _AROUND = 8, 1000, 30
-# Disturbances pass as the tail of the noise unless one is this many robust standard deviations, or
-# together they add this share to the variance.
-_GROSS_SIGMAS, _HARMFUL_VARIANCE = 15.0, 0.3
+_LISTED = 8
 
 
-def checked(model: Model, data: Transitions, *, fits_prior: bool) -> Model:
-    """`model` with its findings and its scores on held-out parts of `data`."""
+def checked(
+    model: Model, data: Transitions, *, fits_prior: bool, log: Transitions | None = None
+) -> Model:
+    """`model` with its findings and its scores on held-out parts of `data`.
+
+    `log` is the data with its large disturbances, if those were taken out.
+    """
     needed = _ROWS_PER_COEFFICIENT * (len(data.variables) + 1)
     if not data.has_distinct_rows(needed):
         fault = Fault(
@@ -38,6 +38,7 @@ def checked(model: Model, data: Transitions, *, fits_prior: bool) -> Model:
     scores = validation.scores()
     findings = (
         finding("data_size", [], f"{len(data)} transitions."),
+        *recording_findings(log or data),
         *input_findings(validation),
         *error_findings(validation, scores),
     )
@@ -51,33 +52,24 @@ def spike_finding(data: Transitions, spikes: IntArray) -> Finding:
     return finding("spikes", [fault], "")
 
 
-def disturbance_finding(model: Model, data: Transitions, outliers: IntArray) -> Finding:
-    """`outliers` were kept in the fit, since nothing shows them to be faults of a sensor."""
-    passed = finding("disturbances", [], "No disturbance is far beyond the noise.")
-    if not outliers.size:
-        return passed
-    # A rig is often noisier in one corner, so each is compared with the rows around it too.
-    points = data.standardised
-    around = scipy.spatial.KDTree(points).query(points[outliers], min(_AROUND, len(data)))[1]
-    tested = data[np.concatenate([outliers, around.ravel(), evenly(len(data), _TYPICAL_ROWS)])]
-    means, stds = model.moments(tested.rows)
-    errors = np.nan_to_num(np.abs(tested.successors - means)) / np.where(stds > 0, stds, np.inf)
-    for name, column in zip(data.states, errors.T, strict=True):
-        sizes, local, typical = np.split(column, [len(outliers), len(outliers) + around.size])
-        usual = np.maximum(robust_std(local.reshape(around.shape)), robust_std(typical))
-        is_large, jumps = sizes > outlier_threshold(usual), sizes / np.maximum(usual, 1e-9)
-        is_harmful = np.sum(jumps[is_large] ** 2) > _HARMFUL_VARIANCE * len(data)
-        if is_harmful or (jumps[is_large] > _GROSS_SIGMAS).any():
-            fault = Fault(
-                f"{name} jumps by up to {jumps[is_large].max():.0f} times its usual "
-                "noise, which Gaussian noise cannot stand for. No later reading shows that the "
-                "sensor was at fault. If it was, empty those cells of the log. If not, log the "
-                "cause as an input, or give a noise_std as large as the jumps. They are in "
-                + _listed(data, outliers[is_large]),
-                True,
-            )
-            return finding("disturbances", [fault], "")
-    return passed
+def disturbance_finding(model: Model, data: Transitions, jumps: Array) -> Finding:
+    """`jumps` holds each disturbance of each state that Gaussian noise cannot stand for."""
+    if not jumps.any():
+        return finding("disturbances", [], "No disturbance is far beyond the noise.")
+    largest = zip(data.states, np.abs(jumps).max(axis=0), strict=True)
+    advice = (
+        "Mend the recording first, which may be the cause."
+        if any(found.stops and found.name in RECORDING_CHECKS for found in model.findings)
+        else "No later reading shows that the sensor was at fault. If it was, empty those cells of "
+        "the log. If not, log the cause as an input, or give a noise_std as large as the jumps."
+    )
+    fault = Fault(
+        ", ".join(f"{name} jumps by up to {size:.3g}" for name, size in largest if size)
+        + ", too far beyond the usual noise for a Gaussian to stand for, in "
+        f"{_listed(data, np.flatnonzero(jumps.any(axis=1)))} {advice}",
+        True,
+    )
+    return finding("disturbances", [fault], "")
 
 
 def _listed(data: Transitions, chosen: IntArray) -> str:
