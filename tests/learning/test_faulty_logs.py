@@ -111,6 +111,14 @@ def test_kicks_stop_the_fit_and_count_as_noise(share, size, order):
     assert model.noise_std[0] == pytest.approx(errors.std(), rel=0.15)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_saturation_is_no_disturbance(seed):
+    random = np.random.default_rng(seed)
+    rows = random.uniform(-1, 1, (250, 2))
+    successors = np.clip(random.normal(rows @ [[1], [0.15]], 0.001), -1, 1)
+    assert findings(fit(rows, successors))["disturbances"].passed
+
+
 def test_noise_that_is_given_as_large_as_the_kicks_stands_for_them():
     assert findings(fit(*kicked_log(0, 0.03, 0.1), noise_std=[0.1]))["disturbances"].passed
 

@@ -90,7 +90,11 @@ def disturbances(model: Model, data: Transitions, outliers: IntArray) -> Array:
     # A rig is often noisier in one corner, so each is compared with the rows around it too.
     nearby = nearby.reshape(*around.shape, -1).swapaxes(1, 2)
     sizes /= np.maximum(_robust_std(nearby), 1.0)
-    sizes *= sizes > _ROBUST_SIGMAS
+    # Beside a limit at which a state saturates, a smooth GP misses with no disturbance at all.
+    limits = data.successors.min(axis=0), data.successors.max(axis=0)
+    at_limits = np.array([data.successors == limit for limit in limits])
+    saturates = (at_limits & (at_limits.sum(axis=1, keepdims=True) > 2)).any(axis=0)
+    sizes *= (sizes > _ROBUST_SIGMAS) & ~saturates[around[:, : _NEIGHBOURS + 1]].any(axis=1)
     is_harmful = np.sum(sizes**2, axis=0) > _HARMFUL_VARIANCE * len(data)
     is_harmful |= sizes.max(axis=0) > _GROSS_SIGMAS
     jumps = np.zeros_like(data.successors)
