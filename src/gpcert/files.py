@@ -2,10 +2,12 @@
 
 import io
 import os
+import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,10 +17,20 @@ from gpcert.values import require
 
 PathLike = str | os.PathLike[str]
 
+# Marks: patterns for the first bytes of a kind of file, by which gpcert knows one that it wrote.
+SAVED_MARK = rb'PK\x03\x04.{26}manifest\.json\{\s*"format": "gpcert"'
+PICTURE_MARK = rb"\x89PNG.{,100}Software\x00Matplotlib"
+_MARK_BYTES = 2**16
+
+_files_read: ContextVar[list[Path]] = ContextVar("files_read")
+
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A file whose bytes take the place of `path` all at once, if the block succeeds."""
+    """A file whose bytes take the place of `path` all at once, if the block succeeds.
+
+    A saved result or model takes the place only of another.
+    """
     content = io.BytesIO()
     yield content
     with writing(path):
@@ -26,6 +38,8 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             Path(path).write_bytes(content.getvalue())  # Such as /dev/null, which must stay.
         else:
             require_writable(path)
+            if re.match(SAVED_MARK, content.getvalue(), re.DOTALL):
+                require_own(path, SAVED_MARK)
             _replace(Path(os.path.realpath(path)), content.getvalue())
 
 
@@ -47,6 +61,42 @@ def require_writable(path: PathLike) -> None:
         for place in (nearest, nearest.resolve().parent) if nearest.is_file() else (nearest,):
             if not os.access(place, os.W_OK):
                 raise PermissionError(f"{place} is read-only")
+
+
+def holds_data(path: PathLike) -> bool:
+    """Whether writing there would lose anything. An empty file or a device holds nothing."""
+    return Path(path).is_file() and Path(path).stat().st_size > 0
+
+
+def require_own(path: PathLike, mark: bytes) -> None:
+    """Refuse to replace a file that does not begin with gpcert's mark for its kind."""
+    with writing(path):
+        if holds_data(path):
+            with Path(path).open("rb") as file:
+                require(
+                    re.match(mark, file.read(_MARK_BYTES), re.DOTALL) is not None,
+                    f"{path}: writing there would overwrite a file that is not an earlier output "
+                    "of gpcert; move it, or choose another place",
+                )
+
+
+@contextmanager
+def sparing_inputs(outputs: Iterable[PathLike]) -> Iterator[None]:
+    """As the block ends, refuse any output that is a file read in it, under whatever name."""
+    inputs: list[Path] = []
+    token = _files_read.set(inputs)
+    try:
+        yield
+    finally:
+        _files_read.reset(token)
+        for output in outputs:
+            for source in set(inputs):
+                with suppress(OSError):
+                    require(
+                        not source.samefile(output),
+                        f"{output}: writing there would overwrite the input {source}; "
+                        "choose another place",
+                    )
 
 
 @contextmanager
@@ -81,6 +131,7 @@ def reading(path: PathLike, max_bytes: int) -> Iterator[BinaryIO]:
     try:
         require("\0" not in os.fspath(path), "cannot read: not a file name")
         with Path(path).open("rb") as file:
+            _files_read.get([]).append(Path(path))
             size = os.fstat(file.fileno()).st_size
             require(size <= max_bytes, f"larger than the limit of {max_bytes >> 20} MiB")
             yield file

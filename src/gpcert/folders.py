@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpcert.errors import InputError
-from gpcert.files import PathLike, require_writable, write_text, writing
+from gpcert.files import SAVED_MARK, PathLike, require_own, require_writable, write_text, writing
 from gpcert.signals import uninterrupted
 
 
 class Layout(NamedTuple):
-    """The names of the files that sum a run up, and regular expressions for its results' stems."""
+    """The files that sum a run up, with their marks, and regular expressions for results' stems."""
 
-    summaries: tuple[str, ...]
+    summaries: Mapping[str, bytes]
     results: tuple[str, ...]
 
 
@@ -34,6 +34,17 @@ class ResultsFolder:
         self.draft = self.path / f"unfinished-{uuid.uuid4().hex[:8]}"
         for name in layout.summaries:
             require_writable(self.path / name)
+        self._require_own()
+
+    def replaceable(self) -> list[Path]:
+        """The files that `finish` may replace or move."""
+        folders = self.path, self.path / "earlier"
+        results = [folder / name for folder in folders for name in self._results(folder)]
+        return [self.path / name for name in self._layout.summaries] + results
+
+    def _require_own(self) -> None:
+        for path in self.replaceable():
+            require_own(path, self._layout.summaries.get(path.name, SAVED_MARK))
 
     def __enter__(self) -> None:
         """Inside, an error finishes the run as one that is not whole."""
@@ -41,14 +52,16 @@ class ResultsFolder:
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if error is not None and self.draft.exists():
             with suppress(InputError):
-                if self.finish(whole=False) == self.draft:
-                    error.add_note(f"The results that were finished are in {self.draft}")
+                self.finish(whole=False)
+            if self._results(self.draft):
+                error.add_note(f"The results that were finished are in {self.draft}")
 
     def finish(self, *, whole: bool) -> Path | None:
         """Where the run's files now are, if anywhere. Only a whole run displaces an earlier one."""
         with writing(self.path), _locked(self.path), uninterrupted():
             earlier, results = self._results(self.path), self._results(self.draft)
             if whole or not earlier:
+                self._require_own()  # A file may have been put there during the run.
                 self._move_up(results, earlier - results)
                 shutil.rmtree(self.draft)
                 return self.path
@@ -105,10 +118,15 @@ def _locked(folder: Path) -> Iterator[None]:
     """Other runs wait their turn, where the system can lock a folder."""
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
-        if sys.platform != "win32":
-            import fcntl
+        with suppress(OSError):
+            if sys.platform == "win32":
+                from filelock import FileLock
 
-            with suppress(OSError):
+                # Windows locks only files. There, filelock removes its file afterwards.
+                stack.enter_context(FileLock(folder / ".gpcert.lock"))
+            else:
+                import fcntl
+
                 handle = os.open(folder, os.O_RDONLY)
                 stack.callback(os.close, handle)
                 fcntl.flock(handle, fcntl.LOCK_EX)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gpcert.errors import INTERRUPTED, InputError, ModelError, explained
-from gpcert.files import PathLike, write_text
+from gpcert.files import PathLike, sparing_inputs, write_text
 from gpcert.folders import Layout, ResultsFolder
 from gpcert.gpu.devices import launcher_for
 from gpcert.io.problem_file import load_model, load_problem, make_model, read_sections
@@ -20,12 +20,16 @@ from gpcert.report.page import report_html
 from gpcert.results import Certificate, Failure, Outcome
 from gpcert.search.budget import Progress
 from gpcert.sections import SECTIONS, analysis
-from gpcert.signals import uninterrupted
+from gpcert.signals import noticing_ctrl_c, uninterrupted
 from gpcert.values import frozen
 
 Finished = Callable[[Outcome], None]
 
-_LAYOUT = Layout(("report.html", "summary.json"), tuple(SECTIONS))
+_SUMMARY_MARK = rf'\{{\r?\n "(({"|".join(SECTIONS)})": \{{|model": \{{\s*"verdict": "unknown")'
+_LAYOUT = Layout(
+    {"report.html": rb".*<title>gpcert report", "summary.json": _SUMMARY_MARK.encode()},
+    tuple(SECTIONS),
+)
 
 
 @frozen
@@ -33,18 +37,21 @@ class Run:
     """What each section came to. `run["stability"]` is that section's result.
 
     There is no `problem` if the model was too poor to design its controller. `folder` is where
-    the files went.
+    the files went. `interrupted` says that Ctrl-C ended a search early.
     """
 
     problem: Problem | None
     outcomes: dict[str, Outcome]
     folder: Path | None = None
+    interrupted: bool = False
 
     def __getitem__(self, section: str) -> Any:
         return self.outcomes[section]
 
     @property
     def exit_status(self) -> int:
+        if self.interrupted:
+            return INTERRUPTED
         return max((outcome.exit_status for outcome in self.outcomes.values()), default=0)
 
     def summary(self) -> dict[str, Any]:
@@ -79,31 +86,40 @@ def run(
 
     The folder `out` gets `SECTION.gpcert` for each, `summary.json` and `report.html`, in place of
     an earlier run's. `finished` is called as each section ends. One that fails does not stop the
-    rest; Ctrl-C outside a search does.
+    rest; Ctrl-C outside a search does. After any Ctrl-C, an earlier run's files stay in place.
     """
+
+    def report(stage: str, fraction: float) -> None:
+        try:
+            if progress is not None:
+                progress(stage, fraction)
+        except KeyboardInterrupt:  # This is how a caller's own stop button ends a search.
+            ctrl_c.pressed = True
+            raise
+
     if device is not None:
         launcher_for(device)  # Refuses a missing GPU once, and before any fitting.
     folder = None if out is None else ResultsFolder(out, _LAYOUT)
     source = None if isinstance(problem, Problem) else Path(problem)
     try:
-        loaded = problem if isinstance(problem, Problem) else load_problem(problem, progress)
+        with sparing_inputs(folder.replaceable() if folder else ()):
+            loaded = problem if isinstance(problem, Problem) else load_problem(problem, progress)
     except ModelError as error:
         answers, outcomes = Run(None, {}), _refusals(str(source), error)
     else:
         if not loaded.sections:
             place = source or "the problem"
             raise InputError(f"{place} asks nothing: add one of the sections {', '.join(SECTIONS)}")
-        answers, outcomes = Run(loaded, {}), _outcomes(loaded, seconds, progress, executor, device)
-    with folder or nullcontext():
+        answers, outcomes = Run(loaded, {}), _outcomes(loaded, seconds, report, executor, device)
+    with folder or nullcontext(), noticing_ctrl_c() as ctrl_c:
         for outcome in outcomes:
             _record(answers, outcome, folder, finished)
+        answers = replace(answers, interrupted=ctrl_c.pressed)
         if folder is None:
             return answers
         if answers.problem is not None:
-            if progress is not None:
-                progress("drawing the report", 0)
-            report = _report(answers, source, folder.path, seconds)
-            write_text(folder.draft / "report.html", report)
+            report("drawing the report", 0)
+            write_text(folder.draft / "report.html", _report(answers, source, folder.path, seconds))
         return replace(answers, folder=folder.finish(whole=answers.exit_status != INTERRUPTED))
 
 

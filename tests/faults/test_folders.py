@@ -166,13 +166,13 @@ def test_a_sweep_keeps_an_earlier_one_until_it_is_whole(monkeypatch):
 
 @pytest.mark.parametrize("line", ["stability new.toml", "invariant new.toml", "fit new.toml"])
 def test_a_full_disk_keeps_the_earlier_file_and_prints_the_answer(monkeypatch, capsys, line):
-    Path("saved").write_text("earlier")
+    gpcert.fit("old.toml").save("saved")
+    before = contents(".")
     at_call(monkeypatch, "fsync", 0, disk_full)
     assert command(f"{line} -o saved") == 2
     printed = capsys.readouterr()
     assert printed.out and "saved: cannot write: No space left" in printed.err
-    assert contents(".").keys() == {"old.toml", "new.toml", "saved"}
-    assert Path("saved").read_text() == "earlier"
+    assert contents(".") == before
 
 
 def test_a_real_limit_on_file_size(earlier):

@@ -1,6 +1,7 @@
 """The commands that answer a problem."""
 
 import sys
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -20,13 +21,12 @@ from gpcert.cli.options import (
 from gpcert.cli.output import print_answer
 from gpcert.cli.progress import showing_progress
 from gpcert.cli.scheduler import connected
-from gpcert.errors import InputError, ModelError, located
+from gpcert.errors import INTERRUPTED, ModelError, located
+from gpcert.signals import noticing_ctrl_c, uninterrupted
 
 if TYPE_CHECKING:
     from gpcert.results import Outcome
     from gpcert.search.budget import Progress
-
-_INPUT_SUFFIXES = (".csv", ".mat", ".npz", ".onnx", ".parquet", ".toml", ".tsv", ".txt", ".xlsx")
 
 
 def run(
@@ -63,13 +63,15 @@ def run(
         )
     if as_json:
         print_answer(answers, as_json)
+    if answers.interrupted:
+        print("gpcert: interrupted", file=sys.stderr)
     _say_where(answers.folder, out, "report.html")
     raise typer.Exit(answers.exit_status)
 
 
 def fit(problem: ProblemFile, out: OutFile = None, as_json: AsJson = False) -> None:
     """Fit the model and check it."""
-    _deliver(lambda progress: gpcert.fit(problem, progress), problem, out, as_json)
+    _deliver(lambda progress: gpcert.fit(problem, progress), lambda fit, _: fit, out, as_json)
 
 
 def _analysis_command(section: str, purpose: str, *, on_cluster: bool) -> Callable[..., None]:
@@ -83,14 +85,13 @@ def _analysis_command(section: str, purpose: str, *, on_cluster: bool) -> Callab
     ) -> None:
         from gpcert.sections import analysis
 
-        def compute(progress: "Progress") -> Any:
-            loaded = gpcert.load_problem(problem, progress)
+        def search(loaded: Any, progress: "Progress") -> Any:
             with located(problem):
                 answer = analysis(section, loaded, executor, device)
                 return answer(loaded, seconds=seconds, progress=progress)
 
         with connected(scheduler) as executor:
-            _deliver(compute, problem, out, as_json)
+            _deliver(lambda progress: gpcert.load_problem(problem, progress), search, out, as_json)
 
     def without_scheduler(
         problem: ProblemFile,
@@ -176,13 +177,23 @@ def _say_where(folder: Path | None, out: Path | None, overview: str) -> None:
 
 
 def _deliver(
-    compute: Callable[["Progress"], Any], source: Path, out: Path | None, as_json: bool
+    load: Callable[["Progress"], Any],
+    search: Callable[[Any, "Progress"], Any],
+    out: Path | None,
+    as_json: bool,
 ) -> None:
+    """`load` reads every input, so that a clash with `out` is found before `search` starts."""
+    from gpcert.files import SAVED_MARK, require_own, require_writable, sparing_inputs
+
     if out is not None:
-        _require_place(out, source)
+        require_writable(out)
+        require_own(out, SAVED_MARK)
     try:
         with showing_progress() as progress:
-            result = compute(progress)
+            with sparing_inputs([out] if out else []):
+                loaded = load(progress)
+            with noticing_ctrl_c() as ctrl_c:
+                result = search(loaded, progress)
     except ModelError as error:
         from gpcert.results import Failure
 
@@ -191,17 +202,22 @@ def _deliver(
         raise
     try:
         if out is not None:
-            result.save(out)
+            _save(result, out, whole=not ctrl_c.pressed)
     finally:
         print_answer(result, as_json)
-    raise typer.Exit(result.exit_status)
+    if ctrl_c.pressed:
+        print("gpcert: interrupted; this is what the search had found by then", file=sys.stderr)
+    raise typer.Exit(INTERRUPTED if ctrl_c.pressed else result.exit_status)
 
 
-def _require_place(out: Path, source: Path) -> None:
-    from gpcert.files import require_writable
+@uninterrupted()
+def _save(result: Any, out: Path, *, whole: bool) -> None:
+    """Only a finished search displaces an earlier result."""
+    from gpcert.files import holds_data
 
-    require_writable(out)
-    if out.is_file() and (
-        out.suffix.lower() in _INPUT_SUFFIXES or out.resolve() == source.resolve()
-    ):
-        raise InputError(f"{out}: saving there would overwrite an input; name a .gpcert file")
+    if whole or not holds_data(out):
+        result.save(out)
+    else:
+        aside = out.with_stem(f"{out.stem}-unfinished-{uuid.uuid4().hex[:8]}")
+        result.save(aside)
+        print(f"The earlier result in {out} is kept, and this one is in {aside}", file=sys.stderr)

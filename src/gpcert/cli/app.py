@@ -11,7 +11,7 @@ from gpcert.cli import answering, examples, using
 app = typer.Typer(
     help="Learn a Gaussian-process model of a plant from its log, and prove what a controller "
     "does with it.\n\nExit status: 0 proved or done; 1 refuted, unknown, or the model failed its "
-    "checks; 2 bad input.",
+    "checks; 2 bad input; 130 interrupted.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

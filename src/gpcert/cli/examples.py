@@ -59,8 +59,12 @@ def papers(
     out: OutFolder = Path("gpcert-papers"),
 ) -> None:
     """Redraw the two papers' figures with gpcert's results."""
-    from gpcert.papers.redrawing import redraw
+    from gpcert.files import PICTURE_MARK, require_own, require_writable
+    from gpcert.papers.redrawing import FIGURES, redraw
 
+    for name in figures or FIGURES:
+        require_writable(out / f"{name}.png")
+        require_own(out / f"{name}.png", PICTURE_MARK)
     with showing_progress() as progress:
         for path, notes in redraw(figures, out, progress):
             print("\n  ".join([str(path), *notes]), flush=True)

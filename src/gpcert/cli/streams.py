@@ -1,6 +1,8 @@
 """Standard streams whose failure does not stop the work, which may yet be saved in files."""
 
+import errno
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,6 +34,8 @@ class Stream:
         try:
             yield
         except OSError as error:
-            self.error = error
+            # Windows reports a pipe whose reader has gone as an invalid argument.
+            is_closed_pipe = sys.platform == "win32" and error.errno == errno.EINVAL
+            self.error = BrokenPipeError() if is_closed_pipe else error
             # The interpreter would try the buffered text again as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())

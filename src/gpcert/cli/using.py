@@ -1,31 +1,35 @@
 """The commands that use a model or a saved result."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import gpcert
 from gpcert.cli.options import AsJson, DeviceName, PointsFile, ProblemFile, SavedFile
-from gpcert.cli.output import print_answer, print_csv
+from gpcert.cli.output import print_answer, print_in_batches
 from gpcert.cli.progress import showing_progress
 from gpcert.errors import GpcertError, InputError, ProofError, located
+
+# The fewest points in a batch. A query may need a proof for each, and a prediction is quick.
+_QUERY_BATCH, _PREDICT_BATCH = 2**8, 2**17
 
 
 def predict(problem: ProblemFile, points: PointsFile, device: DeviceName = None) -> None:
     """Predict one closed-loop step from each point, as CSV."""
     from gpcert.io.points import read_points
 
-    with showing_progress() as progress:
-        loaded = gpcert.load_problem(problem, progress)
-        mean, std = loaded.predict(read_points(points, loaded), device=device)
-    print_csv(
-        {
+    def moments(batch: Any) -> dict[str, Any]:
+        mean, std = loaded.predict(batch, device=device)
+        return {
             f"{name}_{moment}": values[:, state]
             for state, name in enumerate(loaded.states)
             for moment, values in (("mean", mean), ("std", std))
         }
-    )
+
+    with showing_progress() as progress:
+        loaded = gpcert.load_problem(problem, progress)
+        print_in_batches(moments, read_points(points, loaded), progress, _PREDICT_BATCH)
 
 
 def query(file: SavedFile, points: PointsFile) -> None:
@@ -36,9 +40,8 @@ def query(file: SavedFile, points: PointsFile) -> None:
     if not hasattr(result, "query"):
         raise InputError(f"{file}: a {type(result).__name__} has no region to query")
     starts = read_points(points, result.problem)
-    with showing_progress(), located(file):
-        columns = result.query(starts)
-    print_csv(columns)
+    with showing_progress() as progress, located(file):
+        print_in_batches(result.query, starts, progress, _QUERY_BATCH)
 
 
 def check(

@@ -9,6 +9,7 @@ from concurrent.futures import Executor
 from contextlib import contextmanager
 from typing import Literal
 
+from gpcert.signals import CtrlC
 from gpcert.values import require
 
 # Called with the name of a stage and the fraction of it that is done.
@@ -61,20 +62,23 @@ class Budget:
 
         A second Ctrl-C is raised as usual.
         """
+        usual = signal.getsignal(signal.SIGINT)
 
         def stop_soon(*_: object) -> None:
             self.interrupted = True
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+            if isinstance(usual, CtrlC):
+                usual.pressed = True
+            signal.signal(signal.SIGINT, usual)
 
         is_main = threading.current_thread() is threading.main_thread()
-        takes_over = is_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        takes_over = is_main and (usual is signal.default_int_handler or isinstance(usual, CtrlC))
         if takes_over:
             signal.signal(signal.SIGINT, stop_soon)
         try:
             yield
         finally:
             if takes_over:
-                signal.signal(signal.SIGINT, signal.default_int_handler)
+                signal.signal(signal.SIGINT, usual)
 
     def report(self, stage: str, fraction: float) -> None:
         if self._progress is not None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gpcert.errors import INTERRUPTED, GpcertError, InputError, located
-from gpcert.files import PathLike, replacing, write_text
+from gpcert.files import PICTURE_MARK, PathLike, holds_data, replacing, sparing_inputs, write_text
 from gpcert.folders import Layout, ResultsFolder
 from gpcert.io.problem_file import checked_sections, make_model, make_problem, read_sections
 from gpcert.io.schema import as_table, require_all_known
@@ -29,7 +29,14 @@ T = TypeVar("T")
 _SWEPT = ("stability", "reach", "invariant", "stationary")
 # The keys of [model] that say how to use a model, and play no part in its fit.
 _AFTER_FIT = ("uncertainty", "confidence", "accept")
-_LAYOUT = Layout(("sweep.png", "sweep.csv", "sweep.json"), tuple(rf"\d+/{name}" for name in _SWEPT))
+_LAYOUT = Layout(
+    {
+        "sweep.json": rb'\{\s*"settings": \[\s*\{\s*"setting": 1,\s*"values"',
+        "sweep.csv": rb"setting,[^\n]*,note\r?\n",
+        "sweep.png": PICTURE_MARK,
+    },
+    tuple(rf"\d+/{name}" for name in _SWEPT),
+)
 
 
 def sweep(
@@ -51,9 +58,12 @@ def sweep(
     """
     Budget(seconds, executor=executor)  # Refuses bad ones once, not at every setting.
     budget, axes = Budget(progress=progress), make_axes(vary or {}, scale or {})
-    files = None if out is None else ResultsFolder(out, _LAYOUT)
+    files = None if out is None else _folder(Path(out))
     tasks: Tasks[tuple[Outcome, Answer]] = Tasks(executor)
-    with located("the problem" if isinstance(problem, Mapping) else problem):
+    with (
+        sparing_inputs(files.replaceable() if files else ()),
+        located("the problem" if isinstance(problem, Mapping) else problem),
+    ):
         sections, folder = _read(problem)
         asked, choices = _asked(sections, axes, only), combinations(axes)
         problems = _problems({name: {} for name in asked} | sections, axes, folder, progress)
@@ -70,6 +80,8 @@ def sweep(
             with budget.interruptible():
                 budget.report("sweeping", 0)
                 for row, (outcome, answer) in tasks.answers(lambda: budget.interrupted):
+                    if budget.interrupted:
+                        answer = _cut_short(answer)
                     _record(table, row, outcome, answer, files)
                     done = sum(map(len, table.answers))
                     budget.report("sweeping", done / len(choices) / len(asked))
@@ -80,6 +92,22 @@ def sweep(
             return table
         _write_plot(table, files.draft)
         return replace(table, folder=files.finish(whole=table.exit_status != INTERRUPTED))
+
+
+def _folder(out: Path) -> ResultsFolder:
+    folder, picture = ResultsFolder(out, _LAYOUT), out / "sweep.png"
+    # Any plot by Matplotlib has the picture's mark, so only the table beside it shows whose it is.
+    require(
+        holds_data(out / "sweep.json") or not holds_data(picture),
+        f"{picture}: writing there would overwrite a picture that is not from an earlier sweep",
+    )
+    return folder
+
+
+def _cut_short(answer: Answer) -> Answer:
+    """A second Ctrl-C ends the search in hand, whose answer may then be the last that was due."""
+    reason = f"The sweep was interrupted here. {answer.summary.get('reason', '')}".strip()
+    return answer._replace(summary=answer.summary | {"reason": reason}, exit_status=INTERRUPTED)
 
 
 def _read(problem: PathLike | Mapping[str, Any]) -> tuple[dict[str, Any], Path]:
