@@ -159,3 +159,31 @@ def test_a_log_in_other_units_is_bad_input(rig, reached):
     log = {name: column + 100 for name, column in table(rig, 1).items()}
     with pytest.raises(gpcert.InputError, match="domain"):
         gpcert.validate(reached, log)
+
+
+@pytest.mark.parametrize("seed", range(1, 4))
+def test_kicks_are_rejected_and_glitches_of_the_same_size_are_reported(seed):
+    fitted = gpcert.fit({"data": linear_log(200, 0), "states": ["x"], "inputs": ["u"]})
+    log, pulses = linear_log(400, seed), 1.5 * (np.arange(400) % 40 == 20)
+    kicks = np.convolve(pulses, 0.8 ** np.arange(400))[:400]
+    assert gpcert.validate(fitted, log | {"x": log["x"] + kicks}).p_value < 1e-9
+    glitched = gpcert.validate(fitted, log | {"x": log["x"] + pulses})
+    assert (glitched.contradicted, glitched.fits["x"].excused) == (False, 20)
+
+
+def test_the_training_steps_test_nothing():
+    log = linear_log(200, 0)
+    keys = {"data": log, "states": ["x"], "inputs": ["u"]}
+    with pytest.raises(gpcert.InputError, match="fitted to"):
+        gpcert.validate(gpcert.fit(keys), log | {"x2": linear_log(200, 1)["x"]})
+    found = gpcert.validate(gpcert.fit(keys | {"rows": 120}), log)
+    assert (found.reused, found.steps) == (120, 79)
+
+
+@pytest.mark.parametrize("name", ["pendulum", "bistable", "mountain-car"])
+def test_logs_of_the_true_plant_are_accepted(name):
+    plant = PLANTS[name]
+    model = plant.problem().model
+    columns = [*model.variables, *(f"{state}_next" for state in model.states)]
+    logs = (dict(zip(columns, plant.log(seed).T, strict=True)) for seed in range(1, 21))
+    assert not any(gpcert.validate(model, log).contradicted for log in logs)

@@ -143,7 +143,7 @@ def test_a_grid_cannot_ask_for_more_work_than_a_search_gives(monkeypatch, cap, m
 def test_a_verdict_without_its_region_is_not_validated():
     result = replace(gpcert.load(make.PRESENT / "stability-refuted.gpcert"), verdict="proved")
     with pytest.raises(gpcert.InputError, match="holds no region"):
-        gpcert.validate(result, cases.log())
+        gpcert.validate(result, cases.log(12))
 
 
 def test_a_file_that_is_cut_short_is_refused(tmp_path):

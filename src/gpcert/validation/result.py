@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from gpcert.validation.glitches import GLITCH_SIGMAS
 from gpcert.validation.runs import Tally
-from gpcert.validation.steps import GLITCH_SIGMAS, StateFit
+from gpcert.validation.steps import StateFit
 from gpcert.values import frozen
 from gpcert.wording import plain
 
@@ -16,6 +17,7 @@ class Validation:
     """`steps` were tested, and `left_out` began outside the domain.
 
     `controlled_steps` had the certificate's own controller, so that `runs` could be judged.
+    `reused` steps were not tested, because the model was fitted to them.
     """
 
     reading: str
@@ -24,6 +26,7 @@ class Validation:
     fits: dict[str, StateFit]
     controlled_steps: int = 0
     runs: Tally | None = None
+    reused: int = 0
 
     @property
     def p_value(self) -> float:
@@ -57,6 +60,7 @@ class Validation:
             tests += [
                 (fit.trend_p, f"The model's errors in {name} {pattern}."),
                 (fit.size_p, f"The model's errors in {name} {size}."),
+                (fit.tail_p, f"Some errors in {name} are too large for the model's normal noise."),
             ]
         if self.runs is not None and self.runs.p is not None:
             tests.append((self.runs.p, f"Too many runs did not {self.runs.claim}."))
@@ -65,6 +69,8 @@ class Validation:
 
     def describe(self) -> str:
         outside = f"; {self.left_out} more began outside the domain" if self.left_out else ""
+        if self.reused:
+            outside += f"; {self.reused} more are of the log that it was fitted to"
         lines = [
             f"validate: {self._verdict} (p = {self.p_value:.2g}). {self.reason}",
             f"What was tested: {self.reading}",
@@ -72,6 +78,8 @@ class Validation:
         ]
         for name, fit in self.fits.items():
             glitches = f", and {fit.glitches} beyond {GLITCH_SIGMAS:g}" if fit.glitches else ""
+            if fit.excused:
+                glitches += f" ({fit.excused} left out of the tests as the sensor's glitches)"
             lines.append(
                 f"{name}: {fit.within_band:.1%} within the model's 99% band. The errors are "
                 f"{fit.rms:.3g} standard deviations in root mean square{glitches}."
@@ -101,6 +109,7 @@ class Validation:
                 "p_value": self.p_value,
                 "steps": self.steps,
                 "left_out": self.left_out,
+                "reused": self.reused,
                 "states": {name: fit._asdict() for name, fit in self.fits.items()},
                 "controlled_steps": self.controlled_steps,
                 "runs": self.runs and self.runs._asdict(),

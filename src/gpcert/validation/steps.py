@@ -14,11 +14,11 @@ import scipy.special
 
 from gpcert.gp.posterior import Posterior
 from gpcert.system.model import Model
+from gpcert.validation.glitches import GLITCH_SIGMAS, glitched_steps
 from gpcert.values import Array
 
 BAND_SIGMAS = 2.576  # holds 99% of a normal distribution
-# Larger errors count as this large, so that a few glitches do not decide a test.
-GLITCH_SIGMAS = 4.0
+_TAIL_SIGMAS = 3.0
 
 _BLOCK, _MAX_BLOCKS = 1000, 20
 # The noise may be this much larger than stated, besides three standard errors of its estimate.
@@ -39,12 +39,15 @@ class StateFit(NamedTuple):
     size_p: float
     trend_p: float
     trend_with: str | None  # the variable that the errors follow most, or None for an offset
+    tail_p: float
+    excused: int  # of the `glitches`, those that were put down to the sensor and not tested
 
 
 class _Test(NamedTuple):
     size_p: float
     trend_p: float
     strongest: int  # of the offset and the variables
+    tail_p: float
 
 
 def fit_of_states(
@@ -55,11 +58,14 @@ def fit_of_states(
     floors = np.where(model.noise_std > 0, 0.0, _EXACT_NOISE * ranges + 1e-150)
     # Where the model is not even defined, the step is as wrong as can be.
     errors = np.nan_to_num(successors - means, nan=1e100).clip(-1e100, 1e100)
+    stds = np.hypot(stds, floors)
+    large = np.abs(errors) > GLITCH_SIGMAS * stds
+    kept = ~glitched_steps(model, rows, successors, stds, large.any(axis=1))
     fits = {}
     for state, (name, posterior) in enumerate(zip(model.states, model.posteriors, strict=True)):
         noise, own = model.noise_std[state] + floors[state], errors[:, state]
-        sizes = np.minimum(np.abs(own) / np.hypot(stds[:, state], floors[state]), 1e100)
-        test = _test_blocks(posterior, noise, rows, own, fixed_plant)
+        sizes = np.minimum(np.abs(own) / stds[:, state], 1e100)
+        test = _test_blocks(posterior, noise, rows[kept], own[kept], fixed_plant)
         fits[name] = StateFit(
             within_band=float(np.mean(sizes <= BAND_SIGMAS)),
             rms=math.sqrt(np.mean(sizes**2)),
@@ -67,6 +73,8 @@ def fit_of_states(
             size_p=test.size_p,
             trend_p=test.trend_p,
             trend_with=(None, *model.variables)[test.strongest],
+            tail_p=test.tail_p,
+            excused=int(np.count_nonzero(large[~kept, state])),
         )
     return fits
 
@@ -87,27 +95,37 @@ def _test_blocks(
         if not fixed_plant:
             afresh.append(_test(np.diag(np.diag(function)) + rest, *data))
     readings = [_combined(tests) for tests in (shared, afresh) if tests]
-    return max(readings, key=lambda test: min(test.size_p, test.trend_p))
+    return max(readings, key=lambda test: min(test.size_p, test.trend_p, test.tail_p))
 
 
 def _combined(tests: list[_Test]) -> _Test:
     """By Bonferroni's inequality."""
     size_p, trend = min(test.size_p for test in tests), min(tests, key=lambda test: test.trend_p)
+    tail_p = min(1.0, len(tests) * min(test.tail_p for test in tests))
     return _Test(
-        min(1.0, len(tests) * size_p), min(1.0, len(tests) * trend.trend_p), trend.strongest
+        min(1.0, len(tests) * size_p), min(1.0, len(tests) * trend.trend_p), trend.strongest, tail_p
     )
 
 
 def _test(covariance: Array, rows: Array, errors: Array, allowance: float) -> _Test:
     """Of errors that should have this covariance, or be at most `allowance` times as large."""
-    # Capped first, or a glitch would be blamed on the function, and spoil the steps after it.
+    # Only the test of the tails sees outliers in full, so that they do not pass for a trend.
     limits = 2 * GLITCH_SIGMAS * np.sqrt(np.diag(covariance))
-    columns = np.column_stack([errors.clip(-limits, limits), _regressors(rows, rows)])
+    columns = np.column_stack([errors.clip(-limits, limits), _regressors(rows, rows), errors])
     whitened = scipy.linalg.solve_triangular(np.linalg.cholesky(covariance), columns, lower=True)
-    scores, design = whitened[:, 0].clip(-GLITCH_SIGMAS, GLITCH_SIGMAS), whitened[:, 1:]
+    scores, design = whitened[:, 0].clip(-GLITCH_SIGMAS, GLITCH_SIGMAS), whitened[:, 1:-1]
     size_p = float(scipy.special.chdtrc(len(scores), scores @ scores / allowance**2))
     strengths = np.abs(scores @ design) / (np.linalg.norm(design, axis=0) + 1e-300)
-    return _Test(size_p, _trend_p(scores, design), int(strengths.argmax()))
+    tail_p = _tail_p(np.abs(whitened[:, -1]) / allowance)
+    return _Test(size_p, _trend_p(scores, design), int(strengths.argmax()), tail_p)
+
+
+def _tail_p(sizes: Array) -> float:
+    """Whether the largest error, or the 2nd, 4th, … largest, is too large for normal noise."""
+    ranks = 2 ** np.arange(min(len(sizes).bit_length(), 6))
+    ranked = np.sort(sizes)[-ranks]
+    chances = scipy.special.bdtrc(ranks - 1, len(sizes), 2 * scipy.special.ndtr(-ranked))
+    return float(min(1.0, len(ranks) * chances[ranked > _TAIL_SIGMAS].min(initial=1.0)))
 
 
 def _trend_p(scores: Array, design: Array) -> float:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpcert.errors import InputError, located
-from gpcert.io.logs import Log, LogKeys, read_transitions
+from gpcert.io.logs import LogKeys, read_transitions
 from gpcert.io.schema import as_list
 from gpcert.io.table_files import read_table
 from gpcert.learning.result import FitResult
@@ -17,9 +17,10 @@ from gpcert.results import Certificate, Result
 from gpcert.sets.box import Box
 from gpcert.system.model import Model
 from gpcert.validation.result import Validation
+from gpcert.validation.reuse import training_steps
 from gpcert.validation.runs import controlled_runs, tally
 from gpcert.validation.steps import fit_of_states
-from gpcert.values import require
+from gpcert.values import Array, require
 
 
 @np.errstate(all="ignore")
@@ -35,13 +36,13 @@ def validate(
         result = result.model
     require(isinstance(result, Result | Model), "validate needs a result or a model")
     if isinstance(result, Model):
-        rows, successors, *_ = _read(result, log, settings)
+        rows, successors, reused = _read(result, log, settings)
         fits = fit_of_states(
             result, rows, successors, np.ptp(successors, axis=0), fixed_plant=False
         )
-        return Validation("The model alone.", len(rows), 0, fits)
+        return Validation("The model alone.", len(rows), 0, fits, reused=reused)
     problem, plant = result.problem, slice(len(result.problem.model.states))
-    rows, successors, *_ = _read(problem.model, log, settings)
+    rows, successors, reused = _read(problem.model, log, settings)
     domain = Box(problem.domain.low[plant], problem.domain.high[plant])
     inside = domain.contains(rows[:, plant])
     require(inside.any(), "no step of the log begins in the domain; are its units the same?")
@@ -52,14 +53,17 @@ def validate(
         domain.widths,
         fixed_plant=problem.is_about_fixed_plant,
     )
-    found = Validation(result.reading(), int(inside.sum()), int((~inside).sum()), fits)
+    found = Validation(
+        result.reading(), int(inside.sum()), int((~inside).sum()), fits, reused=reused
+    )
     if not isinstance(result, Certificate):
         return found
     runs = controlled_runs(problem, rows, successors)
     return replace(found, controlled_steps=runs.steps, runs=tally(result, runs))
 
 
-def _read(model: Model, log: Any, settings: Mapping[str, Any] | None) -> Log:
+def _read(model: Model, log: Any, settings: Mapping[str, Any] | None) -> tuple[Array, Array, int]:
+    """The rows and successors that are new to the model, and the number that are not."""
     given = _stored_settings(model) if settings is None else settings
     keys = {key: value for key, value in given.items() if key in LogKeys.model_fields}
     keys |= {"states": model.states, "inputs": model.inputs}
@@ -70,7 +74,13 @@ def _read(model: Model, log: Any, settings: Mapping[str, Any] | None) -> Log:
     found = read_transitions(log, LogKeys.parse(keys))
     if found.dt and model.dt and not 0.9 < found.dt / model.dt < 1.1:
         raise InputError(f"the log's step is {found.dt:g} s, but the model's is {model.dt:g} s")
-    return found
+    new = ~training_steps(model, found.rows, found.successors)
+    require(
+        new.any(),
+        "the log holds the steps that the model was fitted to, which cannot test it. Give a new "
+        "log or, if other columns hold the new experiment, name them with --problem",
+    )
+    return found.rows[new], found.successors[new], int((~new).sum())
 
 
 def _stored_settings(model: Model) -> dict[str, Any]:
