@@ -61,7 +61,7 @@ def checked_account(
         lines.append(f"It is about {problem_name}.{free if fitted else ''}")
     claim = "Nothing is claimed." if result.verdict == "unknown" else result.claim()
     lines.append(f"{result.section}: {result.verdict}. {claim}")
-    said = [result.reading(), *result.conditions(), *result.proved_details()]
+    said = [*result.warnings(), result.reading(), *result.conditions(), *result.proved_details()]
     lines += [f"  {line}" for line in said]
     if result.reason != claim:
         quoted.insert(0, result.reason)

@@ -11,6 +11,7 @@ from gpcert import archive
 from gpcert.files import PathLike
 from gpcert.problem.conditions import SAMPLED_INSTANTS, trim_conditions
 from gpcert.problem.problem import Problem
+from gpcert.system.model import CHECKS
 from gpcert.system.points import Points
 from gpcert.values import BoolArray, frozen
 from gpcert.wording import plain
@@ -63,6 +64,20 @@ class Result(ABC):
             )
         return REDRAWN_READING
 
+    def overridden_checks(self) -> list[str]:
+        """The failed model checks that would otherwise have stopped this analysis."""
+        overridden = {finding.name for finding in self.problem.model.findings if finding.overridden}
+        return [name for name in CHECKS if name in overridden]
+
+    def warnings(self) -> list[str]:
+        """What is printed straight after the answer."""
+        if not (names := self.overridden_checks()):
+            return []
+        return [
+            f"WARNING: the model failed a blocking check ({', '.join(names)}), which was "
+            "overridden. This result may be false of the real plant."
+        ]
+
     def conditions(self) -> list[str]:
         """What else the answer takes for granted."""
         return [*self._start_conditions(), SAMPLED_INSTANTS]
@@ -76,7 +91,8 @@ class Result(ABC):
         return [f"Model check {finding.name}: {finding.message}" for finding in failed]
 
     def describe(self) -> str:
-        lines = [self.reading(), *self.conditions(), *self.details(), *self.findings()]
+        lines = [*self.warnings(), self.reading(), *self.conditions()]
+        lines += [*self.details(), *self.findings()]
         return "\n  ".join([f"{self.section}: {self.headline()}", *lines])
 
     def summary(self) -> dict[str, Any]:
@@ -84,6 +100,8 @@ class Result(ABC):
         common = {
             "states": self.problem.states,
             "trim": self.problem.trims,
+            "overridden_checks": self.overridden_checks(),
+            "warnings": self.warnings(),
             "reading": self.reading(),
             "conditions": self.conditions(),
             "findings": self.findings(),

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from saved import cases
+from saved import cases, make
 
 import gpcert
 from gpcert.control.laws import LinearLaw
@@ -72,3 +72,25 @@ def test_no_fit_chooses_which_variables_a_gp_sees():
         for row in ([1.2, np.inf], [1.3, 5.0])
     )
     assert differences(stored, given, "stability", ["lengthscales"])
+
+
+@pytest.mark.parametrize(
+    ("section", "keys", "place"),
+    [
+        ("model", {"prior_mean": {"A": [[0.7 + 1e-15]], "B": [[1]]}}, "model.prior.matrix"),
+        ("controller", {"gain": [[-0.5 + 1e-15]]}, "controller.law.gain"),
+        ("controller", {"feedforward": [1e-15]}, "controller.feedforward"),
+        ("controller", {"setpoint": [1e-15]}, "controller.setpoint"),
+        ("stability", {"target": [1e-15]}, "stability.target"),
+    ],
+)
+def test_what_could_be_computed_is_exact_if_it_was_typed(section, keys, place):
+    sections = {"model": cases.learned(), "controller": cases.LINEAR, "stability": {}}
+    other = gpcert.make_problem(sections | {section: sections[section] | keys})
+    assert place in differences(other, gpcert.make_problem(sections), "stability")
+
+
+def test_an_old_file_with_an_integral_is_still_about_its_problem():
+    old = gpcert.load(make.HOME / "v1" / "stability-pid.gpcert").problem
+    sections = {"model": cases.KNOWN, "controller": cases.PID, "domain": {"box": [[-0.7, 0.7]]}}
+    assert not differences(old, gpcert.make_problem(sections | {"stability": {}}), "stability")

@@ -1,6 +1,7 @@
 """Every printed form of a claim gives its conditions."""
 
 import html
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from gpcert.analyses.reach.result import ReachResult
 from gpcert.checking import checked_account
 from gpcert.report.page import report_html
 from gpcert.results import Certificate
+from gpcert.system.model import CHECKS, Finding
 
 SAVED = Path(__file__).parents[1] / "saved" / "v1"
 REACH = {"target": {"box": [[-0.1, 0.1]]}, "horizon": 1, "probability": 0.9, "method": "tubes"}
@@ -79,3 +81,17 @@ def test_a_fitted_model_with_no_gp_is_not_called_stated():
     assert not problem.model.learned
     assert "made from a log" in unanswered(problem).reading()
     assert "stated dynamics" in unanswered(loaded(reach=REACH)).reading()
+
+
+def test_an_overridden_check_is_said_beside_the_verdict(tmp_path):
+    problem = loaded(reach=REACH)
+    findings = Finding("excitation", False, True, "Flat."), Finding("tails", False, False, "Fat.")
+    model = replace(problem.model, findings=findings).accepting(CHECKS).accepting(CHECKS)
+    unanswered(replace(problem, model=model)).save(tmp_path / "result")
+    result = gpcert.load(tmp_path / "result")
+    assert result.summary()["overridden_checks"] == ["excitation"]
+    (warning,) = result.summary()["warnings"]
+    assert result.describe().splitlines()[1].strip() == warning
+    assert warning in checked_account(result)
+    assert warning in report_html(result.problem, [result], "", []).split("What they assume")[0]
+    assert not unanswered(problem).warnings()

@@ -80,3 +80,11 @@ def test_errors_do_not_excuse_a_false_equilibrium(gain):
     )
     with pytest.raises(gpcert.ProofError, match="equilibrium is not one"):
         proof.verify(forged)
+
+
+def test_a_controller_with_states_is_given_no_tolerance_unasked():
+    controller = cases.PID | {"sensor_error": [0.01]}
+    sections = {"model": cases.KNOWN, "controller": controller, "domain": {"box": [[-1, 1]]}}
+    problem = gpcert.make_problem(sections | {"stability": {}})
+    assert problem.stability.tolerance is None
+    assert proof.tolerance_of(problem, problem.stability).tolist() == [0.1, np.inf]

@@ -88,3 +88,9 @@ def test_results_read_by_name(name, call):
     table = pd.DataFrame({"other": [9.0, 0.0], "x": [0.0, 9.0]})
     for points in (table, table["x"]):
         np.testing.assert_equal(answer(points), answer([[0.0], [9.0]]))
+
+
+def test_samples_to_propagate_are_read_by_name():
+    sections = {"model": plant().model, "domain": {"box": [[-5, 5], [-5, 5]]}}
+    sections |= {"controller": {"type": "constant"}, "propagate": {"samples": TABLE, "horizon": 1}}
+    assert gpcert.make_problem(sections).propagate.mean.tolist() == ROWS

@@ -11,7 +11,7 @@ import numpy as np
 from gpcert.control.controller import Controller
 from gpcert.errors import InputError, located
 from gpcert.files import PathLike, read_text
-from gpcert.io.controller_section import controller_keys
+from gpcert.io.controller_section import ControllerKeys, controller_keys
 from gpcert.io.domain_section import DomainKeys
 from gpcert.io.model_section import ModelKeys
 from gpcert.io.questions import QUESTIONS
@@ -122,8 +122,21 @@ def make_problem(
         uncertainty=keys["model"].uncertainty,
         confidence=keys["model"].confidence,
         trim=space.rest[space.plant :],
+        typed=_typed(model, keys),
         **questions,
     )
+
+
+def _typed(model: Model, keys: dict[str, Any]) -> tuple[str, ...]:
+    """A Model that is given as an object may have been fitted on this machine; a file was not."""
+    given, control = keys["model"], keys.get("controller")
+    is_fitted = given.data is not None and given.prior_mean == "linear"
+    typed = [] if is_fitted or isinstance(given.file, Model) else ["prior_mean"]
+    if control is not None:
+        typed += [] if control.type == "lqr" else ["gain"]
+        named = ControllerKeys.named_states(control, model)
+        typed += [f"setpoint.{model.states[at]}" for at in np.flatnonzero(named)]
+    return tuple(typed)
 
 
 def _controller_and_space(

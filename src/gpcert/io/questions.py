@@ -16,7 +16,7 @@ from gpcert.io.space import Space
 from gpcert.problem.invariant import InvariantQuestion
 from gpcert.problem.propagate import PropagateQuestion, StationaryQuestion
 from gpcert.problem.reach import ReachQuestion
-from gpcert.problem.stability import DEFAULT_TOLERANCE, Settle, StabilityQuestion
+from gpcert.problem.stability import Settle, StabilityQuestion, default_tolerance
 from gpcert.values import Array, require
 
 
@@ -56,13 +56,11 @@ class StabilityKeys(QuestionKeys):
         return StabilityQuestion(**arguments)
 
     def _tolerance(self, space: Space) -> Array | None:
-        has_memory = space.plant < len(space.states)
-        if self.tolerance is None and not has_memory:
+        if self.tolerance is None:
             return None
-        # Nobody asks where an integrator settles, unless they give it a tolerance.
-        default = DEFAULT_TOLERANCE * space.domain.widths
-        default[space.plant :] = np.inf
-        return space.bounds("tolerance", self.tolerance, default)
+        return space.bounds(
+            "tolerance", self.tolerance, default_tolerance(space.domain, space.plant)
+        )
 
     def _settle(self, space: Space) -> Settle | None:
         if self.settle is None:

@@ -14,6 +14,7 @@ from gpcert.io.schema import Keys, Numbers, as_list, depth, per_name
 from gpcert.problem.reach import Region
 from gpcert.sets.box import Box
 from gpcert.sets.ellipsoid import Ellipsoid
+from gpcert.system.points import by_name
 from gpcert.values import Array, as_array, require
 
 # An ellipsoid cannot be flat, so one that starts at trim has this share of the domain's width.
@@ -40,7 +41,10 @@ class Space(NamedTuple):
 
     def points(self, key: str, value: Numbers) -> Array:
         """Rows over the states, which may all leave out the controller's."""
-        rows = as_array(key, value, (None, None))
+        trims = dict(zip(self.states[self.plant :], self.rest[self.plant :], strict=True))
+        with located(key):
+            ordered = by_name(value, self.states, trims)
+        rows = as_array(key, ordered, (None, None))
         fitting = rows.shape[1] in (self.plant, len(self.states))
         require(fitting, f"{key} needs a column for each of {', '.join(self.states[: self.plant])}")
         return np.hstack([rows, np.tile(self.rest[rows.shape[1] :], (len(rows), 1))])

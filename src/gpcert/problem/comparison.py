@@ -14,7 +14,7 @@ import numpy as np
 
 from gpcert.control.laws import LinearLaw
 from gpcert.problem.problem import SECTIONS, Problem
-from gpcert.system.model import Model
+from gpcert.problem.stability import default_tolerance
 from gpcert.system.priors import LinearPrior
 from gpcert.values import Array, require_known
 
@@ -40,11 +40,14 @@ def differences(
     for key in fitted:
         require_known(key, _FITTED_FIELDS, "hyperparameter")
     free = _DERIVED_FIELDS.union(*(_FITTED_FIELDS[key] for key in fitted))
-    scales, places = _model_scales(given.model) | _loop_scales(given), []
+    scales, places = _model_scales(given) | _loop_scales(given), []
     for place, one, other in _leaves(stored, given, ""):
         part, name = place.split(".")[0], place.split(".")[-1]
-        if part in SECTIONS and part != section:
+        if place.startswith("typed") or (part in SECTIONS and part != section):
             continue
+        if place == "stability.tolerance" and one is not None and other is None:
+            # Format 1 spelled the default out if the controller has states. It claims no less.
+            other = default_tolerance(given.domain, len(given.model.states))
         if part == "model" and free & set(re.findall(r"\w+", place)):
             if name != "lengthscales":
                 continue
@@ -78,13 +81,14 @@ def _same(stored: Any, given: Any, scale: Array | float | None) -> bool:
     return bool((is_close | (stored == given)).all())
 
 
-def _model_scales(model: Model) -> dict[str, Any]:
+def _model_scales(problem: Problem) -> dict[str, Any]:
     """Of what is computed from a log, by the ranges in that log."""
+    model = problem.model
     if model.extent is None:
         return {}
     ranges = model.extent.widths
     scales = {f"model.posteriors[{state}].targets": ranges[state] for state, _ in model.learned}
-    if isinstance(prior := model.prior, LinearPrior):
+    if isinstance(prior := model.prior, LinearPrior) and "prior_mean" not in problem.typed:
         if model.learned:
             inputs = np.ptp(model.learned[0][1].rows[:, len(ranges) :], axis=0)
         else:  # The log is not stored, so take what moves some state across its range.
@@ -99,7 +103,7 @@ def _loop_scales(problem: Problem) -> dict[str, Any]:
     if problem.controller is None:
         return {}
     widths, plant = problem.domain.widths, len(problem.model.states)
-    at_rest = widths
+    at_rest = widths * [f"setpoint.{name}" not in problem.typed for name in problem.states]
     memory = widths * (np.arange(len(widths)) >= plant)
     centers = [f"reach.{key}.center" for key in ("start", "target", "avoid")]
     edges = [f"{box}.{side}" for box in ("domain", "reach.start") for side in ("low", "high")]
@@ -108,7 +112,7 @@ def _loop_scales(problem: Problem) -> dict[str, Any]:
     scales |= {"controller.setpoint": at_rest[:plant], "trim": widths[plant:]}
     # An ellipsoid of starts at trim is a billionth of the domain thick, and its shape follows.
     scales["reach.start.shape"] = np.diag(np.where(memory > 0, (1e-9 * widths) ** -2.0, 0.0))
-    if isinstance(law := problem.controller.law, LinearLaw):
+    if isinstance(law := problem.controller.law, LinearLaw) and "gain" not in problem.typed:
         swings = np.abs(law.gain) @ widths[:plant]
         scales["controller.law.gain"] = _slopes(law.gain, swings, widths[:plant])
         scales["controller.feedforward"] = swings

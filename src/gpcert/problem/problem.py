@@ -39,7 +39,8 @@ _NARROWEST = 1e-14  # range, beside the size of its ends
 class Problem:
     """`domain` and the questions span the loop's states: the plant's, then the controller's.
 
-    `trim` is where the controller's own states start when a point leaves them out.
+    `trim` is where the controller's own states start when a point leaves them out. `typed` names
+    what gpcert can compute but was given: `prior_mean`, `gain`, and `setpoint.STATE`.
     """
 
     model: Model
@@ -53,6 +54,7 @@ class Problem:
     uncertainty: Uncertainty = "redrawn"
     confidence: float = 0.99
     trim: Array | None = None
+    typed: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         with located("[controller]"):

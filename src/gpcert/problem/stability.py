@@ -1,10 +1,17 @@
 """The `[stability]` question: from which starts do the mean dynamics converge?"""
 
+import numpy as np
+
 from gpcert.problem.reach import MAX_HORIZON
 from gpcert.sets.box import Box
 from gpcert.values import Array, frozen, require, require_shape, set_array
 
 DEFAULT_TOLERANCE = 0.05  # of the domain's width
+
+
+def default_tolerance(domain: Box, plant: int) -> Array:
+    """Only the plant's states have one: nobody asks where an integrator settles."""
+    return np.where(np.arange(domain.dimension) < plant, DEFAULT_TOLERANCE * domain.widths, np.inf)
 
 
 @frozen

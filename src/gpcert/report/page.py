@@ -82,7 +82,7 @@ def _part(outcome: Outcome) -> _Part:
         standing, answer = str(outcome.verdict), outcome.reason
     else:
         standing, answer = "estimate", outcome.headline()
-    answer = answer[:1].upper() + answer[1:]
+    answer = " ".join([answer[:1].upper() + answer[1:], *outcome.warnings()])
     return _Part(*heading, standing, answer, outcome.details(), exhibits(outcome))
 
 

@@ -52,12 +52,16 @@ _STEP_TOLERANCE = 0.05
 
 @frozen
 class Finding:
-    """The outcome of one model check. A failed, blocking one stops the analyses."""
+    """The outcome of one model check. A failed, blocking one stops the analyses.
+
+    One that is `overridden` would have stopped them, had it not been accepted.
+    """
 
     name: str
     passed: bool
     blocking: bool
     message: str
+    overridden: bool = False
 
     @property
     def stops(self) -> bool:
@@ -178,7 +182,9 @@ class Model:
         for name in checks:
             require_known(name, CHECKS, "check")
         findings = tuple(
-            replace(finding, blocking=False) if finding.name in checks else finding
+            replace(finding, blocking=False, overridden=finding.overridden or finding.stops)
+            if finding.name in checks
+            else finding
             for finding in self.findings
         )
         return replace(self, findings=findings)

@@ -15,7 +15,7 @@ from gpcert.cores.equilibrium import spectral_radius
 from gpcert.errors import ProofError
 from gpcert.numerics.rounding import UP
 from gpcert.problem.problem import Problem
-from gpcert.problem.stability import DEFAULT_TOLERANCE, StabilityQuestion
+from gpcert.problem.stability import StabilityQuestion, default_tolerance
 from gpcert.search.budget import Budget, Progress
 from gpcert.sets.box import Box
 from gpcert.system.enclosure import Enclosure
@@ -23,8 +23,9 @@ from gpcert.values import Array
 
 
 def tolerance_of(problem: Problem, question: StabilityQuestion) -> Array:
-    given = question.tolerance
-    return DEFAULT_TOLERANCE * problem.domain.widths if given is None else given
+    if question.tolerance is None:
+        return default_tolerance(problem.domain, len(problem.model.states))
+    return question.tolerance
 
 
 def is_on_target(problem: Problem, question: StabilityQuestion, core: Core) -> bool:
