@@ -238,3 +238,12 @@ def test_a_confidence_is_not_rounded_up():
     question = ReachQuestion(1, 0.9)
     problem = scalar_gp_problem(reach=question, uncertainty="fixed", confidence=0.9999999)
     assert "probability 0.9999999," in ReachResult(problem, "unknown", "", "tubes").reading()
+
+
+def test_a_grid_too_coarse_to_see_the_region_estimates_no_volume():
+    problem = on_line(0.8, 0.12, 12, 0.6, "end", Box([-0.2371], [0.313]))
+    result = gpcert.reach(problem)
+    assert result.summary()["estimated_volume"] == pytest.approx(result.volume, rel=0.05)
+    blind = _with_grid(result, estimate=np.zeros_like(result.grid.estimate))
+    assert blind.summary()["estimated_volume"] is None
+    assert "too coarse" in " ".join(blind.details())

@@ -20,6 +20,10 @@ _SAMPLES = 1500
 # The offset of a loop with bounded errors is this much above its value at the centre, since the
 # errors' effect varies over the core.
 _ERROR_ALLOWANCE = 1.25
+# An ellipsoid that spans less than this share of every state's range may be hemmed in by a kink.
+# The loop is then also linearised this many times further out, on the kink's other side.
+_SMALL, _FURTHER = 0.02, 10
+_MAX_JACOBIANS = 8
 
 
 class _Candidate(NamedTuple):
@@ -68,11 +72,28 @@ def _candidates(
     enclosure: Enclosure, equilibrium: Equilibrium, briskness: float
 ) -> list[_Candidate]:
     """The largest ellipsoids in which the linearised loop contracts, each cut back by samples."""
-    center, widths = equilibrium.point, enclosure.domain.widths
-    room = np.minimum(enclosure.domain.high - center, center - enclosure.domain.low)
-    if equilibrium.spectral_radius >= 1 or not (room > 0).all():
+    center, domain = equilibrium.point, enclosure.domain
+    is_inside = ((domain.low < center) & (center < domain.high)).all()
+    if equilibrium.spectral_radius >= 1 or not is_inside:
         return []
-    jacobians = _nearby_jacobians(enclosure, equilibrium) * widths / widths[:, None]
+    directions = np.random.default_rng(0).standard_normal((32, len(center)))
+    jacobians = _distinct_jacobians(enclosure, center + 1e-9 * domain.widths * directions)
+    candidates = _ellipsoids(enclosure, center, jacobians, briskness)
+    frame = max(candidates, key=lambda c: c.volume).frame if candidates else None
+    if frame is not None and (2 * frame.half_widths_upper < _SMALL * domain.widths).all():
+        points = np.vstack([center, frame.points(_FURTHER * directions)])
+        jacobians = _distinct_jacobians(enclosure, points[domain.contains(points)])
+        if len(jacobians) > 1 and np.abs(np.linalg.eigvals(jacobians)).max() < 1:
+            candidates += _ellipsoids(enclosure, center, jacobians, briskness)
+    return candidates
+
+
+def _ellipsoids(
+    enclosure: Enclosure, center: Array, jacobians: Array, briskness: float
+) -> list[_Candidate]:
+    """Candidates that all of these Jacobians contract, one for each set of walls."""
+    widths = enclosure.domain.widths
+    room = np.minimum(enclosure.domain.high - center, center - enclosure.domain.low)
     slowest = min(np.abs(np.linalg.eigvals(jacobians)).max(), 1 - 1e-9)
     # The linear part gets a brisker rate, and the rest is room for what is not linear.
     linear_rate = 1 - min(2 * briskness, 0.5 + 0.5 * briskness) * (1 - slowest)
@@ -97,16 +118,20 @@ def _candidates(
     return candidates
 
 
-def _nearby_jacobians(enclosure: Enclosure, equilibrium: Equilibrium) -> Array:
-    """The Jacobians on each side of any kink at the equilibrium: (n, states, states)."""
+def _distinct_jacobians(enclosure: Enclosure, points: Array) -> Array:
+    """The first point's Jacobian and those that differ most, in units of the domain's widths.
+
+    So each side of a kink among the points has one.
+    """
     widths = enclosure.domain.widths
-    offsets = 1e-9 * widths * np.random.default_rng(0).standard_normal((32, len(widths)))
-    distinct: list[Array] = []
-    for jacobian in enclosure.at(equilibrium.point + offsets).slope:
-        gaps = (np.abs(jacobian - other) * widths / widths[:, None] for other in distinct)
-        if all(gap.max() > 1e-3 for gap in gaps):
-            distinct.append(jacobian)
-    return np.array(distinct[:8])
+    jacobians = enclosure.at(points).slope * widths / widths[:, None]
+    chosen, gaps = [0], np.full(len(points), np.inf)
+    while len(chosen) < _MAX_JACOBIANS:
+        gaps = np.minimum(gaps, np.abs(jacobians - jacobians[chosen[-1]]).max(axis=(1, 2)))
+        if not gaps.max() > 1e-3:
+            break
+        chosen.append(int(gaps.argmax()))
+    return jacobians[chosen]
 
 
 def _input_walls(enclosure: Enclosure, center: Array) -> Array:

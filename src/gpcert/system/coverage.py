@@ -34,6 +34,8 @@ def _thinned(posterior: Posterior) -> Posterior:
 
 
 def thin_data_sentence(share: float) -> str:
-    return f"About {share:.0%} of the region lies where the model has little data" + (
+    # A few hundred samples tell a middling share only to the nearest tenth.
+    shown = round(share, 1) if 0.1 < share < 0.9 else share
+    return f"About {shown:.0%} of the region lies where the model has little data" + (
         "; log runs there before relying on it." if share >= 0.05 else "."
     )

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import scipy.linalg
@@ -21,7 +22,9 @@ Batched = Callable[[Array], Array]
 _AT_REST = 1e-8
 _DIFFERENCE = 1e-4
 _NEAR = 0.05
+_AT_LIMIT = 0.01
 _STARTS = 8
+_REWEIGHTINGS = 12
 
 
 def lqr_controller(
@@ -61,6 +64,79 @@ def loop_rest(loop: Loop, start: Array, scales: Array) -> Array:
     loop = loop.without_limits()
     anywhere = Box(*unlimited(len(start)).T)
     return _settle(lambda points: (loop.mean(points) - points) / scales, start, scales, anywhere)[0]
+
+
+@np.errstate(all="ignore")
+def rest_within(loop: Loop, domain: Box, target: Array, tolerance: Array) -> Array | None:
+    """The plant's states and inputs at a rest within the limits and the tolerance, if one is found.
+
+    With fewer inputs than states, the target itself is seldom at rest, and the input that moves it
+    least in one step may hold the plant far away. So the states are unknowns too.
+    """
+    assert loop.controller is not None
+    model, limits, count = loop.model, Box(*loop.controller.limits.T), len(loop.model.states)
+    states, aim = Box(domain.low[:count], domain.high[:count]), target[:count]
+    inputs = _usual_inputs(model, states, limits)
+    scales = np.append(states.widths, inputs.widths)
+    bounds = Box(np.append(states.low, limits.low), np.append(states.high, limits.high))
+    allowed = np.maximum(tolerance[:count], _AT_REST * states.widths)
+
+    def drift(rows: Array) -> Array:
+        return (model.mean(rows) - rows[:, :count]) / states.widths
+
+    def drift_and_offset(weights: Array, rows: Array) -> Array:
+        return np.hstack([drift(rows), weights * (rows[:, :count] - aim) / allowed])
+
+    for start in (loop.rows(target[None])[0, count:], inputs.center):
+        point, weights = np.append(aim, start), np.ones(count)
+        for _ in range(_REWEIGHTINGS):
+            # The offset counts for less each time, until only the drift is left.
+            for pull in (1e-2, 1e-4, 1e-6):
+                point = _settle(partial(drift_and_offset, pull * weights), point, scales, bounds)[0]
+            point, left = _settle(drift, point, scales, bounds)
+            misses = np.abs(point[:count] - aim) / allowed
+            if left <= _AT_REST and misses.max() <= 1:
+                return point
+            # Lawson's weights lead from least squares towards the least worst miss.
+            if not (left <= _AT_REST and weights**2 @ misses**2 <= weights @ weights):
+                break
+            weights *= np.sqrt(misses / misses.max())
+    return None
+
+
+@np.errstate(all="ignore")
+def feedforward_at(loop: Loop, domain: Box, rest: Array, guess: Array) -> Array:
+    """The feed-forward with which the controller gives the inputs of `rest` at its states.
+
+    `guess` is a state of the loop, from which the controller's own states settle.
+    """
+    assert loop.controller is not None
+    count, free = len(loop.model.states), loop.without_limits()
+    point, held = np.append(rest[:count], guess[count:]), np.arange(loop.dimension) < count
+    bounds = Box(np.where(held, point, -np.inf), np.where(held, point, np.inf))
+
+    def drift(points: Array) -> Array:
+        return (free.mean(points) - points) / domain.widths * ~held
+
+    point = _settle(drift, point, domain.widths, bounds)[0]
+    return loop.controller.feedforward + rest[count:] - free.rows(point[None])[0, count:]
+
+
+def limit_sentences(loop: Loop, domain: Box, rest: Array) -> list[str]:
+    """A sentence for each input that rests at a limit, judged by its range over the domain."""
+    if loop.controller is None:
+        return []
+    points = np.vstack([rest, domain.sample(256, np.random.default_rng(0))])
+    inputs = loop.rows(points)[:, len(loop.model.states) :].T
+    sentences = []
+    for name, values, limits in zip(loop.model.inputs, inputs, loop.controller.limits, strict=True):
+        rooms = np.abs(limits - values[0])
+        if rooms.min() <= _AT_LIMIT * np.ptp(values[np.isfinite(values)]):
+            sentences.append(
+                f"The input {name} rests at its limit of {limits[rooms.argmin()]:g}, with "
+                f"{rooms.min():.2g} to spare, so it can correct in one direction only."
+            )
+    return sentences
 
 
 def _plant_trim(

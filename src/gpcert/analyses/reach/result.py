@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 
 Limit = Literal["accuracy", "work", "noise", "time", "tubes"]
 
-_SAMPLE = 2**15
+# Samples are drawn up to so many times, until enough lie in the region to tell a share of it.
+_SAMPLE, _DRAWS, _ENOUGH = 2**15, 16, 100
 _LIMITS: dict[Limit, str] = {
     "accuracy": "The search met its own accuracy target. More seconds would tighten the bounds.",
     "work": "The bounds are not close, and a finer grid would cost too much or gain too little.",
@@ -171,8 +172,14 @@ class ReachResult(Certificate):
             figures |= {"start_lower": self.start_lower, "witness": self.witness}
         if self.grid:
             survey = self.grid.survey(self.problem)
+            # A grid is too coarse to estimate by if it needed tubes, or misses what may be there.
+            is_coarse = (
+                self.tubes
+                or survey.likely < 0.9 * self.volume
+                or survey.likely == 0 < survey.possible
+            )
             figures |= {
-                "estimated_volume": max(survey.likely, self.volume),
+                "estimated_volume": None if is_coarse else max(survey.likely, self.volume),
                 "mean_gap": survey.mean_gap,
                 "highest_upper": self.grid.highest(self.problem),
             }
@@ -195,9 +202,11 @@ class ReachResult(Certificate):
     def details(self) -> list[str]:
         figures, lines = self.figures(), self.proved_details()
         if self.grid:
+            estimate = "The grid is too coarse to estimate the true region's volume."
+            if (volume := figures["estimated_volume"]) is not None:
+                estimate = f"The true region's volume is estimated at {volume:.2g}."
             lines.append(
-                f"The true region's volume is estimated at {figures['estimated_volume']:.3g}. On a "
-                f"grid of {self.grid.mesh.describe()} cells, the bounds are "
+                f"{estimate} On a grid of {self.grid.mesh.describe()} cells, the bounds are "
                 f"{figures['mean_gap']:.2g} apart on average."
             )
         if self.problem.model.learned and figures["thin_data_share"] is not None:
@@ -231,9 +240,13 @@ class ReachResult(Certificate):
         return f"From every start, the probability of success is below {wanted}."
 
     def _thin_data_share(self) -> float | None:
-        points = self.problem.domain.sample(_SAMPLE, np.random.default_rng(0))
-        inside = points[self.contains(points)]
-        return thin_data_share(self.problem.loop, inside) if len(inside) else None
+        random, inside = np.random.default_rng(0), np.zeros((0, len(self.problem.states)))
+        for _ in range(_DRAWS if self.volume > 0 else 1):
+            points = self.problem.domain.sample(_SAMPLE, random)
+            inside = np.vstack([inside, points[self.contains(points)]])
+            if len(inside) >= _ENOUGH:
+                return thin_data_share(self.problem.loop, inside)
+        return None
 
     @cached_property
     def _point_bounds(self) -> "PointBounds":

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from gpcert.analyses.stability.basin import Basin
 from gpcert.analyses.stability.diagnosis import off_target, why_no_core
 from gpcert.analyses.stability.gains import MAX_FACTOR, gain_margins
 from gpcert.analyses.stability.growth import Growth
@@ -19,6 +18,7 @@ from gpcert.analyses.stability.margins import (
 )
 from gpcert.analyses.stability.proof import is_on_target, is_refuted, tolerance_of
 from gpcert.analyses.stability.result import Coverage, StabilityResult, beyond_tolerance
+from gpcert.analyses.stability.share import region_points
 from gpcert.cores.band import enclosure_of_plants
 from gpcert.cores.contraction import Core
 from gpcert.cores.contraction_search import largest_core
@@ -27,7 +27,6 @@ from gpcert.problem.problem import Problem, asked
 from gpcert.problem.stability import StabilityQuestion
 from gpcert.search.budget import Budget, Progress
 from gpcert.search.crew import Crew
-from gpcert.sets.ellipsoid import sample_ball
 from gpcert.system.coverage import thin_data_share
 from gpcert.system.enclosure import Enclosure
 from gpcert.values import Array
@@ -83,12 +82,12 @@ def stability(
     crew = Crew(executor, enclosure, partial(_workers_enclosure, problem))
     growth = Growth(enclosure, core, found.spectral_radius, crew)
     basin = growth.run(budget)
-    thin = thin_data_share(problem.loop, _sample(basin, growth.witnesses))
+    thin = thin_data_share(problem.loop, region_points(basin))
     return replace(
         result,
         verdict="proved",
         basin=basin,
-        coverage=Coverage(growth.share, thin, growth.limit),
+        coverage=Coverage(growth.share.value, thin, growth.limit, growth.share.error),
         gain_margins=_stated_margins(enclosure, core),
     )
 
@@ -157,13 +156,3 @@ def _with_options(
 def _robustness(core: Core, bounds: Array) -> tuple[float, float]:
     start, _ = disturbed_radii(core, bounds) or (0.0, 0.0)
     return core.frame.volume_lower(start), largest_multiple(core, bounds.max(axis=0))
-
-
-def _sample(basin: Basin, witnesses: Array) -> Array:
-    """Points spread evenly over the region or, if it is too small to be hit, over its core."""
-    points, core = witnesses[basin.contains(witnesses)], basin.core
-    if len(points) >= 20:
-        return points
-    return core.frame.points(
-        core.radius * sample_ball(200, core.frame.dimension, np.random.default_rng(0))
-    )

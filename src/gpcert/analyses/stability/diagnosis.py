@@ -1,18 +1,17 @@
 """When nothing is proved: what stands in the way, and what to change."""
 
-from dataclasses import replace
-
 import numpy as np
 
+from gpcert.analyses.stability.feedforward import mending_feedforward
 from gpcert.analyses.stability.proof import tolerance_of
 from gpcert.analyses.stability.result import REFUTATION
 from gpcert.cores.contraction import Core
-from gpcert.cores.equilibrium import Equilibrium, find_equilibrium
+from gpcert.cores.equilibrium import Equilibrium
 from gpcert.problem.problem import Problem
 from gpcert.problem.stability import StabilityQuestion
 from gpcert.system.banded import BandedEnclosure
 from gpcert.system.enclosure import Enclosure
-from gpcert.system.loop import Loop
+from gpcert.system.trim import rest_within
 from gpcert.values import Array
 from gpcert.wording import named
 
@@ -27,30 +26,45 @@ def off_target(
             "No stable equilibrium was found within tolerance of the target, though one is not "
             "ruled out."
         )
+    place = "The loop has no equilibrium that could be found."
     if found is not None and found.spectral_radius >= 1:
         kind = "unstable" if found.spectral_radius > 1 + 1e-9 else "not attracting"
-        advice = "Check the sign and size of the gain: u = gain·(x − setpoint) has no minus sign."
+        place = f"The nearest is {kind}."
+    elif found is not None:
+        place = f"The loop settles at {named(problem.states, found.point)}."
+    advice, feedforward = _advice(problem, question, found)
+    return f"{opening} {place} {advice}".strip(), feedforward
+
+
+def _advice(
+    problem: Problem, question: StabilityQuestion, found: Equilibrium | None
+) -> tuple[str, Array | None]:
+    """What to change. A feed-forward is advised only if, as printed, it was seen to work."""
+    is_unstable = found is not None and found.spectral_radius >= 1
+    move = "move the target, or widen its tolerance."
+    if problem.controller is None:
+        return "" if is_unstable else f"If that is right, {move}", None
+    target, tolerance = question.target, tolerance_of(problem, question)
+    rest = rest_within(problem.loop, problem.domain, target, tolerance)
+    mended = None if rest is None else mending_feedforward(problem, rest, target, tolerance)
+    if mended is not None and mended.equilibrium.spectral_radius < 1:
+        numbers = ", ".join(f"{value:.15g}" for value in mended.feedforward)
         return (
-            f"{opening} The nearest is {kind}. {advice if problem.controller else ''}".strip(),
+            f"With feedforward = [{numbers}], its equilibrium is stable and within tolerance.",
+            mended.feedforward,
+        )
+    gain = "Check the sign and size of the gain: u = gain·(x − setpoint) has no minus sign."
+    if is_unstable:
+        return gain, None
+    if mended is not None:
+        return f"An input holds the target, but the loop is not stable there. {gain}", None
+    if rest is not None:
+        return (
+            "An input holds the target, but no feed-forward was found that settles the loop there. "
+            "Check the setpoint, to which an integrator returns.",
             None,
         )
-    place = "The loop has no equilibrium that could be found."
-    if found is not None:
-        place = f"The loop settles at {named(problem.states, found.point)}."
-    feedforward = _mending_feedforward(problem, question)
-    if feedforward is None:
-        advice = (
-            "No input within the limits holds the target: "
-            if problem.controller
-            else "If that is right, "
-        )
-        return f"{opening} {place} {advice}move the target, or widen its tolerance.", None
-    numbers = ", ".join(f"{value:.6g}" for value in feedforward)
-    return (
-        f"{opening} {place} With feedforward = [{numbers}], its equilibrium would be at the "
-        "target.",
-        feedforward,
-    )
+    return f"No input within the limits was found that holds the target: {move}", None
 
 
 def why_no_core(enclosure: Enclosure, found: Equilibrium, core: Core | None) -> str:
@@ -95,27 +109,3 @@ def why_no_core(enclosure: Enclosure, found: Equilibrium, core: Core | None) -> 
         "equilibrium: an input at its limit, or a kink in a formula or network. Move the set "
         "point off it."
     )
-
-
-def _mending_feedforward(problem: Problem, question: StabilityQuestion) -> Array | None:
-    """The feed-forward with which the target is nearly an equilibrium, by Gauss–Newton steps."""
-    if (controller := problem.controller) is None:
-        return None
-    model, widths = problem.model, problem.domain.widths[: len(problem.model.states)]
-    target, tolerance = question.target, tolerance_of(problem, question)
-    state = target[: len(widths)]
-    wanted = problem.loop.without_limits().rows(target[None])[0, len(state) :]
-    inputs = np.clip(wanted, *controller.limits.T)
-    for _ in range(20):
-        steps = 1e-5 * np.maximum(np.abs(inputs), 1e-2)
-        trials = np.vstack([inputs, inputs + np.diag(steps)])
-        gaps = (model.mean(np.hstack([np.tile(state, (len(trials), 1)), trials])) - state) / widths
-        if not np.isfinite(gaps).all():
-            return None
-        move = np.linalg.lstsq(((gaps[1:] - gaps[0]) / steps[:, None]).T, gaps[0], rcond=None)[0]
-        inputs = np.clip(inputs - move, *controller.limits.T)
-    feedforward = controller.feedforward + inputs - wanted
-    mended = Enclosure(Loop(model, replace(controller, feedforward=feedforward)), problem.domain)
-    found = find_equilibrium(mended, target, tolerance)
-    is_mended = found is not None and (np.abs(found.point - target) <= tolerance).all()
-    return feedforward if is_mended else None

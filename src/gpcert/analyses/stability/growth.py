@@ -10,9 +10,10 @@ import numpy as np
 
 from gpcert.analyses.stability.basin import Basin
 from gpcert.analyses.stability.result import Limit
+from gpcert.analyses.stability.share import Share, estimate_share
 from gpcert.analyses.stability.trial import FAILED, HOPELESS, LOST, Trials, new_trials, try_cells
 from gpcert.analyses.stability.tube import NEVER, new_goal, new_tube
-from gpcert.analyses.stability.witnesses import SAMPLES, find_witnesses
+from gpcert.analyses.stability.witnesses import find_witnesses
 from gpcert.cores.contraction import Core
 from gpcert.numerics.ranges import PerThread, for_ranges
 from gpcert.search.budget import Budget
@@ -46,12 +47,15 @@ class Growth:
     ) -> None:
         self.enclosure, self.core, self.crew = enclosure, core, crew
         self.tree = GrowingTree(enclosure.domain, NEVER)
-        self.witnesses, self.max_steps = find_witnesses(enclosure, core, spectral_radius)
+        self.witnesses, self.weights, self.max_steps = find_witnesses(
+            enclosure, core, spectral_radius
+        )
         self.homes = np.zeros(len(self.witnesses), np.int64)  # the leaf of each witness
         # Two corners tell less about a cell in more dimensions, so its hope fades more slowly.
         self.fading = 0.2 if enclosure.loop.dimension <= 2 else 0.55
         self.rounds = self.steps = 0
-        self.whole = self.share = 0.0  # `whole` is the share of the domain in uncut cells
+        self.whole = 0.0  # the share of the domain in uncut cells
+        self.share = Share(None, None)
         self.limit: Limit = "accuracy"
         self.history: list[tuple[int, float]] = []  # the steps taken, and the share covered
         self.landings: list[IntArray] = []  # rows of a cell, its rank and its steps
@@ -72,21 +76,29 @@ class Growth:
                     break
                 budget.report("Growing the region", budget.fraction(max(accuracy, spent)))
                 self.open = refined(self.tree, self.open, self._try, _LARGEST_ROUND)
+            basin = self._basin()
+            self.share = self._estimate(basin)
         budget.report("Growing the region", 1.0)
-        return self._basin()
+        return basin
+
+    def _estimate(self, basin: Basin) -> Share:
+        hope = np.zeros(self.tree.count)
+        hope[self.open.cells] = self.open.hope
+        is_lost = self.tree.nodes["rank"][: self.tree.count] == HOPELESS
+        return estimate_share(self.enclosure, basin, is_lost, hope, self.steps)
 
     def _accuracy(self) -> float:
-        """Update `share`, and return how near the search is to its target, which is 1."""
+        """How near the search is to its target, which is 1, by its own guesses."""
         leaves, shares = self.open, self.tree.shares(self.open.cells)
         covered = self.whole + float((shares * leaves.kept).sum())
         covered = max(covered, self.core.volume_lower / self.tree.domain.volume)
-        self.share = covered / (covered + float((shares * leaves.missed).sum()))
+        share = covered / (covered + float((shares * leaves.missed).sum()))
         # Accuracy costs more steps, and dearer ones, with each further state.
         tolerated = _MISS_PER_STEP * self.enclosure.loop.dimension * self.steps
         allowed = min(max(_LEAST_MISS, tolerated), _MOST_MISS)
-        # One large cell in doubt would make the estimate worthless.
+        # One large cell in doubt would make that guess worthless.
         doubt = 30 * (shares * leaves.hope).max(initial=0.0) / covered
-        return max(allowed / max(1 - self.share, doubt, 1e-12), self._stalling(covered))
+        return max(allowed / max(1 - share, doubt, 1e-12), self._stalling(covered))
 
     def _stalling(self, covered: float) -> float:
         """With errors, part of the mean's basin is out of reach, so stop once little is gained."""
@@ -109,8 +121,9 @@ class Growth:
         self._rank(cells[trials.steps == LOST], HOPELESS, least=HOPELESS)
 
         self.homes = tree.leaves_below(self.homes, self.witnesses)
-        seen = np.bincount(self.homes[self.homes >= cells[0]] - cells[0], minlength=len(cells))
-        by_witnesses = np.minimum(seen / SAMPLES / shares, 0.5)
+        is_new = self.homes >= cells[0]
+        seen = np.bincount(self.homes[is_new] - cells[0], self.weights[is_new], len(cells))
+        by_witnesses = np.minimum(seen / shares, 0.5)
         missed = np.where(is_cut | (trials.missed > 0), trials.missed, by_witnesses)
         hope = np.where(is_cut | (missed > 0), missed, parents_hope * self.fading)
         stays = ((trials.steps == FAILED) | is_cut) & tree.can_split(cells, trials.gains.argmax(1))

@@ -23,6 +23,7 @@ from gpcert.results import Certificate
 from gpcert.sets.ellipsoid import Ellipsoid
 from gpcert.system.coverage import thin_data_sentence
 from gpcert.system.points import Points
+from gpcert.system.trim import limit_sentences
 from gpcert.values import Array, BoolArray, frozen, require, set_array, set_field
 from gpcert.wording import named, rounded_down, rounded_up
 
@@ -43,11 +44,30 @@ _LIMITS = {
 
 @frozen
 class Coverage:
-    """Estimates about a region, from samples. They are no part of the claim."""
+    """Estimates about a region, from samples. They are no part of the claim.
 
-    share_of_basin: float
+    `share_of_basin` is None if the samples cannot tell it. It is within `share_error` at about 95%
+    confidence; files of format 1 do not say how far off it may be.
+    """
+
+    share_of_basin: float | None
     thin_data_share: float
     limit: Limit
+    share_error: float | None = None
+
+    def sentence(self, basin: str) -> str:
+        share, error = self.share_of_basin, self.share_error
+        if share is None:
+            return (
+                f"Samples cannot tell what share of the {basin} basin that is: the domain is too "
+                "large beside the region, or runs in it are too slow."
+            )
+        if error is None:
+            return f"The search guessed that to be {share:.0%} of the {basin} basin."
+        # The error is rounded up to one digit, and the share gets no finer one.
+        error = float(rounded_up(min(max(error, 1e-3), 1.0), 1))
+        places = int(error < 0.01)
+        return f"That is an estimated {share:.{places}%} ± {error:.{places}%} of the {basin} basin."
 
 
 @frozen
@@ -185,6 +205,7 @@ class StabilityResult(Certificate):
             figures["end_within"] = self.end_within
         if self.coverage is not None:
             figures["estimated_share_of_basin"] = self.coverage.share_of_basin
+            figures["share_error"] = self.coverage.share_error
             figures["thin_data_share"] = self.coverage.thin_data_share
             figures["limited_by"] = self.coverage.limit
         if self.question.settle is not None:
@@ -205,6 +226,9 @@ class StabilityResult(Certificate):
             lines.append(f"Equilibrium: {place}, with spectral radius {self.spectral_radius:.4g}.")
         if self.basin is not None:
             lines += [
+                *limit_sentences(
+                    self.problem.loop, self.problem.domain, self.basin.core.frame.center
+                ),
                 *self._region_lines(self.basin.core),
                 *self._gain_lines(),
                 *self._option_lines(),
@@ -224,10 +248,7 @@ class StabilityResult(Certificate):
                 lines[-1] += " No tolerance was given, so the verdict puts no limit on that."
         if self.coverage is not None:
             basin = "mean's" if self.problem.is_about_fixed_plant else "true"
-            estimate = (
-                f"That is an estimated {self.coverage.share_of_basin:.1%} of the {basin} basin."
-            )
-            lines[0] += f" {estimate} {_LIMITS[self.coverage.limit]}"
+            lines[0] += f" {self.coverage.sentence(basin)} {_LIMITS[self.coverage.limit]}"
             if self.problem.model.learned:
                 lines.append(thin_data_sentence(self.coverage.thin_data_share))
         bounds = zip(self.problem.states, largest_disturbance(core), strict=True)

@@ -159,7 +159,11 @@ def _follow(
                 if count == len(planes) or planes[count - 1, size] <= -1:
                     return FAILED, 0, step + 1
                 _note_cut(notes, face, tube.wall, tube.errors[face >> 1])
-    return (LOST if extent < 0.1 * first_extent else FAILED), 0, max_steps
+    # A tube that shrank around the equilibrium is not lost: its errors kept it out of the core.
+    is_elsewhere = False
+    for axis in range(size):
+        is_elsewhere |= not tube.low[axis] <= goal.center[axis] <= tube.high[axis]
+    return (LOST if is_elsewhere and extent < 0.1 * first_extent else FAILED), 0, max_steps
 
 
 @inlined_row
