@@ -8,7 +8,7 @@ from gpcert._base.budget import Budget, Progress
 from gpcert._base.errors import ProofError
 from gpcert._base.values import Array
 from gpcert.model.problem import Problem
-from gpcert.model.questions.stability import DEFAULT_TOLERANCE, StabilityQuestion
+from gpcert.model.questions.stability import StabilityQuestion, default_tolerance
 from gpcert.model.sets.box import Box
 from gpcert.proof.arithmetic.rounding import UP
 from gpcert.proof.claims.core import Core, verify_core
@@ -23,8 +23,9 @@ from gpcert.search.equilibrium import spectral_radius
 
 
 def tolerance_of(problem: Problem, question: StabilityQuestion) -> Array:
-    given = question.tolerance
-    return DEFAULT_TOLERANCE * problem.domain.widths if given is None else given
+    if question.tolerance is None:
+        return default_tolerance(problem.domain, len(problem.model.states))
+    return question.tolerance
 
 
 def is_on_target(problem: Problem, question: StabilityQuestion, core: Core) -> bool:
