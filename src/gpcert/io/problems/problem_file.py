@@ -12,7 +12,7 @@ from gpcert._base.budget import Progress
 from gpcert._base.errors import InputError, located
 from gpcert._base.files import PathLike, read_text
 from gpcert._base.values import require
-from gpcert.io.problems.controller_section import controller_keys
+from gpcert.io.problems.controller_section import ControllerKeys, controller_keys
 from gpcert.io.problems.domain_section import DomainKeys
 from gpcert.io.problems.model_section import ModelKeys
 from gpcert.io.problems.questions import QUESTIONS
@@ -122,8 +122,21 @@ def make_problem(
         uncertainty=keys["model"].uncertainty,
         confidence=keys["model"].confidence,
         trim=space.rest[space.plant :],
+        typed=_typed(model, keys),
         **questions,
     )
+
+
+def _typed(model: Model, keys: dict[str, Any]) -> tuple[str, ...]:
+    """A Model that is given as an object may have been fitted on this machine; a file was not."""
+    given, control = keys["model"], keys.get("controller")
+    is_fitted = given.data is not None and given.prior_mean == "linear"
+    typed = [] if is_fitted or isinstance(given.file, Model) else ["prior_mean"]
+    if control is not None:
+        typed += [] if control.type == "lqr" else ["gain"]
+        named = ControllerKeys.named_states(control, model)
+        typed += [f"setpoint.{model.states[at]}" for at in np.flatnonzero(named)]
+    return tuple(typed)
 
 
 def _controller_and_space(

@@ -11,9 +11,7 @@ from gpcert._base.values import Array
 from gpcert.estimate.coverage import thin_data_share
 from gpcert.model.problem import Problem, asked
 from gpcert.model.questions.stability import StabilityQuestion
-from gpcert.model.sets.ellipsoid import sample_ball
 from gpcert.proof.claims.core import Core
-from gpcert.proof.claims.stability.basin import Basin
 from gpcert.proof.claims.stability.certificate import is_on_target, is_refuted, tolerance_of
 from gpcert.proof.claims.stability.gains import MAX_FACTOR, gain_margins
 from gpcert.proof.claims.stability.margins import (
@@ -29,6 +27,7 @@ from gpcert.search.core import largest_core
 from gpcert.search.equilibrium import Equilibrium, find_equilibrium
 from gpcert.search.stability.diagnosis import off_target, why_no_core
 from gpcert.search.stability.growth import Growth
+from gpcert.search.stability.share import region_points
 from gpcert.search.uncertainty import enclosure_of_plants
 from gpcert.search.workers import WorkerPool
 
@@ -83,12 +82,12 @@ def stability(
     pool = WorkerPool(executor, enclosure, partial(_workers_enclosure, problem))
     growth = Growth(enclosure, core, found.spectral_radius, pool)
     basin = growth.run(budget)
-    thin = thin_data_share(problem.loop, _sample(basin, growth.witnesses))
+    thin = thin_data_share(problem.loop, region_points(basin))
     return replace(
         result,
         verdict="proved",
         basin=basin,
-        coverage=Coverage(growth.share, thin, growth.limit),
+        coverage=Coverage(growth.share.value, thin, growth.limit, growth.share.error),
         gain_margins=_stated_margins(enclosure, core),
     )
 
@@ -157,13 +156,3 @@ def _with_options(
 def _robustness(core: Core, bounds: Array) -> tuple[float, float]:
     start, _ = disturbed_radii(core, bounds) or (0.0, 0.0)
     return core.frame.volume_lower(start), largest_multiple(core, bounds.max(axis=0))
-
-
-def _sample(basin: Basin, witnesses: Array) -> Array:
-    """Points spread evenly over the region or, if it is too small to be hit, over its core."""
-    points, core = witnesses[basin.contains(witnesses)], basin.core
-    if len(points) >= 20:
-        return points
-    return core.frame.points(
-        core.radius * sample_ball(200, core.frame.dimension, np.random.default_rng(0))
-    )
