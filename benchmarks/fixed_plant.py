@@ -22,9 +22,8 @@ from gpcert.estimate.simulation.draws import FunctionBasis
 from gpcert.estimate.simulation.simulator import Simulator
 from gpcert.model.problem import Problem
 from gpcert.model.sets.box import Box
-from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.results.base import Certificate
-from gpcert.search.uncertainty import plant_band
+from gpcert.search.uncertainty import planned_step
 
 SHARES = {"problems/pendulum-quiet": 0.8, "problems/cart-pole": 0.7, "logs/two-tanks": None}
 TANKS_TARGET = "[[2.9, 3.1], [3.4, 3.85]]", "[[2.8, 3.2], [3.175, 4.075]]"
@@ -80,7 +79,7 @@ def shares() -> Iterator[list[object]]:
 def draws() -> Iterator[list[object]]:
     for name, path in available([*SHARES, "problems/pendulum-matern"]):
         problem = replace(gpcert.load_problem(path), uncertainty="fixed")
-        band = plant_band(problem, Enclosure(problem.loop, problem.domain))
+        band = planned_step(problem).uncertainty.band
         random = np.random.default_rng(0)
         rows = np.vstack([zone.sample(2000 // len(band.zones), random) for zone in band.zones])
         rows = problem.loop.rows(rows[:, : len(problem.states)])

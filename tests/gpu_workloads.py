@@ -21,12 +21,14 @@ from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.grid.mesh import Mesh
 from gpcert.proof.claims.grid.motion import Dynamics
 from gpcert.proof.claims.grid.sweeps import Recursion
-from gpcert.proof.claims.reach.tracer import Goal, Style, Tracer, box_starts
-from gpcert.proof.claims.reach.walls import no_cuts
-from gpcert.proof.claims.stability.tube import NEVER
+from gpcert.proof.claims.reach.following import StoppingRule, box_starts
+from gpcert.proof.claims.reach.tube_bounds import TubeSettings
+from gpcert.proof.claims.stability.landing import NEVER
 from gpcert.proof.enclosure.closed_loop import Enclosure
-from gpcert.search.stability.growth import _try_batch
+from gpcert.search.reach.planning import bounds_with_terminal
+from gpcert.search.stability.trial import try_cells
 from gpcert.search.tree import GrowingTree
+from gpcert.search.uncertainty import planned_step
 
 DOMAIN = Box([-1, -1], [1, 1])
 CENTERS = np.array([[0.25, -0.2], [-0.2, 0.1], [0.8, 0.1], [0.3, -0.65]])
@@ -50,10 +52,14 @@ def enclosure():
 
 
 def stability_tubes():
-    prepared, tree = Enclosure(_loop("squared_exponential"), DOMAIN), GrowingTree(DOMAIN, NEVER)
+    loop = _loop("squared_exponential")
+    prepared, tree = (
+        planned_step(Problem(loop.model, loop.controller, DOMAIN)),
+        GrowingTree(DOMAIN, NEVER),
+    )
     core = Core(Frame(np.zeros(2), np.eye(2)), 0.2, 0.6, 0.01, 0.05)
     nodes, radii = tree.nodes[: tree.count], np.array([[0.01], [0.03], [0.1], [0.3]])
-    return lambda: _try_batch(core, 1, 8, prepared, nodes, CENTERS - radii, CENTERS + radii)
+    return lambda: try_cells(core, 1, 8, prepared, nodes, CENTERS - radii, CENTERS + radii)
 
 
 def reach_tubes(uncertainty="redrawn"):
@@ -61,11 +67,14 @@ def reach_tubes(uncertainty="redrawn"):
     problem = Problem(loop.model, loop.controller, DOMAIN, uncertainty=uncertainty, reach=question)
 
     def follow():
-        starts = box_starts(CENTERS - 0.1, CENTERS + 0.1, no_cuts(*CENTERS.shape, growing=True))
+        starts = box_starts(CENTERS - 0.1, CENTERS + 0.1, deepest_cut=0.8)
         # The table of deviations starts empty, so the device must also say which cells it wants.
-        return [*tracers.pop().follow(starts, Style(4.0, 2), Goal(0.0)), *starts.cuts[:2]]
+        return [
+            *bounds.pop().follow(starts, TubeSettings(4.0, 2.8, 2), StoppingRule(0.0)),
+            *starts[2:4],
+        ]
 
-    tracers = [Tracer(problem, None) for _ in range(2)]
+    bounds = [bounds_with_terminal(planned_step(problem, for_tubes=True), None) for _ in range(2)]
     return follow
 
 

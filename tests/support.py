@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numpy.typing import ArrayLike
 
+from gpcert._base import archive
 from gpcert.model.dynamics import Model
 from gpcert.model.gp.kernels import simple_kernel
 from gpcert.model.gp.posterior import condition
@@ -100,3 +101,9 @@ def write_scalar_problem(folder: Path, text: str = SCALAR_PROBLEM) -> Path:
     path = folder / "problem.toml"
     path.write_text(text, encoding="utf-8")
     return path
+
+
+def saved_and_opened(value, folder):
+    archive.write(folder / "saved", value)
+    with archive.opened(folder / "saved") as file:
+        return file.value(file.content, type(value))

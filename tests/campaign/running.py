@@ -19,21 +19,21 @@ from campaign.questions import kind_of, problem_of
 _HUNTS = {"stability": stability.hunt, "reach": reach.hunt, "invariant": invariant.hunt}
 # The searches' caps on work, lowered so that a loop takes under a second. Any value is sound.
 CAPS = {
-    "analyses.stability.growth._MAX_EFFORT": 3e7,
-    "analyses.stability.witnesses.MAX_STEPS": 250,
-    "analyses.stability.refutation._MAX_CELLS": 10_000,
-    "analyses.reach.tubes.growth._MAX_EFFORT": 2e7,
-    "analyses.reach.tubes.growth._TRIAL_POINTS": 48,
-    "analyses.reach.tubes.covering._MAX_EFFORT": 2e7,
-    "analyses.reach.tubes.covering._POLISHING_EFFORT": 5e6,
-    "analyses.reach.tubes.covering._TRIAL_POINTS": 24,
-    "analyses.reach.grid.search._MAX_WORK": 3e3,
-    "analyses.reach.grid.sweeps.MAX_WORK": 1e4,
-    "analyses.reach.grid.search._FEWEST_TILES": {1: 8, 2: 3},
-    "analyses.invariance.refinement._WORK": 2e7,
-    "system.noise_table._MAX_CELLS": 2**13,
-    "system.plant_band._MAX_CELLS": 2**15,
-    "system.plant_band._MAX_INNER_CELLS": 2**13,
+    "search.stability.growth._MAX_EFFORT": 3e7,
+    "search.stability.witnesses.MAX_STEPS": 250,
+    "proof.claims.stability.refutation._MAX_CELLS": 10_000,
+    "search.reach.growth._MAX_EFFORT": 2e7,
+    "search.reach.prover._TRIAL_POINTS": 48,
+    "search.reach.covering._MAX_EFFORT": 2e7,
+    "search.reach.covering._POLISHING_EFFORT": 5e6,
+    "search.reach.covering._TRIAL_POINTS": 24,
+    "search.reach.grid._MAX_WORK": 3e3,
+    "proof.claims.grid.sweeps.MAX_WORK": 1e4,
+    "search.reach.grid._FEWEST_TILES": {1: 8, 2: 3},
+    "search.invariance.refinement._WORK": 2e7,
+    "search.uncertainty.lattices.MAX_CELLS": 2**13,
+    "search.uncertainty.band.MAX_CELLS": 2**15,
+    "search.uncertainty.band._INNER_BOX_CELLS": 2**13,
 }
 # Of CPU time, which must allow for compiling.
 _HANG_SECONDS = 120

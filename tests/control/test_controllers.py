@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import support
 
-from gpcert._base import archive
 from gpcert._base.errors import InputError, ModelError
 from gpcert.io.problems.problem_file import make_problem
 from gpcert.model.problem import Problem
@@ -124,8 +124,7 @@ def test_a_formula_sees_the_state_less_its_set_point():
 def test_each_controller_is_enclosed_and_saved(controller, tmp_path):
     build = tanks if controller["type"] == "rbf" else tank
     problem = build(controller | {"limits": [0, 4], "feedforward": 3})
-    archive.write(tmp_path / "problem", problem)
-    loop = archive.read(tmp_path / "problem", lambda name: Problem).loop
+    loop = support.saved_and_opened(problem, tmp_path).loop
     random = np.random.default_rng(0)
     centers = problem.domain.sample(500, random)
     radii = np.tile(0.01 * problem.domain.widths, (500, 1))

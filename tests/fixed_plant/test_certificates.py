@@ -16,8 +16,7 @@ from gpcert.model.priors import LinearPrior
 from gpcert.model.problem import Problem
 from gpcert.model.questions.stability import StabilityQuestion
 from gpcert.model.sets.box import Box
-from gpcert.proof.enclosure.closed_loop import Enclosure
-from gpcert.search.uncertainty import plant_band
+from gpcert.search.uncertainty import planned_step
 
 
 def starts_in(result, count=400):
@@ -55,7 +54,7 @@ def test_the_rig_enters_the_reported_ellipsoid_and_stays(rig, fixed, basin):
 
 @pytest.mark.parametrize("sign", [-1, 1])
 def test_so_does_a_plant_near_the_edge_of_the_band(fixed, basin, sign):
-    factor = plant_band(fixed, Enclosure(fixed.loop, fixed.domain)).factors.min()
+    factor = planned_step(fixed).uncertainty.band.factors.min()
 
     def step(states, rows):
         stds = [np.sqrt(posterior.predict(rows)[1]) for posterior in fixed.model.posteriors]

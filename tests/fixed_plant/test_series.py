@@ -20,7 +20,7 @@ from gpcert.proof.enclosure.band.series_step import BOUNDED, MISSING, TOO_WIDE, 
 from gpcert.proof.enclosure.closed_loop import Enclosure, enclose
 from gpcert.proof.enclosure.uncertainty import Uncertainty
 from gpcert.search.reach.growth import grow_region
-from gpcert.search.reach.prover import Prover
+from gpcert.search.reach.prover import TubeProver
 from gpcert.search.uncertainty import plan_uncertainty
 
 SMOOTH = ["squared_exponential", "rational_quadratic", "gamma_2"]
@@ -152,7 +152,7 @@ def test_most_of_a_cart_poles_basin_is_proved_and_its_rig_agrees():
     problem = replace(rig.problem(), uncertainty="fixed")
     starts, question = problem.domain.sample(200, random), problem.reach
     good = Simulator(problem.loop, problem.domain, "mean").arrivals(starts, 100, question.target)
-    prover = Prover(problem)
+    prover = TubeProver(problem)
     proved = prover.lower_bounds(starts) >= question.probability
     assert (proved & good).sum() >= 0.7 * good.sum()
     assert grow_region(prover, Budget(seconds=1e-9)).volume > 0

@@ -10,7 +10,6 @@ import support
 from scipy.stats import chi2, norm
 from support import formula_model
 
-from gpcert._base import archive
 from gpcert._base.budget import Budget
 from gpcert._base.errors import InputError, ProofError
 from gpcert.estimate.simulation.simulator import Simulator
@@ -27,12 +26,12 @@ from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.tails import confinement_risk
 from gpcert.proof.claims.core import Core
-from gpcert.proof.claims.reach.region import TubeRegion
-from gpcert.proof.claims.reach.tracer import Tracer
 from gpcert.search.reach import growth
 from gpcert.search.reach.covering import cover_starts
-from gpcert.search.reach.growth import grow_region, trial
-from gpcert.search.reach.prover import Prover
+from gpcert.search.reach.growth import grow_region
+from gpcert.search.reach.planning import bounds_with_terminal
+from gpcert.search.reach.prover import TubeProver
+from gpcert.search.uncertainty import planned_step
 
 SPIRAL = 0.9 * np.array([[0.95, 0.3], [-0.3, 0.95]])
 DISC = Ellipsoid([0, 0], [[9.0, 2.0], [2.0, 6.0]])
@@ -57,6 +56,10 @@ def formula_problem(formulas, noise, domain, **question):
     return Problem(model, None, domain, reach=ReachQuestion(**question))
 
 
+def terminal_risks(problem, core):
+    return bounds_with_terminal(planned_step(problem, for_tubes=True), core).terminal_risks
+
+
 def simulated(problem, points, runs=400):
     question = problem.reach
     steps = int(min(question.horizon, 200))
@@ -67,7 +70,7 @@ def simulated(problem, points, runs=400):
 def assert_sound_and_tight(problem, share, points=None):
     if points is None:
         points = problem.domain.sample(150, np.random.default_rng(0))
-    lower, truth = Prover(problem).lower_bounds(points), simulated(problem, points)
+    lower, truth = TubeProver(problem).lower_bounds(points), simulated(problem, points)
     assert (truth >= lower - 4 * np.sqrt(lower * (1 - lower) / 400) - 1 / 400).all()
     assert np.mean(lower[truth == 1] >= problem.reach.probability) >= share
 
@@ -92,7 +95,7 @@ def test_a_linear_loop_gets_twice_the_exact_tail():
     powers = [np.linalg.matrix_power(SPIRAL, k) for k in range(13)]
     std = 0.03 * math.sqrt(sum(np.square(power[0]).sum() for power in powers[:-1]))
     missed = norm.sf((0.1 - points @ powers[-1][0]) / std)
-    risks = 1 - Prover(problem).lower_bounds(points)
+    risks = 1 - TubeProver(problem).lower_bounds(points)
     assert (risks >= missed).all()
     assert (risks <= 2 * missed + 1e-5).all()
 
@@ -100,7 +103,7 @@ def test_a_linear_loop_gets_twice_the_exact_tail():
 def test_an_ellipsoid_target_is_near_the_exact_chi_square():
     question = ReachQuestion(1, 0.9, target=Ellipsoid([0, 0], np.eye(2) / 0.4**2))
     problem = support.linear_problem(np.zeros((2, 2)), 0.1, reach=question)
-    risk = 1 - Prover(problem).lower_bounds(np.zeros((1, 2)))[0]
+    risk = 1 - TubeProver(problem).lower_bounds(np.zeros((1, 2)))[0]
     assert chi2.sf(16, 2) <= risk <= 25 * chi2.sf(16, 2)
 
 
@@ -120,7 +123,7 @@ def test_an_ellipsoid_target_is_near_the_exact_chi_square():
 def test_every_question_is_sound_and_tight(question):
     problem = spiral(**question)
     assert_sound_and_tight(problem, 0.85)
-    region = grow_region(Prover(problem), Budget())
+    region = grow_region(TubeProver(problem), Budget())
     region.verify(problem)
     points = problem.domain.sample(300, np.random.default_rng(1))
     inside, truth = region.contains(points), simulated(problem, points, runs=200)
@@ -161,7 +164,7 @@ def test_the_latent_variance_counts_as_noise():
     points = np.linspace(-8.5, 8.5, 60)[:, None]
     mean, std = (column[:, 0] for column in problem.predict(points))
     missed = norm.sf((1 - mean) / std) + norm.sf((1 + mean) / std)
-    risks = 1 - Prover(problem).lower_bounds(points)
+    risks = 1 - TubeProver(problem).lower_bounds(points)
     assert (missed <= risks).all()
     assert risks[0] <= 2.1 * missed[0]
     assert risks[30] < 1e-6
@@ -175,25 +178,25 @@ def test_a_kernel_may_be_only_linear(uncertainty):
     problem = support.scalar_gp_problem(reach=question, uncertainty=uncertainty)
     model = replace(problem.model, posteriors=(posterior,), noise_std=[0.001])
     problem = replace(problem, model=model, domain=Box([-1.2], [1.2]))
-    near, far = Prover(problem).lower_bounds(np.array([[0.0], [1.0]]))
+    near, far = TubeProver(problem).lower_bounds(np.array([[0.0], [1.0]]))
     assert far <= (0.6827 if uncertainty == "redrawn" else 0)
     assert near > 0.9
 
 
-def test_with_no_target_the_hub_is_at_the_setpoint():
+def test_with_no_target_the_terminal_set_is_at_the_setpoint():
     # The middle of the domain is an unstable equilibrium.
     prior = FormulaPrior(("x + 0.3*x*(1 - x**2) + u", "0.5*y"))
     model = Model(("x", "y"), ("u",), prior, (None, None), [0.01, 0.01])
     controller = Controller(LinearLaw([[0.0, -0.1]]), [1, 0], [0], [[-1, 1]])
     problem = Problem(model, controller, square(1.5), reach=ReachQuestion(50, 0.9, "always"))
-    assert Prover(problem).frame.center == pytest.approx([1, 0], abs=1e-6)
+    assert TubeProver(problem).plan.terminal.frame.center == pytest.approx([1, 0], abs=1e-6)
 
 
 def test_a_loop_with_no_stable_equilibrium():
     circling = ("x + 0.2*(-y + x*(1 - x**2 - y**2))", "y + 0.2*(x + y*(1 - x**2 - y**2))")
     question = {"horizon": 40, "probability": 0.9, "when": "always", "avoid": (square(0.3),)}
     problem = formula_problem(circling, [0.002, 0.002], square(1.4), **question)
-    assert Prover(problem).frame is None
+    assert TubeProver(problem).plan.terminal is None
     assert_sound_and_tight(problem, 0.85)
 
 
@@ -205,22 +208,22 @@ def test_a_state_without_noise():
 
 def test_a_loop_without_noise_succeeds_for_certain():
     problem = spiral(noise=0, probability=1, target=square(0.2))
-    assert Prover(problem).lower_bounds(np.array([[0.5, 0.5], [1, 1]])).tolist() == [1, 0]
-    region = grow_region(Prover(problem), Budget())
+    assert TubeProver(problem).lower_bounds(np.array([[0.5, 0.5], [1, 1]])).tolist() == [1, 0]
+    region = grow_region(TubeProver(problem), Budget())
     region.verify(problem)
     assert region.volume > 3
 
 
 def test_an_escaping_loop_proves_nothing():
     problem = support.linear_problem([[1.5]], 0.3, reach=ReachQuestion(20, 0.1))
-    assert trial(Prover(problem)).lower.max() <= 0.000885
-    assert grow_region(Prover(problem), Budget()).volume == 0
+    assert TubeProver(problem).trial().lower.max() <= 0.000885
+    assert grow_region(TubeProver(problem), Budget()).volume == 0
 
 
 def test_sets_are_closed_and_points_outside_the_domain_fail():
     problem = spiral(horizon=0, avoid=(square(0.25),))
     points = np.array([[1, 1], [0.25, 0], [0.2501, 0], [1.0001, 0], [np.inf, 0]])
-    assert Prover(problem).lower_bounds(points).tolist() == [1, 0, 1, 0, 0]
+    assert TubeProver(problem).lower_bounds(points).tolist() == [1, 0, 1, 0, 0]
 
 
 def test_units_change_nothing():
@@ -229,8 +232,8 @@ def test_units_change_nothing():
     model = replace(problem.model, prior=prior, noise_std=0.02 * scales)
     question = replace(problem.reach, target=square(0.15 * scales))
     points = square(1).sample(100, np.random.default_rng(0))
-    scaled = Prover(Problem(model, None, square(scales), reach=question))
-    expected = Prover(problem).lower_bounds(points)
+    scaled = TubeProver(Problem(model, None, square(scales), reach=question))
+    expected = TubeProver(problem).lower_bounds(points)
     assert scaled.lower_bounds(points * scales) == pytest.approx(expected, abs=1e-6)
 
 
@@ -239,7 +242,7 @@ def test_units_change_nothing():
 )
 def test_a_cover_bounds_all_its_starts_closely(start):
     problem = spiral(target=square(0.17), start=start)
-    prover = Prover(problem)
+    prover = TubeProver(problem)
     cover = cover_starts(prover, Budget())
     cover.verify(problem)
     points = square(1).sample(2000, np.random.default_rng(0))
@@ -256,21 +259,20 @@ def test_a_cover_bounds_all_its_starts_closely(start):
 def test_starts_may_fill_the_target_that_they_must_keep_to():
     question = ReachQuestion(20, 0.9, "always", DISC, start=(DISC,))
     problem = support.linear_problem(0.5 * np.eye(2), 0.02, reach=question)
-    cover = cover_starts(Prover(problem), Budget())
+    cover = cover_starts(TubeProver(problem), Budget())
     cover.verify(problem)
     assert cover.lower > 0.99
 
 
 @pytest.mark.parametrize("start", [square(1.01), Box([0, 0], [np.inf, 0]), square(1)])
 def test_starts_that_fail_give_zero(start):
-    assert cover_starts(Prover(spiral(start=(start,))), Budget()).lower == 0
+    assert cover_starts(TubeProver(spiral(start=(start,))), Budget()).lower == 0
 
 
 def test_a_saved_region_is_proved_again_and_edits_are_not(tmp_path):
     # With more noise the cuts keep so much clearance that the cells would hold without them.
     problem = spiral(noise=0.001, target=square(0.2), avoid=(square(0.02, (-0.9, 0)),))
-    archive.write(tmp_path / "region", grow_region(Prover(problem), Budget()))
-    region = archive.read(tmp_path / "region", lambda _: TubeRegion)
+    region = support.saved_and_opened(grow_region(TubeProver(problem), Budget()), tmp_path)
     region.verify(problem)
     cells = region.cells
     for edited in [
@@ -278,16 +280,16 @@ def test_a_saved_region_is_proved_again_and_edits_are_not(tmp_path):
         replace(region, cells=replace(cells, domain=square(1.5))),
         replace(region, cells=replace(cells, cuts=cells.cuts[:0], cut_cells=cells.cut_cells[:0])),
         replace(region, cells=replace(cells, cuts=cells.cuts + np.float32([0, 0, 0.5]))),
-        replace(region, style=replace(region.style, radius=1.0)),
+        replace(region, settings=replace(region.settings, radius=1.0)),
     ]:
         with pytest.raises(ProofError):
             edited.verify(problem)
     with pytest.raises(ProofError):
         region.verify(spiral(noise=0.001, target=square(0.02)))
     with pytest.raises(InputError):
-        replace(region.style, memory=0)
+        replace(region.settings, memory=0)
     with pytest.raises(InputError):
-        region.verify(support.linear_problem([[0.5]], 0.1, reach=ReachQuestion(5, 0.9)))
+        region.verify(support.linear_problem([[0.5]], 0.1, reach=ReachQuestion(30, 0.9)))
 
 
 def test_an_interrupted_search_leaves_a_valid_region():
@@ -298,7 +300,7 @@ def test_an_interrupted_search_leaves_a_valid_region():
             signal.raise_signal(signal.SIGINT)
 
     budget = Budget(progress=interrupt)
-    region = grow_region(Prover(problem), budget)
+    region = grow_region(TubeProver(problem), budget)
     region.verify(problem)
     assert budget.interrupted
     assert region.volume > 0
@@ -314,23 +316,23 @@ def test_an_interrupted_search_leaves_a_valid_region():
         {"when": "within", "target": square(0.25), "horizon": math.inf},
     ],
 )
-def test_a_contracting_core_serves_as_a_hub(question):
+def test_a_contracting_core_serves_as_a_terminal_set(question):
     problem = spiral(**question)
     core = Core(Frame([0, 0], np.eye(2)), radius=0.99, rate=0.9, offset=1e-9, inner=0.0)
-    known = Tracer(problem, core).known_risks
+    known = terminal_risks(problem, core)
     angles = np.linspace(0, 2 * np.pi, 12)
     for level, risk in zip(known.levels[::3], known.risks[::3, -1], strict=True):
         truth = simulated(problem, level * np.column_stack([np.cos(angles), np.sin(angles)]))
         assert 1 - truth.min() <= risk + 3 * math.sqrt(risk / 400)
     assert known.risks[known.levels < 0.5, -1].max() < 0.01
     with pytest.raises(ProofError):
-        assert Tracer(problem, replace(core, rate=0.8)).known_risks
+        assert terminal_risks(problem, replace(core, rate=0.8))
 
 
 def test_a_core_counts_the_latent_variance():
     question = ReachQuestion(1, 0.9, target=Box([-0.1], [0.1]))
     problem = support.scalar_gp_problem(reach=question)
     core = Core(Frame([0], [[1.0]]), radius=0.5, rate=0.6, offset=0.02, inner=0.0)
-    known = Tracer(problem, core).known_risks
+    known = terminal_risks(problem, core)
     std = problem.predict([[0.0]])[1].item()
     assert 2 * norm.sf((0.08 - 0.6 * known.levels[-1]) / std) <= known.risks[-1, 1] < 0.1

@@ -38,7 +38,7 @@ def test_spans_and_the_errors_of_a_linear_map(size):
 
         slope, error = size * random.standard_normal((2, 2)), size * random.choice([0, 1e9], 2)
         mapped, box = generators[:1].copy(), np.zeros((2, 2))
-        zonotope.map_generators(AXES, slope, mapped, 1, np.zeros(2))
+        zonotope.map_generators(AXES, slope, mapped, 1)
         zonotope.write_errors(AXES, AXES, slope, error * size, np.abs(generators[0]), box)
         moved = abs(exact(slope) @ exact(generators[0]) - exact(mapped[0]))
         assert at_most(moved + exact(error * size), box.diagonal())
@@ -49,14 +49,14 @@ def test_an_ellipsoid_takes_in_segments_and_variances(size):
     for random in trials(10):
         old, stds = size * slanted(random, 9), size * random.uniform(0, 1, 2)
         new = old.copy()
-        zonotope.add_variances(AXES, stds, new, np.zeros((2, 2)))
+        zonotope.add_variances(AXES, stds, new)
         gained = exact(new).T @ exact(new) - exact(old).T @ exact(old)
         assert is_semidefinite(gained - np.diag(exact(stds) ** 2))
 
         # Parallel segments leave no room to spare along themselves.
         segments = np.outer(random.uniform(1, 2, 2), old[0])
         new = np.array([old[0], [0, 0]])
-        zonotope.fold_into_ellipsoid(AXES, np.eye(2), segments, new, np.zeros((2, 2)))
+        zonotope.fold_into_ellipsoid(AXES, np.eye(2), segments, new)
         for direction in exact([old[0], [old[0, 1], -old[0, 0]]]):
             needed = abs(exact([old[0], *segments]) @ direction).sum()
             assert at_most(needed, length(exact(new) @ direction))

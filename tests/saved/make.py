@@ -19,7 +19,7 @@ import gpcert
 from gpcert._base import archive
 from gpcert._base.values import field_types
 from gpcert._base.wording import plain
-from gpcert.app.sections import SECTIONS
+from gpcert.io.saved import CONTENTS
 
 HOME = Path(__file__).parent
 PRESENT = HOME / f"v{archive.FORMAT_VERSION}"
@@ -38,38 +38,47 @@ def figures(value) -> dict:
     return plain(found)
 
 
-def layout() -> dict[str, dict[str, str]]:
-    """Every class that a file can hold, with the type and the default of each field."""
-    names = (name for section in SECTIONS.values() for name in section.results)
-    pending = [gpcert.Model, *(resolve_name(f"gpcert.{name}") for name in names)]
-    classes: dict[str, dict[str, str]] = {}
-    for cls in pending:
-        if cls.__name__ not in classes:
-            classes[cls.__name__] = {
-                field.name: _spelled(field_types(cls)[field.name], pending)
-                + ("" if field.default is dataclasses.MISSING else f" = {field.default!r}")
-                for field in dataclasses.fields(cls)
-            }
-    return dict(sorted(classes.items()))
+def layout() -> dict[str, str]:
+    """Each place in a file, with its type and its default. No class is named."""
+    places: dict[str, str] = {}
+    first_places: dict[type, str] = {}
 
+    def described(cls: type, place: str) -> str:
+        if first_places.setdefault(cls, place) == place:
+            for field in dataclasses.fields(cls):
+                inner, has_default = (
+                    f"{place}.{field.name}",
+                    field.default is not dataclasses.MISSING,
+                )
+                default = f" = {field.default!r}" if has_default else ""
+                places[inner] = spelled(field_types(cls)[field.name], inner) + default
+        return f"as at {first_places[cls]}"
 
-def _spelled(hint, met: list[type]) -> str:
-    """An annotation in words that do not depend on the version of Python or NumPy."""
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if entries := archive.array_type(hint):
-        return f"array of {np.dtype(entries).name}"
-    if origin in (typing.Union, types.UnionType):
-        return " | ".join(sorted(_spelled(option, met) for option in arguments))
-    if origin is typing.Literal:
-        return " | ".join(sorted(map(repr, arguments)))
-    if origin is tuple and arguments[1:] == (...,):
-        return f"list of ({_spelled(arguments[0], met)})"
-    if dataclasses.is_dataclass(hint):
-        members = [cls for cls in archive.family(hint).values() if "gpcert." in cls.__module__]
-        met += members
-        return " | ".join(sorted(cls.__name__ for cls in members))
-    assert hint in (bool, int, float, str, types.NoneType), f"a file cannot hold a {hint}"
-    return hint.__name__.removesuffix("Type")
+    def spelled(hint, place: str) -> str:
+        """An annotation in words that do not depend on the version of Python or NumPy."""
+        origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+        if entries := archive.array_type(hint):
+            return f"array of {np.dtype(entries).name}"
+        if origin in (typing.Union, types.UnionType):
+            options = [spelled(option, place) for option in arguments]
+            assert len(set(options)) == len(options), f"the classes at {place} need distinct tags"
+            return " | ".join(sorted(options))
+        if origin is typing.Literal:
+            return " | ".join(sorted(map(repr, arguments)))
+        if origin is tuple and arguments[1:] == (...,):
+            return f"list of ({spelled(arguments[0], place)})"
+        if dataclasses.is_dataclass(hint):
+            members = sorted(archive.family(hint).items())
+            own = [(tag, cls) for tag, cls in members if "gpcert." in cls.__module__]
+            return " | ".join(
+                described(cls, f"{place}({tag})" if tag else place) for tag, cls in own
+            )
+        assert hint in (bool, int, float, str, types.NoneType), f"a file cannot hold a {hint}"
+        return hint.__name__.removesuffix("Type")
+
+    for tag, name in CONTENTS.items():
+        described(resolve_name(name), tag)
+    return dict(sorted(places.items()))
 
 
 def write_json(path: Path, content: dict) -> None:
@@ -79,6 +88,7 @@ def write_json(path: Path, content: dict) -> None:
 
 def main() -> None:
     expected = {}
+    PRESENT.mkdir(exist_ok=True)
     for name, make in CASES.items():
         value, path = make(), PRESENT / f"{name}.gpcert"
         value.save(path)

@@ -40,11 +40,11 @@ def all_edits(members: dict[str, bytes], part: str) -> Iterator[tuple]:
     manifest = json.loads(members[MANIFEST])
     for place, new in fuzzing.edits(manifest):
         # The manifest's scaffolding is alike everywhere, so only the outermost is edited.
-        is_new = len(place) <= 4 or place[-1] not in ("array", "fields")
+        is_new = len(place) <= 3 or place[-1] != "array"
         if is_new and ("problem" in place) == (part == "problem"):
             yield MANIFEST, place, new
     # Arrays are numbered in order, and the problem comes first.
-    count = json.dumps(manifest["content"]["fields"].get("problem")).count('"array"')
+    count = json.dumps(manifest["content"].get("problem")).count('"array"')
     for number in range(count) if part == "problem" else range(count, len(members) - 1):
         for how, array in array_edits(np.load(io.BytesIO(members[f"{number}.npy"]))):
             yield f"{number}.npy", how, array
@@ -100,7 +100,7 @@ def test_edited_content(tmp_path, name, part):
     for member, place, new in fuzzing.some(all_edits(members, part), 15):
         write_members(path, with_edit(members, member, place, new))
         if member == MANIFEST:
-            place = ".".join(str(key) for key in place[1:] if key != "fields"), new
+            place = ".".join(str(key) for key in place[1:]), new
         with faults.watching((member, place)):
             faults.try_each((member, place), uses_of(path))
     faults.assert_none()

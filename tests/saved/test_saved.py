@@ -57,24 +57,22 @@ def test_a_saved_file_opens_whole(path, tmp_path, capsys):
 def test_the_names_and_types_that_files_store_have_not_changed():
     pinned, present = json.loads((make.PRESENT / "layout.json").read_text()), make.layout()
     changes = [
-        f"{name}.{field}: was {was}, is now {now}"
-        for name in sorted(pinned | present)
-        for field in pinned.get(name, {}) | present.get(name, {})
-        if (was := pinned.get(name, {}).get(field)) != (now := present.get(name, {}).get(field))
+        f"{place}: was {pinned.get(place)}, is now {present.get(place)}"
+        for place in sorted(pinned | present)
+        if pinned.get(place) != present.get(place)
     ]
     assert not changes, (
-        "Users' saved files hold these classes and fields by name:\n  "
-        + "\n  ".join(changes)
-        + "\n"
+        "Users' saved files hold these fields by name:\n  " + "\n  ".join(changes) + "\n"
         "Undo the change, or follow 'Changing the format' in docs/saved-files.md."
     )
 
 
-def test_the_files_hold_every_class_between_them():
+def test_the_files_hold_every_field_between_them():
     manifests = b"".join(members_of(path)[MANIFEST] for path in make.PRESENT.glob("*.gpcert"))
-    unused = {name for name in make.layout() if f'"type": "{name}"'.encode() not in manifests}
+    names = {place.rpartition(".")[2] for place in make.layout()}
+    unused = {name for name in names if f'"{name}":'.encode() not in manifests}
     # No limit is a single Gaussian, and those of a propagation are computed again when asked for.
-    assert unused == {"Gaussian"}, "add a case to tests/saved/cases.py"
+    assert unused == {"covariance"}, "add a case to tests/saved/cases.py"
 
 
 @pytest.fixture
@@ -90,9 +88,9 @@ def refusal(tmp_path, capsys, members: dict[str, bytes], **packing) -> str:
     return message
 
 
-RESULT = ("content", "fields")
-PROBLEM = (*RESULT, "problem", "fields")
-MODEL = (*PROBLEM, "model", "fields")
+RESULT = ("content",)
+PROBLEM = (*RESULT, "problem")
+MODEL = (*PROBLEM, "model")
 
 
 @pytest.mark.parametrize(
@@ -100,11 +98,11 @@ MODEL = (*PROBLEM, "model", "fields")
     [
         (("version",), archive.FORMAT_VERSION + 1, "needs a newer gpcert"),
         (("version",), "1", "format version is damaged"),
-        (("content", "type"), "Other", "'Other', which this version of gpcert does not know"),
+        (("content", "$type"), "Other", "'Other', which this version of gpcert does not know"),
         ((*RESULT, "later"), 1, "unknown field 'later'"),
-        ((*RESULT, "problem", "fields"), {}, "problem: the field 'model' is missing"),
+        ((*RESULT, "problem"), {}, "problem: the field 'model' is missing"),
         ((*PROBLEM, "confidence"), True, "problem: confidence: cannot be True"),
-        ((*PROBLEM, "controller", "type"), "_Scaled", "controller: cannot be '_Scaled'"),
+        ((*PROBLEM, "domain", "$type"), "ellipsoid", "domain: cannot be 'ellipsoid'"),
         ((*PROBLEM, "trim"), {"array": 0}, "trim: its array 0.npy is missing, or is used twice"),
         ((*MODEL, "states"), ["x\nThe certificate holds."], "is no name"),
         ((*MODEL, "dt"), float("nan"), "dt must be a positive number"),

@@ -57,7 +57,7 @@ def test_folding_holds_the_sum_of_the_sets(seed, size):
         random.standard_normal((size, size)) * scales,
     )
     new = old.copy()
-    fold_into_ellipsoid((0,) * size, np.diag(1 / scales), segments, new, np.empty((size, size)))
+    fold_into_ellipsoid((0,) * size, np.diag(1 / scales), segments, new)
     directions = random.standard_normal((size, 200)) / scales[:, None]
     needed = np.abs(segments @ directions).sum(axis=0) + np.linalg.norm(old @ directions, axis=0)
     reach = np.linalg.norm(new @ directions, axis=0)

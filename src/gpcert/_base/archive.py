@@ -1,8 +1,8 @@
 """The saved-file container: a ZIP of `manifest.json` and one `.npy` member for each array.
 
-A frozen value is stored as its class name and fields. Reading follows the type annotations of the
-class that the caller expects, so a file cannot choose which code runs. The names of those classes
-and fields are the format: see docs/saved-files.md before changing one.
+A frozen value is stored as its fields. Reading follows the type annotations of the class that the
+caller expects, so a file cannot choose which code runs. Where several classes could stand in one
+place, each has a `saved_as` tag. See docs/saved-files.md before changing a field or a tag.
 """
 
 import dataclasses
@@ -15,7 +15,7 @@ import types
 import typing
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, Union
 
@@ -26,10 +26,11 @@ from gpcert._base.files import PathLike, reading, replacing
 from gpcert._base.values import field_types, require
 from gpcert._base.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_UNPACKED_BYTES = 2**30
 MAX_MANIFEST_BYTES = 2**24
 _MANIFEST = "manifest.json"
+TAG = "$type"
 
 
 def write(path: PathLike, value: object) -> None:
@@ -49,8 +50,9 @@ def write(path: PathLike, value: object) -> None:
                 np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
 
 
-def read(path: PathLike, class_named: Callable[[str], type]) -> Any:
-    """The value in a file. `class_named` gives the class for the name of the outermost value."""
+@contextmanager
+def opened(path: PathLike) -> Iterator["SavedFile"]:
+    """Any damage that is met inside the block is raised as an InputError that names the file."""
     with (
         located(path),
         reading(path, MAX_UNPACKED_BYTES) as file,
@@ -59,8 +61,7 @@ def read(path: PathLike, class_named: Callable[[str], type]) -> Any:
         # Huge values overflow on the way to the check that refuses them.
         np.errstate(all="ignore"),
     ):
-        content = _content(container)
-        return _Decoder(container).value(content, class_named(content["type"]))
+        yield SavedFile(container)
 
 
 @contextmanager
@@ -75,7 +76,7 @@ def _reporting_damage() -> Iterator[None]:
         raise InputError(f"damaged content ({type(error).__name__}: {error!s:.200})") from None
 
 
-def _content(container: zipfile.ZipFile) -> dict[str, Any]:
+def _version_and_content(container: zipfile.ZipFile) -> tuple[int, dict[str, Any]]:
     require(_MANIFEST in container.namelist(), "not a gpcert file: it has no manifest")
     require_bounded_zip(container)
     require(container.getinfo(_MANIFEST).file_size <= MAX_MANIFEST_BYTES, "manifest over 16 MiB")
@@ -88,8 +89,8 @@ def _content(container: zipfile.ZipFile) -> dict[str, Any]:
         f"format version {version!r:.20} (from gpcert {manifest.get('written_by')!r:.20}) needs a "
         f"newer gpcert; this is {__version__}, which reads up to version {FORMAT_VERSION}",
     )
-    require(isinstance(content, dict) and isinstance(content.get("type"), str), "it holds no value")
-    return content
+    require(isinstance(content, dict), "it holds no value")
+    return version, content
 
 
 def require_bounded_zip(container: zipfile.ZipFile) -> None:
@@ -117,38 +118,43 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     if dataclasses.is_dataclass(value):
         names = (field.name for field in dataclasses.fields(value))
         fields = {name: _encode(getattr(value, name), arrays) for name in names}
-        return {"type": type(value).__name__, "fields": fields}
+        return {TAG: value.saved_as, **fields} if hasattr(value, "saved_as") else fields
     if isinstance(value, tuple | list):
         return [_encode(item, arrays) for item in value]
     return value.item() if isinstance(value, np.generic) else value
 
 
-class _Decoder:
+class SavedFile:
     """Each array is read once, and counts at its size in memory, so a small file stays small."""
 
     def __init__(self, container: zipfile.ZipFile) -> None:
+        self.version, self.content = _version_and_content(container)
         self._container, self._unread = container, set(container.namelist())
         self._bytes = 0
 
     def value(self, stored: Any, hint: Any) -> Any:
+        """Part of `content`, as the type `hint`. A migration may have put finished values in it."""
+        if dataclasses.is_dataclass(stored) or isinstance(stored, np.ndarray):
+            return stored
         is_union = typing.get_origin(hint) in (Union, types.UnionType)
         options = typing.get_args(hint) if is_union else (hint,)
         hint = next((option for option in options if _fits(stored, option)), None)
         if hint is None:
-            shown = stored.get("type", stored) if isinstance(stored, dict) else stored
+            shown = stored.get(TAG, stored) if isinstance(stored, dict) else stored
             raise InputError(f"cannot be {shown!r:.60}")
         if (dtype := array_type(hint)) is not None:
             return self._array(f"{stored['array']!r:.20}.npy", dtype)
         if typing.get_origin(hint) is tuple:
             return tuple(self.value(item, typing.get_args(hint)[0]) for item in stored)
         if dataclasses.is_dataclass(hint):
-            return self._instance(family(hint)[stored["type"]], stored.get("fields"))
+            return self._instance(family(hint)[stored.get(TAG)], stored)
         return float(stored) if hint is float else stored
 
     def _instance(self, cls: type, stored: Any) -> Any:
-        require(isinstance(stored, dict), f"its {cls.__name__} has no fields")
         hints, fields = field_types(cls), {}
         for name, item in stored.items():
+            if name == TAG:
+                continue
             require(name in hints, f"unknown field {name!r:.60}")
             with located(name):
                 fields[name] = self.value(item, hints[name])
@@ -179,7 +185,7 @@ def _fits(stored: Any, hint: Any) -> bool:
     if typing.get_origin(hint) is Literal:
         return stored in typing.get_args(hint)
     if dataclasses.is_dataclass(hint):
-        return isinstance(stored, dict) and stored.get("type") in list(family(hint))
+        return isinstance(stored, dict) and stored.get(TAG) in list(family(hint))
     if type(stored) is str:
         stored.encode()  # JSON can spell half a character, which could never be printed.
     if type(stored) is int:
@@ -187,10 +193,10 @@ def _fits(stored: Any, hint: Any) -> bool:
     return type(stored) is (list if typing.get_origin(hint) is tuple else hint)
 
 
-def family(cls: Any) -> dict[str, type]:
-    """What may stand where `cls` is annotated, by name: its subclasses only if it is abstract."""
+def family(cls: Any) -> dict[str | None, type]:
+    """What may stand where `cls` is annotated, by tag: its subclasses only if it is abstract."""
     if not inspect.isabstract(cls):
-        return {cls.__name__: cls}
+        return {getattr(cls, "saved_as", None): cls}
     return {name: kind for child in cls.__subclasses__() for name, kind in family(child).items()}
 
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gpcert._base.budget import Progress
 from gpcert._jit.gpu.devices import using_device
 from gpcert.model.problem import Problem
-from gpcert.results.base import Result
 
 if TYPE_CHECKING:
     from gpcert.results.propagation import Propagation
@@ -122,11 +121,6 @@ def stationary(
 
 def verifier(section: str) -> Callable[..., None]:
     return _imported(str(SECTIONS[section].verifier))
-
-
-def result_class(name: str) -> type[Result] | None:
-    entries = (entry for section in SECTIONS.values() for entry in section.results)
-    return next((_imported(entry) for entry in entries if entry.endswith(f":{name}")), None)
 
 
 def _imported(entry: str) -> Any:

@@ -92,6 +92,7 @@ class Model:
     `log_settings` holds, as JSON, the keys with which its log was read, for reading new ones.
     """
 
+    saved_as = "model"
     states: tuple[str, ...]
     inputs: tuple[str, ...]
     prior: Prior

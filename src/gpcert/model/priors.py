@@ -13,6 +13,7 @@ from gpcert.model.formula.lowering import add_formula
 class LinearPrior:
     """matrix·(x, u) + offset, so that matrix is [A B]."""
 
+    saved_as = "linear"
     matrix: Array
     offset: Array
 
@@ -29,6 +30,7 @@ class LinearPrior:
 class FormulaPrior:
     """One formula for each state."""
 
+    saved_as = "formula"
     formulas: tuple[str, ...]
 
     def add_to(self, graph: Graph, variables: dict[str, int]) -> list[int]:

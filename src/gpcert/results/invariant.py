@@ -33,6 +33,7 @@ _METHODS = {
 class InvariantResult(Certificate):
     """A proved result has `evidence`. A refuted one has a `witness`: a start in the given set."""
 
+    saved_as = "invariant"
     section: ClassVar[str] = "invariant"
     evidence: Nest | None = None
     witness: Array | None = None

@@ -30,6 +30,7 @@ class Propagation(DistributionEstimate):
     `error` is absolute. `reason` says why the default method is not quadrature.
     """
 
+    saved_as = "propagate"
     section: ClassVar[str] = "propagate"
     plan: Plan
     moments: Moments

@@ -45,6 +45,7 @@ class ReachResult(Certificate):
     computed from these four.
     """
 
+    saved_as = "reach"
     section: ClassVar[str] = "reach"
     limit: Limit
     grid: GridBounds | None = None

@@ -24,6 +24,7 @@ class ReachEstimate(Estimate):
     some chance, and the largest.
     """
 
+    saved_as = "reach_estimate"
     section: ClassVar[str] = "reach"
     success: SuccessMap
     volume: float

@@ -79,6 +79,7 @@ class StabilityResult(Certificate):
     each input: the factors on its deviation from rest with which a contracting core remains.
     """
 
+    saved_as = "stability"
     section: ClassVar[str] = "stability"
     equilibrium: Array | None = None
     spectral_radius: float | None = None

@@ -39,6 +39,7 @@ class Stationary(DistributionEstimate):
     distribution forgets its start, and nothing of whether the loop is stable or safe.
     """
 
+    saved_as = "stationary"
     section: ClassVar[str] = "stationary"
     estimate: Limit
     ergodic: Verdict

@@ -10,7 +10,7 @@ from gpcert._base.values import Array
 from gpcert.model.sets.ellipsoid import sample_ball
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.claims.core import Core, is_lipschitz, offset_upper, proved_radius
-from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.proof.enclosure.step import Step
 from gpcert.search.equilibrium import Equilibrium
 from gpcert.search.metrics import largest_contracting
 
@@ -32,9 +32,7 @@ class _Candidate(NamedTuple):
     volume: float
 
 
-def largest_core(
-    enclosure: Enclosure, equilibrium: Equilibrium, briskness: float = 0.25
-) -> Core | None:
+def largest_core(enclosure: Step, equilibrium: Equilibrium, briskness: float = 0.25) -> Core | None:
     """A large proved core, or None. It aims for the rate 1 − briskness·(1 − spectral radius)."""
     candidates = sorted(_candidates(enclosure, equilibrium, briskness), key=lambda c: -c.volume)
     best = None
@@ -47,7 +45,7 @@ def largest_core(
     return best
 
 
-def core_in_frame(enclosure: Enclosure, frame: Frame, rate: float) -> Core | None:
+def core_in_frame(enclosure: Step, frame: Frame, rate: float) -> Core | None:
     """The largest core up to V = 1 that is proved at this rate, or None."""
     offset, inner = offset_upper(enclosure, frame), 0.0
     radius = min(1.0, frame.radius_within(enclosure.domain))
@@ -68,9 +66,7 @@ def core_in_frame(enclosure: Enclosure, frame: Frame, rate: float) -> Core | Non
     return replace(core, radius=radius) if radius > core.floor else None
 
 
-def _candidates(
-    enclosure: Enclosure, equilibrium: Equilibrium, briskness: float
-) -> list[_Candidate]:
+def _candidates(enclosure: Step, equilibrium: Equilibrium, briskness: float) -> list[_Candidate]:
     """The largest ellipsoids in which the linearised loop contracts, each cut back by samples."""
     center, domain = equilibrium.point, enclosure.domain
     is_inside = ((domain.low < center) & (center < domain.high)).all()
@@ -89,7 +85,7 @@ def _candidates(
 
 
 def _ellipsoids(
-    enclosure: Enclosure, center: Array, jacobians: Array, briskness: float
+    enclosure: Step, center: Array, jacobians: Array, briskness: float
 ) -> list[_Candidate]:
     """Candidates that all of these Jacobians contract, one for each set of walls."""
     widths = enclosure.domain.widths
@@ -118,7 +114,7 @@ def _ellipsoids(
     return candidates
 
 
-def _distinct_jacobians(enclosure: Enclosure, points: Array) -> Array:
+def _distinct_jacobians(enclosure: Step, points: Array) -> Array:
     """The first point's Jacobian and those that differ most, in units of the domain's widths.
 
     So each side of a kink among the points has one.
@@ -134,7 +130,7 @@ def _distinct_jacobians(enclosure: Enclosure, points: Array) -> Array:
     return jacobians[chosen]
 
 
-def _input_walls(enclosure: Enclosure, center: Array) -> Array:
+def _input_walls(enclosure: Step, center: Array) -> Array:
     """Rows a such that, to first order, no input is clipped while |a·(x − center)| ≤ 1."""
     loop, steps = enclosure.loop, 1e-6 * enclosure.domain.widths
     if loop.controller is None:
@@ -146,7 +142,7 @@ def _input_walls(enclosure: Enclosure, center: Array) -> Array:
     return ((inputs[1:] - inputs[0]) / steps[:, None]).T[limited] / room[limited, None]
 
 
-def _sampled_radius(enclosure: Enclosure, frame: Frame, rate: float) -> float:
+def _sampled_radius(enclosure: Step, frame: Frame, rate: float) -> float:
     """A level just below the nearest sample that fails to contract."""
     random, radius = np.random.default_rng(0), 1.0
     offset = _ERROR_ALLOWANCE * offset_upper(enclosure, frame)

@@ -20,7 +20,7 @@ from gpcert.report.chart import BLACK, BLUE, GREY, ORANGE, Mark, Shading, States
 from gpcert.report.outlines import centres, grid, limits_of
 from gpcert.results.propagation import Propagation
 from gpcert.search.reach.analysis import reach
-from gpcert.search.reach.prover import Prover
+from gpcert.search.reach.prover import TubeProver
 from gpcert.search.stability.analysis import stability
 
 _PLANAR_STEPS = 1000
@@ -83,7 +83,10 @@ def cart_pole_success() -> Sheet:
     wide = Box(domain.low / 2, domain.high / 2)
     maps = _estimates(_asking(noisy, horizon=15, target=wide, rule="stroud"), points)
     _draw_maps(sheet, sheet.panels, "more noise, 15 steps", problem, states, maps)
-    maps = {_SIMULATED: _simulated(problem, points), _PROVED: Prover(problem).lower_bounds(points)}
+    maps = {
+        _SIMULATED: _simulated(problem, points),
+        _PROVED: TubeProver(problem).lower_bounds(points),
+    }
     _draw_maps(sheet, sheet.panels[2:], "own noise, 100 steps", problem, states, maps)
     return sheet
 

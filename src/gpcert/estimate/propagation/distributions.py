@@ -79,6 +79,7 @@ class Mixture(Distribution):
     `weights` are those before the cut. `rule` is the rule whose nodes the Gaussians came from.
     """
 
+    saved_as = "mixture"
     weights: Array
     means: Array
     stds: Array
@@ -195,6 +196,7 @@ class Samples(Distribution):
     Densities are kernel estimates, with Scott's bandwidth for the sharpest mode.
     """
 
+    saved_as = "samples"
     points: Array
     ancestors: IntArray
 
@@ -242,6 +244,7 @@ def _peak_width(values: Array) -> float:
 class Gaussian(Distribution):
     """One Gaussian that stands for the whole distribution. Its tails may cross the walls."""
 
+    saved_as = "gaussian"
     mean: Array
     covariance: Array
 

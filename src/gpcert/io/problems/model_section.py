@@ -8,13 +8,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gpcert._base import archive
 from gpcert._base.budget import Progress
 from gpcert._base.errors import InputError, located
 from gpcert._base.values import as_array, require, require_known
 from gpcert.io.logs.reading import Log, LogKeys, read_transitions
 from gpcert.io.networks.agreement import require_same_step
 from gpcert.io.problems.schema import Keys, Numbers, per_name
+from gpcert.io.saved import load
 from gpcert.model.dynamics import Finding, Model, require_names
 from gpcert.model.priors import (
     NAMED_PRIORS,
@@ -67,7 +67,12 @@ class ModelKeys(LogKeys):
         if isinstance(self.file, Model):
             return self.file
         require(isinstance(self.file, str | os.PathLike), "file must be the name of a saved model")
-        return archive.read(folder / self.file, _model_class)
+        saved = load(path := folder / self.file)
+        require(
+            isinstance(saved, Model),
+            f"{path}: holds a result, not a model; save one with gpcert fit -o",
+        )
+        return saved
 
     def _timed(self, model: Model) -> Model:
         step = self.step_seconds
@@ -138,11 +143,6 @@ class ModelKeys(LogKeys):
         blocks = as_array("A", keys.A, (states, states)), as_array("B", on_inputs, (states, inputs))
         offset = per_name("offset", keys.offset, self.states, np.zeros(states))
         return LinearPrior(np.hstack(blocks), offset)
-
-
-def _model_class(name: str) -> type:
-    require(name == Model.__name__, "holds a result, not a model; save one with gpcert fit -o")
-    return Model
 
 
 def _losses(log: Log) -> Finding:

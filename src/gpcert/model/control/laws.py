@@ -54,6 +54,7 @@ class Law(ABC):
 class LinearLaw(Law):
     """f(e) = gain·e, with no minus sign. A zero gain makes a constant controller."""
 
+    saved_as = "linear"
     gain: Array
 
     def __post_init__(self) -> None:
@@ -94,6 +95,7 @@ class Layer:
 class NetworkLaw(Law):
     """Dense layers, one after another."""
 
+    saved_as = "network"
     layers: tuple[Layer, ...]
 
     def require_sizes(self, states: int, inputs: int) -> None:
@@ -121,6 +123,7 @@ class NetworkLaw(Law):
 class RbfLaw(Law):
     """f(e) = Σ_j weights[:, j]·exp(−½‖(e − centers[j])/lengthscales[j]‖²)."""
 
+    saved_as = "rbf"
     centers: Array
     lengthscales: Array
     weights: Array
@@ -150,6 +153,7 @@ class RbfLaw(Law):
 class FormulaLaw(Law):
     """A formula for each input. Each of `names` stands for that state less its set point."""
 
+    saved_as = "formula"
     formulas: tuple[str, ...]
     names: tuple[str, ...]
 

@@ -18,6 +18,7 @@ _REMEMBERED_STEPS = 300
 class StateSpaceLaw(Law):
     """f = C·z + D·e, and z⁺ = clip(A·z + B·e − unwind·(wanted − applied input), bounds)."""
 
+    saved_as = "state_space"
     names: tuple[str, ...]
     A: Array
     B: Array

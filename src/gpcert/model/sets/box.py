@@ -9,6 +9,7 @@ from gpcert._base.values import Array, BoolArray, frozen, require, set_array
 class Box:
     """The points with low ≤ x ≤ high. A side may be infinite."""
 
+    saved_as = "box"
     low: Array
     high: Array
 

@@ -25,6 +25,7 @@ class Ellipsoid:
     A row and column of zeros leaves that coordinate free. The rest must be positive definite.
     """
 
+    saved_as = "ellipsoid"
     center: Array
     shape: Array
 

@@ -1,18 +1,19 @@
-"""Zonotopes, with an optional ellipsoid added, as rows of generators.
+"""Mapping a set, or merging its parts into an ellipsoid, loses no point of it.
 
-A set is center + Σ_{k < boxes} ε_k·generators[k] + Σ_{boxes ≤ k < count} ξ_k·generators[k], over
-all |ε_k| ≤ 1 and ‖ξ‖₂ ≤ 1. `axes` is any tuple as long as the dimension, which unrolls the loops.
+Derivation: docs/proofs/tubes.md. A set is a zonotope plus an ellipsoid, with a generator in each
+row: center + Σ_{k < boxes} ε_k·generators[k] + Σ_{boxes ≤ k < count} ξ_k·generators[k], over all
+|ε_k| ≤ 1 and ‖ξ‖₂ ≤ 1. `axes` is any tuple as long as the dimension, which lets loops be unrolled.
 """
 
 import math
 
 from gpcert._base.values import Array
 from gpcert._jit.compiled import compiled_inline
+from gpcert._jit.scratch import scratch
 from gpcert.proof.arithmetic.rounding import TINY, UP, gamma
 
 Axes = tuple[int, ...]
-
-# Far above underflow, even when squared and divided by another such.
+# Far above underflow, even when squared and divided by another such size.
 _SMALLEST_SIZE = 1e-70
 
 
@@ -47,18 +48,19 @@ def reach_along(axes: Axes, direction: Array, generators: Array, boxes: int, cou
 
 
 @compiled_inline
-def map_generators(axes: Axes, matrix: Array, generators: Array, count: int, spare: Array) -> None:
+def map_generators(axes: Axes, matrix: Array, generators: Array, count: int) -> None:
     """Multiply each generator by the square part of `matrix`.
 
     The set moves by at most γ(dimension)·|matrix|·spans through rounding; see `write_errors`.
     """
+    before = scratch(axes)
     for k in range(count):
         for axis in range(len(axes)):
-            spare[axis] = generators[k, axis]
+            before[axis] = generators[k, axis]
         for axis in range(len(axes)):
             total = 0.0
             for other in range(len(axes)):
-                total += matrix[axis, other] * spare[other]
+                total += matrix[axis, other] * before[other]
             generators[k, axis] = total
 
 
@@ -95,16 +97,16 @@ def squared_length(axes: Axes, metric: Array, vector: Array) -> float:
 
 @compiled_inline
 def fold_into_ellipsoid(
-    axes: Axes, metric: Array, parts: Array, ellipsoid: Array, matrix: Array, group: int = 1
+    axes: Axes, metric: Array, parts: Array, ellipsoid: Array, group: int = 1
 ) -> None:
     """Grow an ellipsoid, given by as many generators as axes, to hold its sum with the parts.
 
     Each part is an ellipsoid of `group` generators: by default, a segment. For any positive sizes s
     with sum S, a sum of sets with matrices Q lies in that of S·Σ Q/s, by Cauchy–Schwarz. Their
     lengths in `metric` are the best sizes. Unlike a box, an ellipsoid loses nothing when it is
-    later rotated. `matrix` is scratch space; a failure leaves NaN.
+    later rotated. A failure leaves NaN.
     """
-    size, squares = len(axes), 0.0
+    size, squares, matrix = len(axes), 0.0, scratch(axes, axes)
     for k in range(size):
         squares += squared_length(axes, metric, ellipsoid[k])
     total = math.sqrt(squares) + _SMALLEST_SIZE
@@ -123,8 +125,9 @@ def fold_into_ellipsoid(
 
 
 @compiled_inline
-def add_variances(axes: Axes, stds: Array, ellipsoid: Array, matrix: Array) -> None:
+def add_variances(axes: Axes, stds: Array, ellipsoid: Array) -> None:
     """Grow an ellipsoid whose matrix is a covariance, so that it gains at least diag(stds²)."""
+    matrix = scratch(axes, axes)
     _shape_of(len(axes), ellipsoid, 1.0, matrix)
     for axis in range(len(axes)):
         matrix[axis, axis] += stds[axis] * stds[axis]

@@ -18,8 +18,8 @@ from gpcert.proof.arithmetic.rounding import (
     norm_below,
     norm_upper,
 )
-from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.proof.enclosure.jacobian import jacobian_bounds
+from gpcert.proof.enclosure.step import Step
 
 MAX_CELLS = 400_000
 _CELLS_PER_ROUND = 512
@@ -60,7 +60,7 @@ class Core:
         return self.frame.level_upper(points) <= self.radius
 
 
-def verify_core(enclosure: Enclosure, core: Core) -> None:
+def verify_core(enclosure: Step, core: Core) -> None:
     """Prove all that `Core` says, or raise ProofError."""
     if core.frame.dimension != enclosure.loop.dimension:
         raise ProofError("the core does not span the loop's states")
@@ -76,19 +76,19 @@ def verify_core(enclosure: Enclosure, core: Core) -> None:
         raise ProofError("the loop does not contract at the stated rate throughout the core")
 
 
-def offset_upper(enclosure: Enclosure, frame: Frame) -> float:
+def offset_upper(enclosure: Step, frame: Frame) -> float:
     """An upper bound on the level of the centre's successor."""
     origin = np.zeros((1, frame.dimension))
     image = _image(enclosure, frame, origin, origin, 0.0)
     return float((length_upper(image.value) + image.slack)[0] * UP)
 
 
-def is_lipschitz(enclosure: Enclosure, frame: Frame, radius: float, rate: float) -> bool:
+def is_lipschitz(enclosure: Step, frame: Frame, radius: float, rate: float) -> bool:
     """Whether ‖metric·(f(x) − f(x′))‖ ≤ rate·‖metric·(x − x′)‖ is proved on V ≤ radius."""
     size, metric = frame.dimension, frame.metric
     origin = np.zeros((1, size))
     _, generators, _ = _states(frame, origin, origin + radius)
-    middle, error = jacobian_bounds(enclosure, frame.center, generators[0], size, frame.basis)
+    middle, error = jacobian_bounds(enclosure.mean, frame.center, generators[0], size, frame.basis)
     with np.errstate(invalid="ignore"):
         error = np.abs(metric) @ (error + gamma(size + 1) * np.abs(middle))
     # The bounds are for J·basis, and J·metric⁻¹ is that times (metric·basis)⁻¹.
@@ -97,7 +97,7 @@ def is_lipschitz(enclosure: Enclosure, frame: Frame, radius: float, rate: float)
     return bool((bounds <= rate * (1 - distortion) * DOWN).all())
 
 
-def proved_radius(enclosure: Enclosure, core: Core, max_cells: int) -> float:
+def proved_radius(enclosure: Step, core: Core, max_cells: int) -> float:
     """The largest level, up to the core's radius, below which V⁺ ≤ rate·V + offset is proved.
 
     It takes V ≤ inner as done. Cubes in the frame's coordinates are halved until they pass, nearest
@@ -145,7 +145,7 @@ def _states(frame: Frame, centers: Array, halves: Array) -> tuple[Array, Array, 
 
 
 def _image(
-    enclosure: Enclosure,
+    enclosure: Step,
     frame: Frame,
     centers: Array,
     halves: Array,
@@ -170,13 +170,13 @@ def _image(
     return _Image(offsets @ frame.metric.T, slope, np.where(np.isnan(slack), np.inf, slack * UP))
 
 
-def _tolerance(enclosure: Enclosure, core: Core, levels: Array) -> Array:
+def _tolerance(enclosure: Step, core: Core, levels: Array) -> Array:
     """A lattice tolerance that uses little of the contraction at these levels."""
     return 0.02 * (1 - core.rate) * levels / core.frame.box_level_upper(enclosure.domain.widths)
 
 
 def _cells_contract(
-    enclosure: Enclosure, core: Core, centers: Array, halves: Array, nearest: Array, farthest: Array
+    enclosure: Step, core: Core, centers: Array, halves: Array, nearest: Array, farthest: Array
 ) -> BoolArray:
     """Whether ‖value + slope·d‖ ≤ rate·V − s on each cell, where s is the slack less the offset.
 
@@ -214,7 +214,7 @@ def _multiplier(form: Array, reach: Array) -> Array:
     return trials[costs.argmin(axis=0), np.arange(len(form))]
 
 
-def _covered_by_balls(enclosure: Enclosure, core: Core) -> float:
+def _covered_by_balls(enclosure: Step, core: Core) -> float:
     """How far out from `inner` the inequality follows from whole balls, one shell at a time.
 
     On a ball, V⁺ ≤ ‖slope‖·V + a constant. That is linear in V, so a shell's two edges decide. It

@@ -13,9 +13,9 @@ from gpcert.proof.claims.reach.events import is_hopeless, question_of
 from gpcert.results.reach import ReachResult
 from gpcert.search.reach.covering import cover_starts
 from gpcert.search.reach.grid import is_slow, search_grid
-from gpcert.search.reach.growth import grow_region, trial
+from gpcert.search.reach.growth import grow_region
 from gpcert.search.reach.points import PointBounds
-from gpcert.search.reach.prover import Prover
+from gpcert.search.reach.prover import TubeProver
 from gpcert.search.reach.witness import worst_start
 
 # Tubes join a grid if their trial proves this many more starts, for each one that the grid proves.
@@ -64,7 +64,7 @@ def _with_tubes(result: ReachResult, budget: Budget) -> ReachResult:
     if not (cover_wanted or region_wanted):
         return result
     try:
-        prover = Prover(result.problem)
+        prover = TubeProver(result.problem, budget.executor)
         if cover_wanted:
             result = replace(result, cover=cover_starts(prover, budget))
         if region_wanted and not budget.interrupted and _tubes_gain(result, prover):
@@ -80,15 +80,15 @@ def _tubes_suffice(problem: Problem) -> bool:
     if question.method == "grid" or question.start or not is_slow(problem):
         return False
     points = PointBounds(problem)
-    tried = trial(points.prover)
+    tried = points.prover.trial()
     estimate = points.estimate(tried.points, tried.lower, np.ones_like(tried.lower))
     return tried.share > _SUFFICIENT_SHARE * np.mean(estimate >= question.probability)
 
 
-def _tubes_gain(result: ReachResult, prover: Prover) -> bool:
+def _tubes_gain(result: ReachResult, prover: TubeProver) -> bool:
     if result.grid is None:
         return True
-    tried = trial(prover)
+    tried = prover.trial()
     known = result.contains(tried.points)
     gained = (tried.lower >= result.question.probability) & ~known
     return bool(not known.any() or gained.sum() > _WORTHWHILE_GAIN * known.sum())

@@ -7,71 +7,70 @@ from gpcert._base.values import Array, IntArray
 from gpcert.model.questions.reach import Region
 from gpcert.proof.arithmetic.frame import bounding_box
 from gpcert.proof.claims.reach.events import is_target, placement
-from gpcert.proof.claims.reach.region import SPARE, StartCover
-from gpcert.proof.claims.reach.tracer import Goal, Style, box_starts, success_lower
-from gpcert.search.reach.prover import Prover
-from gpcert.search.reach.rounds import MAX_TREE_NUMBERS, MEMORY, Rounds
+from gpcert.proof.claims.reach.following import TubeOutcomes, box_starts
+from gpcert.proof.claims.reach.region import StartCover
+from gpcert.proof.claims.reach.tube_bounds import TubeSettings, success_lower
+from gpcert.search.reach.prover import MAX_TREE_NUMBERS, RISK_MARGIN, TubeProver
 from gpcert.search.tree import GrowingTree
 
 # The caps on work, in rough nanoseconds of one core: before the verdict is known, and after.
 _MAX_EFFORT, _POLISHING_EFFORT = 2e10, 1e9
-# A share of the allowed risk that is not worth any work.
+# This share of the allowed risk is not worth any work.
 _NEGLIGIBLE = 1e-3
 _TRIAL_POINTS = 128
 
 
-def cover_starts(prover: Prover, budget: Budget) -> StartCover:
+def cover_starts(prover: TubeProver, budget: Budget) -> StartCover:
     """A bound near the least that the starts' own tubes would give, one by one."""
-    best = StartCover(prover.hub, prover.styles(MEMORY)[0], (), 0.0)
+    best = StartCover(prover.plan, prover.candidate_settings()[0], (), 0.0)
     if not all(np.isfinite(bounding_box(start).widths).all() for start in prover.question.start):
         return best
-    rounds, allowed = Rounds(prover, budget.executor), SPARE**2 * prover.allowed_risk
+    allowed, earlier_effort = RISK_MARGIN**2 * prover.allowed_risk, prover.effort
     with budget.interruptible():
-        style, floor = _best_style(rounds)
-        covers = [_Cover(rounds, start, style) for start in prover.question.start]
+        settings, floor = _best_settings(prover)
+        covers = [_CoverSearch(prover, start, settings) for start in prover.question.start]
         while True:
             worst = max(cover.risks.max(initial=0.0) for cover in covers)
-            if (lower := float(success_lower(np.array(worst / SPARE)))) > best.lower:
+            if (lower := float(success_lower(np.array(worst / RISK_MARGIN)))) > best.lower:
                 trees = tuple(cover.tree.region() for cover in covers)
-                best = StartCover(prover.hub, style, trees, lower)
+                best = StartCover(prover.plan, settings, trees, lower)
             floor = max(floor, *(cover.floor for cover in covers))
-            wanted = 1.1 * floor + _NEGLIGIBLE * allowed
-            in_doubt = floor <= allowed < worst
-            spent = rounds.effort / (_MAX_EFFORT if in_doubt else _POLISHING_EFFORT)
+            wanted, cap = 1.1 * floor + _NEGLIGIBLE * allowed, _POLISHING_EFFORT
+            if floor <= allowed < worst:  # Smaller cells may yet change the verdict.
+                wanted, cap = min(wanted, allowed), _MAX_EFFORT
+            spent = (prover.effort - earlier_effort) / cap
             budget.report("Following tubes", spent)
-            if budget.stops(satisfied=spent >= 1):
-                return best
-            if not sum(c.refine(min(wanted, allowed) if in_doubt else wanted) for c in covers):
+            if budget.stops(satisfied=spent >= 1) or not sum(c.refine(wanted) for c in covers):
                 return best
 
 
-def _best_style(rounds: Rounds) -> tuple[Style, float]:
-    """The tightest style that does about as well as any on a sample of starts, and its risk."""
-    prover, random, parts = rounds.prover, np.random.default_rng(0), []
+def _best_settings(prover: TubeProver) -> tuple[TubeSettings, float]:
+    """The tightest that does about as well as any on a sample of the starts, and its risk."""
+    random, parts = np.random.default_rng(0), []
     for start in prover.question.start:
         outer = bounding_box(start)
         points = np.vstack([outer.center, outer.sample(_TRIAL_POINTS, random)])
         parts.append(points[start.contains(points)])
-    starts, styles = box_starts(np.vstack(parts), np.vstack(parts)), prover.styles(MEMORY)
-    goal = Goal(_NEGLIGIBLE * prover.allowed_risk)
-    risks = np.array([rounds.follow(starts, style, goal).risks.max(initial=0) for style in styles])
-    best = np.flatnonzero(risks <= 1.05 * risks.min() + 10 * goal.enough)[-1]
-    return styles[best], float(risks[best])
+    starts, candidates = box_starts(np.vstack(parts), np.vstack(parts)), prover.candidate_settings()
+    enough = _NEGLIGIBLE * prover.allowed_risk
+    risks = [prover.follow_cells(starts, each, enough).risks.max(initial=0) for each in candidates]
+    best = np.flatnonzero(np.array(risks) <= 1.05 * min(risks) + 10 * enough)[-1]
+    return candidates[best], float(risks[best])
 
 
-class _Cover:
+class _CoverSearch:
     """The leaves that may meet one set of starts. `floor` is the largest risk of a single start."""
 
-    def __init__(self, rounds: Rounds, start: Region, style: Style) -> None:
-        self.rounds, self.start, self.style = rounds, start, style
+    def __init__(self, prover: TubeProver, start: Region, settings: TubeSettings) -> None:
+        self.prover, self.start, self.settings = prover, start, settings
         self.tree, self.floor = GrowingTree(bounding_box(start)), 0.0
         self.cells, self.risks, self.axes = self._try(np.zeros(1, np.int64))
 
     def refine(self, wanted: float) -> int:
-        """Halve some of the leaves whose risk is above `wanted`. Returns how many."""
-        tree = self.tree
-        worth = (self.risks > wanted) & tree.can_split(self.cells, self.axes)
-        chosen = worth & self.rounds.choose(self.risks * worth)
+        """Halve the worst of the leaves whose risk is above `wanted`. Returns how many."""
+        tree, count = self.tree, min(max(len(self.cells) // 4, 32), self.prover.largest_round // 2)
+        chosen = (self.risks > wanted) & tree.can_split(self.cells, self.axes)
+        chosen[np.argsort(-self.risks * chosen, kind="stable")[count:]] = False
         if not chosen.any() or tree.count * tree.domain.dimension > MAX_TREE_NUMBERS:
             return 0
         opened = self._try(tree.split(self.cells[chosen], self.axes[chosen]))
@@ -81,14 +80,13 @@ class _Cover:
 
     def _try(self, cells: IntArray) -> tuple[IntArray, Array, IntArray]:
         cells = cells[placement(self.start, self.tree.low[cells], self.tree.high[cells])[1]]
-        low, high, prover = self.tree.low[cells], self.tree.high[cells], self.rounds.prover
-        goal = Goal(_NEGLIGIBLE * prover.allowed_risk)
-        in_target = is_target(self.start, prover.problem)
-        outcomes = self.rounds.follow(box_starts(low, high, in_target=in_target), self.style, goal)
-        probes = 0.5 * (low + high)
-        probes = probes[(outcomes.risks > self.floor) & self.start.contains(probes)]
-        probed = self.rounds.follow(
-            box_starts(probes, probes, in_target=in_target), self.style, goal
-        )
-        self.floor = probed.risks.max(initial=self.floor)
+        low, high = self.tree.low[cells], self.tree.high[cells]
+        outcomes, centers = self._follow(low, high), 0.5 * (low + high)
+        centers = centers[(outcomes.risks > self.floor) & self.start.contains(centers)]
+        self.floor = self._follow(centers, centers).risks.max(initial=self.floor)
         return cells, outcomes.risks, outcomes.growth.argmax(axis=1)
+
+    def _follow(self, low: Array, high: Array) -> TubeOutcomes:
+        prover = self.prover
+        starts = box_starts(low, high, in_target=is_target(self.start, prover.problem))
+        return prover.follow_cells(starts, self.settings, _NEGLIGIBLE * prover.allowed_risk)

@@ -6,7 +6,7 @@ from gpcert._base.values import Array
 from gpcert.estimate.simulation.simulator import Simulator
 from gpcert.model.problem import Problem
 from gpcert.proof.claims.reach.events import question_of
-from gpcert.search.reach.prover import Prover
+from gpcert.search.reach.prover import TubeProver
 
 _CLOSE = 0.03  # between bounds this near, their middle is as good as a simulation
 # The runs from each start, and from one where their fates differ. A drawn plant's steps cost more.
@@ -19,7 +19,7 @@ class PointBounds:
     """A prover of lower bounds, and a simulator for estimates."""
 
     def __init__(self, problem: Problem) -> None:
-        self._question, self.prover = question_of(problem), Prover(problem)
+        self._question, self.prover = question_of(problem), TubeProver(problem)
         self._simulator = Simulator(problem.loop, problem.domain, problem.uncertainty)
         self._runs = _RUNS["fixed" if problem.is_about_fixed_plant else "redrawn"]
 

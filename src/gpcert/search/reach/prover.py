@@ -1,37 +1,71 @@
-"""Lower bounds for single starts."""
+"""Following tubes for a search: for single starts, and for rounds of cells on a worker pool."""
+
+from concurrent.futures import Executor
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
-from gpcert._base.errors import InputError
 from gpcert._base.values import Array
 from gpcert.model.problem import Problem
-from gpcert.proof.arithmetic.frame import Frame
-from gpcert.proof.claims.core import Core
-from gpcert.proof.claims.reach.events import question_of
-from gpcert.proof.claims.reach.tracer import Goal, Style, Tracer, box_starts, success_lower
-from gpcert.proof.enclosure.closed_loop import Enclosure
-from gpcert.search.core import largest_core
-from gpcert.search.equilibrium import Equilibrium, find_equilibrium, likely_rest
+from gpcert.proof.claims.reach.following import Starts, StoppingRule, TubeOutcomes, box_starts
+from gpcert.proof.claims.reach.tube_bounds import TubeBounds, TubeSettings, success_lower
+from gpcert.search.effort import step_cost
+from gpcert.search.reach.planning import long_memory, planned_bounds, settings_for
+from gpcert.search.workers import Arrays, WorkerPool
 
-# The risks of the noise leaving its ellipsoid at one step, as shares of the risk that is allowed.
+# How many steps' errors keep their own generators, in the tubes of cells.
+CELL_MEMORY = 12
+# A search ends when its tree has this many nodes, times the number of states.
+MAX_TREE_NUMBERS = 8_000_000
+# A search claims only this share of a risk, so that another machine's rounding cannot exceed it.
+RISK_MARGIN = 0.999
+# The risks of the noise being unconfined at one step, as shares of the risk that is allowed.
 _LEAK_SHARES = (1e-8, 1e-5, 2e-4, 1.5e-3, 6e-3, 3e-2)
-# For one fixed plant, wider ellipsoids seldom close, and the band's risk would dwarf their gain.
+# For one fixed plant, wider tubes seldom stay bounded, and the band's risk would dwarf their gain.
 _FIXED_LEAK_SHARES = (1e-4, 1.5e-3, 6e-3)
-# A start's tube ends once its risk is within this many steps' leaks of the widest ellipsoid.
+# A start's tube ends once its risk is within this many steps' leaks of the widest setting.
 _ENOUGH_LEAKS = 300
+# A tube also ends once going on could lower its bound by no more than this factor.
+_CLOSE_ENOUGH = 1.02
 _POINTS_PER_BATCH = 2**14
-# With fewer states than this, the grid does better than a core.
-_CORE_STATES = 3
-_BRISKNESS = (0.4, 0.6, 0.8)
+_TRIAL_POINTS, _TRIAL_STEPS = 512, 2**18
+_MAX_ROUND, _MAX_ROUND_EFFORT = 2**15, 6e9
 
 
-class Prover(Tracer):
-    """A tracer that chooses its own hub and styles."""
+class TubeTrial(NamedTuple):
+    """Single starts spread over the domain, their lower bounds, and the share that is proved."""
 
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem, propose_hub(problem))
-        self._shares = _FIXED_LEAK_SHARES if problem.is_about_fixed_plant else _LEAK_SHARES
+    points: Array
+    lower: Array
+    share: float
+
+
+class TubeProver:
+    """`effort` is the work that `follow_cells` has done so far, in rough nanoseconds."""
+
+    def __init__(self, problem: Problem, executor: Executor | None = None) -> None:
+        self.bounds = bounds = planned_bounds(problem)
+        self.problem, self.question, self.plan = problem, bounds.question, bounds.plan
+        self.allowed_risk, self.effort = 1 - self.question.probability, 0.0
+        self._shares = _FIXED_LEAK_SHARES if bounds.step.has_band else _LEAK_SHARES
+        self._step_cost = step_cost(bounds.step)
+        self._pool = WorkerPool(executor, bounds, partial(TubeBounds, problem, self.plan))
+
+    @property
+    def largest_round(self) -> int:
+        """The most cells that one round should try."""
+        return min(
+            _MAX_ROUND, 16 + int(_MAX_ROUND_EFFORT / self._step_cost / (self.plan.steps + 1))
+        )
+
+    @property
+    def trial_size(self) -> int:
+        return min(_TRIAL_POINTS, 16 + _TRIAL_STEPS // (self.plan.steps + 1))
+
+    def candidate_settings(self, memory: int = CELL_MEMORY) -> list[TubeSettings]:
+        """From the widest ellipsoid of noise to the tightest."""
+        return [settings_for(self.problem, share, memory) for share in self._shares]
 
     def lower_bounds(self, points: Array) -> Array:
         """A proved lower bound on the probability of success from each point."""
@@ -42,60 +76,42 @@ class Prover(Tracer):
             risks[batch] = self._least_risks(points[batch])
         return success_lower(risks)
 
-    def styles(self, memory: int) -> list[Style]:
-        """The styles worth trying, from the widest ellipsoid of noise to the tightest."""
-        return [Style(self.radius_for(share * self.allowed_risk), memory) for share in self._shares]
+    def trial(self) -> TubeTrial:
+        points = self.problem.domain.sample(self.trial_size, np.random.default_rng(0))
+        lower = self.lower_bounds(points)
+        return TubeTrial(points, lower, float(np.mean(lower >= self.question.probability)))
+
+    def follow_cells(
+        self, starts: Starts, settings: TubeSettings, enough: float, limit: float = 1.0
+    ) -> TubeOutcomes:
+        """`TubeBounds.follow` for boxes, on the pool. Any new cuts are written to `starts`."""
+        rule = StoppingRule(enough, limit, _CLOSE_ENOUGH)
+        work = partial(_follow_boxes, settings, rule, starts.deepest_cut, starts.in_target)
+        starts.planes[:], starts.counts[:], *columns = self._pool.run(work, starts[:2])
+        outcomes = TubeOutcomes(*columns)
+        self.effort += self._step_cost * int((outcomes.steps + 1).sum())
+        return outcomes
 
     def _least_risks(self, points: Array) -> Array:
-        risks, goal = (
-            np.ones(len(points)),
-            Goal(_ENOUGH_LEAKS * self._shares[0] * self.allowed_risk),
-        )
-        for share, style in zip(self._shares, self.styles(self.long_memory), strict=True):
-            # A tighter ellipsoid can help only where its own price is below the bound so far.
-            open_ = np.flatnonzero(risks > share * self.allowed_risk * min(self.horizon, 10))
-            found = self.follow(box_starts(points[open_], points[open_]), style, goal)
+        risks, leaks = np.ones(len(points)), np.multiply(self._shares, self.allowed_risk)
+        rule = StoppingRule(_ENOUGH_LEAKS * leaks[0], ratio=_CLOSE_ENOUGH)
+        candidates = self.candidate_settings(long_memory(self.bounds.step, self.plan.steps))
+        for leak, settings in zip(leaks, candidates, strict=True):
+            # A tighter setting can help only where its own leaks are below the bound so far.
+            open_ = np.flatnonzero(risks > leak * min(self.plan.steps, 10))
+            found = self.bounds.follow(box_starts(points[open_], points[open_]), settings, rule)
             risks[open_] = np.minimum(risks[open_], found.risks)
         return risks
 
 
-def propose_hub(problem: Problem) -> Frame | Core | None:
-    """A frame about a stable equilibrium or, if their tubes fail, a contracting core."""
-    domain, enclosure = problem.domain, Enclosure(problem.loop, problem.domain)
-    question = question_of(problem)
-    guess = likely_rest(problem) if question.target is None else question.aim(domain)
-    found = find_equilibrium(enclosure, guess)
-    if found is None or found.spectral_radius > 1 - 1e-6 or not domain.contains(found.point):
-        return None
-    frame = _whitening_frame(problem, found)
-    if problem.is_about_fixed_plant or domain.dimension < _CORE_STATES or _worth(problem, frame):
-        return frame
-    cores = [largest_core(enclosure, found, briskness) for briskness in _BRISKNESS]
-    return max([frame, *filter(None, cores)], key=lambda hub: _worth(problem, hub))
-
-
-def _worth(problem: Problem, hub: Frame | Core | None) -> float:
-    """The rough volume of the hub's largest level that proves the question with risk to spare."""
-    tracer = Tracer(problem, hub)
-    if tracer.frame is None:
-        return 0.0
-    known = tracer.known_risks
-    good = known.levels[known.risks[:, -1] <= 0.5 * tracer.allowed_risk]
-    return tracer.frame.volume_lower(good.max(initial=0.0))
-
-
-def _whitening_frame(problem: Problem, found: Equilibrium) -> Frame | None:
-    """Coordinates in which the settled noise is about the same in all directions."""
-    domain = problem.domain
-    noise = problem.loop.predict(found.point[None])[1][0] / domain.widths
-    # A floor keeps the shape full where states have no noise.
-    noise = np.maximum(noise, max(0.05 * noise.max(), 1e-5))
-    jacobian = found.jacobian * domain.widths / domain.widths[:, None]
-    variances, axes = np.linalg.eigh(
-        scipy.linalg.solve_discrete_lyapunov(jacobian, np.diag(noise**2))
-    )
-    try:
-        with np.errstate(all="ignore"):
-            return Frame(found.point, (axes / np.sqrt(variances)).T / domain.widths)
-    except InputError:
-        return None
+def _follow_boxes(
+    settings: TubeSettings,
+    rule: StoppingRule,
+    deepest_cut: float,
+    in_target: bool,
+    bounds: TubeBounds,
+    low: Array,
+    high: Array,
+) -> Arrays:
+    starts = box_starts(low, high, deepest_cut=deepest_cut, in_target=in_target)
+    return starts.planes, starts.counts, *bounds.follow(starts, settings, rule)

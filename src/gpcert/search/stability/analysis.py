@@ -22,13 +22,14 @@ from gpcert.proof.claims.stability.margins import (
     settling_radius,
 )
 from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.proof.enclosure.step import Step
 from gpcert.results.stability import Coverage, StabilityResult, beyond_tolerance
 from gpcert.search.core import largest_core
 from gpcert.search.equilibrium import Equilibrium, find_equilibrium
 from gpcert.search.stability.diagnosis import off_target, why_no_core
 from gpcert.search.stability.growth import Growth
 from gpcert.search.stability.share import region_points
-from gpcert.search.uncertainty import enclosure_of_plants
+from gpcert.search.uncertainty import planned_step
 from gpcert.search.workers import WorkerPool
 
 # The share of the linearised loop's contraction that a core claims: less makes it larger.
@@ -69,18 +70,18 @@ def stability(
             feedforward=feedforward,
         )
 
-    enclosure = enclosure_of_plants(problem, enclosure)
-    core = _main_core(enclosure, found)
+    step = planned_step(problem, enclosure)
+    core = _main_core(step, found)
     if core is None or not is_on_target(problem, question, core):
-        return replace(result, reason=why_no_core(enclosure, found, core))
+        return replace(result, reason=why_no_core(step, found, core))
     if not ends_within_tolerance(core, question):
-        core = _tightest_core(enclosure, found, question, core)
+        core = _tightest_core(step, found, question, core)
         if not ends_within_tolerance(core, question):
             return replace(result, reason=beyond_tolerance(problem, core))
-    result = _with_options(result, enclosure, found, core)
+    result = _with_options(result, step, found, core)
     budget.report("Proving a core", 1.0)
-    pool = WorkerPool(executor, enclosure, partial(_workers_enclosure, problem))
-    growth = Growth(enclosure, core, found.spectral_radius, pool)
+    pool = WorkerPool(executor, step, partial(Step, problem, step.plan))
+    growth = Growth(step, core, found.spectral_radius, pool)
     basin = growth.run(budget)
     thin = thin_data_share(problem.loop, region_points(basin))
     return replace(
@@ -92,11 +93,7 @@ def stability(
     )
 
 
-def _workers_enclosure(problem: Problem) -> Enclosure:
-    return enclosure_of_plants(problem, Enclosure(problem.loop, problem.domain))
-
-
-def _main_core(enclosure: Enclosure, found: Equilibrium) -> Core | None:
+def _main_core(enclosure: Step, found: Equilibrium) -> Core | None:
     if not enclosure.is_uncertain:
         cores = (largest_core(enclosure, found, briskness) for briskness in _BRISKNESS)
         return next((core for core in cores if core is not None), None)
@@ -112,7 +109,7 @@ def _main_core(enclosure: Enclosure, found: Equilibrium) -> Core | None:
 
 
 def _tightest_core(
-    enclosure: Enclosure, found: Equilibrium, question: StabilityQuestion, first: Core
+    enclosure: Step, found: Equilibrium, question: StabilityQuestion, first: Core
 ) -> Core:
     """The core whose runs end in the smallest multiple of the tolerance."""
     others = (largest_core(enclosure, found, briskness) for briskness in (*_BRISKER, *_BRISKNESS))
@@ -133,7 +130,7 @@ def _stated_margins(enclosure: Enclosure, core: Core) -> Array | None:
 
 
 def _with_options(
-    result: StabilityResult, enclosure: Enclosure, found: Equilibrium, largest: Core
+    result: StabilityResult, enclosure: Step, found: Equilibrium, largest: Core
 ) -> StabilityResult:
     """Add the cores that serve `settle` and `disturbance` best."""
     settle, bounds = result.question.settle, result.question.disturbance

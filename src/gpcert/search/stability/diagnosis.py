@@ -8,8 +8,7 @@ from gpcert.model.problem import Problem
 from gpcert.model.questions.stability import StabilityQuestion
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.stability.certificate import tolerance_of
-from gpcert.proof.enclosure.band.banded import BandedEnclosure
-from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.proof.enclosure.step import Step
 from gpcert.results.stability import REFUTATION
 from gpcert.search.equilibrium import Equilibrium
 from gpcert.search.stability.feedforward import mending_feedforward
@@ -67,9 +66,9 @@ def _advice(
     return f"No input within the limits was found that holds the target: {move}", None
 
 
-def why_no_core(enclosure: Enclosure, found: Equilibrium, core: Core | None) -> str:
+def why_no_core(enclosure: Step, found: Equilibrium, core: Core | None) -> str:
     """Why a stable equilibrium near the target got no proof."""
-    domain, means = enclosure.domain, enclosure.packed.means
+    domain, means = enclosure.domain, enclosure.mean.packed.means
     if core is not None:
         return (
             "The equilibrium is too near the edge of the tolerance to be proved within it; widen "
@@ -82,7 +81,7 @@ def why_no_core(enclosure: Enclosure, found: Equilibrium, core: Core | None) -> 
             "The equilibrium is not strictly inside the domain, so no core fits; widen the range "
             f"of {name!r}."
         )
-    if isinstance(enclosure, BandedEnclosure):
+    if enclosure.has_band:
         return (
             "No ellipsoid was found in which the loop's contraction outweighs the band of the "
             "model's error; log more steps near the equilibrium, or speed up the loop."

@@ -10,20 +10,18 @@ import numpy as np
 
 from gpcert._base.budget import Budget
 from gpcert._base.values import Array, IntArray
-from gpcert._jit.ranges import PerThread, for_ranges
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.stability.basin import Basin
-from gpcert.proof.claims.stability.tube import NEVER, new_goal, new_tube
-from gpcert.proof.enclosure.band.banded import fill_band
-from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.proof.claims.stability.landing import NEVER
+from gpcert.proof.enclosure.step import Step
 from gpcert.results.stability import Limit
 from gpcert.search.effort import step_cost
 from gpcert.search.leaves import Leaves, refined
 from gpcert.search.stability.share import Share, estimate_share
-from gpcert.search.stability.trial import FAILED, HOPELESS, LOST, Trials, new_trials, try_cells
+from gpcert.search.stability.trial import DIVERGES, FAILED, LOST, Trials, basin_settings, try_cells
 from gpcert.search.stability.witnesses import find_witnesses
 from gpcert.search.tree import GrowingTree
-from gpcert.search.workers import Arrays, WorkerPool
+from gpcert.search.workers import WorkerPool
 
 # The search is content to miss a share of the basin that rises with the steps it has taken: it
 # stops at 0.01% if that is cheap, and at 1.7% at the latest.
@@ -43,7 +41,7 @@ class Growth:
     """After `run`, `share` estimates the part of the basin proved, and `limit` says why no more."""
 
     def __init__(
-        self, enclosure: Enclosure, core: Core, spectral_radius: float, pool: WorkerPool
+        self, enclosure: Step, core: Core, spectral_radius: float, pool: WorkerPool
     ) -> None:
         self.enclosure, self.core, self.pool = enclosure, core, pool
         self.tree = GrowingTree(enclosure.domain, NEVER)
@@ -71,7 +69,7 @@ class Growth:
                 if not len(self.open.cells) or budget.stops(satisfied=max(accuracy, spent) >= 1):
                     self.limit = budget.cause or ("work" if spent >= 1 else "accuracy")
                     break
-                if self.tree.count > max_nodes or self.rounds >= HOPELESS - 1:
+                if self.tree.count > max_nodes or self.rounds >= DIVERGES - 1:
                     self.limit = "memory"
                     break
                 budget.report("Growing the region", budget.fraction(max(accuracy, spent)))
@@ -84,7 +82,7 @@ class Growth:
     def _estimate(self, basin: Basin) -> Share:
         hope = np.zeros(self.tree.count)
         hope[self.open.cells] = self.open.hope
-        is_lost = self.tree.nodes["rank"][: self.tree.count] == HOPELESS
+        is_lost = self.tree.nodes["rank"][: self.tree.count] == DIVERGES
         return estimate_share(self.enclosure, basin, is_lost, hope, self.steps)
 
     def _accuracy(self) -> float:
@@ -118,7 +116,7 @@ class Growth:
         self.landings.append(claims[landed])
         self.whole += shares[landed & ~is_cut].sum()
         self._rank(cells[landed & ~is_cut], self.rounds, least=0)
-        self._rank(cells[trials.steps == LOST], HOPELESS, least=HOPELESS)
+        self._rank(cells[trials.steps == LOST], DIVERGES, least=DIVERGES)
 
         self.homes = tree.leaves_below(self.homes, self.witnesses)
         is_new = self.homes >= cells[0]
@@ -131,9 +129,9 @@ class Growth:
 
     def _run_trials(self, cells: IntArray) -> Trials:
         self.rounds += 1
-        tree, work = self.tree, partial(_try_batch, self.core, self.rounds, self.max_steps)
+        tree, work = self.tree, partial(try_cells, self.core, self.rounds, self.max_steps)
         rows = tree.low[cells], tree.high[cells]
-        trials = Trials(*rows, *self.pool.run(work, rows, tree.nodes[: tree.count]))
+        trials = Trials(*self.pool.run(work, rows, tree.nodes[: tree.count]))
         self.steps += int(trials.work.sum())
         return trials
 
@@ -149,18 +147,5 @@ class Growth:
     def _basin(self) -> Basin:
         cells, claims = self.tree.region(), np.concatenate(self.landings)
         ranks, steps = claims[cells.accepted[claims[:, 0]], 1:].T.astype(np.int16)
-        return Basin(self.core, cells, ranks, steps)
-
-
-def _try_batch(
-    core: Core, rank: int, max_steps: int, enclosure: Enclosure, nodes: np.ndarray, *corners: Array
-) -> Arrays:
-    """The fields of `Trials` that follow the cells' corners."""
-    trials, count = new_trials(*corners), len(corners[0])
-    packed, goal = enclosure.confined, new_goal(enclosure, core, nodes)
-    work, tube = PerThread(enclosure.workspace), PerThread(lambda _: new_tube(packed))
-    arguments = packed, work, goal, tube, rank, max_steps, trials
-    while True:
-        for_ranges(try_cells, arguments, count, max(16, count // 32), constant=packed)
-        if not fill_band(enclosure):
-            return trials[len(corners) :]
+        settings = basin_settings(self.enclosure, self.core)
+        return Basin(self.core, cells, ranks, steps, settings, self.enclosure.plan)

@@ -11,7 +11,7 @@ import numpy as np
 from gpcert._base.values import Array, BoolArray, IntArray
 from gpcert.model.sets.ellipsoid import sample_ball
 from gpcert.proof.claims.stability.basin import Basin
-from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.proof.enclosure.step import Step
 from gpcert.search.stability.witnesses import UNDECIDED, arrival_times
 
 # An estimate that may be further off than this is not given.
@@ -35,7 +35,7 @@ class Share(NamedTuple):
 
 
 def estimate_share(
-    enclosure: Enclosure, basin: Basin, is_lost: BoolArray, hope: Array, search_steps: int
+    enclosure: Step, basin: Basin, is_lost: BoolArray, hope: Array, search_steps: int
 ) -> Share:
     """Estimate with a small part of the work that the search took.
 

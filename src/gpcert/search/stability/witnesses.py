@@ -8,9 +8,9 @@ import numpy as np
 from gpcert._base.values import Array, BoolArray, IntArray
 from gpcert.model.sets.box import Box
 from gpcert.proof.claims.core import Core
-from gpcert.proof.claims.stability.tube import lattice_tolerance
-from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.proof.enclosure.step import Step
 from gpcert.search.effort import step_cost
+from gpcert.search.stability.trial import basin_settings
 
 MAX_STEPS = 20_000
 _SAMPLES = 4096
@@ -36,7 +36,7 @@ class Witnesses(NamedTuple):
     max_steps: int  # well above the time that the slowest took to reach the core
 
 
-def find_witnesses(enclosure: Enclosure, core: Core, spectral_radius: float) -> Witnesses:
+def find_witnesses(enclosure: Step, core: Core, spectral_radius: float) -> Witnesses:
     """Starts whose runs reach the core: from the domain, then from smaller boxes until some do."""
     domain, center, random = enclosure.domain, core.frame.center, np.random.default_rng(0)
     patience = int(min(40 + 2 / (1 - spectral_radius), MAX_STEPS))
@@ -59,7 +59,7 @@ def find_witnesses(enclosure: Enclosure, core: Core, spectral_radius: float) -> 
 
 
 def arrival_times(
-    enclosure: Enclosure,
+    enclosure: Step,
     core: Core,
     starts: Array,
     in_goal: Callable[[Array], BoolArray],
@@ -71,7 +71,7 @@ def arrival_times(
     A run goes on for as long as it keeps moving, so a small goal or a slow loop hides no arrival.
     Only the last stragglers are given up after `patience`. `steps` limits the work.
     """
-    domain, tolerance = enclosure.domain, min(lattice_tolerance(enclosure, core), 1e-4)
+    domain, tolerance = enclosure.domain, min(basin_settings(enclosure, core).tolerance, 1e-4)
     points, running, times = starts, np.arange(len(starts)), np.full(len(starts), UNDECIDED)
     ranges = _Ranges(core, len(starts))
     step, last, spent = 0, MAX_STEPS, 0

@@ -17,7 +17,7 @@ from gpcert.proof.enclosure.band.zones import PlantBand
 from gpcert.proof.enclosure.closed_loop import Enclosure, Linearisation
 from gpcert.proof.enclosure.deviation.bounds import Deviation
 from gpcert.proof.enclosure.global_bounds import GlobalBound, global_bound
-from gpcert.search.uncertainty import plant_band
+from gpcert.search.uncertainty import planned_step
 
 
 class Images(NamedTuple):
@@ -94,7 +94,7 @@ class LocalBounds:
 
     @cached_property
     def _band(self) -> PlantBand | None:
-        return plant_band(self.problem, self.enclosure)
+        return planned_step(self.problem, self.enclosure).uncertainty.band
 
     @cached_property
     def _deviations(self) -> dict[int, Deviation]:

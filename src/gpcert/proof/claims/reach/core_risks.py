@@ -1,47 +1,71 @@
-"""A hub made of a contracting core, for loops that bend too much for the hub's own tubes."""
+"""Bounds the risks of a run from each level of a contracting core.
+
+Derivation: docs/proofs/tubes.md. It is the terminal set of loops that bend too much for tubes.
+"""
 
 import numpy as np
 
-from gpcert._base.values import Array
+from gpcert._base.errors import ProofError
+from gpcert._base.values import Array, frozen, require, set_array
 from gpcert.model.questions.reach import ReachQuestion
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.rounding import DOWN, UP, gamma, length_lower
-from gpcert.proof.claims.core import Core
+from gpcert.proof.claims.core import Core, verify_core
 from gpcert.proof.claims.drift import Drift, noise_in_metric
 from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.proof.enclosure.deviation.bounds import Deviation
+from gpcert.proof.enclosure.step import Step
 
-# As shares of the core's radius: the levels that runs start from, and those they must not pass.
-_LEVELS = 0.92 ** np.arange(40)
-_WALLS = 0.8 ** np.arange(8)
+MAX_LEVELS = 64
 _PIECES = 20_000
 
 
-def core_curves(
-    enclosure: Enclosure, core: Core, question: ReachQuestion, horizon: int
-) -> tuple[Array, Array]:
-    """Falling levels, and from each the risk up to each step plus that of missing the target then.
+@frozen
+class TerminalCore:
+    """Runs start from the levels `starts`, and count as failed once they pass one of `limits`.
 
-    A smaller core has less noise, so several are tried, and each bound is the best of them.
+    Both are shares of the core's radius. A smaller limit has less noise, and the best one counts.
     """
-    frame = core.frame
-    radius = min([core.radius, *map(frame.radius_clear_of, question.avoid)])
-    inside = np.inf if question.target is None else frame.radius_within(question.target)
-    if not (radius > 0 and inside > 0):
-        return np.zeros(0), np.ones((0, horizon + 1))
-    levels, curves = radius * _LEVELS, np.ones((len(_LEVELS), horizon + 1))
-    nearest, stds = _noise_on_pieces(enclosure, frame, radius)
-    for wall in radius * _WALLS:
-        largest, total = noise_in_metric(frame.metric, stds[nearest <= wall].max(axis=0))
-        scale = UP / wall
-        drift = Drift(core.rate, core.offset * scale, largest * scale**2, total * scale**2)
-        for number in np.flatnonzero(levels < wall):
-            start = levels[number] * scale
-            missed = drift.exceedance(start, inside / wall * DOWN, horizon) * (inside < wall)
-            missed = np.cumsum(missed) if question.success.fails_outside else missed
-            curve = (drift.exit_risk(start, horizon) + missed) * UP
-            curves[number] = np.minimum(curves[number], curve)
-    return levels, curves
+
+    saved_as = "core"
+    core: Core
+    starts: Array
+    limits: Array
+
+    def __post_init__(self) -> None:
+        for name in ("starts", "limits"):
+            set_array(self, name, (None,))
+            shares = getattr(self, name)
+            is_valid = len(shares) <= MAX_LEVELS and ((shares > 0) & (shares <= 1)).all()
+            require(is_valid, f"{name} must be at most {MAX_LEVELS} shares, above 0 and up to 1")
+
+    @property
+    def frame(self) -> Frame:
+        return self.core.frame
+
+    def risks(self, step: Step, question: ReachQuestion, horizon: int) -> tuple[Array, Array]:
+        """The levels, and from each the risk at each step if that step were the horizon."""
+        if step.has_band:
+            raise ProofError("a contracting core says nothing about one fixed plant")
+        core, frame = self.core, self.frame
+        verify_core(step, core)
+        radius = min([core.radius, *map(frame.radius_clear_of, question.avoid)])
+        inside = np.inf if question.target is None else frame.radius_within(question.target)
+        if not (radius > 0 and inside > 0):
+            return np.zeros(0), np.ones((0, horizon + 1))
+        levels, curves = radius * self.starts, np.ones((len(self.starts), horizon + 1))
+        nearest, stds = _noise_on_pieces(step.mean, frame, radius)
+        for limit in radius * self.limits:
+            largest, total = noise_in_metric(frame.metric, stds[nearest <= limit].max(axis=0))
+            scale = UP / limit
+            drift = Drift(core.rate, core.offset * scale, largest * scale**2, total * scale**2)
+            for number in np.flatnonzero(levels < limit):
+                start = levels[number] * scale
+                missed = drift.exceedance(start, inside / limit * DOWN, horizon) * (inside < limit)
+                missed = np.cumsum(missed) if question.success.fails_outside else missed
+                curve = (drift.exit_risk(start, horizon) + missed) * UP
+                curves[number] = np.minimum(curves[number], curve)
+        return levels, curves
 
 
 def _noise_on_pieces(enclosure: Enclosure, frame: Frame, radius: float) -> tuple[Array, Array]:

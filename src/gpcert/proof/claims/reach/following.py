@@ -1,58 +1,43 @@
-"""The proof step: follow a tube, and add up its risks. Proofs: docs/proofs/tubes.md."""
+"""The risks along a tube add up to a bound on the probability of failure from each of its starts.
 
-import math
-from typing import NamedTuple, get_args
+Derivation: docs/proofs/tubes.md.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
 
 from gpcert._base.values import Array, BoolArray, IntArray
 from gpcert._jit.compiled import compiled_inline, entry_point
 from gpcert._jit.scratch import scratch
-from gpcert.model.questions.reach import When
-from gpcert.proof.arithmetic.rounding import TINY, UP, gamma, midpoint_radius
-from gpcert.proof.arithmetic.zonotope import reach_along, squared_length
-from gpcert.proof.claims.reach.fixed_step import Plants, enclose_plants
+from gpcert.model.questions.reach import Success
+from gpcert.proof.arithmetic.cross_section import INCOMPLETE, CrossSection, level_upper
+from gpcert.proof.arithmetic.cuts import Planes, add_cut, implies
+from gpcert.proof.arithmetic.rounding import UP
+from gpcert.proof.arithmetic.zonotope import squared_length
 from gpcert.proof.claims.reach.risks import (
+    DOMAIN,
     FIRST_AVOIDED,
-    Sets,
+    PackedSets,
+    crossing_risk,
     entering_risk,
     missing_risk,
 )
-from gpcert.proof.claims.reach.tube import (
-    CENTER,
-    HIGH,
-    LOW,
-    NEW_STD,
-    SIZE,
-    SPARE,
-    STD,
-    Tube,
-    add_band,
+from gpcert.proof.claims.tube import (
     advance,
-    confine,
-    longest_axis,
-    measure,
+    keeps_clear,
+    start_in_box,
+    start_in_ellipsoid,
+    wall_margin,
 )
-from gpcert.proof.claims.reach.walls import Cuts, wall_risk
-from gpcert.proof.enclosure.band.series_step import Room
-from gpcert.proof.enclosure.closed_loop import PackedLoop, Workspace, enclose
-from gpcert.proof.enclosure.deviation.table import PackedDeviations, look_up
-
-WHEN = {name: code for code, name in enumerate(get_args(When))}
-_END, _WITHIN, _ALWAYS, _EACH = (WHEN[name] for name in ("end", "within", "always", "each"))
+from gpcert.proof.enclosure.band.tight_step import StepWorkspace, TightBand
+from gpcert.proof.enclosure.step import PackedStep
 
 
-class Plant(NamedTuple):
-    """The loop. Unless it is one fixed plant, `deviations` add to its noise."""
-
-    loop: PackedLoop
-    tolerance: float
-    deviations: PackedDeviations
-    noise_std: Array
-
-
-class Hub(NamedTuple):
+class TerminalRisks(NamedTuple):
     """`risks[j, r]` bounds the risk over r steps from wherever ‖metric·(x − center)‖₂ ≤ levels[j].
 
-    The levels fall; there may be none.
+    The levels fall. There may be none.
     """
 
     center: Array
@@ -61,192 +46,179 @@ class Hub(NamedTuple):
     risks: Array
 
 
-class Task(NamedTuple):
-    when: int
+class StoppingRule(NamedTuple):
+    """When a tube ends before the horizon. The bound found so far holds whenever that is."""
+
+    enough: float  # Its bound is down to this.
+    limit: float = 1.0  # The risk that it has already run is above this.
+    ratio: float = 1.0  # Its bound is within this factor of the risk that it has already run.
+
+
+class PackedQuestion(NamedTuple):
+    success: Success
     horizon: int
-    sets: Sets
-    radius: float  # of the ellipsoid that confines the noise, in standard deviations
-    leak: float  # the risk, at one step, of the noise being outside it
-    memory: int  # how many steps' errors keep their own generators
-    enough: float  # a bound at which to stop
-    limit: float  # a risk at which to give up
+    sets: PackedSets
+    leak: float  # The risk, at one step, that the noise is not confined.
+    clearance: float  # Cuts keep this many standard deviations between the tube and a wall.
+    tolerance: float
+    stopping: StoppingRule
 
 
 class Starts(NamedTuple):
-    """Sets of starts, each between its low and high.
+    """Boxes of starts, or else ellipsoids about the terminal set's centre.
 
-    With `generators`, they are ellipsoids about the hub's centre. Without, they are boxes.
+    Only the starts of box i that keep to its first counts[i] planes are claimed. With a positive
+    `deepest_cut`, a box begins whole, and gets the planes that it needs to keep clear of the walls,
+    unless one would cut off more than that share of its width.
     """
 
     lows: Array
     highs: Array
-    generators: Array
-    cuts: Cuts
-    in_target: bool  # whether the starts that matter are known to lie in the target
+    planes: Planes
+    counts: IntArray
+    ellipsoids: Array
+    deepest_cut: float
+    in_target: bool  # Whether the starts that matter are known to lie in the target.
 
 
-class Outcomes(NamedTuple):
+class TubeOutcomes(NamedTuple):
     risks: Array
-    complete: BoolArray  # if not, the risk is no bound: the noise table had a gap
+    complete: BoolArray  # If not, the risk is no bound, since a table lacked a cell.
     steps: IntArray
-    growth: Array  # (n, states): how large each of the start's generators became
-    curves: Array  # (n, any length): the risk so far plus that of missing the target, at each step
+    growth: Array  # (n, states): how large each of the start's generators became.
+    curves: Array  # (n, any length): at each step, the risk if that step were the horizon.
+
+
+def box_starts(
+    low: Array, high: Array, *, deepest_cut: float = 0.0, in_target: bool = False
+) -> Starts:
+    """Whole boxes, with space for four planes a state and for one that is being added."""
+    low, high = np.array(low, float, order="C"), np.array(high, float, order="C")
+    count, size = low.shape
+    planes, counts = (
+        np.zeros((count, 4 * size + 1, size + 1), np.float32),
+        np.zeros(count, np.int64),
+    )
+    return Starts(low, high, planes, counts, np.zeros((0, 0, 0)), float(deepest_cut), in_target)
 
 
 @entry_point
-def follow_rows(
-    plant: Plant,
-    fixed: Plants | None,
-    task: Task,
-    hub: Hub,
-    work: Workspace,
-    room: Room,
-    tube: Tube,
+def follow_tubes(
+    step: PackedStep,
+    tight: TightBand | None,
+    question: PackedQuestion,
+    terminal: TerminalRisks,
+    work: StepWorkspace,
+    tube: CrossSection,
     starts: Starts,
-    out: Outcomes,
-    rows: IntArray,
-    start: int,
+    out: TubeOutcomes,
+    chosen: IntArray,
+    first: int,
     stop: int,
 ) -> None:
-    for index in rows[start:stop]:
-        _begin(tube, starts, hub.center, index, out)
-        size, columns = len(tube.axes), len(plant.loop.graph.columns)
-        count, step = size, 0
-        # `spent` is the risk of having failed by now, and `worst` the least bound that is left.
-        spent, worst, best = 0.0, 0.0, 1.0
-        while True:
-            recorded = step < out.curves.shape[1]
-            spent += wall_risk(tube, task.sets, task.radius, starts.cuts, index)
-            spent, missed = _judge(task, tube, count, spent, recorded or step == task.horizon)
-            if step == 0 and starts.in_target:
-                missed = spent
-            spent = missed if task.when == _ALWAYS else spent
-            worst = max(worst, missed) if task.when == _EACH else spent
-            if recorded:
-                out.curves[index, step] = missed
-            if task.when == _WITHIN or step == task.horizon:
-                best = min(best, max(worst, missed))
-            confine(tube, count, task.radius)
-            level = _lowest_level(hub, tube, count)
+    success, horizon, (enough, limit, ratio) = question.success, question.horizon, question.stopping
+    is_only_at_end = not (success.wins_on_arrival or success.fails_outside or success.per_step)
+    for index in chosen[first:stop]:
+        _begin(tube, starts, terminal.center, index, out)
+        # `failed` is the risk of having failed by now, and `missed` adds that of being outside the
+        # target. No later bound can be below `least`, and `best` is the least so far.
+        failed, least, best = 0.0, 0.0, 1.0
+        for time in range(horizon + 1):
+            is_recorded = time < out.curves.shape[1]
+            failed = _capped(failed + _failing_risk(question, tube, starts, index))
+            if time == 0 and starts.in_target:
+                missed = failed
+            elif is_recorded or time == horizon or not is_only_at_end:
+                missed = _capped(failed + missing_risk(tube, question.sets))
+            else:
+                missed = 1.0
+            failed = missed if success.fails_outside else failed
+            least = max(least, missed) if success.per_step else failed
+            if is_recorded:
+                out.curves[index, time] = missed
+            if success.wins_on_arrival or time == horizon:
+                best = min(best, max(least, missed))
+            level = _lowest_level(terminal, tube)
             if level >= 0:
-                best = min(best, max(worst, (spent + hub.risks[level, task.horizon - step]) * UP))
+                best = min(best, max(least, (failed + terminal.risks[level, horizon - time]) * UP))
+
             _note_growth(tube, out.growth[index])
-            if step == task.horizon or worst > task.limit or best <= max(task.enough, 1.02 * worst):
+            out.steps[index] = time
+            if time == horizon or least > limit or best <= max(enough, ratio * least):
                 break
-
-            had_gap, turn = not out.complete[index], step % task.memory
-            moved, complete = _move(plant, fixed, task, work, room, tube, count, turn, had_gap)
-            out.complete[index] &= complete
-            if not moved:
+            if not advance(step, tight, work, tube, question.tolerance):
                 break
-            count, step, spent = (
-                max(count, size + (turn + 1) * columns),
-                step + 1,
-                spent + task.leak,
-            )
-            measure(tube, count)
-        out.risks[index], out.steps[index] = best, step
+            failed += question.leak
+        out.risks[index], out.complete[index] = best, not tube.status[INCOMPLETE]
 
 
 @compiled_inline
-def _begin(tube: Tube, starts: Starts, center: Array, index: int, out: Outcomes) -> None:
-    out.complete[index] = True
-    if starts.cuts.growing:
-        starts.cuts.counts[index] = 0
-    for i in range(len(tube.axes)):
-        middle, radius = midpoint_radius(starts.lows[index, i], starts.highs[index, i])
-        for k in range(len(tube.axes) + len(tube.errors)):
-            tube.rows[k, i] = 0.0
-        for k in range(len(tube.axes)):
-            tube.generators[k, i] = out.growth[index, k] = 0.0
-        if len(starts.generators):
-            tube.vectors[CENTER, i] = center[i]
-            for k in range(len(tube.axes)):
-                tube.errors[k, i] = starts.generators[index, k, i]
-        else:
-            tube.vectors[CENTER, i], tube.generators[i, i] = middle, radius
-    measure(tube, len(tube.axes))
-    # Exact bounds let a start touch a wall.
-    for i in range(len(tube.axes)):
-        tube.vectors[LOW, i], tube.vectors[HIGH, i] = starts.lows[index, i], starts.highs[index, i]
-        tube.vectors[STD, i] = 0.0
+def _begin(
+    tube: CrossSection, starts: Starts, center: Array, index: int, out: TubeOutcomes
+) -> None:
+    if len(starts.ellipsoids):
+        start_in_ellipsoid(tube, center, starts.ellipsoids[index])
+    else:
+        start_in_box(tube, starts.lows[index], starts.highs[index])
+    if starts.deepest_cut > 0:
+        starts.counts[index] = 0
+    for k in range(len(tube.axes)):
+        out.growth[index, k] = 0.0
 
 
 @compiled_inline
-def _judge(
-    task: Task, tube: Tube, count: int, spent: float, needs_target: bool
-) -> tuple[float, float]:
-    """The risk of having failed by this step, and of that or of being outside the target now."""
-    for number in range(FIRST_AVOIDED, len(task.sets.lows)):
-        spent += entering_risk(tube, count, task.sets, number, task.radius)
-    missed = 1.0
-    if needs_target or task.when != _END:
-        missed = (spent + missing_risk(tube, count, task.sets, task.radius)) * UP
-    spent *= UP
-    # A NaN becomes 1.
-    return spent if spent < 1 else 1.0, missed if missed < 1 else 1.0
+def _capped(risk: float) -> float:
+    """Rounded up, and at most 1. A NaN becomes 1."""
+    return risk * UP if risk * UP < 1 else 1.0
 
 
 @compiled_inline
-def _lowest_level(hub: Hub, tube: Tube, count: int) -> int:
-    """The last level of the hub that holds a confined tube, or −1."""
-    size, level, vectors = len(tube.axes), len(hub.levels) - 1, tube.vectors
-    offset, rounding = vectors[SPARE], 0.0
-    for i in range(size):
-        offset[i] = vectors[CENTER, i] - hub.center[i]
-        for line in range(size):
-            rounding += abs(hub.metric[line, i]) * (abs(offset[i]) + vectors[SIZE, i])
-    height = math.sqrt(squared_length(tube.axes, hub.metric, offset))
-    if level < 0 or not height < hub.levels[0]:
-        return -1
-    # The start's generators reach no further than their lengths in all, or than their box.
-    lengths = squares = 0.0
+def _failing_risk(
+    question: PackedQuestion, tube: CrossSection, starts: Starts, index: int
+) -> float:
+    """The risk of leaving the domain, or of entering a set to avoid, at this step."""
+    sets, walls, risk = question.sets, question.sets.corners[DOMAIN], 0.0
+    for face in range(2 * len(tube.axes)):
+        margin, std = wall_margin(tube, walls, face), tube.std[face >> 1]
+        clearance = question.clearance * std
+        if margin < clearance and _is_cut_clear(tube, walls, face, clearance, starts, index):
+            margin = clearance
+        risk += crossing_risk(margin, std, tube.radius)
+    for number in range(FIRST_AVOIDED, len(sets.is_box)):
+        risk += entering_risk(tube, sets, number)
+    return risk
+
+
+@compiled_inline
+def _is_cut_clear(
+    tube: CrossSection, walls: Array, face: int, clearance: float, starts: Starts, index: int
+) -> bool:
+    planes, count, size = starts.planes[index], starts.counts[index], len(tube.axes)
+    needed, half_width = scratch(tube.axes + (0,)), 0.0
+    if keeps_clear(tube, walls, face, clearance, planes[:count], needed):
+        return True
     for k in range(size):
-        lengths += math.sqrt(squared_length(tube.axes, hub.metric, tube.generators[k]))
-        squares += reach_along(tube.axes, hub.metric[k], tube.generators, size, size) ** 2
-    height += min(lengths, math.sqrt(squares)) + gamma(size + 2) * rounding + TINY
-    for k in range(size, count):
-        height += math.sqrt(squared_length(tube.axes, hub.metric, tube.generators[k]))
-    height += longest_axis(tube, hub.metric, tube.generators[count:])
-    while level >= 0 and not height * UP <= hub.levels[level]:
-        level -= 1
+        half_width += abs(needed[k])
+    may_cut = starts.deepest_cut > 0 and count < len(planes) - 1
+    if not (may_cut and needed[size] > (1 - 2 * starts.deepest_cut) * half_width):
+        return False
+    starts.counts[index] = add_cut(planes, count, needed)
+    return implies(planes[starts.counts[index] - 1], needed)
+
+
+@compiled_inline
+def _lowest_level(terminal: TerminalRisks, tube: CrossSection) -> int:
+    """The last level of the terminal set that holds the tube with its confined noise, or −1."""
+    level = len(terminal.levels) - 1
+    if level >= 0:
+        height = level_upper(tube, terminal.center, terminal.metric, terminal.levels[0])
+        level = level if height <= terminal.levels[0] else -1
+        while level >= 0 and not height <= terminal.levels[level]:
+            level -= 1
     return level
 
 
 @compiled_inline
-def _note_growth(tube: Tube, growth: Array) -> None:
+def _note_growth(tube: CrossSection, growth: Array) -> None:
     for k in range(len(tube.axes)):
         growth[k] = max(growth[k], squared_length(tube.axes, tube.metric, tube.generators[k]))
-
-
-@compiled_inline
-def _move(
-    plant: Plant,
-    fixed: Plants | None,
-    task: Task,
-    work: Workspace,
-    room: Room,
-    tube: Tube,
-    count: int,
-    turn: int,
-    had_gap: bool,
-) -> tuple[bool, bool]:
-    """Take a confined tube one step on. Whether that worked, and whether no table had a gap."""
-    loop, tolerance, size, stds = plant.loop, plant.tolerance, len(tube.axes), tube.vectors[NEW_STD]
-    band, center = scratch(tube.axes, tube.axes), tube.vectors[CENTER]
-    for i in range(size):
-        stds[i] = 0.0
-    if fixed is None:
-        found = enclose(loop, work, center, tube.generators, count, count + size, tolerance)
-        complete = not found or look_up(plant.deviations, work.low, work.high, tube.cells, stds)
-    else:
-        found, complete = enclose_plants(
-            fixed, loop, tolerance, work, room, tube, count, task.radius, band, had_gap
-        )
-    if found:
-        for i in range(size):
-            stds[i] = math.sqrt(plant.noise_std[i] ** 2 + stds[i] ** 2)
-        advance(tube, count, size + turn * len(loop.graph.columns), loop.graph.columns, work)
-        if fixed is not None:
-            add_band(tube, turn, band)
-    return found, complete

@@ -1,20 +1,22 @@
-"""What tubes prove about sets of starts, in the form in which it is stored and proved again."""
+"""Every stored cell has the stated probability of success, and the cells cover the given starts.
+
+Derivation: docs/proofs/tubes.md.
+"""
 
 import numpy as np
 
-from gpcert._base.budget import Budget, Progress
+from gpcert._base.budget import Progress
 from gpcert._base.errors import ProofError
 from gpcert._base.values import Array, BoolArray, IntArray, frozen, require
 from gpcert.model.problem import Problem
 from gpcert.proof.arithmetic.cells import CellRegion
-from gpcert.proof.arithmetic.frame import Frame, bounding_box
-from gpcert.proof.claims.core import Core
+from gpcert.proof.arithmetic.frame import bounding_box
+from gpcert.proof.arithmetic.rounding import UNIT
 from gpcert.proof.claims.reach.events import is_target, placement, question_of
-from gpcert.proof.claims.reach.tracer import Goal, Style, Tracer, box_starts, success_lower
-from gpcert.proof.claims.reach.walls import Cuts, no_cuts
+from gpcert.proof.claims.reach.following import Starts, StoppingRule, box_starts
+from gpcert.proof.claims.reach.tube_bounds import TubeBounds, TubePlan, TubeSettings, success_lower
 
-# A search stays this far below a risk, so that another machine's rounding cannot pass it.
-SPARE = 0.999
+# Cells are checked in batches, so that a false claim is rejected soon, however long its horizon.
 _CELLS_PER_BATCH, _STEPS_PER_BATCH = 2**14, 2**25
 
 
@@ -22,8 +24,8 @@ _CELLS_PER_BATCH, _STEPS_PER_BATCH = 2**14, 2**25
 class TubeRegion:
     """Cells from which the probability of success is at least the question's."""
 
-    hub: Frame | Core | None
-    style: Style
+    plan: TubePlan
+    settings: TubeSettings
     cells: CellRegion
 
     @property
@@ -34,8 +36,9 @@ class TubeRegion:
         return self.cells.contains(points)
 
     def verify(self, problem: Problem, progress: Progress | None = None) -> None:
-        tracer, wanted = Tracer(problem, self.hub), question_of(problem).probability
-        _prove(tracer, self.style, self.cells, self.cells.accepted, wanted, Budget(None, progress))
+        _require_dimension(self.cells, problem)
+        bounds, wanted = TubeBounds(problem, self.plan), question_of(problem).probability
+        _prove(bounds, self.settings, self.cells, self.cells.accepted, wanted, progress)
 
 
 @frozen
@@ -45,8 +48,8 @@ class StartCover:
     Each set of starts has a tree, whose leaves are proved wherever they may meet the set.
     """
 
-    hub: Frame | Core | None
-    style: Style
+    plan: TubePlan
+    settings: TubeSettings
     trees: tuple[CellRegion, ...]
     lower: float
 
@@ -56,52 +59,52 @@ class StartCover:
     def verify(self, problem: Problem, progress: Progress | None = None) -> None:
         if self.lower == 0:
             return
-        tracer, budget = Tracer(problem, self.hub), Budget(None, progress)
-        if len(self.trees) != len(tracer.question.start):
+        bounds = TubeBounds(problem, self.plan)
+        if len(self.trees) != len(bounds.question.start):
             raise ProofError("the tubes do not cover every set of starts")
-        for start, tree in zip(tracer.question.start, self.trees, strict=True):
+        for start, tree in zip(bounds.question.start, self.trees, strict=True):
             _require_dimension(tree, problem)
             outer = bounding_box(start)
             if len(tree.cuts) or not placement(tree.domain, outer.low, outer.high)[0]:
                 raise ProofError("the tubes do not cover a set of starts")
             leaves = (tree.children == 0) & placement(start, tree.layout.low, tree.layout.high)[1]
-            settled = is_target(start, problem)
-            _prove(tracer, self.style, tree, leaves, self.lower, budget, in_target=settled)
+            in_target = is_target(start, problem)
+            _prove(bounds, self.settings, tree, leaves, self.lower, progress, in_target=in_target)
 
 
 def _require_dimension(tree: CellRegion, problem: Problem) -> None:
     require(tree.domain.dimension == len(problem.states), "the cells must span the states")
 
 
-def _cuts_of(tree: CellRegion, cells: IntArray) -> Cuts:
-    cuts, firsts = no_cuts(len(cells), tree.domain.dimension), tree.cut_starts[cells]
-    cuts.counts[:], places = tree.cut_starts[cells + 1] - firsts, np.arange(cuts.planes.shape[1])
-    require(cuts.counts.max() < len(places), "a cell has too many cuts")
-    used = places < cuts.counts[:, None]
-    cuts.planes[used] = tree.cuts[(firsts[:, None] + places)[used]]
-    return cuts
-
-
 def _prove(
-    tracer: Tracer,
-    style: Style,
+    bounds: TubeBounds,
+    settings: TubeSettings,
     tree: CellRegion,
     chosen: BoolArray,
     probability: float,
-    budget: Budget,
+    progress: Progress | None,
     *,
     in_target: bool = False,
 ) -> None:
-    _require_dimension(tree, tracer.problem)
-    cells, goal = np.flatnonzero(chosen), Goal(SPARE * (1 - probability), 1 - probability)
-    # A false claim is then rejected soon, however long a horizon the file states.
-    size = min(_CELLS_PER_BATCH, _STEPS_PER_BATCH // (tracer.horizon + 1))
+    cells, allowed = np.flatnonzero(chosen), 1 - probability
+    rule = StoppingRule(enough=max(allowed - 4 * UNIT, 0.0), limit=allowed)
+    size = min(_CELLS_PER_BATCH, _STEPS_PER_BATCH // (bounds.plan.steps + 1))
     for first in range(0, len(cells), size):
-        budget.report("Checking tubes", first / len(cells))
-        batch = cells[first : first + size]
-        low, high = tree.layout.low[batch], tree.layout.high[batch]
-        starts = box_starts(low, high, _cuts_of(tree, batch), in_target=in_target)
-        proved = success_lower(tracer.follow(starts, style, goal).risks) >= probability
+        if progress is not None:
+            progress("Checking tubes", first / len(cells))
+        starts = _starts_of(tree, cells[first : first + size], in_target)
+        proved = success_lower(bounds.follow(starts, settings, rule).risks) >= probability
         if not proved.all():
-            center = ", ".join(f"{value:.5g}" for value in (low + high)[proved.argmin()] / 2)
-            raise ProofError(f"the tube from the cell at ({center}) does not prove its probability")
+            center = (starts.lows + starts.highs)[proved.argmin()] / 2
+            place = ", ".join(f"{value:.5g}" for value in center)
+            raise ProofError(f"the tube from the cell at ({place}) does not prove its probability")
+
+
+def _starts_of(tree: CellRegion, cells: IntArray, in_target: bool) -> Starts:
+    starts = box_starts(tree.layout.low[cells], tree.layout.high[cells], in_target=in_target)
+    firsts, places = tree.cut_starts[cells], np.arange(starts.planes.shape[1])
+    starts.counts[:] = tree.cut_starts[cells + 1] - firsts
+    require(starts.counts.max() < len(places), "a cell has too many cuts")
+    used = places < starts.counts[:, None]
+    starts.planes[used] = tree.cuts[(firsts[:, None] + places)[used]]
+    return starts

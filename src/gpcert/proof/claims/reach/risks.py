@@ -1,7 +1,7 @@
-"""Bounds on the probability that one cross-section of a tube leaves or enters a set.
+"""Bounds the probability that confined noise carries a tube's state out of a set, or into one.
 
-Each is of that event *and* of the noise being within `radius` standard deviations. The tube pays
-for the noise's leaving that ellipsoid once a step, so a set that is further away costs nothing.
+Derivation: docs/proofs/tubes.md. The tube pays once a step for the noise not being confined, so a
+set that confined noise cannot reach costs nothing here.
 """
 
 import math
@@ -11,42 +11,35 @@ import numpy as np
 
 from gpcert._base.values import Array, BoolArray
 from gpcert._jit.compiled import compiled, compiled_inline
+from gpcert._jit.scratch import scratch
 from gpcert.model.questions.reach import ReachQuestion, Region
 from gpcert.model.sets.box import Box
 from gpcert.model.sets.ellipsoid import Ellipsoid
+from gpcert.proof.arithmetic.cross_section import CrossSection, longest_axis, project
 from gpcert.proof.arithmetic.frame import ellipsoid_metric
 from gpcert.proof.arithmetic.rounding import DOWN, TINY, UP, gamma
 from gpcert.proof.arithmetic.tails import chernoff_tail_upper, tail_upper
-from gpcert.proof.claims.reach.tube import (
-    CENTER,
-    HIGH,
-    LOW,
-    OTHER_SPARE,
-    SPARE,
-    STD,
-    Tube,
-    longest_axis,
-    project,
-)
+from gpcert.proof.claims.tube import wall_margin
 
 DOMAIN, TARGET, FIRST_AVOIDED = range(3)
 
 
-class Sets(NamedTuple):
+class PackedSets(NamedTuple):
     """The domain, the target, and the sets to avoid.
 
-    A box is low ≤ x ≤ high. An ellipsoid is ‖metric·(x − low)‖ ≤ 1, rounded to the safe side.
+    A box runs from corners[k, 0] to corners[k, 1]. An ellipsoid is
+    ‖metrics[k]·(x − corners[k, 0])‖ ≤ 1, rounded to the safe side.
     """
 
     is_box: BoolArray
-    lows: Array
-    highs: Array
+    corners: Array
     metrics: Array
 
 
-def pack_sets(domain: Box, question: ReachQuestion) -> Sets:
+def pack_sets(domain: Box, question: ReachQuestion) -> PackedSets:
     target, free = question.target, np.full(domain.dimension, np.inf)
-    if question.when == "always" and isinstance(target, Box):
+    if question.success.fails_outside and isinstance(target, Box):
+        # The target's faces then act as walls, at which cells can be cut.
         low, high = np.maximum(domain.low, target.low), np.minimum(domain.high, target.high)
         if (low <= high).all():
             domain, target = Box(low, high), None
@@ -57,81 +50,76 @@ def pack_sets(domain: Box, question: ReachQuestion) -> Sets:
     for number, region in enumerate(regions):
         if isinstance(region, Ellipsoid):
             metrics[number] = ellipsoid_metric(region, inner=number == TARGET)
-    lows, highs = map(np.array, zip(*corners, strict=True))
-    return Sets(np.array([isinstance(region, Box) for region in regions]), lows, highs, metrics)
+    return PackedSets(np.array([isinstance(r, Box) for r in regions]), np.array(corners), metrics)
 
 
 @compiled
 def crossing_risk(margin: float, std: float, radius: float) -> float:
-    """Of the noise exceeding `margin` along one direction."""
+    """The risk that the noise exceeds `margin` along one direction."""
     if margin >= radius * std * UP:
         return 0.0
     return 2 * tail_upper(margin / std * DOWN) if margin > 0 else 1.0
 
 
 @compiled_inline
-def missing_risk(tube: Tube, count: int, sets: Sets, radius: float) -> float:
-    """Of being outside the target."""
+def missing_risk(tube: CrossSection, sets: PackedSets) -> float:
+    """The risk of being outside the target."""
     if not sets.is_box[TARGET]:
-        return _leaving_ellipsoid(tube, count, sets.metrics[TARGET], sets.lows[TARGET], radius)
-    vectors, risk = tube.vectors, 0.0
-    for i in range(len(tube.axes)):
-        risk += crossing_risk(sets.highs[TARGET, i] - vectors[HIGH, i], vectors[STD, i], radius)
-        risk += crossing_risk(vectors[LOW, i] - sets.lows[TARGET, i], vectors[STD, i], radius)
+        return _leaving_ellipsoid(tube, sets.metrics[TARGET], sets.corners[TARGET, 0])
+    risk = 0.0
+    for face in range(2 * len(tube.axes)):
+        margin = wall_margin(tube, sets.corners[TARGET], face)
+        risk += crossing_risk(margin, tube.std[face >> 1], tube.radius)
     return risk
 
 
 @compiled_inline
-def _leaving_ellipsoid(
-    tube: Tube, count: int, metric: Array, origin: Array, radius: float
-) -> float:
-    squares = total = 0.0
+def _leaving_ellipsoid(tube: CrossSection, metric: Array, origin: Array) -> float:
+    squares = trace = 0.0
     for i in range(len(tube.axes)):
-        middle, reach, std = project(tube, count, metric[i], origin)
-        squares, total = squares + (abs(middle) + reach) ** 2, total + std * std
-    room = (1 - math.sqrt(squares) * UP) * DOWN
-    if not (room > 0 and total < math.inf):
+        middle, reach, std = project(tube, metric[i], origin)
+        squares, trace = squares + (abs(middle) + reach) ** 2, trace + std * std
+    margin = (1 - math.sqrt(squares) * UP) * DOWN
+    if not (margin > 0 and trace < math.inf):
         return 1.0
-    largest = min(longest_axis(tube, metric, tube.noise) ** 2, total) * UP
-    if room >= radius * math.sqrt(largest) * UP:
+    largest = min(longest_axis(tube.axes, metric, tube.noise) ** 2, trace) * UP
+    if margin >= tube.radius * math.sqrt(largest) * UP:
         return 0.0
-    return float(chernoff_tail_upper(room * room / largest * DOWN, total / largest * UP, 0.0))
+    return float(chernoff_tail_upper(margin * margin / largest * DOWN, trace / largest * UP, 0.0))
 
 
 @compiled_inline
-def entering_risk(tube: Tube, count: int, sets: Sets, number: int, radius: float) -> float:
-    """Of crossing the best of the planes that part the tube from the set. The set is closed."""
+def entering_risk(tube: CrossSection, sets: PackedSets, number: int) -> float:
+    """The risk of reaching the best of the planes that separate the tube from a closed set."""
+    corners = sets.corners[number]
     if not sets.is_box[number]:
-        margin, std = _parting_plane(tube, count, sets.metrics[number], sets.lows[number])
-        return crossing_risk(margin * DOWN - TINY, std, radius)
-    vectors, risk = tube.vectors, 1.0
+        margin, std = _separating_plane(tube, sets.metrics[number], corners[0])
+        return crossing_risk(margin * DOWN - TINY, std, tube.radius)
+    risk = 1.0
     for i in range(len(tube.axes)):
-        margin = max(
-            sets.lows[number, i] - vectors[HIGH, i], vectors[LOW, i] - sets.highs[number, i]
-        )
-        risk = min(risk, crossing_risk(margin * DOWN - TINY, vectors[STD, i], radius))
+        margin = max(corners[0, i] - tube.high[i], tube.low[i] - corners[1, i])
+        risk = min(risk, crossing_risk(margin * DOWN - TINY, tube.std[i], tube.radius))
     return risk
 
 
 @compiled_inline
-def _parting_plane(tube: Tube, count: int, metric: Array, origin: Array) -> tuple[float, float]:
+def _separating_plane(tube: CrossSection, metric: Array, origin: Array) -> tuple[float, float]:
     """The margin to the ellipsoid's tangent plane that faces the centre, and the noise's std."""
-    size, normal, errors = len(tube.axes), tube.vectors[SPARE], tube.vectors[OTHER_SPARE]
+    size, normal, errors = len(tube.axes), scratch(tube.axes), scratch(tube.axes)
     for j in range(size):
         normal[j] = errors[j] = 0.0
     squares = 0.0
     for i in range(size):
         along = 0.0
         for j in range(size):
-            along += metric[i, j] * (tube.vectors[CENTER, j] - origin[j])
+            along += metric[i, j] * (tube.center[j] - origin[j])
         squares += along * along
         for j in range(size):
             normal[j] += along * metric[i, j]
             errors[j] += gamma(size + 4) * abs(along * metric[i, j])
-    middle, reach, std = project(tube, count, normal, origin)
-    # On the ellipsoid, normal·(x − origin) ≤ √squares but for the rounding of the normal.
+    middle, reach, std = project(tube, normal, origin)
+    # On the ellipsoid, normal·(x − origin) ≤ √squares, apart from the rounding of the normal.
     for j in range(size):
-        farthest = max(tube.vectors[HIGH, j] - origin[j], origin[j] - tube.vectors[LOW, j])
-        reach += errors[j] * farthest
-        std += errors[j] * tube.vectors[STD, j]
+        reach += errors[j] * max(tube.high[j] - origin[j], origin[j] - tube.low[j])
+        std += errors[j] * tube.std[j]
     return middle - (reach + math.sqrt(squares)) * UP, std * UP

@@ -1,36 +1,61 @@
-"""A proved region of attraction: a core, and the cells that lead into it."""
+"""Every run from a basin's cells stays in the domain and enters its core.
+
+Derivation: docs/proofs/stability.md.
+"""
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpcert._base.budget import Budget
+from gpcert._base.budget import Progress
 from gpcert._base.errors import ProofError
 from gpcert._base.values import Array, BoolArray, IntArray, frozen, require, require_shape
-from gpcert._jit.compiled import entry_point
+from gpcert._jit.compiled import compiled_inline, entry_point
 from gpcert._jit.threads import for_chunks
 from gpcert.proof.arithmetic.cells import CellRegion
+from gpcert.proof.arithmetic.cross_section import INCOMPLETE, CrossSection, new_cross_section
 from gpcert.proof.arithmetic.cuts import Planes
 from gpcert.proof.claims.core import Core, verify_core
-from gpcert.proof.claims.stability.tube import (
+from gpcert.proof.claims.stability.landing import (
     NEVER,
-    Goal,
-    Tube,
-    advance,
+    LandingSet,
     has_landed,
-    needs_cut,
-    new_goal,
-    new_tube,
-    start,
+    landing_set,
+    new_stack,
 )
-from gpcert.proof.enclosure.band.banded import fill_band
-from gpcert.proof.enclosure.closed_loop import Enclosure, PackedLoop, Workspace
+from gpcert.proof.claims.tube import MAX_MEMORY, advance, is_in_walls, start_in_box
+from gpcert.proof.enclosure.band.tight_step import StepWorkspace
+from gpcert.proof.enclosure.step import PackedStep, Step
+from gpcert.proof.enclosure.uncertainty import UncertaintyPlan
 
-# Another machine's rounding may delay a landing.
-_SPARE_STEPS = 50
+# Another machine's rounding may delay a landing, so a tube may take this many steps more.
+_EXTRA_STEPS = 50
 # An edited file may overstate the steps, so a landing is also looked for this often before them.
 _EARLY_LOOK = 64
 # Cells are proved in batches of about this many steps, and the first that fails ends the check.
 _BATCH_STEPS = 2**19
+
+
+@frozen
+class BasinSettings:
+    """A tube keeps the errors of `memory` steps as generators of their own.
+
+    The tolerance of its enclosures is `cell_tolerance` times its cell's narrowest side, as a share
+    of the domain's, and at most `tolerance`.
+    """
+
+    memory: int
+    tolerance: float
+    cell_tolerance: float
+
+    def __post_init__(self) -> None:
+        require(1 <= self.memory <= MAX_MEMORY, f"memory must be 1 to {MAX_MEMORY} steps")
+        require(self.tolerance >= 0 and self.cell_tolerance >= 0, "a tolerance is negative")
+
+    @property
+    def tolerances(self) -> tuple[float, float]:
+        return float(self.tolerance), float(self.cell_tolerance)
 
 
 @frozen
@@ -44,6 +69,8 @@ class Basin:
     cells: CellRegion
     ranks: NDArray[np.int16]
     steps: NDArray[np.int16]
+    settings: BasinSettings
+    uncertainty: UncertaintyPlan
 
     def __post_init__(self) -> None:
         for name in ("ranks", "steps"):
@@ -69,57 +96,71 @@ class Basin:
         for_chunks(add_core, len(points), 2**16)
         return inside
 
+    def verify(self, step: Step, progress: Progress | None = None) -> None:
+        cells, domain = self.cells, step.domain
+        if not np.array_equal([cells.domain.low, cells.domain.high], [domain.low, domain.high]):
+            raise ProofError("the cells do not tile the problem's domain")
+        verify_core(step, self.core)
+        landing = landing_set(self.core, self._ranked_nodes())
+        claims = np.column_stack([np.flatnonzero(cells.accepted), self.ranks, self.steps])
+        batches = np.cumsum(claims[:, 2] + 1) // _BATCH_STEPS
+        parts = np.split(claims, np.flatnonzero(np.diff(batches)) + 1)
+        for done, part in enumerate(parts):
+            if progress is not None:
+                progress("Proving the cells", done / len(parts))
+            proved = self._prove(step, landing, part)
+            while step.fill():
+                proved = self._prove(step, landing, part)
+            if not proved.all():
+                _, low, high, _ = cells.layout
+                cell = part[proved.argmin(), 0]
+                raise ProofError(
+                    f"the region's cell from {low[cell].tolist()} to {high[cell].tolist()} "
+                    "could not be proved"
+                )
 
-def verify_basin(enclosure: Enclosure, basin: Basin, budget: Budget) -> None:
-    """Prove that every run from the basin stays in the domain and enters its core."""
-    cells, domain = basin.cells, enclosure.domain
-    if not np.array_equal([cells.domain.low, cells.domain.high], [domain.low, domain.high]):
-        raise ProofError("the cells do not tile the problem's domain")
-    verify_core(enclosure, basin.core)
+    def _ranked_nodes(self) -> Any:
+        """Only part of a cut cell is proved, so nothing may land in it."""
+        nodes = self.cells.layout.nodes.copy()
+        nodes["rank"] = NEVER
+        nodes["rank"][self.cells.accepted] = self.ranks
+        nodes["rank"][self.cells.cut_cells] = NEVER
+        for parents in reversed(self.cells.layout.levels):
+            children = nodes["child"][parents][:, None] + [0, 1]
+            nodes["rank"][parents] = nodes["rank"][children].max(axis=1)
+        return nodes
 
-    nodes, low, high, levels = cells.layout
-    nodes, leaves = nodes.copy(), np.flatnonzero(cells.accepted)
-    nodes["rank"] = NEVER
-    nodes["rank"][leaves] = basin.ranks
-    nodes["rank"][cells.cut_cells] = NEVER
-    for parents in reversed(levels):
-        children = nodes["child"][parents][:, None] + [0, 1]
-        nodes["rank"][parents] = nodes["rank"][children].max(axis=1)
+    def _prove(self, step: Step, landing: LandingSet, claims: IntArray) -> BoolArray:
+        cells, settings, proved = self.cells, self.settings, np.zeros(len(claims), bool)
+        stored = cells.layout.low, cells.layout.high, cells.cuts, cells.cut_starts
 
-    packed, goal = enclosure.confined, new_goal(enclosure, basin.core, nodes)
-    claims = np.column_stack([leaves, basin.ranks, basin.steps]).astype(np.int64)
-    proved, stored = np.zeros(len(cells.accepted), bool), (low, high, cells.cuts, cells.cut_starts)
+        def prove(thread: int, first: int, stop: int) -> None:
+            tube = new_cross_section(step.columns, landing.metric, settings.memory)
+            given = step.noise_free, settings.tolerances, landing, step.workspace(thread), tube
+            _prove_cells(*given, new_stack(), *stored, claims[first:stop], proved[first:stop])
 
-    def prove(part: IntArray) -> None:
-        def prove_chunk(thread: int, first: int, stop: int) -> None:
-            work, tube = enclosure.workspace(thread), new_tube(packed)
-            _prove_cells(packed, work, goal, tube, *stored, part[first:stop], proved)
+        for_chunks(prove, len(claims), 1 + len(claims) // 64)
+        return proved
 
-        while True:
-            proved[part[:, 0]] = False
-            for_chunks(prove_chunk, len(part), 1 + len(part) // 64)
-            if not fill_band(enclosure):
-                return
 
-    batches = np.cumsum(claims[:, 2] + 1) // _BATCH_STEPS
-    parts = np.split(claims, np.flatnonzero(np.diff(batches)) + 1)
-    for done, part in enumerate(parts):
-        budget.report("Proving the cells", done / len(parts))
-        prove(part)
-        if len(failed := part[~proved[part[:, 0]], 0]):
-            raise ProofError(
-                f"the region's cell from {low[failed[0]].tolist()} to {high[failed[0]].tolist()} "
-                "could not be proved"
-            )
-    budget.report("Proving the cells", 1.0)
+@compiled_inline
+def tolerance_for(tolerances: tuple[float, float], walls: Array, low: Array, high: Array) -> float:
+    """A cell's tolerance, as `BasinSettings` defines it."""
+    tolerance, share = tolerances
+    for axis in range(len(low)):
+        width = walls[1, axis] - walls[0, axis]
+        tolerance = min(tolerance, share * (high[axis] - low[axis]) / width)
+    return tolerance
 
 
 @entry_point
 def _prove_cells(
-    packed: PackedLoop,
-    work: Workspace,
-    goal: Goal,
-    tube: Tube,
+    step: PackedStep,
+    tolerances: tuple[float, float],
+    landing: LandingSet,
+    work: StepWorkspace,
+    tube: CrossSection,
+    stack: IntArray,
     low: Array,
     high: Array,
     cuts: Planes,
@@ -127,17 +168,18 @@ def _prove_cells(
     claims: IntArray,
     proved: BoolArray,
 ) -> None:
+    walls = step.loop.walls
     for index in range(len(claims)):
         cell, rank, steps = claims[index, 0], claims[index, 1], claims[index, 2]
         planes = cuts[cut_starts[cell] : cut_starts[cell + 1]]
-        tolerance = start(packed, goal, tube, low[cell], high[cell])
-        for step in range(steps + _SPARE_STEPS):
-            is_due = step >= steps or (step + 1) % _EARLY_LOOK == 0
-            if is_due and has_landed(packed, goal, tube, rank):
-                proved[cell] = True
+        tolerance = tolerance_for(tolerances, walls, low[cell], high[cell])
+        start_in_box(tube, low[cell], high[cell])
+        for time in range(steps + _EXTRA_STEPS):
+            is_due = time >= steps or (time + 1) % _EARLY_LOOK == 0
+            if is_due and has_landed(landing, tube, rank, stack):
+                proved[index] = not tube.status[INCOMPLETE]
                 break
-            stays = advance(packed, work, goal, tube, step, tolerance)
-            for face in range(2 * len(packed.states)):
-                stays = stays and not needs_cut(packed, tube, face, planes)
-            if not stays:
+            if not (
+                advance(step, None, work, tube, tolerance) and is_in_walls(tube, walls, planes)
+            ):
                 break

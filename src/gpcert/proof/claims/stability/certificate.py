@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpcert._base.budget import Budget, Progress
+from gpcert._base.budget import Progress
 from gpcert._base.errors import ProofError
 from gpcert._base.values import Array
 from gpcert.model.problem import Problem
@@ -12,14 +12,13 @@ from gpcert.model.questions.stability import StabilityQuestion, default_toleranc
 from gpcert.model.sets.box import Box
 from gpcert.proof.arithmetic.rounding import UP
 from gpcert.proof.claims.core import Core, verify_core
-from gpcert.proof.claims.stability.basin import verify_basin
 from gpcert.proof.claims.stability.gains import gain_margins
 from gpcert.proof.claims.stability.margins import ends_within_tolerance
 from gpcert.proof.claims.stability.refutation import has_no_stable_equilibrium
 from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.proof.enclosure.step import Step
 from gpcert.results.stability import StabilityResult
 from gpcert.search.equilibrium import spectral_radius
-from gpcert.search.uncertainty import enclosure_of_plants
 
 
 def tolerance_of(problem: Problem, question: StabilityQuestion) -> Array:
@@ -58,20 +57,20 @@ def verify(result: StabilityResult, progress: Progress | None = None) -> None:
         if not is_refuted(enclosure, problem, result.question):
             raise ProofError("a stable equilibrium near the target could not be ruled out")
         return
-    enclosure = enclosure_of_plants(problem, enclosure)
+    step = Step(problem, basin.uncertainty, enclosure)
     for core in result.cores:
         if not np.all(core.frame.center == result.equilibrium):
             raise ProofError("a core is not centred on the stated equilibrium")
-        if bool(core.inner) == enclosure.is_uncertain:
+        if bool(core.inner) == step.is_uncertain:
             raise ProofError("a core does not prove the kind of convergence that is claimed")
     if not is_on_target(problem, result.question, basin.core):
         raise ProofError("the equilibrium is not within tolerance of the target")
     for core in result.cores[1:]:
-        verify_core(enclosure, core)
+        verify_core(step, core)
         end = basin.core.frame.box_level_upper(core.floor * core.frame.half_widths_upper * UP)
         if core.inner and not end <= basin.core.radius:
             raise ProofError("two cores may hold different equilibria")
-    verify_basin(enclosure, basin, Budget(progress=progress))
+    basin.verify(step, progress)
     if (stated := result.gain_margins) is not None:
         if not basin.core.inner:
             raise ProofError("gain margins need an equilibrium that runs converge to")

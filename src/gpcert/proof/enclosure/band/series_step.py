@@ -185,7 +185,7 @@ def _find_ellipsoid(
     """Triangular generators of an ellipsoid that holds the arguments, less their centre."""
     rows, size = loop.rows, len(loop.states)
     images, sides = scratch(loop.states, rows), scratch(rows, rows)
-    metric, matrix = scratch(rows, rows), scratch(rows, rows)
+    metric = scratch(rows, rows)
     for axis in range(len(rows)):
         form, rate, magnitude = work.forms[rows[axis]], 1 / series.units[axis], 0.0
         for k in range(len(rows)):
@@ -200,8 +200,8 @@ def _find_ellipsoid(
             side += abs(form[SLOPES + column])
         sides[axis, axis] = side * rate * UP + _THINNEST
         metric[axis, axis] = 1 / radii[axis]
-    fold_into_ellipsoid(rows, metric, images, generators, matrix, size)
-    fold_into_ellipsoid(rows, metric, sides, generators, matrix)
+    fold_into_ellipsoid(rows, metric, images, generators, size)
+    fold_into_ellipsoid(rows, metric, sides, generators)
 
 
 @compiled_inline
@@ -311,7 +311,6 @@ def _add_bends(
         for state in range(len(lanes)):
             work.value[state] += middle * means[number, state] if table.weights[number] == 1 else 0
             means[number, state] *= math.sqrt(1 - middle) * UP
-    matrix = scratch(lanes, lanes)
     for order in range(2, DEGREE + 1):
         part = means[table.stops[order] : table.stops[order + 1]]
-        fold_into_ellipsoid(lanes, metric, part, band, matrix, len(part))
+        fold_into_ellipsoid(lanes, metric, part, band, len(part))

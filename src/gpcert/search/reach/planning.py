@@ -1,0 +1,115 @@
+"""Choosing what a problem's tubes share: their tolerance, their settings and a terminal set."""
+
+import math
+from functools import cache
+
+import numpy as np
+import scipy.linalg
+
+from gpcert._base.errors import InputError
+from gpcert._base.values import Array
+from gpcert.model.problem import Problem
+from gpcert.proof.arithmetic.frame import Frame
+from gpcert.proof.arithmetic.tails import confinement_risk
+from gpcert.proof.claims.core import Core
+from gpcert.proof.claims.reach.core_risks import TerminalCore
+from gpcert.proof.claims.reach.events import question_of
+from gpcert.proof.claims.reach.tube_bounds import TerminalTubes, TubeBounds, TubePlan, TubeSettings
+from gpcert.proof.claims.tube import MAX_MEMORY
+from gpcert.proof.enclosure.step import Step
+from gpcert.search.core import largest_core
+from gpcert.search.equilibrium import Equilibrium, find_equilibrium, likely_rest
+from gpcert.search.uncertainty import planned_step
+
+# With an endless horizon, success within this many steps is the lower bound.
+_ENDLESS_STEPS = 5000
+# The radii to which noise may be confined, in standard deviations.
+_RADII = np.arange(1.5, 12.0, 0.0625)
+# A cut leaves this share of that radius between the tube and the wall.
+_CLEARANCE = 0.7
+# The terminal set's levels, as shares of the largest. The smallest must hold the settled noise.
+_LEVELS, _LOWEST_LEVEL = 0.82 ** np.arange(24), 4.0
+# Its tubes spend these shares of the allowed risk on noise that is not confined.
+_TERMINAL_LEAK_SHARES = (0.1, 0.003, 1e-6)
+# With fewer states than this, a grid does better than a terminal core.
+_CORE_STATES = 3
+_CONTRACTION_SHARES = (0.4, 0.6, 0.8)
+# As shares of a terminal core's radius: the levels that runs start from, and must stay within.
+_CORE_STARTS, _CORE_LIMITS = 0.92 ** np.arange(40.0), 0.8 ** np.arange(8.0)
+
+
+def planned_bounds(problem: Problem) -> TubeBounds:
+    """The terminal set is about a stable equilibrium. It is a core if tubes do poorly there."""
+    domain, question = problem.domain, question_of(problem)
+    step = planned_step(problem, for_tubes=True)
+    guess = likely_rest(problem) if question.target is None else question.aim(domain)
+    found = find_equilibrium(step.mean, guess)
+    if found is None or found.spectral_radius > 1 - 1e-6 or not domain.contains(found.point):
+        return bounds_with_terminal(step, None)
+    by_tubes = bounds_with_terminal(step, _whitening_frame(problem, found))
+    if step.has_band or domain.dimension < _CORE_STATES or _useful_volume(by_tubes):
+        return by_tubes
+    cores = [largest_core(step, found, share) for share in _CONTRACTION_SHARES]
+    by_cores = [bounds_with_terminal(step, core) for core in cores if core is not None]
+    return max([by_tubes, *by_cores], key=_useful_volume)
+
+
+def bounds_with_terminal(step: Step, shape: Frame | Core | None) -> TubeBounds:
+    problem, question = step.problem, question_of(step.problem)
+    steps = _ENDLESS_STEPS if question.horizon == math.inf else int(question.horizon)
+    terminal: TerminalTubes | TerminalCore | None = None
+    if isinstance(shape, Core):
+        terminal = TerminalCore(shape, _CORE_STARTS, _CORE_LIMITS)
+    elif shape is not None:
+        levels = 0.9 * shape.radius_within(problem.domain) * _LEVELS
+        shares, memory = np.divide(_TERMINAL_LEAK_SHARES, steps + 1), long_memory(step, steps)
+        settings = tuple(settings_for(problem, share, memory) for share in shares)
+        terminal = TerminalTubes(shape, levels[levels >= _LOWEST_LEVEL], settings)
+    # The mean's lattice then errs by far less than the noise.
+    noise = problem.loop.noise_std / problem.domain.widths
+    tolerance = max(0.02 * float(np.min(noise[noise > 0], initial=1e-2)), 1e-7)
+    return TubeBounds(problem, TubePlan(step.plan, terminal, tolerance, steps), step)
+
+
+def settings_for(problem: Problem, leak_share: float, memory: int) -> TubeSettings:
+    """The tightest whose noise is unconfined, at one step, with that share of the allowed risk."""
+    leak = leak_share * (1 - question_of(problem).probability)
+    too_tight = int(np.sum(_leaks(problem.domain.dimension) > leak))
+    radius = float(_RADII[min(too_tight, len(_RADII) - 1)])
+    return TubeSettings(radius, _CLEARANCE * radius, memory)
+
+
+def long_memory(step: Step, steps: int) -> int:
+    """Less where tubes are long, or where series turn most errors into ellipsoids anyway."""
+    return min(max(20_000 // (steps + 1), 4), 16 if step.plan.series else MAX_MEMORY)
+
+
+@cache
+def _leaks(dimension: int) -> Array:
+    return np.array([confinement_risk(radius, dimension) for radius in _RADII])
+
+
+def _useful_volume(bounds: TubeBounds) -> float:
+    """The volume of the terminal set's largest level that uses at most half the allowed risk."""
+    if bounds.plan.terminal is None:
+        return 0.0
+    known = bounds.terminal_risks
+    useful = known.levels[known.risks[:, -1] <= 0.5 * (1 - bounds.question.probability)]
+    return bounds.plan.terminal.frame.volume_lower(useful.max(initial=0.0))
+
+
+def _whitening_frame(problem: Problem, found: Equilibrium) -> Frame | None:
+    """Coordinates in which the settled noise is about the same in all directions."""
+    domain = problem.domain
+    noise = problem.loop.predict(found.point[None])[1][0] / domain.widths
+    # A floor keeps the shape full where states have no noise.
+    noise = np.maximum(noise, max(0.05 * noise.max(), 1e-5))
+    jacobian = found.jacobian * domain.widths / domain.widths[:, None]
+    variances, axes = np.linalg.eigh(
+        scipy.linalg.solve_discrete_lyapunov(jacobian, np.diag(noise**2))
+    )
+    try:
+        with np.errstate(all="ignore"):
+            return Frame(found.point, (axes / np.sqrt(variances)).T / domain.widths)
+    except InputError:
+        return None
