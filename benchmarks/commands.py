@@ -5,7 +5,7 @@ import time
 import gpcert
 from benchmarks.harness import at_most, print_table, scratch, time_gpcert
 from gpcert.app.demos.plants import PLANTS
-from gpcert.report.page import report_html
+from gpcert.results.page import report_html
 
 
 def start_rows():

@@ -13,11 +13,12 @@ if TYPE_CHECKING:
     from gpcert._base.errors import InputError as InputError
     from gpcert._base.errors import ModelError as ModelError
     from gpcert._base.errors import ProofError as ProofError
+    from gpcert.analyses.invariant import invariant as invariant
+    from gpcert.analyses.sections import propagate as propagate
+    from gpcert.analyses.sections import reach as reach
+    from gpcert.analyses.sections import stability as stability
+    from gpcert.analyses.sections import stationary as stationary
     from gpcert.app.demos.running import demo as demo
-    from gpcert.app.sections import propagate as propagate
-    from gpcert.app.sections import reach as reach
-    from gpcert.app.sections import stability as stability
-    from gpcert.app.sections import stationary as stationary
     from gpcert.app.validating import validate as validate
     from gpcert.app.workflow import fit as fit
     from gpcert.app.workflow import run as run
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
     from gpcert.model.sets.ellipsoid import Ellipsoid as Ellipsoid
     from gpcert.proof.claims.invariance.level_sets import level_sets as level_sets
     from gpcert.results.checking import check as check
-    from gpcert.search.invariance.analysis import invariant as invariant
 
 _HOMES = {
     "Box": "model.sets.box",
@@ -55,16 +55,16 @@ _HOMES = {
     "from_gpy": "io.importers.gpy",
     "from_gpytorch": "io.importers.gpytorch",
     "from_sklearn": "io.importers.sklearn",
-    "invariant": "search.invariance.analysis",
+    "invariant": "analyses.invariant",
     "level_sets": "proof.claims.invariance.level_sets",
     "load": "io.saved",
     "load_problem": "io.problems.problem_file",
     "make_problem": "io.problems.problem_file",
-    "propagate": "app.sections",
-    "reach": "app.sections",
+    "propagate": "analyses.sections",
+    "reach": "analyses.sections",
     "run": "app.workflow",
-    "stability": "app.sections",
-    "stationary": "app.sections",
+    "stability": "analyses.sections",
+    "stationary": "analyses.sections",
     "sweep": "design.sweeps.running",
     "validate": "app.validating",
 }

@@ -149,7 +149,7 @@ def test_an_interrupted_search_goes_beside_a_finished_one(monkeypatch, capsys, l
 
 @pytest.mark.parametrize("line", ["run curved.toml -o out", SWEEP, "stability curved.toml -o a"])
 def test_ctrl_c_that_a_search_catches_is_noticed(monkeypatch, line):
-    from gpcert.search.stability import analysis
+    from gpcert.analyses import stability as analysis
 
     def stability(*arguments, usual=analysis.stability, **options):
         result = usual(*arguments, **options)

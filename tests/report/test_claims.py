@@ -9,9 +9,9 @@ import pytest
 
 import gpcert
 from gpcert.model.dynamics import CHECKS, Finding
-from gpcert.report.page import report_html
 from gpcert.results.base import Certificate
 from gpcert.results.checking import checked_account
+from gpcert.results.page import report_html
 from gpcert.results.reach import ReachResult
 
 SAVED = Path(__file__).parents[1] / "saved" / "v1"

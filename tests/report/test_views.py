@@ -7,7 +7,7 @@ from matplotlib.path import Path
 from support import write_scalar_problem
 
 import gpcert
-from gpcert.app.sections import SECTIONS
+from gpcert.analyses.sections import SECTIONS
 from gpcert.model.gp.posterior import condition
 from gpcert.report import outlines, svg
 from gpcert.report.chart import PROVED, Mark

@@ -16,12 +16,12 @@ from gpcert._base.folders import Layout, ResultsFolder
 from gpcert._base.signals import noticing_ctrl_c, uninterrupted
 from gpcert._base.values import frozen
 from gpcert._jit.gpu.devices import launcher_for
-from gpcert.app.sections import SECTIONS, analysis
+from gpcert.analyses.sections import SECTIONS, answer_section
 from gpcert.io.problems.problem_file import load_model, load_problem, make_model, read_sections
 from gpcert.model.problem import Problem
-from gpcert.report.page import report_html
 from gpcert.results.base import Certificate, Failure, Outcome
 from gpcert.results.fit import FitResult
+from gpcert.results.page import report_html
 
 Finished = Callable[[Outcome], None]
 
@@ -121,28 +121,6 @@ def run(
             report("drawing the report", 0)
             write_text(folder.draft / "report.html", _report(answers, source, folder.path, seconds))
         return replace(answers, folder=folder.finish(whole=answers.exit_status != INTERRUPTED))
-
-
-def answer_section(
-    section: str,
-    problem: Problem,
-    seconds: float | None,
-    progress: Progress | None = None,
-    executor: Executor | None = None,
-    device: str | None = None,
-) -> Outcome:
-    """One section's result, or the failure that stands in for it."""
-
-    def named_progress(stage: str, fraction: float) -> None:
-        if progress is not None:
-            progress(f"{section}: {stage}", fraction)
-
-    try:
-        named_progress("starting", 0)
-        answer = analysis(section, problem, executor, device)
-        return answer(problem, seconds=seconds, progress=named_progress)
-    except (Exception, KeyboardInterrupt) as error:
-        return Failure(section, *explained(error))
 
 
 def _outcomes(problem: Problem, *settings: Any) -> Iterator[Outcome]:

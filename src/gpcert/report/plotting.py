@@ -1,6 +1,5 @@
 """Charts on Matplotlib's axes."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,18 +10,6 @@ from matplotlib.patches import PathPatch
 from matplotlib.path import Path
 
 from gpcert.report.chart import Chart, Mark, Shading
-from gpcert.report.exhibits import exhibits
-from gpcert.report.views import one_chart
-from gpcert.results.base import Result
-
-
-def plot(
-    result: Result,
-    ax: Axes | None,
-    states: Sequence[str] | str | None,
-    at: Mapping[str, float] | None,
-) -> Axes:
-    return draw(one_chart(exhibits(result)[0], result.problem.states, states, at), ax)
 
 
 def draw(chart: Chart, ax: Axes | None = None) -> Axes:

@@ -123,9 +123,11 @@ class Result(ABC):
         `states` names the pair of states to draw, or the one for a density. `at` gives values of
         the others, which by default are at the equilibrium or the target.
         """
-        from gpcert.report.plotting import plot
+        from gpcert.report.plotting import draw
+        from gpcert.report.views import one_chart
+        from gpcert.results.exhibits import exhibits
 
-        return plot(self, ax, states, at)
+        return draw(one_chart(exhibits(self)[0], self.problem.states, states, at), ax)
 
     def to_frame(self) -> "DataFrame":
         """The result as a pandas table."""
@@ -134,7 +136,7 @@ class Result(ABC):
         return frame(self)
 
     def _repr_html_(self) -> str:
-        from gpcert.report.page import notebook_html
+        from gpcert.results.page import notebook_html
 
         return notebook_html(self)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpcert._base.budget import Progress
 from gpcert._base.errors import InputError, ProofError, first_few
-from gpcert.app.sections import verifier
+from gpcert.analyses.sections import verifier
 from gpcert.model.dynamics import Model
 from gpcert.model.gp.posterior import Posterior
 from gpcert.model.problem import Problem

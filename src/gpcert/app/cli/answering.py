@@ -83,7 +83,7 @@ def _analysis_command(section: str, purpose: str, *, on_cluster: bool) -> Callab
         device: DeviceName = None,
         scheduler: Scheduler = None,
     ) -> None:
-        from gpcert.app.sections import analysis
+        from gpcert.analyses.sections import analysis
 
         def search(loaded: Any, progress: "Progress") -> Any:
             with located(problem):

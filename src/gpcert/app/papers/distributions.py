@@ -7,6 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from gpcert._base.values import Array
+from gpcert.analyses.reach import reach
+from gpcert.analyses.stability import stability
 from gpcert.app.papers.sheet import Sheet, box, demo_problem, draw_plane, new_sheet
 from gpcert.estimate.propagation import methods
 from gpcert.estimate.propagation.analysis import propagate, reach_by_quadrature, stationary
@@ -19,9 +21,7 @@ from gpcert.proof.claims.reach import events
 from gpcert.report.chart import BLACK, BLUE, GREY, ORANGE, Mark, Shading, States, Style, curve
 from gpcert.report.outlines import centres, grid, limits_of
 from gpcert.results.propagation import Propagation
-from gpcert.search.reach.analysis import reach
 from gpcert.search.reach.prover import TubeProver
-from gpcert.search.stability.analysis import stability
 
 _PLANAR_STEPS = 1000
 _SIDE, _RUNS = 60, 100

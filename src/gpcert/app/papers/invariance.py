@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpcert._base.errors import ProofError
+from gpcert.analyses.invariant import invariant
 from gpcert.app.papers.sheet import Sheet, box, demo_problem, draw_plane, new_sheet
 from gpcert.estimate.simulation.simulator import Simulator
 from gpcert.model.gp.kernels import simple_kernel
@@ -17,7 +18,6 @@ from gpcert.model.sets.box import Box
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.report.chart import BLACK, BLUE, GREEN, PURPLE, SIMULATED, SIMULATED_DOTS, Mark, Style
 from gpcert.report.outlines import shadow
-from gpcert.search.invariance.analysis import invariant
 
 _TANKS = (1, 2)
 _COLOURS = (BLUE, GREEN, PURPLE, BLACK)

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpcert._base.errors import ProofError
 from gpcert._base.values import Array
+from gpcert.analyses.stability import stability
 from gpcert.app.papers.sheet import Sheet, box, demo_problem, draw_plane, new_sheet
 from gpcert.estimate.simulation.simulator import Simulator
 from gpcert.model.problem import Problem
@@ -27,7 +28,6 @@ from gpcert.report.chart import (
 )
 from gpcert.report.outlines import grid, limits_of, outline, shadow
 from gpcert.results.stability import StabilityResult
-from gpcert.search.stability.analysis import stability
 
 _SYSTEMS = ("mountain-car", "pendulum")
 _PLANE, _SIDE = (0, 1), 300

@@ -21,7 +21,7 @@ from gpcert._base.files import (
 )
 from gpcert._base.folders import Layout, ResultsFolder
 from gpcert._base.values import require
-from gpcert.app.workflow import answer_section
+from gpcert.analyses.sections import answer_section
 from gpcert.design.sweeps.settings import Axis, applied, combinations, make_axes
 from gpcert.design.sweeps.table import Answer, Sweep
 from gpcert.io.problems.problem_file import (

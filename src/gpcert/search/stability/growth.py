@@ -5,6 +5,7 @@ what earlier rounds proved, so the result does not depend on how they are divide
 """
 
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.stability.basin import Basin
 from gpcert.proof.claims.stability.landing import NEVER
 from gpcert.proof.enclosure.step import Step
-from gpcert.results.stability import Limit
 from gpcert.search.effort import step_cost
 from gpcert.search.leaves import Leaves, refined
 from gpcert.search.stability.share import Share, estimate_share
@@ -54,7 +54,7 @@ class Growth:
         self.rounds = self.steps = 0
         self.whole = 0.0  # the share of the domain in uncut cells
         self.share = Share(None, None)
-        self.limit: Limit = "accuracy"
+        self.limit: Literal["accuracy", "work", "memory", "time", "interrupt"] = "accuracy"
         self.history: list[tuple[int, float]] = []  # the steps taken, and the share covered
         self.landings: list[IntArray] = []  # rows of a cell, its rank and its steps
         self.open = self._try(np.zeros(1, np.int64), np.ones(1))

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpcert._base.budget import Budget, Progress
 from gpcert._base.values import Array
+from gpcert.analyses.diagnosis import off_target, why_no_core
 from gpcert.estimate.coverage import thin_data_share
 from gpcert.model.problem import Problem, asked
 from gpcert.model.questions.stability import StabilityQuestion
@@ -26,7 +27,6 @@ from gpcert.proof.enclosure.step import Step
 from gpcert.results.stability import Coverage, StabilityResult, beyond_tolerance
 from gpcert.search.core import largest_core
 from gpcert.search.equilibrium import Equilibrium, find_equilibrium
-from gpcert.search.stability.diagnosis import off_target, why_no_core
 from gpcert.search.stability.growth import Growth
 from gpcert.search.stability.share import region_points
 from gpcert.search.uncertainty import planned_step

@@ -7,8 +7,10 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpcert._base.budget import Progress
+from gpcert._base.errors import explained
 from gpcert._jit.gpu.devices import using_device
 from gpcert.model.problem import Problem
+from gpcert.results.base import Failure, Outcome
 
 if TYPE_CHECKING:
     from gpcert.results.propagation import Propagation
@@ -29,19 +31,19 @@ class Section(NamedTuple):
 
 SECTIONS = {
     "stability": Section(
-        "search.stability.analysis:stability",
+        "analyses.stability:stability",
         ("results.stability:StabilityResult",),
         "proof.claims.stability.certificate:verify",
         takes_executor=True,
     ),
     "reach": Section(
-        "search.reach.analysis:reach",
+        "analyses.reach:reach",
         ("results.reach:ReachResult", "results.reach_estimate:ReachEstimate"),
         "proof.claims.reach.certificate:verify",
         takes_executor=True,
     ),
     "invariant": Section(
-        "search.invariance.analysis:invariant",
+        "analyses.invariant:invariant",
         ("results.invariant:InvariantResult",),
         "proof.claims.invariance.certificate:verify",
     ),
@@ -65,6 +67,28 @@ def analysis(
         if SECTIONS[section].takes_executor:
             function = partial(function, executor=executor)
     return using_device(device)(function)
+
+
+def answer_section(
+    section: str,
+    problem: Problem,
+    seconds: float | None,
+    progress: Progress | None = None,
+    executor: Executor | None = None,
+    device: str | None = None,
+) -> Outcome:
+    """One section's result, or the failure that stands in for it."""
+
+    def named_progress(stage: str, fraction: float) -> None:
+        if progress is not None:
+            progress(f"{section}: {stage}", fraction)
+
+    try:
+        named_progress("starting", 0)
+        answer = analysis(section, problem, executor, device)
+        return answer(problem, seconds=seconds, progress=named_progress)
+    except (Exception, KeyboardInterrupt) as error:
+        return Failure(section, *explained(error))
 
 
 def stability(

@@ -13,17 +13,17 @@ from typing import NamedTuple
 import jinja2
 import numpy as np
 
-import gpcert
 from gpcert._base.values import Array
+from gpcert._base.version import __version__
 from gpcert.model.control.controller import Controller
 from gpcert.model.control.laws import LinearLaw
 from gpcert.model.problem import Problem
 from gpcert.report import svg
 from gpcert.report.chart import Exhibit, Shading
-from gpcert.report.exhibits import exhibits
 from gpcert.report.quality import error_exhibit, state_table
 from gpcert.report.views import all_views, one_chart
 from gpcert.results.base import Certificate, Failure, Outcome, Result
+from gpcert.results.exhibits import exhibits
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _QUESTIONS = {
@@ -60,7 +60,7 @@ def report_html(
         errors=error_exhibit(problem.model),
         commands=commands,
         versions=[
-            f"gpcert {gpcert.__version__}",
+            f"gpcert {__version__}",
             f"Python {platform.python_version()}",
             *libraries,
         ],

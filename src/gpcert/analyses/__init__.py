@@ -1,0 +1,1 @@
+"""Runs the searches that answer a section of a problem, and builds the result."""
