@@ -19,12 +19,12 @@ from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.grid.mesh import Mesh
-from gpcert.proof.claims.grid.motion import Dynamics
-from gpcert.proof.claims.grid.sweeps import Recursion
+from gpcert.proof.claims.grid.moments import GridLoop
 from gpcert.proof.claims.reach.following import StoppingRule, box_starts
 from gpcert.proof.claims.reach.tube_bounds import TubeSettings
 from gpcert.proof.claims.stability.landing import NEVER
 from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.search.reach.grid_sweeps import GridSweeper
 from gpcert.search.reach.planning import bounds_with_terminal
 from gpcert.search.stability.trial import try_cells
 from gpcert.search.tree import GrowingTree
@@ -84,8 +84,8 @@ def fixed_plant_tubes():
 
 def grid_sweeps():
     problem = linear_problem([[0.8]], 0.2, reach=ReachQuestion(2, 0.9, "end", Box([-0.5], [0.5])))
-    recursion = Recursion(Dynamics(problem), Mesh((np.linspace(-1, 1, 5),)), lambda _: None)
-    return lambda: [recursion.lower(2).values]
+    sweeper = GridSweeper(GridLoop(problem), Mesh((np.linspace(-1, 1, 5),)), lambda _: None)
+    return lambda: [sweeper.recursion.lower(2, lambda _: False).values]
 
 
 def prediction():

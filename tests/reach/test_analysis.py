@@ -199,6 +199,10 @@ def _nudged(values, change):
     return values + np.float32(change) * (np.arange(len(values)) == 60)
 
 
+def _with_settings(result, **changes):
+    return _with_grid(result, settings=replace(result.grid.settings, **changes))
+
+
 EDITS = {
     "a lower node": lambda r: _with_grid(r, lower=_nudged(r.grid.lower, 1e-5)),
     "an upper node": lambda r: _with_grid(r, upper=_nudged(r.grid.upper, -1e-5)),
@@ -207,6 +211,10 @@ EDITS = {
     "fewer sweeps": lambda r: _with_grid(r, lower_sweeps=1),
     "more sweeps": lambda r: _with_grid(r, upper_sweeps=11),
     "a wider grid": lambda r: _with_grid(r, mesh=Mesh((1.01 * r.grid.mesh.edges[0],))),
+    "no settings": lambda r: _with_grid(r, settings=None),
+    "a coarse precision": lambda r: _with_settings(r, precision=1e-3),
+    "flat tiles": lambda r: _with_settings(r, lower_flat=1.0),
+    "tolerances for a GP": lambda r: _with_settings(r, std_tolerances=[[0.1]]),
     "a reversed grid": lambda r: _with_grid(r, mesh=Mesh((r.grid.mesh.edges[0][::-1],))),
     "the verdict": lambda r: replace(r, verdict="refuted"),
     "a witness": lambda r: replace(r, witness=np.array([0.9])),

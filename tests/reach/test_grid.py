@@ -21,22 +21,22 @@ from gpcert.model.questions.reach import ReachQuestion
 from gpcert.model.sets.box import Box
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.frame import bounding_box
-from gpcert.proof.claims.grid.blur import MAX_BLUR, MAX_CELL, bands, cutoff, spacing
-from gpcert.proof.claims.grid.bounds import GridBounds
+from gpcert.proof.claims.grid.blur import MAX_BLUR, MAX_CELL, blur_weights, cutoff, spacing
 from gpcert.proof.claims.grid.mesh import Mesh
-from gpcert.proof.claims.grid.motion import Dynamics
-from gpcert.proof.claims.grid.sweeps import Recursion
+from gpcert.proof.claims.grid.moments import GridLoop
 from gpcert.proof.claims.reach.events import placement
+from gpcert.search.reach.grid_sweeps import GridSweeper
 
 WHENS = ("end", "within", "always", "each")
 seeds = st.integers(0, 2**32 - 1)
 
 
 def swept(problem, *edges, sweeps=None):
-    mesh = Mesh(edges)
-    recursion = Recursion(Dynamics(problem), mesh, lambda _: None)
-    sides = recursion.lower(sweeps), recursion.upper(sweeps), recursion.estimate()
-    return GridBounds.rounded(problem, mesh, *sides)
+    sweeper = GridSweeper(GridLoop(problem), Mesh(edges), lambda _: None)
+    if sweeps is None:
+        return sweeper.bounds(sweeper.lower(), sweeper.upper(), sweeper.estimate())
+    sides = sweeper.recursion.lower, sweeper.recursion.upper
+    return sweeper.bounds(*(side(sweeps, lambda _: False) for side in sides), sweeper.estimate())
 
 
 def formula_problem(formulas, noise_std, question):
@@ -229,7 +229,7 @@ def test_boxes_are_placed_against_ellipsoids_soundly(seed):
 def test_blur_weights_are_as_accurate_as_the_proof_assumes(precision):
     nodes = np.cumsum([0, MAX_CELL, 1e-9, 0, *[MAX_CELL] * 3, 0.3, 0, *[MAX_CELL] * 3])
     center, reach = 9.1, cutoff(precision)
-    table = bands(nodes, 1.0, np.array([center]), reach)
+    table = blur_weights(nodes, 1.0, np.array([center]), reach)
     computed = np.zeros((3, len(nodes)))
     computed[:, table.first[0] :][:, : table.length[0]] = table.weights
     factors = [lambda z: 1, lambda z: z, lambda z: z * z - 1]

@@ -29,19 +29,29 @@ from gpcert.model.questions.reach import ReachQuestion
 from gpcert.model.sets.box import Box
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.frame import bounding_box
-from gpcert.proof.claims.grid import blur, plan, tiles
+from gpcert.proof.claims.grid import blur, step, tiles
 from gpcert.proof.claims.grid.bounds import GridBounds
 from gpcert.proof.claims.grid.mesh import Mesh
-from gpcert.proof.claims.grid.motion import Dynamics, Motion, loss_coefficients, planar
-from gpcert.proof.claims.grid.sweeps import Recursion, Side
+from gpcert.proof.claims.grid.moments import GridLoop, TileMoments, loss_coefficients, planar
+from gpcert.proof.claims.grid.sweeps import GridRecursion, NodeValues
 from gpcert.proof.claims.reach import events
+from gpcert.search.reach.grid_sweeps import GridSweeper, grid_settings
 
 TILE = Mesh(([-1, 1],))
 
 
-def recursion_of(formula, noise_std=0.2, horizon=1, mesh=TILE):
+def never(_):
+    return False
+
+
+def recursion_for(problem, mesh=TILE, **settings):
+    settings = replace(grid_settings(problem, mesh), **settings)
+    return GridRecursion(GridLoop(problem), mesh, settings, never)
+
+
+def recursion_of(formula, noise_std=0.2, horizon=1, **settings):
     problem = truth.problem_of(formula, noise_std=noise_std, reach=ReachQuestion(horizon, 0.5))
-    return Recursion(Dynamics(problem), mesh, lambda _: None)
+    return recursion_for(problem, **settings)
 
 
 def staying(mean, std):
@@ -50,7 +60,9 @@ def staying(mean, std):
 
 def test_one_step_is_enclosed_between_the_nodes():
     recursion, nodes = recursion_of("x + x*x/4"), exact(TILE.nodes[0])
-    lower, upper = (exact(side.values) for side in (recursion.lower(1), recursion.upper(1)))
+    lower, upper = (
+        exact(side.values) for side in (recursion.lower(1, never), recursion.upper(1, never))
+    )
     for cell in range(15):
         x, low, high = (each[cell : cell + 2].sum() / 2 for each in (nodes, lower, upper))
         assert between(low, staying(x + x * x / 4, 0.2), high)
@@ -60,16 +72,15 @@ def test_one_step_is_enclosed_between_the_nodes():
 @pytest.mark.parametrize("precision", [blur.MIN_PRECISION, 1e-8, blur.MAX_PRECISION])
 def test_the_numerical_errors_add_up_to_less_than_the_margin(precision):
     """The table of docs/proofs/grid.md, in units of the precision."""
-    kappa, step = exact([blur.cutoff(precision), blur.spacing(precision)])
-    omega, share = 2 * iv.pi / step, exact(blur.MAX_BLUR) ** 2
+    kappa, gap = exact([blur.cutoff(precision), blur.spacing(precision)])
+    omega, share = 2 * iv.pi / gap, exact(blur.MAX_BLUR) ** 2
     tail = sqrt(2 / iv.pi) * exp(-(kappa**2) / 2) / kappa / precision
     assert at_most([tail, 2 * exp(-(omega**2) * (1 - share) / 2) / precision], 1.000001)
-    cut_sums = 2 * tail * (1 + kappa * step * sqrt(share / (1 - share))) + 1
+    cut_sums = 2 * tail * (1 + kappa * gap * sqrt(share / (1 - share))) + 1
     constant = 2.1 + 2 * tail + 1 + cut_sums
     slope = 1.1 * ((1 + omega) ** 2 + 1) + tail * (kappa**2 + 1) + 1 + cut_sums
     for formula in ("0", "3*x"):
-        dynamics = Dynamics(truth.problem_of(formula, noise_std=0.2))
-        found, _ = plan.make_plan(dynamics, planar(TILE), precision, lambda _: None)
+        found = recursion_of(formula, precision=precision).step
         needed = (constant + slope * abs(exact(found.losses)).sum()) * precision
         assert at_most(needed, found.tiles["margin"])
 
@@ -77,23 +88,23 @@ def test_the_numerical_errors_add_up_to_less_than_the_margin(precision):
 def test_the_tails_are_paid_for_by_every_tile():
     # Each is flat, since no window reaches a wall.
     recursion = recursion_of("0", 0.15)
-    assert at_most(recursion.lower(1).values, staying(exact(0), 0.15))
-    outside = 4 * normal_tail(blur.cutoff(recursion._precision))
-    assert at_most(1.5 * outside, recursion._rules(0.0, 0.0).tails)
+    assert at_most(recursion.lower(1, never).values, staying(exact(0), 0.15))
+    outside = 4 * normal_tail(blur.cutoff(recursion.settings.precision))
+    assert at_most(1.5 * outside, recursion.rules(0.0, 0.0).tails)
 
 
 def test_the_margin_and_the_tails_are_taken_off_each_node(monkeypatch):
     recursion = recursion_of("0", 0.5)
-    recursion._plan.tiles["margin"] = 0.01
-    monkeypatch.setattr(recursion, "_rules", lambda *_: tiles.Rules(0.0, 0.0, 0.001))
-    assert within(staying(exact(0), 0.5) - 0.011, recursion.lower(1).values, 1e-4)
+    recursion.step.tiles["margin"] = 0.01
+    monkeypatch.setattr(recursion, "rules", lambda *_: tiles.SweepRules(0.0, 0.0, 0.001))
+    assert within(staying(exact(0), 0.5) - 0.011, recursion.lower(1, never).values, 1e-4)
 
 
 def test_the_coefficients_of_the_loss():
     nodes = np.indices((16, 16))[0] / 8
     for bend in (0.0, 0.02):
         mean, ones = np.array([[nodes + bend * nodes**2], [0 * nodes]]), np.ones((2, 1, 15, 15))
-        motion = Motion(mean, np.full_like(mean, 1.2), 0.01 * ones, ones, None, 0.02 * ones)
+        motion = TileMoments(mean, np.full_like(mean, 1.2), 0.01 * ones, ones, None, 0.02 * ones)
         found = loss_coefficients(motion, np.full((2, 1), 0.6))[0]
         edges = np.diff(exact(mean[0, 0, :, 0])) / 0.6
         widest, least = exact([1.2, 1]) / exact(0.6) ** 2
@@ -124,7 +135,7 @@ def test_a_cells_mean_and_variance():
     law = Controller(LinearLaw([[0.0]]), [0], [0], [[-1, 1]], input_error=[0.05])
     for formula in ("x*x", "abs(x)", "u"):
         problem = truth.problem_of(formula, gp=gp, noise_std=0.2, controller=law)
-        motion = Dynamics(problem).motion(planar(TILE), range(1))
+        motion = GridLoop(problem).moments(planar(TILE), range(1), 2e-5, [1e-3])
         for cell in (0, 7, 8):
             mean, variance = (part[0, 0, cell : cell + 2, 0] for part in motion[:2])
             error, least, _, shift = (exact(part[0, 0, cell, 0]) for part in motion[2:])
@@ -138,14 +149,14 @@ def test_a_cells_mean_and_variance():
 def test_the_rounding_of_a_cells_mean_and_variance():
     for random in trials(4):
         noise_std, slope = random.uniform(0.1, 0.2, 2)
-        dynamics = Dynamics(truth.problem_of("0", noise_std=noise_std))
+        dynamics = GridLoop(truth.problem_of("0", noise_std=noise_std))
         dynamics._enclosure = plane = truth.Plane(1)
         plane.value, plane.slope = np.array([1e9]), np.array([[slope]])
         center = np.zeros((2, 1))
-        least, most = dynamics._enclose(center, center, planar(TILE))[3:]
+        least, most = dynamics._enclose(center, center, 2e-5, [])[3:]
         assert between(least[0], exact(noise_std) ** 2, most[0])
 
-        motion, nodes = dynamics.motion(planar(TILE), range(1)), TILE.nodes[0]
+        motion, nodes = dynamics.moments(planar(TILE), range(1), 2e-5, []), TILE.nodes[0]
         centers = 0.5 * (nodes[:-1] + nodes[1:])
         values = plane.over(centers[:, None]).value[:, 0]
         means = (exact(nodes[1:]) - centers) * slope + values
@@ -155,8 +166,11 @@ def test_the_rounding_of_a_cells_mean_and_variance():
 def test_windows_hold_the_next_state_and_all_that_the_blur_reads():
     plane, zeros = planar(Mesh((np.linspace(-10, 10, 201),))), np.zeros((2, 1, 16, 16))
     for error in (0.0, 3.0):
-        motion, tile = Motion(zeros, zeros + 1, zeros + error, *[None] * 3), np.zeros(1, plan.TILE)
-        plan._lay_out(plane, 1e-9, motion, np.full((2, 1), 0.6), tile, np.zeros((1, 256, 2, 4)))
+        motion, tile = (
+            TileMoments(zeros, zeros + 1, zeros + error, *[None] * 3),
+            np.zeros(1, step.TILE),
+        )
+        step._lay_out(plane, 1e-9, motion, np.full((2, 1), 0.6), tile, np.zeros((1, 256, 2, 4)))
         for name, reach in (
             ("reached", blur.cutoff(1e-9) + error),
             ("read", 1.4 * blur.cutoff(1e-9)),
@@ -176,7 +190,7 @@ def test_a_blur_is_never_too_wide():
 def test_stopping_early_pays_for_each_step_that_is_left():
     recursion, onward = recursion_of("0", horizon=10), np.array([0.7])
     for fall in (0.01, 1e-20):
-        found = recursion._after_the_rest(onward, 3, fall, tiles.Rules(0.0, 0.0, 0.0))
+        found = recursion._after_the_rest(onward, 3, fall, 0.0)
         assert at_most(found, exact(onward) - exact(fall) * 7)
 
 
@@ -184,10 +198,10 @@ def test_bounds_that_stop_early_hold_at_the_horizon():
     # Each step is independent of the last.
     question, half = ReachQuestion(3, 0.5), 1 - 2 * normal_tail(1)
     problem = truth.problem_of("0", noise_std=0.5, reach=question)
-    lower = Recursion(Dynamics(problem), TILE, lambda _: None).lower(2)
+    lower = recursion_for(problem).lower(2, never)
     assert at_most(lower.values, staying(exact(0), 0.5) ** 3)
     problem = replace(problem, reach=replace(question, when="within", target=Box([-0.5], [0.5])))
-    upper = Recursion(Dynamics(problem), Mesh(([-1, -0.5, 0.5, 1],)), lambda _: None).upper(2)
+    upper = recursion_for(problem, Mesh(([-1, -0.5, 0.5, 1],))).upper(2, never)
     onward = staying(exact(0), 0.5) - half
     assert at_most(half * (1 + onward + onward**2), upper.values)
 
@@ -195,13 +209,13 @@ def test_bounds_that_stop_early_hold_at_the_horizon():
 def test_what_is_read_from_the_nodes():
     for random in trials(12):
         domain = Box([-random.uniform(1, 2)], [random.uniform(1, 2)])
-        problem = truth.problem_of("0", domain=domain, reach=ReachQuestion(1, 0.5))
+        problem = truth.problem_of("0", noise_std=0.2, domain=domain, reach=ReachQuestion(1, 0.5))
         mesh, side = (
             Mesh((np.append(domain.low, domain.high),)),
-            Side(random.uniform(0.6, 1, 16), 1),
+            NodeValues(random.uniform(0.6, 1, 16), 1),
         )
         grid, point = (
-            GridBounds.rounded(problem, mesh, side, side, side),
+            GridSweeper(GridLoop(problem), mesh, never).bounds(side, side, side),
             random.uniform(*mesh.nodes[0][:2], 1),
         )
         assert between(grid.lower, side.values, grid.upper)

@@ -17,6 +17,7 @@ from gpcert.model.dynamics import Finding
 from gpcert.proof.claims.grid.bounds import GridBounds
 from gpcert.proof.claims.grid.mesh import Mesh
 from gpcert.results.base import Certificate
+from gpcert.search.reach.grid_sweeps import grid_settings
 
 FILES = sorted(make.HOME.glob("v*/*.gpcert"))
 # Keys of a summary that are worded anew, or estimated from samples, each time a file is opened.
@@ -131,7 +132,7 @@ def test_a_grid_cannot_ask_for_more_work_than_a_search_gives(monkeypatch, cap, m
     result = gpcert.load(make.PRESENT / "reach-grid.gpcert")
     mesh = Mesh((np.linspace(-2, 2, 1001),))
     zeros, problem = np.zeros(mesh.shape, np.float32), result.problem
-    grid = GridBounds(mesh, zeros, zeros, zeros + 1, 10**5, 10**5)
+    grid = GridBounds(mesh, zeros, zeros, zeros + 1, 10**5, 10**5, grid_settings(problem, mesh))
     problem = replace(problem, reach=replace(problem.reach, horizon=10**5))
     monkeypatch.setattr(f"gpcert.proof.claims.grid.sweeps.{cap}", 100)
     with pytest.raises(gpcert.ProofError, match=message):

@@ -9,6 +9,7 @@ import numpy as np
 from gpcert._base.values import Array, BoolArray, frozen, require, set_array, set_field
 from gpcert._base.wording import named, rounded_down, rounded_up
 from gpcert.estimate.coverage import thin_data_sentence, thin_data_share
+from gpcert.estimate.grid import survey_grid
 from gpcert.model.points import Points
 from gpcert.model.questions.reach import ReachQuestion
 from gpcert.proof.arithmetic.frame import bounding_box
@@ -167,7 +168,7 @@ class ReachResult(Certificate):
         if question.start:
             figures |= {"start_lower": self.start_lower, "witness": self.witness}
         if self.grid:
-            survey = self.grid.survey(self.problem)
+            survey = survey_grid(self.problem, self.grid)
             # A grid is too coarse to estimate by if it needed tubes, or misses what may be there.
             is_coarse = (
                 self.tubes

@@ -7,15 +7,17 @@ import numpy as np
 
 from gpcert._base.budget import Budget
 from gpcert._base.values import Array
+from gpcert.estimate.grid import survey_grid
 from gpcert.estimate.simulation.simulator import Simulator
 from gpcert.model.problem import Problem
 from gpcert.model.sets.box import Box
 from gpcert.proof.claims.grid.blur import MAX_BLUR, MAX_CELL
 from gpcert.proof.claims.grid.bounds import GridBounds
 from gpcert.proof.claims.grid.mesh import CELLS, MAX_TILES, MAX_TILES_ALONG, MIN_CELL, Mesh
-from gpcert.proof.claims.grid.motion import Dynamics
-from gpcert.proof.claims.grid.sweeps import Recursion, TooFineError
+from gpcert.proof.claims.grid.moments import GridLoop
+from gpcert.proof.claims.grid.sweeps import NodeValues, TooFineError
 from gpcert.proof.claims.reach.events import question_of
+from gpcert.search.reach.grid_sweeps import GridSweeper
 from gpcert.search.reach.witness import worst_start
 
 # The accuracy at which the search stops: the part of the estimated region that may stay unproved,
@@ -24,7 +26,7 @@ _MISSING_SHARE, _MEAN_GAP = 0.035, 0.017
 # The side of a cell, in standard deviations of a step: the first choice, and the most that works.
 _USUAL_CELL, _WIDEST_CELL = 0.58, 0.94 * MAX_BLUR * MAX_CELL
 _FEWEST_TILES = {1: 24, 2: 14}  # along an axis, by the number of axes
-_ROOMY_TILES = 4000
+_MANY_TILES = 4000
 _MAX_CUTS = 24
 _LEAST_REFINEMENT, _MOST_REFINEMENT = 1.2, 2.0
 # In steps of one tile.
@@ -53,18 +55,16 @@ def search_grid(problem: Problem, budget: Budget) -> GridOutcome:
             raise _OutOfTimeError
 
     try:
-        dynamics, mesh = Dynamics(problem), _first_mesh(problem, hurried=budget.seconds is not None)
+        loop, mesh = GridLoop(problem), _first_mesh(problem, hurried=budget.seconds is not None)
         if mesh is None:
             return GridOutcome(None, "noise")
         while True:
             stage = f"Sweeping a grid of {mesh.describe()} cells"
-            recursion = Recursion(dynamics, mesh, monitor)
-            lower = recursion.lower()
+            sweeper = GridSweeper(loop, mesh, monitor)
+            recursion, lower = sweeper.recursion, sweeper.lower()
             if bounds is None:  # in case of an interrupt
-                bounds = GridBounds.rounded(problem, mesh, lower, recursion.upper(0), lower)
-            bounds = GridBounds.rounded(
-                problem, mesh, lower, recursion.upper(), recursion.estimate()
-            )
+                bounds = sweeper.bounds(lower, NodeValues(np.ones(mesh.shape), 0), lower)
+            bounds = sweeper.bounds(lower, sweeper.upper(), sweeper.estimate())
             excess = _excess(problem, bounds)
             work = recursion.work + recursion.wide_work + _PLANNING_WORK * math.prod(mesh.tiles)
             spent += work
@@ -104,7 +104,7 @@ def _refining_helps(problem: Problem) -> bool:
 
 def _excess(problem: Problem, bounds: GridBounds) -> float:
     """How many times too large the error is."""
-    question, survey = question_of(problem), bounds.survey(problem)
+    question, survey = question_of(problem), survey_grid(problem, bounds)
     wanted = question.probability
     # On a coarse grid the estimate itself can miss a region that the upper bound allows.
     likely = survey.likely or survey.possible
@@ -125,7 +125,7 @@ def _first_mesh(problem: Problem, *, hurried: bool) -> Mesh | None:
     usual = np.minimum(_USUAL_CELL * np.median(stds, axis=0), widest)
     usual = np.minimum(usual, domain.widths / (CELLS * _FEWEST_TILES[domain.dimension]))
     # The smaller the noise, the less of a region lies near its edge, where accuracy is lost.
-    crowding = np.prod(domain.widths / (CELLS * usual)) / _ROOMY_TILES
+    crowding = np.prod(domain.widths / (CELLS * usual)) / _MANY_TILES
     for growth in np.geomspace(1.5 if hurried else np.clip(crowding**0.5, 1, 1.4), 2.5, 8):
         if mesh := _mesh(problem, np.minimum(growth * usual, widest)):
             return mesh

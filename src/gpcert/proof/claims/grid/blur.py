@@ -1,7 +1,7 @@
-"""Gaussian blurs of a grid's functions along one axis, and their derivatives, on even lattices.
+"""Weights convolve a grid's function with a Gaussian, or its derivatives, to a stated precision.
 
-A step's noise is split in two: a blur that a whole tile shares, then a sum over the blur's lattice
-for each node. See docs/proofs/grid.md, which derives the constants.
+A step's noise is split in two: a Gaussian blur that a whole tile shares, and then for each node a
+sum over an even lattice of blurred values. See docs/proofs/grid.md, which derives the constants.
 """
 
 import math
@@ -13,12 +13,12 @@ from gpcert._base.values import Array, IntArray
 
 MIN_PRECISION, MAX_PRECISION = 1e-9, 1e-7
 MAX_BLUR = 0.64  # of the step's standard deviation
-MAX_CELL = 2.5  # blurs wide
+MAX_CELL = 2.5  # as a multiple of the blur's standard deviation
 _LEVELS_PER_OCTAVE = 8
 _QUADRATURE_NODES = 10
 
 
-class Bands(NamedTuple):
+class BlurWeights(NamedTuple):
     """A row for each lattice point: the weights of `length` nodes from `first`, stored at `at`."""
 
     first: IntArray
@@ -38,15 +38,18 @@ def spacing(precision: float) -> float:
 
 
 def blur_for(least_std: Array, widest_cell: float) -> Array:
-    """The widest of a ladder of blurs that each standard deviation allows, or NaN if none."""
+    """The widest blur that each standard deviation allows, or NaN if none is wide enough.
+
+    Blurs come from a geometric series, so that many tiles share their weights.
+    """
     smallest = widest_cell / MAX_CELL
-    # The allowance keeps rounding from choosing a rung that is too wide.
+    # The allowance keeps rounding from choosing a blur that is too wide.
     levels = np.floor(_LEVELS_PER_OCTAVE * np.log2(MAX_BLUR * least_std / smallest) - 1e-6)
     usable = (levels >= 0) & (levels < 32 * _LEVELS_PER_OCTAVE)
     return np.where(usable, smallest * np.exp2(levels / _LEVELS_PER_OCTAVE), np.nan)
 
 
-def bands(nodes: Array, blur: float, lattice: Array, reach: float) -> Bands:
+def blur_weights(nodes: Array, blur: float, lattice: Array, reach: float) -> BlurWeights:
     """For lattice points measured in blurs from the first node, cut off `reach` blurs away."""
     places = (nodes - nodes[0]) / blur
     first = np.maximum(np.searchsorted(places, lattice - reach, side="right") - 1, 0)
@@ -67,13 +70,13 @@ def bands(nodes: Array, blur: float, lattice: Array, reach: float) -> Bands:
         terms = np.array([density, z * density, (z * z - 1) * density])
         weights[:, :-1] += (1 - share) * terms
         weights[:, 1:] += share * terms
-    return Bands(first, count, at, weights[:, :-1])
+    return BlurWeights(first, count, at, weights[:, :-1])
 
 
-def joined(parts: list[Bands]) -> Bands:
+def joined(parts: list[BlurWeights]) -> BlurWeights:
     """The rows of several tables, one after another."""
     offsets = np.cumsum([0] + [part.weights.shape[1] for part in parts[:-1]])
-    return Bands(
+    return BlurWeights(
         np.concatenate([part.first for part in parts]),
         np.concatenate([part.length for part in parts]),
         np.concatenate([part.at + offset for part, offset in zip(parts, offsets, strict=True)]),

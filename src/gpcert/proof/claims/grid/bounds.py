@@ -1,21 +1,25 @@
-"""What the grid method stores, and what follows from it for points, sets and the whole domain."""
+"""Verified nodal values bound the probability of success from points, sets and the whole domain.
+
+See docs/proofs/grid.md.
+"""
 
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpcert._base.budget import Budget, Progress
+from gpcert._base.budget import Progress
 from gpcert._base.errors import ProofError
 from gpcert._base.values import Array, frozen, require, require_shape
 from gpcert.model.problem import Problem
 from gpcert.model.questions.reach import Region
 from gpcert.proof.arithmetic.frame import bounding_box
 from gpcert.proof.arithmetic.rounding import DOWN
-from gpcert.proof.claims.grid.mesh import Mesh, cell_corners
-from gpcert.proof.claims.grid.motion import Dynamics
-from gpcert.proof.claims.grid.sweeps import Recursion, Side, error_scale, sweep_limit
+from gpcert.proof.claims.grid.mesh import Mesh
+from gpcert.proof.claims.grid.moments import GridLoop
+from gpcert.proof.claims.grid.step import GridSettings
+from gpcert.proof.claims.grid.sweeps import GridRecursion, SweepReport, Watcher, sweep_limit
 from gpcert.proof.claims.reach.events import is_target, placement, question_of, start_events
 
 _LARGEST_VALUE = 4.0
@@ -34,15 +38,6 @@ def obstacle(problem: Problem) -> str | None:
     return None
 
 
-class Survey(NamedTuple):
-    """Estimates from the middles of the cells. The first three are volumes."""
-
-    proved: float  # where the lower bound is high enough
-    likely: float  # the estimate
-    possible: float  # the upper bound
-    mean_gap: float
-
-
 @frozen
 class GridBounds:
     """Nodal values whose interpolants bound the probability, wherever step 0 does not settle it.
@@ -56,6 +51,7 @@ class GridBounds:
     upper: NDArray[np.float32]
     lower_sweeps: int
     upper_sweeps: int
+    settings: GridSettings | None = None
 
     def __post_init__(self) -> None:
         for name in ("lower", "estimate", "upper"):
@@ -63,16 +59,6 @@ class GridBounds:
             require(
                 (np.abs(getattr(self, name)) <= _LARGEST_VALUE).all(), f"{name} is out of range"
             )
-
-    @classmethod
-    def rounded(
-        cls, problem: Problem, mesh: Mesh, lower: Side, upper: Side, estimate: Side
-    ) -> "GridBounds":
-        """With room for single precision, and for another machine's rounding in a later check."""
-        room = max(0.002 * error_scale(problem), 3e-7)
-        values = lower.values - room, estimate.values, upper.values + room
-        below, middle, above = (array.astype(np.float32) for array in values)
-        return cls(mesh, below, middle, above, lower.sweeps, upper.sweeps)
 
     def at(self, problem: Problem, points: Array) -> tuple[Array, Array, Array]:
         """The lower bound, the estimate and the upper bound at each point."""
@@ -83,17 +69,6 @@ class GridBounds:
         settled = start_events(problem, points, points)
         lower, upper = settled.lower(below - _ROUNDING), settled.upper(above + _ROUNDING)
         return lower, np.clip(middle, lower, upper), upper
-
-    def survey(self, problem: Problem) -> Survey:
-        low, high = self.mesh.cell_boxes()
-        middles, sizes = 0.5 * (low + high), (high - low).prod(axis=-1)
-        settled, wanted = start_events(problem, middles, middles), question_of(problem).probability
-        lower, estimate, upper = (
-            settled.lower(cell_corners(values).mean(axis=0, dtype=float))
-            for values in (self.lower, self.estimate, self.upper)
-        )
-        proved, likely, possible = (sizes[x >= wanted].sum() for x in (lower, estimate, upper))
-        return Survey(proved, likely, possible, float(np.average(upper - lower, weights=sizes)))
 
     def lower_over(self, problem: Problem, region: Region) -> float:
         """A lower bound on the probability from every start in the region."""
@@ -141,14 +116,30 @@ class GridBounds:
         ends = np.array([side[[0, -1]] for side in self.mesh.edges]).T
         if not np.array_equal(ends, [problem.domain.low, problem.domain.high]):
             raise ProofError("the grid does not span the domain")
-        limit = sweep_limit(question_of(problem))
+        if self.settings is None:
+            raise ProofError("the grid's tolerances are missing")
+        limit = sweep_limit(problem)
         if not (0 <= self.lower_sweeps <= limit and 0 <= self.upper_sweeps <= limit):
             raise ProofError("the grid's numbers of sweeps do not fit the horizon")
-        report = Budget(progress=progress).report
-        recursion = Recursion(
-            Dynamics(problem), self.mesh, lambda x: report("Checking grid", 1.4 * x)
-        )
-        if not (self.lower <= recursion.lower(self.lower_sweeps).values).all():
+
+        def report(stage: int, fraction: float) -> None:
+            if progress is not None:
+                progress("Checking grid", (stage + fraction) / 3)
+
+        def watcher(stage: int, count: int) -> Watcher:
+            def watch(sweep: SweepReport) -> bool:
+                report(stage, sweep.done / count)
+                # Searches stop at the limit, and another machine's rounding may add a little work.
+                if 1 < sweep.done < count and sweep.spent > 1.25:
+                    raise ProofError("the grid's sweeps take more work than the limit")
+                return False
+
+            return watch
+
+        recursion = GridRecursion(GridLoop(problem), self.mesh, self.settings, partial(report, 0))
+        lower = recursion.lower(self.lower_sweeps, watcher(1, self.lower_sweeps))
+        if not (self.lower <= lower.values).all():
             raise ProofError("the grid's lower bound is higher than can be proved")
-        if not (self.upper >= recursion.upper(self.upper_sweeps).values).all():
+        upper = recursion.upper(self.upper_sweeps, watcher(2, self.upper_sweeps))
+        if not (self.upper >= upper.values).all():
             raise ProofError("the grid's upper bound is lower than can be proved")

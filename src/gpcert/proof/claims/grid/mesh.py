@@ -1,7 +1,8 @@
-"""A rectilinear grid of tiles, and functions that are multilinear on each of its cells.
+"""A function on a grid of tiles is multilinear on each cell, so its extremes lie at corners.
 
 Every tile has its own nodes, so a function may jump from one tile to the next. With tiles cut along
 the sides of a box, the box's indicator is such a function, however thin the box.
+See docs/proofs/grid.md.
 """
 
 import math
@@ -69,12 +70,12 @@ class Mesh:
         low, high = map(_crossings, sides)
         return low, high
 
-    def pieces(self, values: np.ndarray) -> "Pieces":
+    def pieces(self, values: np.ndarray) -> "CellPieces":
         """A function on every cell."""
         low, high = (side.reshape(-1, values.ndim) for side in self.cell_boxes())
-        return Pieces(low, high, cell_corners(values).reshape(-1, len(low)))
+        return CellPieces(low, high, cell_corners(values).reshape(-1, len(low)))
 
-    def pieces_at(self, values: np.ndarray, points: Array) -> "Pieces":
+    def pieces_at(self, values: np.ndarray, points: Array) -> "CellPieces":
         """A function on the cell of each point, or the nearest cell."""
         first = np.array(
             [
@@ -87,22 +88,24 @@ class Mesh:
             for up in (0, 1)
         )
         corners = [values[tuple(first + corner[:, None])] for corner in _corners(values.ndim)]
-        return Pieces(low, high, np.array(corners))
+        return CellPieces(low, high, np.array(corners))
 
 
-class Pieces(NamedTuple):
+class CellPieces(NamedTuple):
     """A multilinear function on each of n boxes."""
 
     low: Array  # (n, axes)
     high: Array
     corners: np.ndarray  # (corners, n)
 
-    def select(self, wanted: BoolArray) -> "Pieces":
+    def select(self, wanted: BoolArray) -> "CellPieces":
         low, high = (side.T.compress(wanted, axis=1).T for side in (self.low, self.high))
-        return Pieces(low, high, self.corners.compress(wanted, axis=1))
+        return CellPieces(low, high, self.corners.compress(wanted, axis=1))
 
     def at(self, points: Array) -> Array:
-        """At a point of each box, to within 10⁻¹⁴ of the largest corner. Others are moved in."""
+        """At a point of each box, to within 10⁻¹⁴ of the largest corner. A point outside its
+        box is first clipped to it.
+        """
         share = (np.clip(points, self.low, self.high) - self.low) / (self.high - self.low)
         weights = [np.where(up, share, 1 - share).prod(axis=1) for up in _corners(share.shape[1])]
         return (np.array(weights) * self.corners).sum(axis=0)

@@ -1,4 +1,4 @@
-"""One backward step on each tile: nodal values whose interpolant lies below E w(x⁺).
+"""One backward step gives each tile nodal values whose interpolant lies below E w(x⁺).
 
 The function w is zero outside the domain and lies in [floor − ½, floor + 1]. An upper bound is
 found as a lower bound on its negative, with a floor of −1. See docs/proofs/grid.md.
@@ -13,28 +13,30 @@ from gpcert._jit.compiled import compiled, compiled_inline, entry_point
 from gpcert._jit.ranges import MAX_TEAM_SIZE, team_barrier, team_position
 from gpcert._jit.short_rows import MIX_WIDTH, mix_rows
 from gpcert.proof.claims.grid.mesh import NODES
-from gpcert.proof.claims.grid.plan import DECAY, FIRST, RATIO, WEIGHT, Plan
+from gpcert.proof.claims.grid.step import DECAY, FIRST, RATIO, WEIGHT, PackedGridStep
 
-# What the state itself settles at a node, in terms of the cells around it.
+# A node's role: the question's sets leave its value alone, raise it to floor + 1, or cap it at the
+# floor.
 FREE, RAISED, CAPPED = range(3)
-# Columns of a tile's summary.
+# Columns of a tile's summary: its values' range, the most that the last sweep lowered and raised a
+# node, and whether that sweep did more than give it a constant.
 LEAST, MOST, FALL, RISE, WORK = range(5)
 
 
-class Function(NamedTuple):
+class GridFunction(NamedTuple):
     """A function on the planar grid."""
 
     values: Array  # by rows, and followed by MIX_WIDTH spare numbers
     summary: Array  # (tiles along axis 0, tiles along axis 1, 5)
 
 
-class Rules(NamedTuple):
+class SweepRules(NamedTuple):
     floor: float  # the least that the true function can be
     flat: float  # a variation that is not worth resolving
     tails: float  # what the mass outside a window can cost
 
 
-class Scratch(NamedTuple):
+class TileScratch(NamedTuple):
     halfway: Array  # blurred along axis 0 only, and transposed
     fields: Array  # the blurred function and its five derivatives, transposed
     weights: Array  # a row for each member of a team, as in `lanes`
@@ -42,8 +44,8 @@ class Scratch(NamedTuple):
     nodes: Array
 
 
-def new_scratch(plan: Plan) -> Scratch:
-    tiles = plan.tiles[plan.tiles["usable"]]
+def new_scratch(step: PackedGridStep) -> TileScratch:
+    tiles = step.tiles[step.tiles["usable"]]
     stride, columns = _padded(tiles["points"][:, 0]), tiles["points"][:, 1]
     span = _padded(NODES * (tiles["read"]["stop"] - tiles["read"]["start"])[:, 1])
     sizes = (3 * stride * span, 6 * stride * columns + MIX_WIDTH)
@@ -51,7 +53,7 @@ def new_scratch(plan: Plan) -> Scratch:
     weights, lanes = (
         np.zeros((MAX_TEAM_SIZE, size)) for size in (columns.max(initial=0), MIX_WIDTH)
     )
-    return Scratch(halfway, fields, weights, lanes, np.zeros(NODES**2))
+    return TileScratch(halfway, fields, weights, lanes, np.zeros(NODES**2))
 
 
 @compiled_inline
@@ -61,28 +63,28 @@ def _padded(count):  # type: ignore[no-untyped-def]
 
 @entry_point
 def step_tiles(
-    plan: Plan,
-    rules: Rules,
+    step: PackedGridStep,
+    rules: SweepRules,
     roles: np.ndarray,
-    old: Function,
-    new: Function,
+    old: GridFunction,
+    new: GridFunction,
     onward: Array,
-    scratch: Scratch,
+    scratch: TileScratch,
     start: int,
     stop: int,
 ) -> None:
     """Replace `onward` by the bound on E old(x⁺), and `new` by that with the roles applied."""
     for number in range(start, stop):
-        tile, margin = plan.tiles[number], 0.0
+        tile, margin = step.tiles[number], 0.0
         least, most = _range(old.summary, tile["reached"])
         constant = max(least - rules.tails, rules.floor)
         worthwhile = tile["usable"] and most - constant > rules.flat
         if worthwhile:
-            stride = _blur(plan, tile, old.values, onward.shape[1], scratch)
+            stride = _blur(step, tile, old.values, onward.shape[1], scratch)
             team_barrier()
-            _subtract_loss(plan.losses[number], scratch.fields, stride * tile["points"][1])
+            _subtract_loss(step.losses[number], scratch.fields, stride * tile["points"][1])
             team_barrier()
-            _sum_at_nodes(plan.sums[number], tile, stride, scratch)
+            _sum_at_nodes(step.sums[number], tile, stride, scratch)
             team_barrier()
             least, most = _range(old.summary, tile["read"])
             margin = tile["margin"] * max(-least, most) + rules.tails
@@ -107,9 +109,11 @@ def _range(summary: Array, window: np.void) -> tuple[float, float]:
 
 
 @compiled_inline
-def _blur(plan: Plan, tile: np.void, values: Array, width: int, scratch: Scratch) -> int:
+def _blur(
+    step: PackedGridStep, tile: np.void, values: Array, width: int, scratch: TileScratch
+) -> int:
     """Fill the fields in the order Γ, Γ₀, Γ₀₀, Γ₁, Γ₀₁, Γ₁₁, and return their rows' stride."""
-    first, count, at, weights = plan.bands
+    first, count, at, weights = step.blur
     member, members = team_position()
     halfway, lanes = scratch.halfway, scratch.lanes[member]
     top, left, rows, columns = tile["row"][0], tile["row"][1], tile["points"][0], tile["points"][1]
@@ -118,9 +122,9 @@ def _blur(plan: Plan, tile: np.void, values: Array, width: int, scratch: Scratch
     for order in range(3):
         for column in range(0, span, MIX_WIDTH):
             for point in range(member, rows, members):
-                band = top + point
-                source = first[band] * width + begin + column
-                mix_rows(lanes, 0, weights[order], at[band], count[band], values, source, width)
+                line = top + point
+                source = first[line] * width + begin + column
+                mix_rows(lanes, 0, weights[order], at[line], count[line], values, source, width)
                 target = (order * span + column) * stride + point
                 for lane in range(MIX_WIDTH):
                     halfway[np.uint64(target + lane * stride)] = lanes[lane]
@@ -129,12 +133,12 @@ def _blur(plan: Plan, tile: np.void, values: Array, width: int, scratch: Scratch
     for order in range(3):
         own = weights[order]
         for earlier in range(3 - order):
-            for band in range(left + member, left + columns, members):
-                target = (field * columns + band - left) * stride
-                source = (earlier * span + first[band] - begin) * stride
+            for line in range(left + member, left + columns, members):
+                target = (field * columns + line - left) * stride
+                source = (earlier * span + first[line] - begin) * stride
                 for lane in range(source, source + stride, MIX_WIDTH):
                     mix_rows(
-                        scratch.fields, target, own, at[band], count[band], halfway, lane, stride
+                        scratch.fields, target, own, at[line], count[line], halfway, lane, stride
                     )
                     target += MIX_WIDTH
             field += 1
@@ -157,7 +161,7 @@ def _subtract_loss(c: Array, fields: Array, size: int) -> None:
 
 
 @compiled_inline
-def _sum_at_nodes(sums: Array, tile: np.void, stride: int, scratch: Scratch) -> None:
+def _sum_at_nodes(sums: Array, tile: np.void, stride: int, scratch: TileScratch) -> None:
     (member, members), rows, columns = team_position(), tile["taps"][0], tile["taps"][1]
     weights, lanes = scratch.weights[member], scratch.lanes[member]
     for node in range(member, NODES * NODES, members):
@@ -176,7 +180,7 @@ def _sum_at_nodes(sums: Array, tile: np.void, stride: int, scratch: Scratch) -> 
 
 
 @compiled_inline
-def _finish(nodes: Array, margin: float, constant: float, rules: Rules) -> bool:
+def _finish(nodes: Array, margin: float, constant: float, rules: SweepRules) -> bool:
     """Take off the margin. False if the constant bound is the better, or there is a NaN."""
     in_range, gains = True, False
     for node in range(NODES * NODES):
@@ -194,7 +198,7 @@ def _store(
     across: int,
     roles: np.ndarray,
     floor: float,
-    new: Function,
+    new: GridFunction,
     onward: Array,
 ) -> None:
     least, most, fall, rise = np.inf, -np.inf, 0.0, 0.0

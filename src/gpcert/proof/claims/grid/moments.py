@@ -1,4 +1,4 @@
-"""Where one step takes the cells of a grid, and what interpolating between the nodes can lose.
+"""Encloses one step's mean and variance on each cell, and bounds what interpolation loses.
 
 A loop with one state gets a second, idle one, which is drawn afresh from N(0, 1) at each step, so
 that all later code works in the plane. See docs/proofs/grid.md.
@@ -18,13 +18,9 @@ from gpcert.proof.enclosure.deviation.bounds import Deviation
 IDLE_EDGES = np.array([-11.0, 11.0])
 _CORNERS = [(slice(i, i + CELLS), slice(j, j + CELLS)) for i in (0, 1) for j in (0, 1)]
 _CELLS_AROUND = np.outer(*[np.pad(np.full(NODES - 2, 2), 1, constant_values=1)] * 2)
-# What tabulating a GP may cost its mean and its standard deviation, in units of the noise.
-_MEAN_TOLERANCE, _STD_TOLERANCE = 2e-4, 5e-3
-# What expanding a standard deviation to that tolerance may cost a cell, in squared rows of data.
-_STD_WORK = 1e3
 
 
-class Motion(NamedTuple):
+class TileMoments(NamedTuple):
     """One step from some tiles. Each array is (states, tiles, along axis 0, along axis 1)."""
 
     mean: Array  # at the nodes; only near the true mean
@@ -35,7 +31,7 @@ class Motion(NamedTuple):
     shift: Array  # on the cells: error² over the least by which the nodes' variances exceed theirs
 
 
-class Dynamics:
+class GridLoop:
     """A loop with one or two states, prepared for enclosing both moments over cells."""
 
     def __init__(self, problem: Problem) -> None:
@@ -43,15 +39,14 @@ class Dynamics:
         self._enclosure = Enclosure(problem.loop, problem.domain)
         self._deviations = [(state, Deviation(gp)) for state, gp in problem.model.learned]
 
-    def motion(self, plane: Mesh, tiles: range) -> Motion:
-        """For these tiles of the planar grid, numbered row by row."""
-        rows, columns = np.unravel_index(tiles, plane.tiles)
-        down, across = (line.reshape(-1, NODES) for line in plane.nodes)
-        nodes = np.array(np.broadcast_arrays(down[rows, :, None], across[columns, None, :]))
-        low, high = nodes[..., :-1, :-1], nodes[..., 1:, 1:]
-        center = 0.5 * (low + high)
-        radius = np.maximum(high - center, center - low) * UP
-        value, slope, error, least, most = self._enclose(center, radius, plane)
+    def moments(
+        self, plane: Mesh, tiles: range, mean_tolerance: float, std_tolerances: Array
+    ) -> TileMoments:
+        """For these tiles of the planar grid. Each GP has its own tolerance for σ."""
+        nodes, center, radius = tile_cells(plane, tiles)
+        value, slope, error, least, most = self._enclose(
+            center, radius, mean_tolerance, std_tolerances
+        )
 
         # Each node takes the average of what the planes of the cells around it say.
         planes = [value + (slope * (nodes[..., i, j] - center)).sum(axis=1) for i, j in _CORNERS]
@@ -67,47 +62,44 @@ class Dynamics:
         width = np.maximum(error, 0.5 * np.sqrt(least))
         variance = around_nodes((most + error * width) * UP, np.maximum, (2, 3))
         excess = np.mean([variance[..., i, j] for i, j in _CORNERS], axis=0) - 0.5 * (least + most)
-        return Motion(mean, variance, error, least, excess, error / width)
+        return TileMoments(mean, variance, error, least, excess, error / width)
 
-    def _enclose(self, center: Array, radius: Array, plane: Mesh) -> list[Array]:
+    def _enclose(
+        self, center: Array, radius: Array, mean_tolerance: float, std_tolerances: Array
+    ) -> list[Array]:
         """A plane's value, slope and error, and the variance's range. Cells are the last axes."""
         problem, shape = self.problem, center.shape[1:]
         count, noise = len(problem.states), problem.loop.noise_std
         centers, radii = (part[:count].reshape(count, -1).T for part in (center, radius))
-        # The process noise may be far below the cells' size, if the GP's variance is not.
-        scales = np.maximum(noise, [0.5 * plane.cell_widths(k).max() for k in range(count)])
-        tolerance = _MEAN_TOLERANCE * (scales / problem.domain.widths).min()
-        found = self._enclosure.over_boxes(centers, radii, tolerance)
+        found = self._enclosure.over_boxes(centers, radii, mean_tolerance)
 
         value, error = np.zeros((2, 2, len(centers)))
         slope, spread = np.zeros((2, 2, len(centers))), np.ones((2, 2, len(centers)))
         value[:count], slope[:count, :count] = found.value.T, np.moveaxis(found.slope, 0, -1)
         error[:count] = (found.error + np.abs(found.spread).sum(axis=2)).T
         spread[:, :count] = np.square(noise)[:, None]
-        for state, deviation in self._deviations:
-            bounds = _affordable_bounds(deviation, found.low, found.high, scales[state])
+        for (state, deviation), tolerance in zip(self._deviations, std_tolerances, strict=True):
+            bounds = deviation.bounds(found.low, found.high, deviation.lattice(tolerance))
             spread[:, state] += np.square(bounds)
         parts = value, slope, error, spread[0] * DOWN, spread[1] * UP + TINY
         return [part.reshape(*part.shape[:-1], *shape) for part in parts]
 
 
-def _affordable_bounds(
-    deviation: Deviation, low: Array, high: Array, noise: float
-) -> tuple[Array, Array]:
-    """Many rows or a rough kernel get a looser tolerance, and more work in proportion."""
-    work, looseness = len(deviation.posterior.rows) ** 2, 1
-    while True:
-        lattice = deviation.lattice(looseness * _STD_TOLERANCE * noise)
-        if len(lattice.nearest(0.5 * (low + high))[0]) * work <= looseness * _STD_WORK * len(low):
-            return deviation.bounds(low, high, lattice)
-        looseness *= 2
+def tile_cells(plane: Mesh, tiles: range) -> tuple[Array, Array, Array]:
+    """The nodes of some tiles, numbered row by row, and their cells' centres and radii."""
+    rows, columns = np.unravel_index(tiles, plane.tiles)
+    down, across = (line.reshape(-1, NODES) for line in plane.nodes)
+    nodes = np.array(np.broadcast_arrays(down[rows, :, None], across[columns, None, :]))
+    low, high = nodes[..., :-1, :-1], nodes[..., 1:, 1:]
+    center = 0.5 * (low + high)
+    return nodes, center, np.maximum(high - center, center - low) * UP
 
 
 def planar(mesh: Mesh) -> Mesh:
     return Mesh((*mesh.edges, IDLE_EDGES)[:2])
 
 
-def loss_coefficients(motion: Motion, blur: Array) -> Array:
+def loss_coefficients(moments: TileMoments, blur: Array) -> Array:
     """For each tile, the 13 numbers that turn the derivatives of a blurred function into a loss.
 
     `blur` (states, tiles) is the standard deviation of that blur, and the derivatives' unit. The
@@ -116,7 +108,7 @@ def loss_coefficients(motion: Motion, blur: Array) -> Array:
     unit = blur[..., None, None]
     middles, radii = [], []
     for axis in (2, 3):
-        edges = np.diff(motion.mean, axis=axis) / unit
+        edges = np.diff(moments.mean, axis=axis) / unit
         low, high = edges.min(axis=(2, 3)), edges.max(axis=(2, 3))
         middles.append(0.5 * (low + high))
         radii.append(0.5 * (high - low) + 8 * UNIT * (np.abs(low) + np.abs(high)))
@@ -124,8 +116,8 @@ def loss_coefficients(motion: Motion, blur: Array) -> Array:
 
     # The density after a step from inside a cell is at most `domination` times that of the
     # mixture of the steps from its corners.
-    widest = np.max([motion.variance[..., i, j] for i, j in _CORNERS], axis=0) / unit**2 * UP
-    least = motion.least / unit**2 * DOWN
+    widest = np.max([moments.variance[..., i, j] for i, j in _CORNERS], axis=0) / unit**2 * UP
+    least = moments.least / unit**2 * DOWN
     stretch = np.square(np.abs(middle) + radius).sum(axis=0)[..., None, None]
     logs = 0.5 * np.log((widest - 1) / (least - 1)) + stretch / (8 * (least - 1))
     domination = np.exp(logs.sum(axis=0))
@@ -134,20 +126,8 @@ def loss_coefficients(motion: Motion, blur: Array) -> Array:
     curvature = _products(middle, middle) * largest / 6
     leeway = _products(radius, 2 * np.abs(middle) + radius).sum(axis=0) * largest / 6
     heat = (0.5 * (widest - least) * domination).max(axis=(2, 3))
-    drift = motion.error / unit * domination * np.exp(0.5 * motion.shift.sum(axis=0))
+    drift = moments.error / unit * domination * np.exp(0.5 * moments.shift.sum(axis=0))
     return np.vstack([*curvature, leeway, heat, drift.max(axis=(2, 3))]).T * UP
-
-
-def bias_coefficients(motion: Motion, blur: Array, cells: Array) -> Array:
-    """Like `loss_coefficients`, but to cancel the average error, which is too much variance.
-
-    Interpolating on cells of those widths adds a sixth of their square.
-    """
-    halves = 0.5 * (motion.excess.mean(axis=(2, 3)) + cells[:, None] ** 2 / 6) / blur**2
-    coefficients = np.zeros((blur.shape[1], 13))
-    # c·H = 2c·max(H, 0) − c·|H|
-    coefficients[:, [6, 8]], coefficients[:, [9, 10]] = -halves.T, 2 * halves.T
-    return coefficients
 
 
 def _products(left: Array, right: Array) -> Array:
