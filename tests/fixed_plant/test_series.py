@@ -70,7 +70,7 @@ def test_a_series_is_within_its_remainder_of_the_posterior(kernel):
     random, units = np.random.default_rng(0), np.array([1, 0.5, 2])
     posterior = random_loop(random, kernel).model.posteriors[0]
     series, node = Series(posterior, units), np.array([0.2, -0.1, 0.3])
-    mean, _, variance = np.split(series.line(node)[NODE + 3 :], [35, 70])
+    mean, _, variance = np.split(series.record(node)[NODE + 3 :], [35, 70])
     offsets = 0.3 * on_ball(random, 300, 3)
     rest = series.constant * np.linalg.norm(offsets * series.scales, axis=1) ** (DEGREE + 1) + 1e-10
     means, variances = posterior.predict(node + offsets * units)

@@ -24,12 +24,12 @@ def value_of(coefficients, t):
     return polyval(t, exact(coefficients))
 
 
-def allowed_by(line, constant, norm, t):
+def allowed_by(record, constant, norm, t):
     """What `Series` states at t: the mean, how far it may be off, and the deviation."""
-    mean, slack, variance = np.split(line[NODE + 1 :], [5, 10])
+    mean, slack, variance = np.split(record[NODE + 1 :], [5, 10])
     rest = abs(t) ** 5 * constant
     std = sqrt(largest([value_of(variance, t), 0])) + value_of(slack, abs(t)) + rest
-    return value_of(mean, t), rest * norm + largest([abs(t), 1]) ** 4 * line[0], std
+    return value_of(mean, t), rest * norm + largest([abs(t), 1]) ** 4 * record[0], std
 
 
 @pytest.mark.parametrize(("gap", "noise"), [(1.0, 0.01), (1e-6, 1e-13)])
@@ -37,9 +37,9 @@ def test_a_series_holds_the_mean_and_the_deviation(gap, noise):
     for random in trials(6):
         gp = condition(GP.kernel, [[0.0], [gap]], random.standard_normal(2), noise)
         series, node = Series(gp, ONE), gap * random.uniform(0, 1, 1)
-        loop, line = truth.problem_of("0", gp=gp).loop, series.line(node)
+        loop, record = truth.problem_of("0", gp=gp).loop, series.record(node)
         for t in exact([0, -0.3, 0.3]):
-            mean, error, std = allowed_by(line, series.constant, series.norm, t)
+            mean, error, std = allowed_by(record, series.constant, series.norm, t)
             assert within(truth.mean(loop, [t + node[0]]), mean, error)
             assert at_most(truth.latent_stds(gp, [[t + node[0]]]), std)
 
@@ -79,8 +79,8 @@ def series_with(case):
     series = PlantSeries(band, SeriesPlan([[1]], [1e9]))
     gps = series.packed.gps
     gps["constant"], gps["norm"], gps["prior_std"] = case.constant, case.norm, np.inf
-    lines = np.concatenate([masses, [case.node], mean, slack, variance])[None]
-    packed = series.packed._replace(units=ONE, slots=np.zeros(1, np.int64), lines=lines)
+    records = np.concatenate([masses, [case.node], mean, slack, variance])[None]
+    packed = series.packed._replace(units=ONE, slots=np.zeros(1, np.int64), records=records)
     return packed, series.new_room()
 
 
@@ -95,10 +95,13 @@ def test_a_step_holds_every_plant_that_its_series_allows(name):
         given = series, enclosure.packed, work, room, np.eye(1), states, band, False
         assert series_step.add_gps(*given) == series_step.BOUNDED
         for offset in exact([-case.radius, 0, case.radius]):
-            t, line = offset + center[0] - case.node, (series.lines[0], case.constant, case.norm)
-            mean, error, std = allowed_by(*line, t)
+            t, record = (
+                offset + center[0] - case.node,
+                (series.records[0], case.constant, case.norm),
+            )
+            mean, error, std = allowed_by(*record, t)
             # The band is about the vertices of the lattice's cell, with the state in its middle.
-            ends = [allowed_by(*line, t + side * case.step)[2] for side in (-0.5, 0.5)]
+            ends = [allowed_by(*record, t + side * case.step)[2] for side in (-0.5, 0.5)]
             error += length(ends) / sqrt(2) * case.factor + std * case.misfit + case.extras
             gap = mean + offset + center[0] - offset * work.slope[0, 0] - work.value[0]
             assert at_most(abs(gap) + error, exact(work.error[0]) + band[0, 0])

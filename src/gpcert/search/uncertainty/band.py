@@ -37,6 +37,9 @@ _SLANTED_ZONES = (1.2, 2**15, 0.3), (2.4, 2**16, 0.2)  # each one's size, most c
 _BOX_CELLS_ACROSS, _INNER_BOX_CELLS, _SLANTED_CELLS_ACROSS, _LEVELS = 32, 2**17, 48, 24
 # What expansions may leave out, as a multiple of the typical σ.
 _BOX_PRECISION, _SLANTED_PRECISION, _SERIES_PRECISION = 0.1, 0.05, 2.0
+# What the local model's enclosure of the mean may lose: as a share of the band, and at least and
+# at most, as shares of the domain.
+_MEAN_PRECISION, _MEAN_TOLERANCES = 0.01, (1e-8, 1e-4)
 # Multiplications that expanding one GP all over one zone may take.
 _BOX_EFFORT, _SLANTED_EFFORT, _SERIES_EFFORT = 5e10, 5e9, 1e11
 # The part of a zone's risk for its corrections. They are small, so a high quantile costs little.
@@ -182,7 +185,6 @@ def _local_model(
     except (InputError, np.linalg.LinAlgError):
         return None
     kernels = [deviation.posterior.kernel for deviation in deviations]
-    state_widths = enclosure.domain.widths[[state for state, _ in enclosure.loop.model.learned]]
     zones = []
     for size, most_cells, share in _SLANTED_ZONES:
         across = min(math.floor(most_cells ** (1 / frame.dimension) + 1e-9), _SLANTED_CELLS_ACROSS)
@@ -199,10 +201,10 @@ def _local_model(
             kernels, edges, cells.counts(len(edges)), share * risk, stds
         )
         band = BandPlan(share * risk, factor, halvings, tuple(expansions))
-        # The mean's enclosure may lose a hundredth of the band's width.
-        tolerance = max(0.01 * min(factor * (stds / state_widths).min(), 1e-2), 1e-8)
-        zones.append(SlantedZone(size, across, float(tolerance), band))
-    return LocalModelPlan(frame, settled.jacobian, facets, _LEVELS, tuple(zones)) if zones else None
+        zones.append(SlantedZone(size, across, band))
+    tolerances = _MEAN_PRECISION, np.array(_MEAN_TOLERANCES)
+    plan = LocalModelPlan(frame, settled.jacobian, facets, _LEVELS, *tolerances, tuple(zones))
+    return plan if zones else None
 
 
 def _series(

@@ -14,7 +14,7 @@ from gpcert._base.values import Array, frozen, require, set_array
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.rounding import TINY, UP, gamma
 from gpcert.proof.enclosure.arguments import linear_plant_enclosure
-from gpcert.proof.enclosure.band.quantile import BandPlan, weights_error
+from gpcert.proof.enclosure.band.quantile import BandPlan
 from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.proof.enclosure.deviation.bounds import Deviation
 from gpcert.proof.enclosure.deviation.table import coarsened
@@ -26,20 +26,15 @@ _MARGIN = 1e-6
 
 @frozen
 class SlantedZone:
-    """The cube ‖metric·(x − center)‖∞ ≤ size, with `across` cells along each edge, and its band.
-
-    The mean is enclosed on each cell to `tolerance`, as in `Enclosure.over`.
-    """
+    """The cube ‖metric·(x − center)‖∞ ≤ size, with `across` cells an edge, and its band."""
 
     size: float
     across: int
-    tolerance: float
     band: BandPlan
 
     def __post_init__(self) -> None:
         require(1e-6 <= self.size <= 1e6, "size must lie between 1e-6 and 1e6")
         require(2 <= self.across <= _MAX_CELLS, "across is out of range")
-        require(0 < self.tolerance < np.inf, "tolerance must be positive and finite")
 
 
 @frozen
@@ -47,19 +42,24 @@ class LocalModelPlan:
     """The model is center + slope·(x − center), about the frame's centre.
 
     The polytopes' directions are the rows of the frame's metric, and then `facets`. Each zone is
-    divided into so many `levels`, and the zones come in order of size.
+    divided into so many `levels`, and the zones come in order of size. The tolerance of
+    the mean's enclosure is `precision` times the narrowest band, but within `tolerance_range`.
     """
 
     frame: Frame
     slope: Array
     facets: Array
     levels: int
+    precision: float
+    tolerance_range: Array
     zones: tuple[SlantedZone, ...]
 
     def __post_init__(self) -> None:
         size = self.frame.dimension
         set_array(self, "slope", (size, size))
         set_array(self, "facets", (None, size))
+        set_array(self, "tolerance_range", (2,))
+        require(min(self.precision, *self.tolerance_range) > 0, "tolerances must be positive")
         require(len(self.facets) <= _MAX_FACETS, f"it has over {_MAX_FACETS} facets")
         require(1 <= self.levels <= _MAX_LEVELS, f"levels must be 1 to {_MAX_LEVELS}")
         require(len(self.zones) <= _MAX_ZONES, f"it has over {_MAX_ZONES} zones")
@@ -71,7 +71,7 @@ class PackedLocal(NamedTuple):
     """Wherever |directions·(x − center)| ≤ levels[k], the next state but for its noise is
     center + slope·(x − center) + semi_axes[k]·z ± radii[k], with ‖z‖₂ ≤ 1.
 
-    The levels rise. With none, there are no directions.
+    The levels rise. If there are none, there are no directions either.
     """
 
     center: Array
@@ -103,10 +103,13 @@ def tabulate(
         if not cells.are_accurate:
             break
         semi_axes, radii = _bands(enclosure, deviations, cells, zone.band)
-        bounds = np.hstack([semi_axes, radii + _residuals(enclosure, cells, slope, zone.tolerance)])
+        shares = semi_axes.min(axis=0) / enclosure.domain.widths
+        narrowest = shares[shares > 0].min(initial=np.inf)
+        tolerance = np.clip(plan.precision * narrowest, *plan.tolerance_range)
+        bounds = np.hstack([semi_axes, radii + _residuals(enclosure, cells, slope, tolerance)])
         order = np.argsort(cells.least_levels)
         bounds = np.maximum.accumulate(bounds[order], axis=0) * UP
-        # Just short of a cell's edge, so as to leave that cell out.
+        # Levels fall just short of the cells' edges, so that the cells beyond are left out.
         for level in np.linspace(0, zone.size * (1 - 100 * _MARGIN), plan.levels + 1):
             met = bounds[np.searchsorted(cells.least_levels[order], level, side="right") - 1]
             if level > levels[-1] and np.isfinite(met).all():
@@ -189,7 +192,7 @@ def _bands(
         semi_axes[:, state] = band.factor * std
         # The edges are rounded, so the lattice's cells may be a little longer than was assumed.
         radii[:, state] = extras[number] * (1 + 1000 * _MARGIN)
-        radii[:, state] += weights_error(deviations[number].coefficients, low, high, std)
+        radii[:, state] += deviations[number].coefficients.weights_error(low, high, std)
     return semi_axes, radii
 
 

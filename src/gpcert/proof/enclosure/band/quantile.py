@@ -15,7 +15,6 @@ from gpcert._base.values import Array, BoolArray, IntArray, frozen, require
 from gpcert.model.gp.kernels import Kernel
 from gpcert.proof.arithmetic.rounding import DOWN, TINY, UP, product_bounds
 from gpcert.proof.arithmetic.tails import chi_tail_upper
-from gpcert.proof.enclosure.deviation.coefficients import Coefficients
 from gpcert.proof.enclosure.deviation.lattice import Lattice, set_counts
 from gpcert.proof.enclosure.mean.remainders import highest_degree, remainder, shortest_scales
 
@@ -75,12 +74,6 @@ def corrections(kernels: Sequence[Kernel], edges: Array, counts: Array, risks: A
             series = 1 / (1 - 2.0**-law.exponent)
             total += std * series * np.sqrt(first + growth * series)
     return totals.T * UP + TINY
-
-
-def weights_error(coefficients: Coefficients, low: Array, high: Array, std: Array) -> Array:
-    """How far the stored mean may be from the exact one, on boxes where σ is at most `std`."""
-    noisy = coefficients.posterior.noise_variance.all()
-    return coefficients.misfit * (std if noisy else coefficients.prior_std_upper(low, high)) * UP
 
 
 def _are_seen(kernels: Sequence[Kernel], edges: Array) -> BoolArray:

@@ -1,4 +1,7 @@
-"""Taylor polynomials of a smooth posterior's mean and variance. Proofs: docs/proofs/series.md."""
+"""A smooth GP's mean and σ are within stated remainders of their Taylor polynomials at a node.
+
+See docs/proofs/series.md.
+"""
 
 import math
 
@@ -14,11 +17,12 @@ from gpcert.proof.enclosure.mean.norms import rkhs_norm_upper
 from gpcert.proof.enclosure.mean.remainders import remainder, shortest_scales
 
 DEGREE = 4
-# A line of numbers holds these, the node, and three polynomials: mean, slack and variance.
+# A node's record holds these three numbers, the node's coordinates, and then the coefficients of
+# three polynomials: mean, slack and variance.
 MEAN_ERROR, MEAN_MASS, VARIANCE_MASS, NODE = range(4)
 
 
-def line_length(size: int) -> int:
+def record_length(size: int) -> int:
     return NODE + size + 2 * math.comb(size + DEGREE, size) + math.comb(size + 2 * DEGREE, size)
 
 
@@ -35,7 +39,7 @@ class Series:
         the mean is within norm·R + MEAN_ERROR·max(1, |t|)^DEGREE of mean(t),
         the latent standard deviation is at most √variance(t) + slack(|t|) + R.
 
-    A polynomial's mass is the sum of its coefficients' magnitudes.
+    MEAN_MASS and VARIANCE_MASS are each the sum of the magnitudes of a polynomial's coefficients.
     """
 
     def __init__(self, posterior: Posterior, units: Array) -> None:
@@ -48,7 +52,7 @@ class Series:
         self._places = places_of(self._every, own)
         self._products = places_of(self._every, (own[:, None] + own).reshape(-1, size))
 
-    def line(self, node: Array) -> Array:
+    def record(self, node: Array) -> Array:
         """Each node is worked out alone, so its last bits do not depend on any other."""
         found, (mean, slack) = self.coefficients.at(node[None]), np.zeros((2, self._count))
         mean[self._places], slack[self._places] = found.mean[0], found.rounding[0]

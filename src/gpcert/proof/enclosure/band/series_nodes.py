@@ -11,15 +11,15 @@ from gpcert._jit.threads import in_threads, one_blas_thread
 from gpcert.model.gp.posterior import Posterior
 from gpcert.proof.arithmetic.polynomials import monomials
 from gpcert.proof.arithmetic.rounding import UP
-from gpcert.proof.enclosure.band.series import DEGREE, Series, line_length
+from gpcert.proof.enclosure.band.series import DEGREE, Series, record_length
 from gpcert.proof.enclosure.band.series_step import (
     EMPTY,
     GP,
     SHEARED,
     WANTED,
     PackedSeries,
+    PackedZones,
     Room,
-    Zones,
 )
 from gpcert.proof.enclosure.band.zones import PlantBand
 from gpcert.proof.enclosure.deviation.coefficients import is_smooth
@@ -83,11 +83,11 @@ class PlantSeries:
             scales=scales,
             counts=counts,
             units=units,
-            zones=Zones(*band.lattices),
+            zones=PackedZones(*band.lattices),
             of_mean=monomials(size, DEGREE, DEGREE),
             of_variance=monomials(size, 2 * DEGREE, SHEARED),
             slots=np.full(gps["nodes"].sum(), EMPTY),
-            lines=np.zeros((0, line_length(size))),
+            records=np.zeros((0, record_length(size))),
         )
 
     def new_room(self) -> Room:
@@ -103,17 +103,17 @@ class PlantSeries:
         if not len(wanted):
             return False
         with one_blas_thread():
-            lines = in_threads(self._line, wanted.tolist())
-        self.packed = packed._replace(lines=np.vstack([packed.lines, *lines]))
-        packed.slots[wanted] = len(packed.lines) + np.arange(len(wanted))
+            records = in_threads(self._record, wanted.tolist())
+        self.packed = packed._replace(records=np.vstack([packed.records, *records]))
+        packed.slots[wanted] = len(packed.records) + np.arange(len(wanted))
         return True
 
-    def _line(self, node: int) -> Array:
+    def _record(self, node: int) -> Array:
         gps, whole = self.packed.gps, self._whole
         owner = int(np.searchsorted(np.cumsum(gps["nodes"]), node, side="right"))
         counts = self.packed.counts[owner]
         place = np.array(np.unravel_index(node - gps["first_node"][owner], counts)) + 0.5
-        return self._series[owner].line(whole.low + place / counts * whole.widths)
+        return self._series[owner].record(whole.low + place / counts * whole.widths)
 
 
 def _units(band: PlantBand) -> Array:

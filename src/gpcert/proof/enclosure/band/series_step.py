@@ -1,8 +1,9 @@
-"""One step of every plant in a band, from an ellipsoid of states. Proofs: docs/proofs/series.md.
+"""Encloses one step of every plant in the band, from an ellipsoid of states.
 
-A box around a thin, slanted set reaches far from the data, and bends far more than the set does.
-With four states, that decides whether a tube closes or diverges. So here the mean and the band are
+A box around a thin, slanted set reaches far from the data, and the mean curves far more on it than
+on the set. With four states, that decides whether a tube converges. So the mean and the band are
 bounded on the ellipsoid itself, from their Taylor polynomials at the nearest node of a lattice.
+See docs/proofs/series.md.
 """
 
 import math
@@ -28,13 +29,13 @@ from gpcert.proof.enclosure.closed_loop import PackedLoop, Workspace
 
 BOUNDED, TOO_WIDE, MISSING = range(3)
 EMPTY, WANTED = -1, -2
-# The variance's orders that are bounded on the ellipsoid. The rest are bounded on its box.
+# The variance's terms up to this order are bounded on the ellipsoid, and higher ones on its box.
 SHEARED = 6
 
-# In `units`. It keeps the ellipsoid from being flat.
+# The least width of the ellipsoid, in `units`, so that its generators are invertible.
 _THINNEST = 1e-12
-# What the polynomials leave out, rounding included.
-_RESTS = _OF_MEAN, _OF_STD, _OF_VARIANCE = 0, 1, 2
+# The rows of the remainders, which bound what the polynomials leave out, rounding included.
+_REMAINDERS = _OF_MEAN, _OF_STD, _OF_VARIANCE = 0, 1, 2
 
 # A GP with no nodes is not expanded: its mean is left to the enclosure, and its band to the prior.
 GP = np.dtype(
@@ -45,7 +46,7 @@ GP = np.dtype(
 )
 
 
-class Zones(NamedTuple):
+class PackedZones(NamedTuple):
     """Each is a box with a band. The first that holds a set is used."""
 
     lows: Array
@@ -57,19 +58,19 @@ class Zones(NamedTuple):
 
 class PackedSeries(NamedTuple):
     gps: Any
-    expands_all: bool  # the states
+    expands_all: bool  # whether every state has an expanded GP
     scales: Array  # (GPs, variables)
     counts: IntArray  # (GPs, variables): of nodes across the last zone
     units: Array
-    zones: Zones
+    zones: PackedZones
     of_mean: Monomials
     of_variance: Monomials
-    slots: IntArray  # for each node of each GP, its line, or that there is none
-    lines: Array
+    slots: IntArray  # for each node of each GP: the index of its record, EMPTY or WANTED
+    records: Array
 
 
 class Room(NamedTuple):
-    """One thread's scratch space. Each state has a lane in the polynomials."""
+    """One thread's scratch space. The polynomials have a column for each state."""
 
     means: Array
     variances: Array
@@ -96,7 +97,7 @@ def add_gps(
     answer is BOUNDED, each plant's step lies in the enclosure plus the ellipsoid of `band`.
     `only_scout` just asks for the nodes that the set needs.
     """
-    rows, lanes, zone = loop.rows, loop.states, _first_zone(series.zones, work)
+    rows, outputs, zone = loop.rows, loop.states, _first_zone(series.zones, work)
     if zone < 0:
         return TOO_WIDE
     radii, steps, generators = scratch(rows), scratch(rows), scratch(rows, rows)
@@ -115,42 +116,42 @@ def add_gps(
         return MISSING
 
     _find_ellipsoid(series, loop, work, states, radii, generators)
-    offsets, rests = scratch(rows, lanes), scratch(_RESTS, lanes)
-    _load(series, loop, work, room, radii, generators, offsets, rests)
-    shift(lanes, series.of_mean, offsets, room.means)
-    shift(lanes, series.of_variance, offsets, room.variances)
+    offsets, remainders = scratch(rows, outputs), scratch(_REMAINDERS, outputs)
+    _load(series, loop, work, room, radii, generators, offsets, remainders)
+    shift(outputs, series.of_mean, offsets, room.means)
+    shift(outputs, series.of_variance, offsets, room.variances)
     _add_planes(series, loop, work, room.means)
 
-    table, variances = series.of_variance, scratch(lanes)
+    table, variances = series.of_variance, scratch(outputs)
     weigh_on_box(table, len(room.scales), radii, steps, room.monomials, room.weights)
-    for state in range(len(lanes)):
-        variances[state] = rests[_OF_VARIANCE, state]
+    for state in range(len(outputs)):
+        variances[state] = remainders[_OF_VARIANCE, state]
     for number in range(len(room.weights)):
-        for state in range(len(lanes)):
+        for state in range(len(outputs)):
             variances[state] += room.weights[number] * abs(room.variances[number, state])
     for axis in range(len(rows)):
         steps[axis] = generators[axis, axis]
     evaluate_monomials(table, steps, room.scales)
-    to_ball(lanes, table, generators, room.scales, room.variances)
-    to_ball(lanes, series.of_mean, generators, room.scales, room.means)
+    to_ball(outputs, table, generators, room.scales, room.variances)
+    to_ball(outputs, series.of_mean, generators, room.scales, room.means)
 
-    for k in range(len(lanes)):
-        for state in range(len(lanes)):
+    for k in range(len(outputs)):
+        for state in range(len(outputs)):
             band[k, state] = 0.0
     for number, gp in enumerate(series.gps):
         state = gp["state"]
         variance = variances[state] + _largest(table, len(rows), room.variances, state)
-        std = (math.sqrt(variance) + rests[_OF_STD, state]) * UP
+        std = (math.sqrt(variance) + remainders[_OF_STD, state]) * UP
         std = min(std, gp["prior_std"]) if gp["nodes"] else gp["prior_std"]
         band[state, state] = series.zones.factors[zone] * std
-        error = rests[_OF_MEAN, state] + gp["misfit"] * std + series.zones.extras[zone, number]
+        error = remainders[_OF_MEAN, state] + gp["misfit"] * std + series.zones.extras[zone, number]
         work.error[state] = (work.error[state] + error) * UP
-    _add_bends(series.of_mean, loop, work, metric, room.means, band)
+    _add_higher_orders(series.of_mean, loop, work, metric, room.means, band)
     return BOUNDED
 
 
 @compiled_inline
-def _first_zone(zones: Zones, work: Workspace) -> int:
+def _first_zone(zones: PackedZones, work: Workspace) -> int:
     for zone in range(len(zones.lows)):
         holds = True
         for axis in range(len(work.low)):
@@ -165,7 +166,7 @@ def _first_zone(zones: Zones, work: Workspace) -> int:
 def _find_box(
     series: PackedSeries, loop: PackedLoop, work: Workspace, zone: int, radii: Array, steps: Array
 ) -> None:
-    """A box about the arguments' centre, with each cell of the band's lattice that they meet."""
+    """Set `radii` to a box that holds each cell of the band's lattice that the arguments meet."""
     for axis in range(len(loop.rows)):
         center, step = work.forms[loop.rows[axis], CENTER], series.zones.steps[zone, axis]
         radius = (max(work.high[axis] - center, center - work.low[axis]) + step) * UP + TINY
@@ -208,7 +209,7 @@ def _find_ellipsoid(
 def _nearest_node(
     series: PackedSeries, loop: PackedLoop, work: Workspace, number: int, radii: Array
 ) -> int:
-    """Any node would be sound. −1 if the set is too wide for one to be of use."""
+    """The index of the node, or −1 if the set is too wide. Any node would be sound."""
     node, squares = 0, 0.0
     for axis in range(len(loop.rows)):
         low, high = series.zones.lows[-1, axis], series.zones.highs[-1, axis]
@@ -229,26 +230,26 @@ def _load(
     radii: Array,
     generators: Array,
     offsets: Array,
-    rests: Array,
+    remainders: Array,
 ) -> None:
-    """Fill in each GP's polynomials, the centre's offsets from their node, and their rests."""
+    """Load each GP's polynomials, the centre's offsets from their node, and the remainders."""
     rows, farthest = loop.rows, scratch(loop.rows)
     count, first = len(room.means), NODE + len(rows)
     for state in range(len(loop.states)):
         for axis in range(len(rows)):
             offsets[axis, state] = 0.0
-        for rest in range(len(rests)):
-            rests[rest, state] = 0.0
-    # A lane that is not loaded may hold a NaN from another set.
+        for rest in range(len(remainders)):
+            remainders[rest, state] = 0.0
+    # A column that is not loaded below may still hold a NaN from an earlier set.
     for place in range(0 if series.expands_all else len(room.variances)):
         for state in range(len(loop.states)):
             room.variances[place, state] = room.means[min(place, count - 1), state] = 0.0
     for number, gp in enumerate(series.gps):
         if gp["nodes"] == 0:
             continue
-        state, line, squares, growth = gp["state"], series.lines[room.slots[number]], 0.0, 1.0
+        state, record, squares, growth = gp["state"], series.records[room.slots[number]], 0.0, 1.0
         for axis in range(len(rows)):
-            offset = (work.forms[rows[axis], CENTER] - line[NODE + axis]) / series.units[axis]
+            offset = (work.forms[rows[axis], CENTER] - record[NODE + axis]) / series.units[axis]
             offsets[axis, state] = offset if series.scales[number, axis] > 0 else 0.0
             farthest[axis] = extent = (abs(offsets[axis, state]) + radii[axis]) * UP
             for k in range(len(rows)):
@@ -258,14 +259,16 @@ def _load(
         rest = slack = gp["constant"] * math.sqrt(squares) ** (DEGREE + 1) * UP
         evaluate_monomials(series.of_mean, farthest, room.monomials[:count])
         for place in range(count):
-            room.means[place, state] = line[first + place]
-            slack += line[first + count + place] * room.monomials[place]
+            room.means[place, state] = record[first + place]
+            slack += record[first + count + place] * room.monomials[place]
         for place in range(len(room.variances)):
-            room.variances[place, state] = line[first + 2 * count + place]
+            room.variances[place, state] = record[first + 2 * count + place]
         rounding, growth = gamma(8 * DEGREE * (len(rows) + 2) ** 2), growth**DEGREE
-        rest = gp["norm"] * rest + (line[MEAN_ERROR] + rounding * line[MEAN_MASS]) * growth
-        rests[_OF_MEAN, state], rests[_OF_STD, state] = rest + TINY, slack
-        rests[_OF_VARIANCE, state] = rounding * line[VARIANCE_MASS] * growth * growth + TINY**2
+        rest = gp["norm"] * rest + (record[MEAN_ERROR] + rounding * record[MEAN_MASS]) * growth
+        remainders[_OF_MEAN, state], remainders[_OF_STD, state] = rest + TINY, slack
+        remainders[_OF_VARIANCE, state] = (
+            rounding * record[VARIANCE_MASS] * growth * growth + TINY**2
+        )
 
 
 @compiled_inline
@@ -284,14 +287,14 @@ def _add_planes(series: PackedSeries, loop: PackedLoop, work: Workspace, means: 
 
 
 @compiled_inline
-def _largest(table: Monomials, size: int, polynomials: Array, lane: int) -> float:
-    """An upper bound on the sheared orders of a polynomial on the ball."""
+def _largest(table: Monomials, size: int, polynomials: Array, state: int) -> float:
+    """An upper bound, on the unit ball, on a polynomial's terms up to the order SHEARED."""
     largest = 0.0
     for order in range(SHEARED + 1):
         squares = trace = 0.0
         for number in range(table.stops[order], table.stops[order + 1]):
-            squares += polynomials[number, lane] ** 2
-            trace += polynomials[number, lane] if table.weights[number] == 1 else 0.0
+            squares += polynomials[number, state] ** 2
+            trace += polynomials[number, state] if table.weights[number] == 1 else 0.0
         bound = math.sqrt(squares)
         if order == 2:
             # The eigenvalues' mean and spread bound the largest.
@@ -301,7 +304,7 @@ def _largest(table: Monomials, size: int, polynomials: Array, lane: int) -> floa
 
 
 @compiled_inline
-def _add_bends(
+def _add_higher_orders(
     table: Monomials, loop: PackedLoop, work: Workspace, metric: Array, means: Array, band: Array
 ) -> None:
     """Grow `band` to hold the means' higher orders, which move all states together."""

@@ -20,7 +20,7 @@ from gpcert.proof.enclosure.arguments import (
     controller_enclosure,
     reachable_arguments,
 )
-from gpcert.proof.enclosure.band.quantile import BandPlan, weights_error
+from gpcert.proof.enclosure.band.quantile import BandPlan
 from gpcert.proof.enclosure.deviation.bounds import Deviation
 from gpcert.proof.enclosure.deviation.lattice import MAX_CELLS, CellGrid, Lattice, set_counts
 from gpcert.proof.enclosure.deviation.table import DeviationTable, TablePart
@@ -134,7 +134,7 @@ class PlantBand:
         plan, deviation, count = self._plans[zone], self._deviations[gp], len(self._deviations)
         std = deviation.bounds(low, high, lattice)[1]
         semi_axes = plan.band.factor * std
-        radii = self._extras[zone, gp] + weights_error(deviation.coefficients, low, high, std)
+        radii = self._extras[zone, gp] + deviation.coefficients.weights_error(low, high, std)
         squares = (1 + plan.ratio) * (semi_axes**2 + count * radii**2 / plan.ratio)
         return (semi_axes + radii if count == 1 else np.sqrt(squares)) * UP + TINY
 

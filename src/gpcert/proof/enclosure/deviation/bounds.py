@@ -1,4 +1,4 @@
-"""Two-sided bounds on a posterior's latent standard deviation over boxes.
+"""Bounds a GP's latent standard deviation σ from both sides, all over each of some boxes.
 
 The standard deviation is a norm of the GP's value, so it differs from that of a Taylor polynomial
 by at most the remainder's, and the prior bounds that. See docs/proofs/deviation.md.
@@ -29,7 +29,7 @@ _BOXES_PER_CHUNK = 2**14
 
 
 class Deviation:
-    """Holds the posterior's Gram matrix, so keep one for repeated use."""
+    """Once it has bounded a box it holds the Gram matrix, so keep one for repeated use."""
 
     def __init__(self, posterior: Posterior) -> None:
         self.posterior, kernel = posterior, posterior.kernel
@@ -146,7 +146,10 @@ def _bound_boxes(
 def _variance_range(
     pairs: IntArray, covariances: Covariances, node: int, variables: int, scratch: Array
 ) -> tuple[float, float]:
-    """Of the polynomial, on the box in `scratch`: its value at the middle, and what can change."""
+    """Bounds on the Taylor polynomial's variance on the box in `scratch`.
+
+    They are its value at the middle, plus or minus what it can change over the box.
+    """
     rounding = residual = 0.0
     for a in range(len(pairs)):
         left, right = scratch[_MIDDLE, pairs[a, 0]], scratch[_MIDDLE, pairs[a, 1]]

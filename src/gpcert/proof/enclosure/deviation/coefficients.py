@@ -1,6 +1,7 @@
-"""The posterior covariance of a GP's Taylor coefficients, with the solve not trusted.
+"""Encloses the posterior covariance of a GP's Taylor coefficients, however poor the solve.
 
-The derivation and the symbols are those of docs/proofs/deviation.md.
+Of the bounds on σ, only this module reads the Gram matrix and its Cholesky factor. The derivation
+and the symbols are those of docs/proofs/deviation.md.
 """
 
 import math
@@ -84,7 +85,7 @@ class Coefficients:
             self._add_prior(term)
 
     def at(self, nodes: Array) -> Covariances:
-        """One batch: it takes a few arrays of nodes × monomials × rows."""
+        """It allocates a few arrays of `entries_per_node` numbers for each node."""
         prior, cross = self._prior_and_cross(nodes)
         flat = cross.reshape(-1, len(self._gram))
         weights = lapack.solve(self.posterior.cholesky, flat.T).T
@@ -107,6 +108,7 @@ class Coefficients:
         )
 
     def prior_std_upper(self, low: Array, high: Array) -> Array:
+        """The prior's standard deviation on each box, which σ cannot exceed."""
         kernel = self.posterior.kernel
         variance = np.full(len(low), float(sum(term.signal_std**2 for term in kernel.terms)))
         if kernel.linear is not None:
@@ -122,6 +124,11 @@ class Coefficients:
         sizes = self._row_std * (self._row_std @ np.abs(weights)) + np.abs(targets)
         residuals = np.abs(targets - self._gram @ weights) + slack * sizes + TINY
         return float(np.sqrt(np.square(residuals) @ self._precisions) * UP + TINY)
+
+    def weights_error(self, low: Array, high: Array, std: Array) -> Array:
+        """How far the stored mean may be from the exact one, on boxes where σ is at most `std`."""
+        noisy = self.posterior.noise_variance.all()
+        return self.misfit * (std if noisy else self.prior_std_upper(low, high)) * UP
 
     def _prior_and_cross(self, nodes: Array) -> tuple[Array, Array]:
         """P, the coefficients' prior covariance, and Fᵀ, their covariance with the data."""
@@ -163,8 +170,8 @@ class Coefficients:
             others = (shape[0] for other, shape in enumerate(shapes) if other != number)
             scale = term.signal_std**2 * math.prod(others)
             rates, own = self._units / factor.lengthscales, _exponents(term, factor, self._degree)
-            pulls = (nodes.T[:, :, None] - rows.T[:, None]) / factor.lengthscales[:, None, None]
-            series = _taylor(scale * shapes[number], pulls * rates[:, None, None], rates**2, own)
+            slopes = (nodes.T[:, :, None] - rows.T[:, None]) / factor.lengthscales[:, None, None]
+            series = _taylor(scale * shapes[number], slopes * rates[:, None, None], rates**2, own)
             first = min(number, 1)
             cross[:, places_of(self.exponents, own[first:])] += series[first:].swapaxes(0, 1)
 
@@ -189,7 +196,7 @@ class Coefficients:
         noise = self.posterior.noise_variance
         if noise.all():
             return UP / noise
-        # Where Cholesky runs to its end on a matrix, that matrix is within rounding of definite.
+        # If a Cholesky factorisation succeeds, its matrix is within rounding of a definite one.
         scaled = self._gram / np.outer(self._row_std, self._row_std)
         shift = 0.5 * scipy.linalg.eigvalsh(scaled, subset_by_index=(0, 0))[0]
         _, failure = scipy.linalg.lapack.dpotrf(scaled - shift * np.eye(len(noise)))
@@ -207,18 +214,20 @@ def _derivatives(factor: Factor, s: Array, degree: int) -> Array:
     return np.array([(-1) ** order * sizes[order] for order in range(degree + 1)])
 
 
-def _taylor(derivatives: Array, pulls: Array, rates: Array, monomials: IntArray) -> Array:
-    """The coefficient of each monomial of t in φ(s + pulls·t + ½·rates·t²).
+def _taylor(derivatives: Array, slopes: Array, rates: Array, monomials: IntArray) -> Array:
+    """The coefficient of each monomial of t in φ(s + slopes·t + ½·rates·t²).
 
     With T(α, b) that of t^α in the b-th derivative, differentiating along any axis i gives
-    α_i·T(α, b) = pulls_i·T(α − e_i, b + 1) + rates_i·T(α − 2e_i, b + 1).
+    α_i·T(α, b) = slopes_i·T(α − e_i, b + 1) + rates_i·T(α − 2e_i, b + 1).
     """
     orders, found = monomials.sum(axis=1), [derivatives[:, None]]
     for order in range(1, orders.max() + 1):
         own = monomials[orders == order]
         axes = own.argmax(axis=1)
         steps, counts = np.eye(len(rates), dtype=np.int64)[axes], own.max(axis=1)
-        series = pulls[axes] * found[-1][1:, places_of(monomials[orders == order - 1], own - steps)]
+        series = (
+            slopes[axes] * found[-1][1:, places_of(monomials[orders == order - 1], own - steps)]
+        )
         twice = counts > 1
         if twice.any():
             lower = places_of(monomials[orders == order - 2], (own - 2 * steps)[twice])
