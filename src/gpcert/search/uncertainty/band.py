@@ -25,7 +25,7 @@ from gpcert.proof.enclosure.band.zones import BoxZone, seen_widths
 from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.proof.enclosure.deviation.bounds import Deviation
 from gpcert.proof.enclosure.deviation.coefficients import taylor_exponents
-from gpcert.proof.enclosure.deviation.lattice import MAX_CELLS, Lattice
+from gpcert.proof.enclosure.deviation.lattice import Lattice
 from gpcert.proof.enclosure.mean.remainders import shortest_scales
 from gpcert.proof.enclosure.uncertainty import UncertaintyPlan
 from gpcert.search.uncertainty.lattices import affordable_lattice, affordable_nodes
@@ -34,7 +34,8 @@ from gpcert.search.uncertainty.settled import SettledRuns, settled_runs
 # Sizes are multiples of the spread of settled runs, and risks are shares of 1 − confidence.
 _BOX_SIZES, _BOXES_RISK = (1.5, 3.0, 6.0, 12.0), 0.5
 _SLANTED_ZONES = (1.2, 2**15, 0.3), (2.4, 2**16, 0.2)  # each one's size, most cells and risk
-_BOX_CELLS_ACROSS, _INNER_BOX_CELLS, _SLANTED_CELLS_ACROSS, _LEVELS = 32, 2**17, 48, 24
+_MAX_CELLS, _MAX_INNER_CELLS = 2**20, 2**17  # of the outermost box, and of each other
+_BOX_CELLS_ACROSS, _SLANTED_CELLS_ACROSS, _LEVELS = 32, 48, 24
 # What expansions may leave out, as a multiple of the typical σ.
 _BOX_PRECISION, _SLANTED_PRECISION, _SERIES_PRECISION = 0.1, 0.05, 2.0
 # What the local model's enclosure of the mean may lose: as a share of the band, and at least and
@@ -70,7 +71,7 @@ def plan_band(problem: Problem, enclosure: Enclosure, *, for_tubes: bool) -> Unc
     risk = (1 - problem.confidence) * DOWN
     each = _BOXES_RISK * risk / len(boxes) * DOWN
     zones = tuple(
-        _box_zone(deviations, box, MAX_CELLS if box is whole else _INNER_BOX_CELLS, each, typical)
+        _box_zone(deviations, box, _MAX_CELLS if box is whole else _MAX_INNER_CELLS, each, typical)
         for box, typical in zip(boxes, stds, strict=True)
     )
     series = _series([each.posterior for each in deviations], boxes, stds[0]) if for_tubes else None

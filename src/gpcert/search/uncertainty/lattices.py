@@ -10,13 +10,13 @@ from gpcert.proof.arithmetic.rounding import TINY
 from gpcert.proof.enclosure.arguments import reachable_arguments
 from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.proof.enclosure.deviation.bounds import Deviation
-from gpcert.proof.enclosure.deviation.lattice import MAX_CELLS, CellGrid, Lattice
+from gpcert.proof.enclosure.deviation.lattice import CellGrid, Lattice
 from gpcert.proof.enclosure.mean.remainders import shortest_scales
 from gpcert.proof.enclosure.uncertainty import StdGrid
 
 # At a point, a tabulated bound exceeds σ by about this share of the GP's noise.
 _PRECISION = 0.1
-_LEAST_CELLS_ACROSS = 5
+_LEAST_CELLS_ACROSS, _MAX_CELLS = 5, 2**20
 # Multiplications that expanding one GP all over its grid may take. Runs visit a small part of it.
 _TABLE_EFFORT = 1e11
 
@@ -49,7 +49,7 @@ def _std_grid(posterior: Posterior, low: Array, high: Array) -> StdGrid:
     noise = max(math.sqrt(posterior.noise_variance.min()), 1e-4 * posterior.kernel.signal_std)
     most = affordable_nodes(posterior, math.comb(len(widths) + 2, 2), _TABLE_EFFORT)
     nodes = affordable_lattice(
-        Deviation(posterior), widths, _PRECISION * noise, min(most, MAX_CELLS / 4)
+        Deviation(posterior), widths, _PRECISION * noise, min(most, _MAX_CELLS / 4)
     )
     coarse = np.minimum(np.where(nodes.steps > 0, nodes.steps, np.inf), 2 * widths)
     for across in np.linspace(_LEAST_CELLS_ACROSS, 0, 25):
@@ -57,7 +57,7 @@ def _std_grid(posterior: Posterior, low: Array, high: Array) -> StdGrid:
         steps = np.where(seen, coarse / (1 + 2 * np.floor(0.5 * across * coarse / widths)), np.inf)
         first = np.rint((low - nodes.origin) / steps - 0.01)
         counts = np.rint((high - nodes.origin) / steps + 0.01) - first + 1
-        if counts.prod() <= MAX_CELLS:
+        if counts.prod() <= _MAX_CELLS:
             steps = np.where(seen, steps, 0.0)
             corners = Lattice(nodes.origin + (first - 0.5) * steps, steps)
             return StdGrid(CellGrid(corners, counts.astype(np.int64)), nodes)
