@@ -64,7 +64,7 @@ def test_few_drawn_functions_leave_the_band_anywhere(kernel):
 
 @pytest.mark.parametrize("kernel", SMOOTH)
 def test_the_local_model_holds_drawn_plants(kernel, monkeypatch):
-    monkeypatch.setattr(band_search, "_series", lambda *_: None)
+    monkeypatch.setattr(band_search, "plan_series", lambda *_: None)
     problem, random = fixed_problem(kernel), np.random.default_rng(0)
     local = uncertainty_of(problem, for_tubes=True).local_model
     offsets = random.uniform(-1, 1, (600, 2)) @ np.linalg.inv(local.directions[:2]).T

@@ -5,7 +5,7 @@ in a band about the mean instead. See docs/proofs/deviation.md and docs/proofs/b
 """
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -67,11 +67,12 @@ class Uncertainty:
         self.problem, self.enclosure, self.plan = problem, enclosure, plan
         self._deviations = [Deviation(posterior) for _, posterior in problem.model.learned]
         self.band: PlantBand | None = None
+        self.series: PlantSeries | None = None  # Its `packed` is replaced by each `fill`.
+        self._table: DeviationTable | None = None
         if problem.is_about_fixed_plant:
             self.band = PlantBand(problem.loop, problem.domain, self._deviations, plan.zones)
-        # Its `packed` is replaced by each `fill`.
-        self.series = self.band and plan.series and PlantSeries(self.band, plan.series)
-        self._table = self.band and self.band.table
+            self.series = PlantSeries(self.band, plan.series) if plan.series else None
+            self._table = self.band.table
 
     @property
     def table(self) -> PackedDeviations:
@@ -96,7 +97,8 @@ class Uncertainty:
 
     def fill(self) -> bool:
         """Work out the cells and nodes that compiled code missed. True if it must be run again."""
-        return any([part.fill() for part in (self._table, self.series) if part is not None])  # noqa: C419
+        missed = [part.fill() for part in (self._table, self.series) if part is not None]
+        return any(missed)
 
     def band_widths(self, low: Array, high: Array) -> Array:
         """Bounds on |g − mean| over boxes of the GPs' arguments: two (n, variables) → (n, states).
@@ -130,15 +132,13 @@ class Uncertainty:
         if len(self.plan.grids) != len(model.learned):
             raise ProofError("tubes need a grid for each GP")
 
-        def part(gp: int, grid: StdGrid) -> TablePart:
-            bounds = self._deviations[gp].bounds
-            ceiling = bounds(whole.low[None], whole.high[None])[1][0]
-            state = model.learned[gp][0]
-            return TablePart(
-                state, grid.cells, ceiling, lambda *box: bounds(*box, grid.expansions)[1]
-            )
+        def upper(gp: int, lattice: Lattice | None, low: Array, high: Array) -> Array:
+            return self._deviations[gp].bounds(low, high, lattice)[1]
 
-        parts = [part(*pair) for pair in enumerate(self.plan.grids)]
+        parts = []
+        for gp, ((state, _), grid) in enumerate(zip(model.learned, self.plan.grids, strict=True)):
+            ceiling = upper(gp, None, whole.low[None], whole.high[None])[0]
+            parts.append(TablePart(state, grid.cells, ceiling, partial(upper, gp, grid.expansions)))
         return DeviationTable(parts, whole.dimension)
 
 

@@ -120,7 +120,8 @@ def _std_tolerances(problem: Problem, plane: Mesh, finest: Array) -> Array:
     @np.errstate(all="ignore")
     def of_batch(batch: range) -> list[float]:
         _, center, radius = tile_cells(plane, batch)
-        found = controller.over_boxes(*(x[:size].reshape(size, -1).T for x in (center, radius)))
+        centers, radii = (part[:size].reshape(size, -1).T for part in (center, radius))
+        found = controller.over_boxes(centers, radii)
         points = 0.5 * (found.low + found.high)
         return [_affordable(each, points, finest[state]) for state, each in deviations.items()]
 

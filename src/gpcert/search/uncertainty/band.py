@@ -11,24 +11,20 @@ import numpy as np
 from gpcert._base.errors import InputError, ModelError
 from gpcert._base.values import Array, IntArray
 from gpcert.model.gp.kernels import Kernel
-from gpcert.model.gp.posterior import Posterior
 from gpcert.model.problem import Problem
 from gpcert.model.sets.box import Box
 from gpcert.proof.arithmetic.rounding import DOWN, TINY
 from gpcert.proof.enclosure.arguments import controller_enclosure, reachable_arguments
-from gpcert.proof.enclosure.band import series_nodes
 from gpcert.proof.enclosure.band.local_model import LocalModelPlan, SlantedCells, SlantedZone
 from gpcert.proof.enclosure.band.quantile import MAX_HALVINGS, BandPlan, corrections, count_vertices
-from gpcert.proof.enclosure.band.series import DEGREE, remainder_constant
-from gpcert.proof.enclosure.band.series_nodes import SeriesPlan, suits_series
 from gpcert.proof.enclosure.band.zones import BoxZone, seen_widths
 from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.proof.enclosure.deviation.bounds import Deviation
-from gpcert.proof.enclosure.deviation.coefficients import taylor_exponents
 from gpcert.proof.enclosure.deviation.lattice import Lattice
 from gpcert.proof.enclosure.mean.remainders import shortest_scales
 from gpcert.proof.enclosure.uncertainty import UncertaintyPlan
 from gpcert.search.uncertainty.lattices import affordable_lattice, affordable_nodes
+from gpcert.search.uncertainty.series import plan_series
 from gpcert.search.uncertainty.settled import SettledRuns, settled_runs
 
 # Sizes are multiples of the spread of settled runs, and risks are shares of 1 − confidence.
@@ -37,12 +33,12 @@ _SLANTED_ZONES = (1.2, 2**15, 0.3), (2.4, 2**16, 0.2)  # each one's size, most c
 _MAX_CELLS, _MAX_INNER_CELLS = 2**20, 2**17  # of the outermost box, and of each other
 _BOX_CELLS_ACROSS, _SLANTED_CELLS_ACROSS, _LEVELS = 32, 48, 24
 # What expansions may leave out, as a multiple of the typical σ.
-_BOX_PRECISION, _SLANTED_PRECISION, _SERIES_PRECISION = 0.1, 0.05, 2.0
+_BOX_PRECISION, _SLANTED_PRECISION = 0.1, 0.05
 # What the local model's enclosure of the mean may lose: as a share of the band, and at least and
 # at most, as shares of the domain.
 _MEAN_PRECISION, _MEAN_TOLERANCES = 0.01, (1e-8, 1e-4)
 # Multiplications that expanding one GP all over one zone may take.
-_BOX_EFFORT, _SLANTED_EFFORT, _SERIES_EFFORT = 5e10, 5e9, 1e11
+_BOX_EFFORT, _SLANTED_EFFORT = 5e10, 5e9
 # The part of a zone's risk for its corrections. They are small, so a high quantile costs little.
 _CORRECTIONS_SHARE = 0.05
 # The outermost zone is wider by this share, since enclosures at the domain's edge overshoot it.
@@ -50,12 +46,6 @@ _MARGIN = 2.0**-7
 # Boxes are snapped to this share of the outermost, which hides the last bits of the equilibrium.
 _QUANTUM = 2.0**-16
 _SAMPLES = 32
-_SERIES_NODES_ACROSS = 40
-# As multiples of the radius of the widest set that a series takes: the distance to the nearest
-# node, and the most that the innermost zone may measure across.
-_NODE_DISTANCE, _INNERMOST_WIDTH = 0.27, 1.4
-# A GP needs no series if its prior's standard deviation is at most this multiple of its typical σ.
-_WEAK = 3.0
 
 
 def plan_band(problem: Problem, enclosure: Enclosure, *, for_tubes: bool) -> UncertaintyPlan:
@@ -74,14 +64,16 @@ def plan_band(problem: Problem, enclosure: Enclosure, *, for_tubes: bool) -> Unc
         _box_zone(deviations, box, _MAX_CELLS if box is whole else _MAX_INNER_CELLS, each, typical)
         for box, typical in zip(boxes, stds, strict=True)
     )
-    series = _series([each.posterior for each in deviations], boxes, stds[0]) if for_tubes else None
+    series = (
+        plan_series([each.posterior for each in deviations], boxes, stds[0]) if for_tubes else None
+    )
     if not for_tubes or series is not None or settled is None:
         return UncertaintyPlan(zones=zones, series=series)
     return UncertaintyPlan(zones=zones, local=_local_model(enclosure, deviations, settled, risk))
 
 
 def narrowest_band(
-    kernels: Sequence[Kernel], edges: Array, cells: Array, risk: float, stds: Array
+    kernels: Sequence[Kernel], edges: Array, cells: Array | IntArray, risk: float, stds: Array
 ) -> tuple[float, IntArray]:
     """The factor and the halvings of the band that is narrowest where the GPs' σ are `stds`.
 
@@ -206,36 +198,3 @@ def _local_model(
     tolerances = _MEAN_PRECISION, np.array(_MEAN_TOLERANCES)
     plan = LocalModelPlan(frame, settled.jacobian, facets, _LEVELS, *tolerances, tuple(zones))
     return plan if zones else None
-
-
-def _series(
-    posteriors: Sequence[Posterior], boxes: Sequence[Box], stds: Array
-) -> SeriesPlan | None:
-    """None unless each GP is smooth with long length scales, or is hardly known from the data."""
-    if boxes[0].dimension > series_nodes.MAX_VARIABLES:
-        return None
-    counts, reaches = np.zeros((len(stds), boxes[0].dimension), np.int64), np.zeros(len(stds))
-    for number, (posterior, std) in enumerate(zip(posteriors, stds, strict=True)):
-        if suits_series(posterior, expanded=True):
-            reach = _SERIES_PRECISION * std / (remainder_constant(posterior.kernel) + TINY)
-            reaches[number] = reach ** (1 / (DEGREE + 1))
-            counts[number] = _series_nodes(posterior, boxes, reaches[number])
-        is_weak = posterior.kernel.signal_std <= _WEAK * std
-        if not (counts[number].all() or (is_weak and suits_series(posterior, expanded=False))):
-            return None
-    return SeriesPlan(counts, reaches) if counts.any() else None
-
-
-def _series_nodes(posterior: Posterior, boxes: Sequence[Box], reach: float) -> Array | int:
-    """How many nodes lie along each side of the outermost box; 0 if series would not pay."""
-    rates = 1 / np.min([*map(shortest_scales, posterior.kernel.terms)], axis=0)
-    innermost = np.linalg.norm(boxes[0].widths * rates) if len(boxes) > 1 else 0.0
-    if not 0 <= innermost < min(_INNERMOST_WIDTH * reach, 1.0):
-        return 0
-    sides, diagonal = boxes[-1].widths * rates, 2 * _NODE_DISTANCE * reach
-    spacing = diagonal
-    while np.linalg.norm(sides / (counts := np.maximum(np.ceil(sides / spacing), 1))) > diagonal:
-        spacing *= 0.95
-    monomials = len(taylor_exponents(posterior.kernel, DEGREE))
-    most = min(affordable_nodes(posterior, monomials, _SERIES_EFFORT), series_nodes.MAX_NODES)
-    return counts if counts.prod() <= most and counts.max() <= _SERIES_NODES_ACROSS else 0

@@ -116,9 +116,8 @@ class PlantBand:
         """Only the last zone has a width that holds wherever the loop can go."""
         if zone < len(self.zones) - 1:
             return np.inf
-        whole = CellGrid(
-            Lattice(self.zones[zone].low, self._widths[zone]), self._plans[zone].counts ** 0
-        )
+        corners = Lattice(self.zones[zone].low, self._widths[zone])
+        whole = CellGrid(corners, np.ones(len(corners.steps), np.int64))
         return float(self._on_boxes(gp, zone, *whole.boxes(np.arange(1)), None)[0])
 
     def _on_cells(self, gp: int, zone: int, low: Array, high: Array) -> Array:
