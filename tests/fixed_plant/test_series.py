@@ -97,12 +97,12 @@ class Stepper:
         self.series, self.ellipsoid = found.series, np.zeros((2, 2))
         if self.series:
             self.bare = enclosure.confined_without(self.series.expanded)
-            self.room = self.series.new_room()
+            self.buffers = self.series.new_buffers()
 
     def step(self, center, generators):
         with np.errstate(over="ignore"):  # the cache hashes its keys
             enclose(self.bare, self.work, center, generators, 0, 2, 0.0)
-        given = self.bare, self.work, self.room, np.eye(2), generators, self.ellipsoid, False
+        given = self.bare, self.work, self.buffers, np.eye(2), generators, self.ellipsoid, False
         if (answer := add_gps(self.series.packed, *given)) != MISSING:
             return answer
         self.series.fill()
@@ -136,7 +136,7 @@ def test_a_step_holds_every_plant_in_the_band(case):
 
 def test_a_failed_step_leaves_no_trace():
     stepper, small = Stepper(SMOOTH[0], first=None), 0.01 * np.eye(2)
-    stepper.room.means[:] = stepper.room.variances[:] = np.nan
+    stepper.buffers.means[:] = stepper.buffers.variances[:] = np.nan
     assert stepper.step(np.zeros(2), small) == BOUNDED
     assert np.isfinite(stepper.ellipsoid).all()
     assert stepper.step(np.zeros(2), 1.5 * np.eye(2)) == TOO_WIDE

@@ -211,7 +211,6 @@ EDITS = {
     "fewer sweeps": lambda r: _with_grid(r, lower_sweeps=1),
     "more sweeps": lambda r: _with_grid(r, upper_sweeps=11),
     "a wider grid": lambda r: _with_grid(r, mesh=Mesh((1.01 * r.grid.mesh.edges[0],))),
-    "no settings": lambda r: _with_grid(r, settings=None),
     "a coarse precision": lambda r: _with_settings(r, precision=1e-3),
     "flat tiles": lambda r: _with_settings(r, lower_flat=1.0),
     "tolerances for a GP": lambda r: _with_settings(r, std_tolerances=[[0.1]]),

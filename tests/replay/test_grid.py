@@ -230,7 +230,7 @@ def test_what_is_read_from_the_nodes():
 def test_the_volume_counts_only_starts_that_a_query_accepts():
     problem = truth.problem_of("0", reach=ReachQuestion(1, 0.5))
     values = np.append(np.full(15, 0.5), 1).astype(np.float32)
-    grid = GridBounds(TILE, values, values, values, 1, 1)
+    grid = GridBounds(TILE, values, values, values, 1, 1, grid_settings(problem, TILE))
     assert grid.at(problem, TILE.nodes[0][14:15, None])[0] < 0.5
     assert 0 < grid.volume(problem) < 0.9 * 2 / 15
 

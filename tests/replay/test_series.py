@@ -81,18 +81,18 @@ def series_with(case):
     gps["constant"], gps["norm"], gps["prior_std"] = case.constant, case.norm, np.inf
     records = np.concatenate([masses, [case.node], mean, slack, variance])[None]
     packed = series.packed._replace(units=ONE, slots=np.zeros(1, np.int64), records=records)
-    return packed, series.new_room()
+    return packed, series.new_buffers()
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_step_holds_every_plant_that_its_series_allows(name):
     case, enclosure = SimpleNamespace(**PLAIN | CASES[name]), truth.enclosure_of("x")
-    series, room = series_with(case)
+    series, buffers = series_with(case)
     for random in trials(4):
         center, states = case.at + random.uniform(0, 1e-3, 1), np.array([[case.radius]], float)
         enclosure.over(center[None], states, 0)
         work, band = enclosure.workspace(0), np.zeros((1, 1))
-        given = series, enclosure.packed, work, room, np.eye(1), states, band, False
+        given = series, enclosure.packed, work, buffers, np.eye(1), states, band, False
         assert series_step.add_gps(*given) == series_step.BOUNDED
         for offset in exact([-case.radius, 0, case.radius]):
             t, record = (
@@ -109,10 +109,19 @@ def test_a_step_holds_every_plant_that_its_series_allows(name):
 
 def test_a_gp_that_is_not_expanded_takes_its_priors_deviation():
     case, enclosure = SimpleNamespace(**PLAIN), truth.enclosure_of("x")
-    (series, room), (states, band) = series_with(case), np.zeros((2, 1, 1))
+    (series, buffers), (states, band) = series_with(case), np.zeros((2, 1, 1))
     series.gps["nodes"], series.gps["prior_std"] = 0, 0.1
     enclosure.over(states, states, 0)
-    given = series, enclosure.packed, enclosure.workspace(0), room, np.eye(1), states, band, False
+    given = (
+        series,
+        enclosure.packed,
+        enclosure.workspace(0),
+        buffers,
+        np.eye(1),
+        states,
+        band,
+        False,
+    )
     series_step.add_gps(*given)
     assert at_most(exact(0.1) * case.factor, band)
 

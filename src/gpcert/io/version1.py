@@ -10,10 +10,13 @@ from typing import Any
 
 from gpcert._base.archive import TAG, SavedFile
 from gpcert._base.errors import located
+from gpcert._base.values import require
 from gpcert.model.problem import Problem
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.claims.core import Core
+from gpcert.proof.claims.grid.mesh import Mesh
 from gpcert.proof.enclosure.step import Step
+from gpcert.search.reach.grid_sweeps import grid_settings
 from gpcert.search.reach.planning import bounds_with_terminal
 from gpcert.search.uncertainty import planned_step
 
@@ -93,8 +96,15 @@ def _tubes(file: Version1, fields: Fields) -> Fields:
     return fields | {"plan": plan, "settings": style | {"clearance": 0.7 * style["radius"]}}
 
 
+def _grid(file: Version1, fields: Fields) -> Fields:
+    mesh = file.read(fields["mesh"], Mesh)
+    require(len(mesh.edges) == len(file.problem.states), "grid must span the states")
+    return fields | {"mesh": mesh, "settings": grid_settings(file.problem, mesh)}
+
+
 _CONVERSIONS: dict[str, Callable[[Version1, Fields], Fields]] = {
     "Basin": _basin,
+    "GridBounds": _grid,
     "StartCover": _tubes,
     "TubeRegion": _tubes,
 }

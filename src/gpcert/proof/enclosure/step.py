@@ -141,7 +141,7 @@ class Step:
         size, series = self.loop.dimension, self.uncertainty.series
         cells = np.zeros((3, len(self.loop.model.variables)), np.int64)
         results = self.mean.workspace(thread), np.zeros((size, size)), np.zeros(size)
-        return StepWorkspace(*results, cells, series and series.new_room())
+        return StepWorkspace(*results, cells, series and series.new_buffers())
 
     def fill(self) -> bool:
         """Work out the bounds that incomplete tubes lacked, and say whether there were any."""

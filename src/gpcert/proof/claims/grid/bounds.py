@@ -51,7 +51,7 @@ class GridBounds:
     upper: NDArray[np.float32]
     lower_sweeps: int
     upper_sweeps: int
-    settings: GridSettings | None = None
+    settings: GridSettings
 
     def __post_init__(self) -> None:
         for name in ("lower", "estimate", "upper"):
@@ -116,8 +116,6 @@ class GridBounds:
         ends = np.array([side[[0, -1]] for side in self.mesh.edges]).T
         if not np.array_equal(ends, [problem.domain.low, problem.domain.high]):
             raise ProofError("the grid does not span the domain")
-        if self.settings is None:
-            raise ProofError("the grid's tolerances are missing")
         limit = sweep_limit(problem)
         if not (0 <= self.lower_sweeps <= limit and 0 <= self.upper_sweeps <= limit):
             raise ProofError("the grid's numbers of sweeps do not fit the horizon")

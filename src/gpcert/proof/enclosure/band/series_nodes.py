@@ -19,7 +19,7 @@ from gpcert.proof.enclosure.band.series_step import (
     WANTED,
     PackedSeries,
     PackedZones,
-    Room,
+    SeriesBuffers,
 )
 from gpcert.proof.enclosure.band.zones import PlantBand
 from gpcert.proof.enclosure.deviation.coefficients import is_smooth
@@ -90,12 +90,12 @@ class PlantSeries:
             records=np.zeros((0, record_length(size))),
         )
 
-    def new_room(self) -> Room:
+    def new_buffers(self) -> SeriesBuffers:
         stops = self.packed.of_variance.stops
         means, variances = (np.zeros((stops[n + 1], self._dimension)) for n in (DEGREE, 2 * DEGREE))
         monomials, weights = np.zeros(len(variances)), np.zeros(len(variances))
         scales, slots = np.zeros(stops[SHEARED + 1]), np.zeros(len(self.packed.gps), np.int64)
-        return Room(means, variances, monomials, weights, scales, slots)
+        return SeriesBuffers(means, variances, monomials, weights, scales, slots)
 
     def fill(self) -> bool:
         """Work out the nodes that were missed, and say whether there were any."""

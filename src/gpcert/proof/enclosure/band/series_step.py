@@ -69,7 +69,7 @@ class PackedSeries(NamedTuple):
     records: Array
 
 
-class Room(NamedTuple):
+class SeriesBuffers(NamedTuple):
     """One thread's scratch space. The polynomials have a column for each state."""
 
     means: Array
@@ -85,24 +85,24 @@ def add_gps(
     series: PackedSeries,
     loop: PackedLoop,
     work: Workspace,
-    room: Room,
+    buffers: SeriesBuffers,
     metric: Array,
     states: Array,
     band: Array,
-    only_scout: bool,
+    only_request: bool,
 ) -> int:
     """Add the GPs to `work`, an enclosure of the loop without those that are expanded.
 
     Its set must lie in the ellipsoid with the generators `states`, about the same centre. If the
     answer is BOUNDED, each plant's step lies in the enclosure plus the ellipsoid of `band`.
-    `only_scout` just asks for the nodes that the set needs.
+    With `only_request`, it just marks the nodes that the set needs.
     """
     rows, outputs, zone = loop.rows, loop.states, _first_zone(series.zones, work)
     if zone < 0:
         return TOO_WIDE
     radii, steps, generators = scratch(rows), scratch(rows), scratch(rows, rows)
     _find_box(series, loop, work, zone, radii, steps)
-    answer = MISSING if only_scout else BOUNDED
+    answer = MISSING if only_request else BOUNDED
     for number in range(len(series.gps)):
         if series.gps[number]["nodes"] == 0:
             continue
@@ -111,42 +111,42 @@ def add_gps(
             return TOO_WIDE
         if series.slots[node] < 0:
             series.slots[node], answer = WANTED, MISSING
-        room.slots[number] = series.slots[node]
+        buffers.slots[number] = series.slots[node]
     if answer == MISSING:
         return MISSING
 
     _find_ellipsoid(series, loop, work, states, radii, generators)
     offsets, remainders = scratch(rows, outputs), scratch(_REMAINDERS, outputs)
-    _load(series, loop, work, room, radii, generators, offsets, remainders)
-    shift(outputs, series.of_mean, offsets, room.means)
-    shift(outputs, series.of_variance, offsets, room.variances)
-    _add_planes(series, loop, work, room.means)
+    _load(series, loop, work, buffers, radii, generators, offsets, remainders)
+    shift(outputs, series.of_mean, offsets, buffers.means)
+    shift(outputs, series.of_variance, offsets, buffers.variances)
+    _add_planes(series, loop, work, buffers.means)
 
     table, variances = series.of_variance, scratch(outputs)
-    weigh_on_box(table, len(room.scales), radii, steps, room.monomials, room.weights)
+    weigh_on_box(table, len(buffers.scales), radii, steps, buffers.monomials, buffers.weights)
     for state in range(len(outputs)):
         variances[state] = remainders[_OF_VARIANCE, state]
-    for number in range(len(room.weights)):
+    for number in range(len(buffers.weights)):
         for state in range(len(outputs)):
-            variances[state] += room.weights[number] * abs(room.variances[number, state])
+            variances[state] += buffers.weights[number] * abs(buffers.variances[number, state])
     for axis in range(len(rows)):
         steps[axis] = generators[axis, axis]
-    evaluate_monomials(table, steps, room.scales)
-    to_ball(outputs, table, generators, room.scales, room.variances)
-    to_ball(outputs, series.of_mean, generators, room.scales, room.means)
+    evaluate_monomials(table, steps, buffers.scales)
+    to_ball(outputs, table, generators, buffers.scales, buffers.variances)
+    to_ball(outputs, series.of_mean, generators, buffers.scales, buffers.means)
 
     for k in range(len(outputs)):
         for state in range(len(outputs)):
             band[k, state] = 0.0
     for number, gp in enumerate(series.gps):
         state = gp["state"]
-        variance = variances[state] + _largest(table, len(rows), room.variances, state)
+        variance = variances[state] + _largest(table, len(rows), buffers.variances, state)
         std = (math.sqrt(variance) + remainders[_OF_STD, state]) * UP
         std = min(std, gp["prior_std"]) if gp["nodes"] else gp["prior_std"]
         band[state, state] = series.zones.factors[zone] * std
         error = remainders[_OF_MEAN, state] + gp["misfit"] * std + series.zones.extras[zone, number]
         work.error[state] = (work.error[state] + error) * UP
-    _add_higher_orders(series.of_mean, loop, work, metric, room.means, band)
+    _add_higher_orders(series.of_mean, loop, work, metric, buffers.means, band)
     return BOUNDED
 
 
@@ -226,7 +226,7 @@ def _load(
     series: PackedSeries,
     loop: PackedLoop,
     work: Workspace,
-    room: Room,
+    buffers: SeriesBuffers,
     radii: Array,
     generators: Array,
     offsets: Array,
@@ -234,20 +234,25 @@ def _load(
 ) -> None:
     """Load each GP's polynomials, the centre's offsets from their node, and the remainders."""
     rows, farthest = loop.rows, scratch(loop.rows)
-    count, first = len(room.means), NODE + len(rows)
+    count, first = len(buffers.means), NODE + len(rows)
     for state in range(len(loop.states)):
         for axis in range(len(rows)):
             offsets[axis, state] = 0.0
         for rest in range(len(remainders)):
             remainders[rest, state] = 0.0
     # A column that is not loaded below may still hold a NaN from an earlier set.
-    for place in range(0 if series.expands_all else len(room.variances)):
+    for place in range(0 if series.expands_all else len(buffers.variances)):
         for state in range(len(loop.states)):
-            room.variances[place, state] = room.means[min(place, count - 1), state] = 0.0
+            buffers.variances[place, state] = buffers.means[min(place, count - 1), state] = 0.0
     for number, gp in enumerate(series.gps):
         if gp["nodes"] == 0:
             continue
-        state, record, squares, growth = gp["state"], series.records[room.slots[number]], 0.0, 1.0
+        state, record, squares, growth = (
+            gp["state"],
+            series.records[buffers.slots[number]],
+            0.0,
+            1.0,
+        )
         for axis in range(len(rows)):
             offset = (work.forms[rows[axis], CENTER] - record[NODE + axis]) / series.units[axis]
             offsets[axis, state] = offset if series.scales[number, axis] > 0 else 0.0
@@ -257,12 +262,12 @@ def _load(
             squares += (farthest[axis] * series.scales[number, axis]) ** 2
             growth = max(growth, extent * UP)
         rest = slack = gp["constant"] * math.sqrt(squares) ** (DEGREE + 1) * UP
-        evaluate_monomials(series.of_mean, farthest, room.monomials[:count])
+        evaluate_monomials(series.of_mean, farthest, buffers.monomials[:count])
         for place in range(count):
-            room.means[place, state] = record[first + place]
-            slack += record[first + count + place] * room.monomials[place]
-        for place in range(len(room.variances)):
-            room.variances[place, state] = record[first + 2 * count + place]
+            buffers.means[place, state] = record[first + place]
+            slack += record[first + count + place] * buffers.monomials[place]
+        for place in range(len(buffers.variances)):
+            buffers.variances[place, state] = record[first + 2 * count + place]
         rounding, growth = gamma(8 * DEGREE * (len(rows) + 2) ** 2), growth**DEGREE
         rest = gp["norm"] * rest + (record[MEAN_ERROR] + rounding * record[MEAN_MASS]) * growth
         remainders[_OF_MEAN, state], remainders[_OF_STD, state] = rest + TINY, slack
@@ -308,12 +313,12 @@ def _add_higher_orders(
     table: Monomials, loop: PackedLoop, work: Workspace, metric: Array, means: Array, band: Array
 ) -> None:
     """Grow `band` to hold the means' higher orders, which move all states together."""
-    lanes, middle = loop.states, 1 / max(len(loop.rows), 2)
+    outputs, middle = loop.states, 1 / max(len(loop.rows), 2)
     # ξξᵀ is within √(1 − middle) of middle·I.
     for number in range(table.stops[2], table.stops[3]):
-        for state in range(len(lanes)):
+        for state in range(len(outputs)):
             work.value[state] += middle * means[number, state] if table.weights[number] == 1 else 0
             means[number, state] *= math.sqrt(1 - middle) * UP
     for order in range(2, DEGREE + 1):
         part = means[table.stops[order] : table.stops[order + 1]]
-        fold_into_ellipsoid(lanes, metric, part, band, len(part))
+        fold_into_ellipsoid(outputs, metric, part, band, len(part))
