@@ -5,7 +5,7 @@ import gpcert
 from gpcert.estimate.coverage import rows_near, thin_data_share
 
 
-def loop_of(count, logged, inputs=1.0, gain=0.0, **keys):
+def problem_of(count, logged, inputs=1.0, gain=0.0, **keys):
     """A linear plant, logged at 300 states within ±`logged` and inputs within ±`inputs`."""
     random, names = np.random.default_rng(0), [f"x{i}" for i in range(count)]
     x, u = random.uniform(-logged, logged, (count, 300)), random.uniform(-inputs, inputs, 300)
@@ -13,7 +13,11 @@ def loop_of(count, logged, inputs=1.0, gain=0.0, **keys):
     data = dict(zip(names, x, strict=True)) | successors | {"u": u}
     model = {"data": data, "states": names, "inputs": ["u"], "next_states": list(successors)}
     controller = {"type": "linear", "gain": [[gain] + [0] * (count - 1)]}
-    return gpcert.make_problem({"model": model | keys, "controller": controller}).loop
+    return gpcert.make_problem({"model": model | keys, "controller": controller, "stability": {}})
+
+
+def loop_of(*sizes, **keys):
+    return problem_of(*sizes, **keys).loop
 
 
 def share_of_unit_box(loop):
@@ -39,6 +43,13 @@ def test_a_model_with_no_gp_remembers_the_range_of_its_log():
 
 def test_inputs_beyond_the_logged_ones_have_no_data():
     assert share_of_unit_box(loop_of(1, 1, inputs=0.1, gain=-1)) == pytest.approx(0.88, abs=0.04)
+
+
+def test_a_result_counts_the_rows_near_its_equilibrium():
+    result = gpcert.stability(problem_of(1, 1))
+    near = result.summary()["rows_near_equilibrium"]
+    assert near == rows_near(result.problem.loop, np.zeros(1)) > 0
+    assert f"near it: {near}." in result.describe()
 
 
 def test_rows_near_a_point_are_counted():

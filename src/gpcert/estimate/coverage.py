@@ -14,6 +14,10 @@ _MAX_POINTS = 1000
 _NEAR = 0.1  # a share of each variable's logged range
 
 
+def has_log(model: Model) -> bool:
+    return bool(model.learned) or model.extent is not None
+
+
 def thin_data_share(loop: Loop, points: Array) -> float:
     """The share of these states that, with the controller's inputs, have no logged row near."""
     model, rows = loop.model, loop.rows(points[:_MAX_POINTS])

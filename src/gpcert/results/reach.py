@@ -8,7 +8,7 @@ import numpy as np
 
 from gpcert._base.values import Array, BoolArray, frozen, require, set_array, set_field
 from gpcert._base.wording import named, rounded_down, rounded_up
-from gpcert.estimate.coverage import thin_data_sentence, thin_data_share
+from gpcert.estimate.coverage import has_log, thin_data_sentence, thin_data_share
 from gpcert.estimate.grid import survey_grid
 from gpcert.model.points import Points
 from gpcert.model.questions.reach import ReachQuestion
@@ -206,7 +206,7 @@ class ReachResult(Certificate):
                 f"{estimate} On a grid of {self.grid.mesh.describe()} cells, the bounds are "
                 f"{figures['mean_gap']:.2g} apart on average."
             )
-        if self.problem.model.learned and figures["thin_data_share"] is not None:
+        if has_log(self.problem.model) and figures["thin_data_share"] is not None:
             lines.append(thin_data_sentence(figures["thin_data_share"]))
         if self.limit == "tubes" and (reason := obstacle(self.problem)):
             lines.append(f"Tubes were used because {reason}.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpcert._base.values import Array, BoolArray, frozen, require, set_array, set_field
 from gpcert._base.wording import named, rounded_down, rounded_up
-from gpcert.estimate.coverage import thin_data_sentence
+from gpcert.estimate.coverage import has_log, rows_near, thin_data_sentence
 from gpcert.model.points import Points
 from gpcert.model.problem import Problem, asked
 from gpcert.model.questions.stability import StabilityQuestion
@@ -191,6 +191,8 @@ class StabilityResult(Certificate):
             "spectral_radius": self.spectral_radius,
             "volume": self.volume,
         }
+        if self.equilibrium is not None:
+            figures["rows_near_equilibrium"] = rows_near(self.problem.loop, self.equilibrium)
         if self.feedforward is not None:
             figures["feedforward"] = self.feedforward
         if self.basin is not None:
@@ -225,6 +227,8 @@ class StabilityResult(Certificate):
         if self.equilibrium is not None:
             place = named(self.problem.states, self.equilibrium)
             lines.append(f"Equilibrium: {place}, with spectral radius {self.spectral_radius:.4g}.")
+            if (near := rows_near(self.problem.loop, self.equilibrium)) is not None:
+                lines[-1] += f" Logged rows of the model near it: {near}."
         if self.basin is not None:
             lines += [
                 *limit_sentences(
@@ -250,7 +254,7 @@ class StabilityResult(Certificate):
         if self.coverage is not None:
             basin = "mean's" if self.problem.is_about_fixed_plant else "true"
             lines[0] += f" {self.coverage.sentence(basin)} {_LIMITS[self.coverage.limit]}"
-            if self.problem.model.learned:
+            if has_log(self.problem.model):
                 lines.append(thin_data_sentence(self.coverage.thin_data_share))
         bounds = zip(self.problem.states, largest_disturbance(core), strict=True)
         pushes = ", ".join(f"{name} ±{rounded_down(bound, 3)}" for name, bound in bounds)
