@@ -1,7 +1,9 @@
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from support import linear_problem, scalar_gp_problem
 
@@ -169,6 +171,50 @@ def test_kicks_are_rejected_and_glitches_of_the_same_size_are_reported(seed):
     assert gpcert.validate(fitted, log | {"x": log["x"] + kicks}).p_value < 1e-9
     glitched = gpcert.validate(fitted, log | {"x": log["x"] + pulses})
     assert (glitched.contradicted, glitched.fits["x"].excused) == (False, 20)
+
+
+def labelled_log(seed, header, scale=1):
+    log = linear_log(60, seed)
+    return {header: scale * log["x"], "u": log["u"]}
+
+
+@pytest.mark.parametrize("columns", [{}, {"x": "2*x"}])
+def test_a_log_that_states_other_units_is_refused(tmp_path, capsys, columns):
+    data = [labelled_log(0, "x"), labelled_log(1, "x (V)")]
+    keys = {"data": data, "states": ["x"], "inputs": ["u"], "columns": columns}
+    gpcert.fit(keys).model.save(saved := tmp_path / "model.gpcert")
+    for header, status in {"x [volts]": 0, "x": 0, "x (mV)": 2}.items():
+        pd.DataFrame(labelled_log(2, header)).to_csv(tmp_path / "new.csv", index=False)
+        assert run_command(["validate", str(saved), str(tmp_path / "new.csv")]) == status
+    assert "has 'x (mV)', but the model was fitted to 'x (V)'" in capsys.readouterr().err
+
+
+def test_other_units_may_be_converted_but_not_only_renamed():
+    fitted = gpcert.fit({"data": labelled_log(0, "x (V)"), "states": ["x"], "inputs": ["u"]})
+    converted = {"columns": {"x": "x/1000"}}
+    assert not gpcert.validate(fitted, labelled_log(2, "x (mV)", 1000), converted).contradicted
+    with pytest.raises(gpcert.InputError, match=r"'level \(mV\)'.*'x \(V\)'"):
+        gpcert.validate(fitted, labelled_log(2, "level (mV)", 1000), {"columns": {"x": "level"}})
+
+
+@pytest.mark.parametrize(
+    ("own", "new", "words"),
+    [
+        (("time", 20), ("time", 50), "is 50 (in no known unit), but the model's is 20 (in no"),
+        (("time (ms)", 20), ("time", 50), "is 50 (in no known unit), but the model's is 0.02 s"),
+        (("time", 20), ("time (ms)", 50), "is 0.05 s, but the model's is 20 (in no known unit)"),
+        (("time (ms)", 20), ("time (s)", 20), "is 20 s, but the model's is 0.02 s"),
+    ],
+)
+def test_another_step_is_given_in_seconds_only_if_its_unit_is_known(own, new, words):
+    def timed(seed, header, step):
+        return linear_log(60, seed) | {header: step * np.arange(60.0)}
+
+    fitted = gpcert.fit({"data": timed(0, *own), "states": ["x"], "inputs": ["u"]})
+    with pytest.raises(gpcert.InputError, match=re.escape(words)):
+        gpcert.validate(fitted, timed(2, *new))
+    for header in ("time", "time (ms)"):
+        assert not gpcert.validate(fitted, timed(2, header, 20)).contradicted
 
 
 def test_the_training_steps_test_nothing():

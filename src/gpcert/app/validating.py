@@ -1,22 +1,22 @@
 """Reading a new log as the model's own was read, and testing a result against it."""
 
-import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpcert._base.errors import InputError, located
+from gpcert._base.errors import located
 from gpcert._base.values import Array, require
-from gpcert.io.logs.reading import LogKeys, read_transitions
+from gpcert.io.logs.columns import names_used
+from gpcert.io.logs.reading import Log, LogKeys, StoredLogKeys, read_transitions
 from gpcert.io.logs.table_files import read_table
 from gpcert.io.problems.schema import as_list
 from gpcert.learning.validation.reuse import training_steps
 from gpcert.learning.validation.runs import controlled_runs, tally
 from gpcert.learning.validation.steps import fit_of_states
-from gpcert.model.dynamics import Model
+from gpcert.model.dynamics import Model, step_in_words, steps_agree
 from gpcert.model.sets.box import Box
 from gpcert.results.base import Certificate, Result
 from gpcert.results.fit import FitResult
@@ -29,8 +29,15 @@ def validate(
 ) -> Validation:
     """Test a result, or a model alone, against a new log of the rig.
 
-    `log` is what `data` may be in `[model]`. It is read with the settings of the model's own log,
-    unless `settings` gives others: keys of `[model]`, such as `columns` and `next_states`.
+    Args:
+        result: Any result, or a model.
+        log: A path, a DataFrame or a mapping of arrays, or a list of them. It must have the step
+            and the units of the log that the model was fitted to.
+        settings: Keys of `[model]` that say how to read it, such as `columns` and `next_states`.
+            By default it is read as the model's own log was.
+
+    >>> gpcert.validate(region, "monday.csv").contradicted
+    False
     """
     if isinstance(result, FitResult):
         result = result.model
@@ -64,16 +71,18 @@ def validate(
 
 def _read(model: Model, log: Any, settings: Mapping[str, Any] | None) -> tuple[Array, Array, int]:
     """The rows and successors that are new to the model, and the number that are not."""
-    given = _stored_settings(model) if settings is None else settings
+    stored = StoredLogKeys.from_json(model.log_settings)
+    given = dict(stored) if settings is None else settings
     keys = {key: value for key, value in given.items() if key in LogKeys.model_fields}
     keys |= {"states": model.states, "inputs": model.inputs}
-    if settings is None and keys.get("every", 1) == 1 and not keys.get("columns"):
+    if settings is None and stored.every == 1 and not stored.columns:
         # A model learned from single steps is usually tested on whole runs, and the reverse.
-        names = keys.get("next_states") or [f"{name}_next" for name in model.states]
+        names = stored.next_states or [f"{name}_next" for name in model.states]
         keys["next_states"] = names if _has_columns(log, names) else None
-    found = read_transitions(log, LogKeys.parse(keys))
-    if found.dt and model.dt and not 0.9 < found.dt / model.dt < 1.1:
-        raise InputError(f"the log's step is {found.dt:g} s, but the model's is {model.dt:g} s")
+    parsed = LogKeys.parse(keys)
+    found = read_transitions(log, parsed)
+    _require_same_step(model, found)
+    _require_same_units(stored, parsed, found)
     new = ~training_steps(model, found.rows, found.successors)
     require(
         new.any(),
@@ -83,16 +92,37 @@ def _read(model: Model, log: Any, settings: Mapping[str, Any] | None) -> tuple[A
     return found.rows[new], found.successors[new], int((~new).sum())
 
 
-def _stored_settings(model: Model) -> dict[str, Any]:
-    try:
-        settings = json.loads(model.log_settings)
-    except (ValueError, RecursionError):
-        settings = None
-    require(isinstance(settings, dict), "the model's settings for reading logs are damaged")
-    return dict(settings)
+def _require_same_step(model: Model, log: Log) -> None:
+    """A step whose unit is not known agrees with one in seconds if it does in any usual unit."""
+    if not log.dt or not model.dt:
+        return
+    agrees = 0.9 < log.dt / model.dt < 1.1
+    if log.dt_in_seconds != model.dt_in_seconds:
+        seconds, unknown = (log.dt, model.dt) if log.dt_in_seconds else (model.dt, log.dt)
+        agrees = agrees or steps_agree(seconds, unknown, in_seconds=False)
+    require(
+        agrees,
+        f"the log's step is {step_in_words(log.dt, in_seconds=log.dt_in_seconds)}, but the "
+        f"model's is {step_in_words(model.dt, in_seconds=model.dt_in_seconds)}",
+    )
 
 
-def _has_columns(log: Any, names: list[str]) -> bool:
+def _require_same_units(stored: StoredLogKeys, keys: LogKeys, log: Log) -> None:
+    """Compare the columns behind each state and input with those of the model's own log."""
+    for name in keys.states + keys.inputs:
+        old, new = stored.columns.get(name, name), keys.columns.get(name, name)
+        used = names_used([name], keys.columns if keys.columns == stored.columns else {name: new})
+        # A changed formula may convert the unit, so it is compared only if it just names a column.
+        for before, now in zip(used, used, strict=True) if old == new else [(old, new)]:
+            if (fitted := stored.labels.get(before)) and (label := log.labels.get(now)):
+                require(
+                    not label.contradicts(fitted),
+                    f"the log has {label.text}, but the model was fitted to {fitted.text}; convert "
+                    "it, or spell the units alike if they are the same",
+                )
+
+
+def _has_columns(log: Any, names: Sequence[str]) -> bool:
     """Whether the log's first table has them all."""
     if not (sources := as_list(log)):
         return False

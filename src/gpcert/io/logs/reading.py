@@ -1,11 +1,13 @@
 """From logs to transitions: each row of states and inputs, with the states one step later."""
 
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from pydantic import ValidationError
 
 from gpcert._base.errors import InputError, located
 from gpcert._base.values import Array, BoolArray, require, require_moderate
@@ -59,6 +61,27 @@ class LogKeys(Keys):
         return None if self.dt is None else self.dt * self.every
 
 
+class StoredLogKeys(LogKeys):
+    """A model's `log_settings`: how its log was read, and the units that the columns stated."""
+
+    labels: dict[str, Label] = {}  # noqa: RUF012
+
+    @staticmethod
+    def to_json(keys: LogKeys, log: Log) -> str:
+        stored = keys.model_dump(include=set(LogKeys.model_fields), exclude_defaults=True)
+        labels = {
+            name: (text, sorted(units)) for name, (text, units) in log.labels.items() if units
+        }
+        return json.dumps(stored | ({"labels": labels} if labels else {}))
+
+    @classmethod
+    def from_json(cls, text: str) -> "StoredLogKeys":
+        try:
+            return cls.model_validate_json(text)
+        except ValidationError:
+            raise InputError("the model's settings for reading logs are damaged") from None
+
+
 def read_transitions(data: Any, keys: LogKeys, folder: Path = Path()) -> Log:
     """`data` is a table or a list of them: paths relative to `folder`, or tables in memory."""
     dt, sources = keys.step_seconds, as_list(data)
@@ -84,7 +107,7 @@ def read_transitions(data: Any, keys: LogKeys, folder: Path = Path()) -> Log:
             parts.append(table_transitions(table, keys))
         total += len(parts[-1].rows) + parts[-1].dropped
         require(total <= MAX_ROWS, f"data has at most {MAX_ROWS:,} steps in all")
-    _require_same_units(parts, places)
+    labels = _common_labels(parts, places)
     dt, in_seconds = (dt, True) if dt else _common_step(parts, places)
     return parts[0]._replace(
         rows=np.vstack([part.rows for part in parts]),
@@ -92,11 +115,12 @@ def read_transitions(data: Any, keys: LogKeys, folder: Path = Path()) -> Log:
         dt=dt,
         dt_in_seconds=in_seconds,
         dropped=sum(part.dropped for part in parts),
+        labels=labels,
     )
 
 
-def _require_same_units(parts: list[Log], places: list[str]) -> None:
-    # For each name, the column that has said the most about its unit.
+def _common_labels(parts: list[Log], places: list[str]) -> dict[str, Label]:
+    """For each column, the label that says the most about its unit. No other may contradict it."""
     fullest: dict[str, tuple[Label, str]] = {}
     for part, place in zip(parts, places, strict=True):
         for name, label in part.labels.items():
@@ -108,6 +132,7 @@ def _require_same_units(parts: list[Log], places: list[str]) -> None:
             )
             if label.units > known.units:
                 fullest[name] = label, place
+    return {name: label for name, (label, _) in fullest.items()}
 
 
 def _common_step(parts: list[Log], places: list[str]) -> tuple[float | None, bool]:

@@ -11,7 +11,7 @@ import numpy as np
 from gpcert._base.budget import Progress
 from gpcert._base.errors import InputError, located
 from gpcert._base.values import as_array, require, require_known
-from gpcert.io.logs.reading import Log, LogKeys, read_transitions
+from gpcert.io.logs.reading import Log, LogKeys, StoredLogKeys, read_transitions
 from gpcert.io.networks.agreement import require_same_step
 from gpcert.io.problems.schema import Keys, Numbers, per_name
 from gpcert.io.saved import load
@@ -113,7 +113,7 @@ class ModelKeys(LogKeys):
             dt=log.dt,
             progress=progress,
         )
-        settings = self.model_dump_json(include=set(LogKeys.model_fields), exclude_defaults=True)
+        settings = StoredLogKeys.to_json(self, log)
         model = dataclasses.replace(model, log_settings=settings, dt_in_seconds=log.dt_in_seconds)
         if not log.dropped:
             return model
