@@ -51,6 +51,7 @@ nav:
       - The proof of a region: proofs/stability.md
       - Probabilities by tubes: proofs/tubes.md
       - Probabilities on a grid: proofs/grid.md
+      - The drift lemma: proofs/contraction.md
       - The stochastic core: proofs/stochastic-core.md
       - The standard deviation over a box: proofs/deviation.md
       - The band round one fixed plant: proofs/band.md

@@ -32,7 +32,7 @@ def test_noise_in_metric_bounds_the_spectrum_closely():
 def test_bounds_hold_when_the_drift_and_the_noise_depend_on_the_state():
     random = np.random.default_rng(1)
     std = np.array([0.1, 0.05])
-    drift = Drift(0.9, 0.01, *noise_in_metric(np.eye(2), std))
+    drift = Drift(0.9, 0.01, *noise_in_metric(np.eye(2), std), 2)
     states, stayed = np.tile([0.7, 0.0], (40_000, 1)), np.ones(40_000, bool)
     above, left = drift.exceedance(0.7, 0.8, 30), drift.exit_risk(0.7, 30)
     for step in range(1, 31):
@@ -53,7 +53,7 @@ def test_a_start_on_the_edge_of_a_slow_loop_is_not_trusted():
 
 
 def test_without_noise_the_mean_decides():
-    drift = Drift(0.5, 0.1, *noise_in_metric(np.eye(2), np.zeros(2)))
+    drift = Drift(0.5, 0.1, *noise_in_metric(np.eye(2), np.zeros(2)), 2)
     assert drift.exit_risk(1.0, 1000)[-1] < 1e-100
     assert drift.exceedance(1.0, 0.19, 1000).min() == 1
 

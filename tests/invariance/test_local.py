@@ -239,9 +239,10 @@ def test_a_verdict_needs_its_evidence():
     with pytest.raises(gpcert.InputError, match="evidence"):
         replace(nested(), evidence=None)
     with pytest.raises(gpcert.InputError, match="out of range"):
-        with_level(nested(), 0, mean_splits=np.array([1, -3]))
+        replace(nested().evidence.levels[0].mean_cover, shells=[0.5, 0.2])
     with pytest.raises(gpcert.InputError, match="64-bit"):
-        with_level(nested(), 0, mean_splits=np.arange(1, 256, dtype=np.uint8))
+        cover = nested().evidence.levels[0].mean_cover
+        replace(cover, tree=replace(cover.tree, domain=gpcert.Box([-1], [0.5])))
 
 
 @pytest.mark.parametrize("original", [nested, whole_run])

@@ -8,9 +8,9 @@ from scipy.stats import norm
 
 import gpcert
 from gpcert import Box, InputError
+from gpcert.estimate.propagation.analysis import geometric_ergodicity
 from gpcert.io.problems.problem_file import make_problem
 from gpcert.model.questions.propagate import StationaryQuestion
-from gpcert.proof.claims.ergodicity import geometric_ergodicity
 
 
 def scalar(formula, noise, radius=2, **question):

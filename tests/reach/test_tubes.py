@@ -26,6 +26,7 @@ from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.tails import confinement_risk
 from gpcert.proof.claims.core import Core
+from gpcert.search.covers import covered_core
 from gpcert.search.reach import growth
 from gpcert.search.reach.covering import cover_starts
 from gpcert.search.reach.growth import grow_region
@@ -319,6 +320,8 @@ def test_an_interrupted_search_leaves_a_valid_region():
 def test_a_contracting_core_serves_as_a_terminal_set(question):
     problem = spiral(**question)
     core = Core(Frame([0, 0], np.eye(2)), radius=0.99, rate=0.9, offset=1e-9, inner=0.0)
+    core = covered_core(planned_step(problem), core, 4000)
+    assert core.radius == 0.99
     known = terminal_risks(problem, core)
     angles = np.linspace(0, 2 * np.pi, 12)
     for level, risk in zip(known.levels[::3], known.risks[::3, -1], strict=True):
@@ -333,6 +336,7 @@ def test_a_core_counts_the_latent_variance():
     question = ReachQuestion(1, 0.9, target=Box([-0.1], [0.1]))
     problem = support.scalar_gp_problem(reach=question)
     core = Core(Frame([0], [[1.0]]), radius=0.5, rate=0.6, offset=0.02, inner=0.0)
+    core = covered_core(planned_step(problem), core, 4000)
     known = terminal_risks(problem, core)
     std = problem.predict([[0.0]])[1].item()
     assert 2 * norm.sf((0.08 - 0.6 * known.levels[-1]) / std) <= known.risks[-1, 1] < 0.1

@@ -23,7 +23,7 @@ from replay.rigorous import (
     trials,
     within,
 )
-from replay.truth import Plane, chernoff
+from replay.truth import chernoff
 
 from gpcert.model.gp.posterior import condition
 from gpcert.model.questions.reach import ReachQuestion
@@ -34,7 +34,7 @@ from gpcert.proof.arithmetic.frame import Frame, ellipsoid_metric
 from gpcert.proof.arithmetic.tails import confinement_risk
 from gpcert.proof.claims import tube as tubes
 from gpcert.proof.claims.core import Core
-from gpcert.proof.claims.reach import core_risks, following, risks, tube_bounds
+from gpcert.proof.claims.reach import following, risks, tube_bounds
 from gpcert.proof.claims.reach.following import StoppingRule, box_starts
 from gpcert.proof.claims.reach.tube_bounds import TubeSettings, success_lower
 from gpcert.proof.enclosure.band import tight_step
@@ -323,14 +323,3 @@ def test_the_level_of_a_core_that_lies_inside_a_target(shrinkage, monkeypatch):
         level = frame.radius_within(Ellipsoid(ZERO, np.eye(2)))
         used = length(exact(metric) @ frame.center)
         assert at_most(used + norm(metric) * level, 1)
-
-
-@pytest.mark.parametrize(("origin", "shrinkage"), [(1e9, 1.0), (0.0, 0.9)])
-def test_the_pieces_cover_a_core(origin, shrinkage, monkeypatch):
-    monkeypatch.setattr(np.linalg, "pinv", lambda matrix, **_: shrinkage * np.linalg.inv(matrix))
-    plane, frame = Plane(1), Frame([origin], [[1.3]])
-    plane.loop = truth.problem_of("0").loop
-    core_risks._noise_on_pieces(plane, frame, 0.7)
-    edges = exact(np.linspace(-1, 1, 65)) * 0.7 / 1.3 + origin
-    for ends in (edges[:-1], edges[1:]):
-        assert within(ends, plane.centers[:, 0], abs(exact(plane.sets[0])).sum())

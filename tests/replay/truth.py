@@ -159,7 +159,7 @@ class Plane:
         shared = (np.array([part] * len(centers)) for part in (self.slope, self.spread, self.error))
         return Linearisation(self.values, *shared, centers, centers)
 
-    over_boxes = over
+    over_boxes = at = over
 
     def at_worst(self, state):
         errors = exact(self.spread).sum(axis=1) + self.error

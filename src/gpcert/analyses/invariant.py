@@ -12,23 +12,25 @@ from gpcert._base.values import Array
 from gpcert._jit.threads import one_blas_thread
 from gpcert.model.problem import Problem
 from gpcert.model.sets.ellipsoid import Ellipsoid
-from gpcert.proof.arithmetic.gauge import Gauge
+from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.claims.invariance.global_proof import GlobalSet
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
 from gpcert.proof.claims.invariance.nest import Nest
 from gpcert.proof.claims.invariance.witness import staying_upper
 from gpcert.proof.enclosure.global_bounds import GlobalBound, global_bound
+from gpcert.proof.enclosure.uncertainty import UncertaintyPlan
 from gpcert.results.invariant import InvariantResult, question_of
 from gpcert.search.equilibrium import Equilibrium, find_equilibrium, likely_rest
 from gpcert.search.invariance import inequalities
 from gpcert.search.invariance.global_search import resting_point, tightest
 from gpcert.search.invariance.nesting import Nesting
+from gpcert.search.invariance.proposals import ball_samples
 from gpcert.search.invariance.quantiles import needed_radius
 from gpcert.search.invariance.shapes import log_volume
-from gpcert.search.invariance.sketch import ball_samples
-from gpcert.search.invariance.staying import given_level, staying_levels
+from gpcert.search.invariance.whole_runs import given_level, whole_run_levels
+from gpcert.search.uncertainty import planned_step
 
-# Multiples of the usual cap on work. All but the first are for a search that is given time.
+# Multiples of the usual cap on work. All but the first are tried only if `seconds` is given.
 _EFFORTS = (1.0, 4.0, 16.0, 64.0)
 
 
@@ -50,9 +52,11 @@ def invariant(
         if search.best is None and search.witness is None:
             raise
     if search.best is not None:
-        return InvariantResult(problem, "proved", "", search.best)
+        return InvariantResult(problem, "proved", "", search.best, plan=search.local.plan)
     if search.witness is not None:
-        return InvariantResult(problem, "refuted", "", witness=search.witness)
+        return InvariantResult(
+            problem, "refuted", "", witness=search.witness, plan=search.local.plan
+        )
     outcome = "No set is proved" if question.set is None else "The given set is not proved"
     obstacles = "; ".join(dict.fromkeys(search.obstacles))
     return InvariantResult(problem, "unknown", f"{outcome}: {obstacles}.")
@@ -63,11 +67,18 @@ class _Search:
 
     def __init__(self, problem: Problem, budget: Budget) -> None:
         self._problem, self._budget = problem, budget
-        self._question, self._local = question_of(problem), LocalBounds(problem)
+        self._question = question_of(problem)
         self._bound: GlobalBound | None = None
         self.best: Nest | None = None
         self.witness: Array | None = None
         self.obstacles: list[str] = []
+
+    @cached_property
+    def local(self) -> LocalBounds:
+        if not self._problem.is_about_fixed_plant:
+            return LocalBounds(self._problem, UncertaintyPlan())
+        step = planned_step(self._problem)
+        return LocalBounds(self._problem, step.plan, step.mean)
 
     def run(self) -> None:
         question = self._question
@@ -114,19 +125,19 @@ class _Search:
 
     def _try_local(self, effort: float) -> None:
         self._budget.report("Bounding the loop near its equilibrium", 0.0)
-        if not any(map(self._offer, self._local_candidates(effort))):
+        if not any(map(self._offer, self.local_candidates(effort))):
             raise ModelError(
                 "the loop is not shown to contract enough, against its noise, on "
                 + ("any ellipsoid around its equilibrium" if self._question.set is None else "it")
             )
 
     def _local_candidates(self, effort: float) -> Iterator[Nest]:
-        local, risk, horizon = self._local, self._question.risk, self._question.horizon
+        local, risk, horizon = self.local, self._question.risk, self._question.horizon
         given = self._question.set
         if horizon is not None and given is not None:
             yield Nest(None, (given_level(local, given, risk, horizon, effort),))
         elif horizon is not None:
-            levels = staying_levels(local, self._center(), risk, horizon, effort)
+            levels = whole_run_levels(local, self._center(), risk, horizon, effort)
             yield from (Nest(None, (level,)) for level in levels)
         elif self._bound is not None:
             nesting = Nesting(local, self._bound, self._center(), risk, self._budget)
@@ -148,20 +159,20 @@ class _Search:
     def _equilibrium(self) -> Equilibrium | None:
         given = self._question.set
         target = likely_rest(self._problem) if given is None else given.center
-        return find_equilibrium(self._local.enclosure, target)
+        return find_equilibrium(self.local.step.mean, target)
 
     def _try_to_refute(self, ellipsoid: Ellipsoid) -> None:
-        gauge = Gauge(ellipsoid)
-        starts = gauge.frame.points(ball_samples(ellipsoid.dimension) * (1 - 1e-6))
-        levels = gauge.frame.level_upper(self._problem.loop.mean(starts))
+        frame = Frame.inside(ellipsoid)
+        starts = frame.points(ball_samples(ellipsoid.dimension) * (1 - 1e-6))
+        levels = frame.level_upper(self._problem.loop.mean(starts))
         starts = starts[np.argsort(-levels, kind="stable")[:16]]
-        chances = staying_upper(self._local, gauge, starts)
+        chances = staying_upper(self.local.step, ellipsoid, starts)
         if chances.min() < self._question.probability * (1 - 1e-6):
             self.witness = starts[chances.argmin()]
 
     def _offer(self, nest: Nest) -> bool:
         """Whether the proof step accepts the nest. It is kept if it is also the smallest yet."""
-        if not nest.risk_upper(self._local, self._question.horizon) <= self._question.risk:
+        if not nest.risk_upper(self.local, self._question.horizon) <= self._question.risk:
             return False
         if self.best is None or log_volume(nest.ellipsoid) < log_volume(self.best.ellipsoid):
             self.best = nest
@@ -173,7 +184,8 @@ class _Search:
 
     @contextlib.contextmanager
     def _noting_obstacles(self) -> Iterator[None]:
-        """The question is valid by now, so a value that is refused is one of the search's own."""
+        """Record why a construction failed. An InputError here is about a candidate, not the user's
+        question, which has been validated."""
         try:
             yield
         except (ModelError, ProofError) as error:

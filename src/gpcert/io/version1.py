@@ -4,18 +4,23 @@ Version 1 named each value's class, and left many of a proof's choices for `chec
 The searches make those choices here, for the claim that the file states.
 """
 
+import contextlib
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from gpcert._base.archive import TAG, SavedFile
-from gpcert._base.errors import located
-from gpcert._base.values import require
+from gpcert._base.errors import ProofError, located
+from gpcert._base.values import IntArray, require
 from gpcert.model.problem import Problem
 from gpcert.proof.arithmetic.frame import Frame
+from gpcert.proof.claims.contraction import Cover
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.grid.mesh import Mesh
 from gpcert.proof.enclosure.step import Step
+from gpcert.search.covers import CubeTree, covered_core
 from gpcert.search.reach.grid_sweeps import grid_settings
 from gpcert.search.reach.planning import bounds_with_terminal
 from gpcert.search.uncertainty import planned_step
@@ -102,9 +107,51 @@ def _grid(file: Version1, fields: Fields) -> Fields:
     return fields | {"mesh": mesh, "settings": grid_settings(file.problem, mesh)}
 
 
+def _core(file: Version1, fields: Fields) -> Fields:
+    """If no cells prove the stated core, it is left without, and `check` says so."""
+    core = file.read(fields, Core)
+    require(core.frame.dimension == len(file.problem.states), "a core must span the loop's states")
+    # A core may end just where its old enclosures failed, so tighter ones are tried too.
+    for share in (0.02, 0.002):
+        with contextlib.suppress(ProofError):
+            found = covered_core(file.step, core, 400_000, share=share, margin=0.0)
+            if found is not None and found.radius == core.radius:
+                return fields | {"frame": core.frame, "cover": found.cover}
+    return fields | {"frame": core.frame}
+
+
+def _invariant(file: Version1, fields: Fields) -> Fields:
+    has_band = file.problem.is_about_fixed_plant and fields["verdict"] != "unknown"
+    return fields | {"plan": file.step.plan} if has_band else fields
+
+
+def _level(file: Version1, fields: Fields) -> Fields:
+    for part in ("mean", "noise"):
+        splits = file.read(fields.pop(f"{part}_splits"), IntArray)
+        fields[f"{part}_cover"] = _cover(splits, len(file.problem.states))
+    return fields
+
+
+def _cover(splits: IntArray, dimension: int) -> Cover:
+    """Node 1 was the cube, and splitting node k at depth d halved axis d mod n into 2k and 2k + 1.
+
+    With no split, the ball itself was the only cell.
+    """
+    require(splits.ndim == 1 and len(splits) <= 200_000, "its splits are not a list of nodes")
+    tree, leaves, numbers = CubeTree(dimension), np.zeros(1, np.int64), np.ones(1, np.int64)
+    for depth in range(50):
+        chosen = np.isin(numbers, splits)
+        leaves = tree.split(leaves[chosen], np.full(chosen.sum(), depth % dimension))
+        numbers = (2 * numbers[chosen, None] + [0, 1]).ravel()
+    return Cover(np.ones(1 if tree.count == 1 else 0), tree.cell_tree())
+
+
 _CONVERSIONS: dict[str, Callable[[Version1, Fields], Fields]] = {
     "Basin": _basin,
     "GridBounds": _grid,
+    "Core": _core,
+    "InvariantResult": _invariant,
+    "Level": _level,
     "StartCover": _tubes,
     "TubeRegion": _tubes,
 }

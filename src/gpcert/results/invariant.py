@@ -16,6 +16,7 @@ from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.claims.invariance.nest import Nest
 from gpcert.proof.enclosure.global_bounds import global_bound
+from gpcert.proof.enclosure.uncertainty import UncertaintyPlan
 from gpcert.results.base import Certificate
 from gpcert.search.invariance.quantiles import needed_radius
 
@@ -31,12 +32,16 @@ _METHODS = {
 
 @frozen
 class InvariantResult(Certificate):
-    """A proved result has `evidence`. A refuted one has a `witness`: a start in the given set."""
+    """A proved result has `evidence`. A refuted one has a `witness`: a start in the given set.
+
+    For one fixed plant, both rest on the band that `plan` describes.
+    """
 
     saved_as = "invariant"
     section: ClassVar[str] = "invariant"
     evidence: Nest | None = None
     witness: Array | None = None
+    plan: UncertaintyPlan = UncertaintyPlan()
 
     def __post_init__(self) -> None:
         question, size = question_of(self.problem), len(self.problem.states)

@@ -1,6 +1,5 @@
 """The search for a large contracting core. It samples to propose; `contraction` proves."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +8,9 @@ from gpcert._base.errors import InputError
 from gpcert._base.values import Array
 from gpcert.model.sets.ellipsoid import sample_ball
 from gpcert.proof.arithmetic.frame import Frame
-from gpcert.proof.claims.core import Core, is_lipschitz, offset_upper, proved_radius
+from gpcert.proof.claims.core import Core, is_lipschitz, offset_upper
 from gpcert.proof.enclosure.step import Step
+from gpcert.search.covers import covered_core
 from gpcert.search.equilibrium import Equilibrium
 from gpcert.search.metrics import largest_contracting
 
@@ -62,8 +62,7 @@ def core_in_frame(enclosure: Step, frame: Frame, rate: float) -> Core | None:
         return None
     core = Core(frame, radius, rate, offset, inner)
     cells = min(4000 * 2 ** max(frame.dimension - 2, 0), 32_000)
-    radius = proved_radius(enclosure, core, cells)
-    return replace(core, radius=radius) if radius > core.floor else None
+    return covered_core(enclosure, core, cells)
 
 
 def _candidates(enclosure: Step, equilibrium: Equilibrium, briskness: float) -> list[_Candidate]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpcert._base.values import Array, BoolArray, IntArray
 from gpcert.model.sets.box import Box
-from gpcert.proof.arithmetic.cells import MAX_DEPTH, NODE, CellRegion, halve
+from gpcert.proof.arithmetic.cells import MAX_DEPTH, NODE, CellRegion, CellTree, halve
 from gpcert.proof.arithmetic.cuts import Planes
 
 _FINEST = 2.0**-36  # of the domain's width
@@ -31,7 +31,10 @@ class GrowingTree:
 
     def can_split(self, cells: IntArray, axes: IntArray) -> BoolArray:
         widths = self.high[cells, axes] - self.low[cells, axes]
-        return (widths > _FINEST * self.domain.widths[axes]) & (self.depths[cells] < MAX_DEPTH - 1)
+        return (widths > _FINEST * self.domain.widths[axes]) & self.can_deepen(cells)
+
+    def can_deepen(self, cells: IntArray) -> BoolArray:
+        return self.depths[cells] < MAX_DEPTH - 1
 
     def leaves_below(self, cells: IntArray, points: Array) -> IntArray:
         """For each cell, the leaf within it that holds its point."""
@@ -57,6 +60,14 @@ class GrowingTree:
         self.parents[children] = np.repeat(cells, 2)
         self.depths[children] = np.repeat(self.depths[cells] + 1, 2)
         return children
+
+    def halve_widest(self, cells: IntArray, scales: Array | float = 1.0) -> IntArray:
+        """`split` each cell across the axis along which it is widest, in units of `scales`."""
+        return self.split(cells, ((self.high[cells] - self.low[cells]) / scales).argmax(axis=1))
+
+    def cell_tree(self) -> CellTree:
+        nodes = self.nodes[: self.count]
+        return CellTree(self.domain, nodes["child"].copy(), nodes["axis"].astype(np.int8))
 
     def accept(self, cells: IntArray, planes: Planes, counts: IntArray) -> None:
         """Accept the newest leaves, in rising order, each with its first `counts` planes."""

@@ -1,15 +1,18 @@
 """The three estimates: `[propagate]`, `[stationary]`, and `[reach]` by quadrature."""
 
 from functools import partial
+from typing import Literal
 
 from gpcert._base.budget import Budget, Progress
+from gpcert._base.errors import ModelError
 from gpcert.estimate.propagation import backward, forward, limit
 from gpcert.estimate.propagation.methods import question_of
 from gpcert.estimate.propagation.refinement import best_of
 from gpcert.estimate.propagation.suitability import Unsuited, refusal, simulator_of
+from gpcert.model.loop import Loop
 from gpcert.model.problem import Problem, asked
 from gpcert.model.questions.propagate import StationaryQuestion
-from gpcert.proof.claims.ergodicity import geometric_ergodicity
+from gpcert.proof.claims.ergodicity import prove_ergodic
 from gpcert.results.propagation import Propagation
 from gpcert.results.reach_estimate import ReachEstimate
 from gpcert.results.stationary import Stationary
@@ -60,3 +63,21 @@ def reach_by_quadrature(
         return best_of(attempts, Budget(seconds, progress), "Quadrature")
     except Unsuited as cause:
         raise refusal("reach", "quadrature", cause, "auto") from None
+
+
+def geometric_ergodicity(loop: Loop, *, fixed: bool) -> tuple[Literal["proved", "unknown"], str]:
+    """The verdict and its reason."""
+    try:
+        proved, bound = prove_ergodic(loop, fixed=fixed)
+    except ModelError as error:
+        return "unknown", f"The test does not apply: {error}."
+    if not proved:
+        return "unknown", (
+            f"Far from the data the loop's linear part has spectral radius "
+            f"{bound.spectral_radius:.6g}, and the test needs it below 1."
+        )
+    return "proved", (
+        f"The mean is a bounded term plus a linear part of spectral radius "
+        f"{bound.spectral_radius:.6g}, so the distribution forgets its start. That does not say "
+        "where it ends up, and is no evidence that the controller works."
+    )

@@ -1,6 +1,6 @@
 """Levels, widths and volumes of ellipsoids are bounded, in coordinates where each is a ball.
 
-Derivation: docs/proofs/invariance.md, under "Ellipsoids".
+Derivation: docs/proofs/contraction.md, under "Ellipsoids".
 """
 
 from functools import cached_property

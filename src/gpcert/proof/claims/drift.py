@@ -1,54 +1,147 @@
-"""How far noise carries a loop whose mean contracts. Proofs: docs/proofs/stochastic-core.md.
+"""If the mean of a loop contracts, the risk that noise carries a run past a level is bounded.
 
-V(x) = ‖W⁻¹(x − x̂)‖ is the distance from a centre, and the core is the ellipsoid V ≤ 1.
+Derivations: docs/proofs/stochastic-core.md and docs/proofs/invariance.md.
+
+V is the level of a state in a frame. The *region* is the set of states on which the drift holds.
 """
+
+import functools
+import math
+from dataclasses import replace
 
 import numpy as np
 
+from gpcert._base.errors import ProofError
 from gpcert._base.values import Array, frozen
-from gpcert.proof.arithmetic.rounding import DOWN, TINY, UP, length_upper, norm_upper
-from gpcert.proof.arithmetic.tails import chernoff_tail_upper
+from gpcert.proof.arithmetic.rounding import (
+    DOWN,
+    TINY,
+    UP,
+    gamma,
+    is_positive_definite,
+    length_upper,
+    norm_upper,
+)
+from gpcert.proof.arithmetic.tails import (
+    chernoff_tail_upper,
+    chi_tail_upper,
+    tail_upper,
+    whole_run_risk_upper,
+)
 
-
-def noise_in_metric(inverse: Array, std: Array) -> tuple[float, float]:
-    """Upper bounds on the largest eigenvalue and the trace of inverse·diag(std²)·inverseᵀ."""
-    factor = inverse * std
-    length = length_upper(factor.ravel())
-    # Rounding the factor moves its norm by less than UP − 1 of itself.
-    norm = np.minimum(norm_upper(factor) * UP, length)
-    return float(norm**2 * UP), float(length**2 * UP)
+MAX_TILT = 0.95
 
 
 @frozen
 class Drift:
-    """What holds at every state of the core.
+    """At every state of the region, the mean of the next state has V ≤ rate·V + offset.
 
-    The mean of the next state has V ≤ rate·V + offset. In the core's coordinates, the covariance
-    of the noise has eigenvalues of at most `largest`, which sum to at most `total`.
+    In the frame's coordinates, the covariance of the noise has at most `noisy` eigenvalues that are
+    not zero. Each is at most `largest`, and they sum to at most `total`.
+
+    With a `tilt`, the inequality holds even when the next mean is first stretched by `stretch_for`.
+    Noise along a fast direction then no longer counts against the contraction of a slow one.
     """
 
     rate: float
     offset: float
     largest: float
     total: float
+    noisy: int
+    tilt: float = 0.0
 
+    def enlarged(self, factor: float) -> "Drift":
+        """The same drift, in the frame whose set V ≤ 1 is `factor` times as large."""
+        # A larger λ asks for a smaller stretch, so the one that was proved still serves.
+        scale = UP / factor
+        largest, total = self.largest * scale**2, self.total * scale**2
+        return replace(self, offset=self.offset * scale, largest=largest, total=total)
+
+    @np.errstate(all="ignore")
     def exceedance(self, start: float, level: float, steps: int) -> Array:
-        """For t = 0 … steps, an upper bound on P(V_t > level, and V ≤ 1 before t).
-
-        It holds from every state with V ≤ start.
-        """
-        with np.errstate(all="ignore"):
-            powers = np.cumprod(np.r_[1.0, np.full(steps, self.rate)]) * UP + TINY
-            room = (level - self.offset * np.cumsum(powers[:-1]) * UP) * DOWN
-            variance = (self.largest + TINY) * np.cumsum(powers[:-1] ** 2) * UP
-            tails = chernoff_tail_upper(
-                room**2 / variance * DOWN,
-                self.total / (self.largest + TINY) * UP + TINY,
-                (powers[1:] * start) ** 2 / variance * UP,
-            )
-        later = np.where((room > 0) & (tails < 1), tails, 1.0)
+        """For t = 0 … steps, bounds P(V_t > level, and in the region before t), from V ≤ start."""
+        powers = np.cumprod(np.r_[1.0, np.full(steps, self.rate)]) * UP + TINY
+        margin = (level - self.offset * np.cumsum(powers[:-1]) * UP) * DOWN
+        gains, remains = np.cumsum(powers[:-1] ** 2), (powers[1:] * start) ** 2
+        largest = self.largest + TINY
+        variance, freedom = largest * gains * UP, self.total / largest * UP + TINY
+        tails = chernoff_tail_upper(margin**2 / variance * DOWN, freedom, remains / variance * UP)
+        if self.tilt:
+            theta, cost = self.tilt / (2 * largest), -0.5 * freedom * math.log1p(-self.tilt)
+            exponent = (cost * gains + theta * remains) * UP - theta * margin**2 * DOWN
+            tails = np.fmin(tails, np.exp(exponent) * UP + TINY)
+        later = np.where((margin > 0) & (tails < 1), tails, 1.0)
         return np.r_[0.0 if start <= level else 1.0, later]
 
     def exit_risk(self, start: float, steps: int) -> Array:
-        """For t = 0 … steps, an upper bound on the probability of having left the core by t."""
+        """For t = 0 … steps, bounds the risk of having left V ≤ 1 by t, if the region holds it."""
         return np.minimum(np.cumsum(self.exceedance(start, 1.0, steps)) * UP, 1.0)
+
+    def run_risk(self, reach: float, steps: int) -> float:
+        """Bounds the risk of leaving the region within `steps`, from anywhere in it.
+
+        The region holds V ≤ 1, and lies in V ≤ reach.
+        """
+        risks = self._outside_risks(reach, reach, steps)
+        return min(float(risks.sum() * UP), whole_run_risk_upper(float(risks[0]), steps))
+
+    def nested_risks(self, start: float, reach: float, region_risk: float, steps: int) -> Array:
+        """For n = 1 … steps, a bound on P(V_t > 1) for all t ≥ 1, by following runs for n steps.
+
+        Runs begin with V ≤ start. At each step they are outside the region, on which V ≤ reach,
+        with a probability of at most `region_risk`.
+        """
+        left_region = region_risk * np.arange(1, steps + 1)
+        late = self._outside_risks(reach, reach, steps) + left_region
+        early = np.maximum.accumulate(self._outside_risks(start, reach, steps) + left_region)
+        return np.maximum(late, np.append(0.0, early[:-1])) * UP
+
+    def step_risk(self, start: float) -> float:
+        """Bounds P(V > 1) one step after V ≤ start, by exact tails, which beat Chernoff's."""
+        mean, std = (self.rate * start + self.offset) * UP + TINY, math.sqrt(self.largest) * UP
+        if not (mean < 1 and 0 < std < 1e100):
+            return 1.0
+        risk = chi_tail_upper(self.noisy, (1 - mean) / std * DOWN)
+        # ‖m + w‖² = ‖m‖² + 2m·w + ‖w‖²: near the edge, w's one component along m counts most.
+        for length, length_risk in _length_risks(self.noisy):
+            along = (DOWN - (mean**2 + (length * std) ** 2) * UP) / (2 * mean * std) * DOWN
+            if along > 0:
+                risk = min(risk, (tail_upper(along) + length_risk) * UP)
+        return risk
+
+    def _outside_risks(self, start: float, reach: float, steps: int) -> Array:
+        """For t = 1 … steps, bounds P(V_t > 1, and in the region before t), from V ≤ start."""
+        risks = np.minimum(self.exceedance(start, 1.0, steps)[1:], self.step_risk(reach))
+        risks[0] = min(risks[0], self.step_risk(start))
+        return risks
+
+
+def noise_in_metric(metric: Array, std: Array) -> tuple[float, float]:
+    """Positive bounds on the largest eigenvalue and the trace of metric·diag(std²)·metricᵀ."""
+    factor = metric * std
+    length = length_upper(factor.ravel())
+    # Rounding the factor moves its norm by less than UP − 1 of itself.
+    norm = np.minimum(norm_upper(factor) * UP, length)
+    return float(norm**2 * UP + TINY), float(length**2 * UP + TINY)
+
+
+def stretch_for(metric: Array, std: Array, tilt: float) -> Array:
+    """T with TᵀT ⪰ (I − tilt·C/λ)⁻¹, where λ is `noise_in_metric`'s bound on the covariance C."""
+    largest, total = noise_in_metric(metric, std)
+    if not total < np.inf:
+        raise ProofError("the noise has no bound on an ellipsoid")
+    factor, identity = metric * std, np.eye(len(std))
+    # The entries of C/λ are at most one, so 1e-12 covers their rounding.
+    inverse = (1 - 1e-12) * identity - tilt * (factor @ factor.T) / largest
+    stretch = np.linalg.inv(np.linalg.cholesky(inverse)) * (1 + 1e-10)
+    sizes = np.abs(stretch) @ np.abs(inverse) @ np.abs(stretch).T + identity
+    rounding = np.diag(gamma(2 * len(std) + 6) * sizes.sum(axis=1))
+    if not is_positive_definite(stretch @ inverse @ stretch.T - identity - rounding):
+        raise ProofError("the noise's directions could not be bounded")
+    return stretch
+
+
+@functools.cache
+def _length_risks(noisy: int) -> list[tuple[float, float]]:
+    """Lengths of the noise, in standard deviations, and the risk of exceeding each."""
+    return [(length, chi_tail_upper(noisy, length)) for length in np.geomspace(2, 16, 16).tolist()]

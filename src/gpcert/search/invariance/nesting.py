@@ -1,4 +1,8 @@
-"""The search for nested ellipsoids: from the global one inward, each by bounds on the last."""
+"""The search for nested ellipsoids, from the global one inward.
+
+Each level is proved by bounds over the one before, which are tighter than the global bounds. The
+risk of being outside a level is inherited by the next, so the outer levels take very little of it.
+"""
 
 import math
 from collections.abc import Iterator
@@ -10,27 +14,29 @@ from gpcert._base.budget import Budget
 from gpcert._base.values import Array
 from gpcert.model.questions.reach import MAX_HORIZON
 from gpcert.model.sets.ellipsoid import Ellipsoid
-from gpcert.proof.arithmetic.gauge import Gauge
-from gpcert.proof.claims.invariance.drift import TiltedDrift
+from gpcert.proof.arithmetic.frame import Frame
+from gpcert.proof.claims.drift import Drift
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
 from gpcert.proof.claims.invariance.nest import MAX_LEVELS, Nest
 from gpcert.proof.enclosure.global_bounds import GlobalBound
 from gpcert.search.invariance.global_search import tightest
+from gpcert.search.invariance.proposals import Proposal, RiskGoal, SampledStep
 from gpcert.search.invariance.quantiles import RISK_MARGIN, needed_radius
-from gpcert.search.invariance.refinement import LARGEST_FACTOR, gather
-from gpcert.search.invariance.shapes import ellipsoid_of, enlarged, log_volume
-from gpcert.search.invariance.sketch import Goal, Plan, Sketch
-from gpcert.search.invariance.staying import noise_ball, settle
+from gpcert.search.invariance.refinement import LARGEST_FACTOR, prove_drifts
+from gpcert.search.invariance.shapes import ellipsoid_of, enlarged, log_volume, own_reach
+from gpcert.search.invariance.whole_runs import noise_ball, self_consistent
 
-# Radii grow only as √log(1/risk), so the outermost risk can leave room for many levels.
+# Radii grow only as √log(1/risk), so a tiny outermost risk costs little and allows many levels.
 _OUTERMOST_RISK = 1e-30
 _OUTER_SHARE = 0.04  # of the risk allowed, for all the levels but the last
-# How much of the remaining room, in decades of risk, a level may use to make headway.
-_BOLDNESS = (0.0, 0.5, 0.8, 1.0)
-_HEADWAY = 0.9
+# The shares of the remaining risk, on a logarithmic scale, that a level tries in turn.
+_RISK_SHARES = (0.0, 0.5, 0.8, 1.0)
+# A level is worth adding if its radius is below this share of the last one's.
+_LEAST_SHRINKAGE = 0.9
+# The share by which the looseness of the bounds on cells may enlarge a radius.
 _OUTER_SLACK, _LAST_SLACK = 0.05, 0.01
-_PASSES = 3
-_GUESS_MARGIN = 1.25
+# The guess of the last level is enlarged by this factor, and revised at most so many times.
+_GUESS_MARGIN, _PASSES = 1.25, 3
 
 
 class _Chain(NamedTuple):
@@ -40,8 +46,8 @@ class _Chain(NamedTuple):
     risk: float
 
     @property
-    def region(self) -> Gauge:
-        return Gauge(self.nest.ellipsoid)
+    def region(self) -> Frame:
+        return Frame.around(self.nest.ellipsoid)
 
 
 class Nesting:
@@ -56,36 +62,39 @@ class Nesting:
     def candidates(self, effort: float) -> Iterator[Nest]:
         """Nests for the proof step. Ask for the next only if the last one failed it."""
         ball = noise_ball(self._local, self._center)
-        plan = settle(self._local, ball, Goal(self._risk, own_region=True)) or Plan(ball, 0.0)
-        guess = Plan(enlarged(plan.ellipsoid, _GUESS_MARGIN), plan.rate)
+        proposal = self_consistent(
+            self._local, ball, RiskGoal(self._risk, own_region=True)
+        ) or Proposal(ball, 0.0)
+        guess = Proposal(enlarged(proposal.ellipsoid, _GUESS_MARGIN), proposal.rate)
         for _ in range(_PASSES):
             chain = self._outer_levels(guess, effort)
-            goal = Goal(self._risk * (1 - _OUTER_SHARE))
-            last = Sketch(self._local, chain.region, self._center).best(goal)
-            found = last and self._extended(chain, last, Goal(self._risk), effort)
+            goal = RiskGoal(self._risk * (1 - _OUTER_SHARE))
+            last = SampledStep(self._local, chain.region, self._center).best(goal)
+            found = last and self._extended(chain, last, RiskGoal(self._risk), effort)
             if not found:
                 return
             yield found.nest
             wider = _covering(guess.ellipsoid, enlarged(found.nest.ellipsoid, _GUESS_MARGIN))
-            guess = Plan(wider, max(guess.rate, found.nest.levels[-1].rate))
+            guess = Proposal(wider, max(guess.rate, found.nest.levels[-1].rate))
 
     def around(self, ellipsoid: Ellipsoid, effort: float) -> Nest:
         """The best evidence for a given ellipsoid."""
-        gauge, goal = Gauge(ellipsoid), Goal(self._risk)
-        _, guess = Sketch(self._local, gauge, gauge.center).resized(ellipsoid, goal)
-        chain = self._outer_levels(Plan(enlarged(ellipsoid, 1.01), guess.rate), effort)
-        _, plan = Sketch(self._local, chain.region, gauge.center).resized(ellipsoid, goal)
-        evidence = gather(self._local, chain.region, plan, _LAST_SLACK / 2, effort)
-        reach = gauge.reach_upper(chain.region)
-        risks = {drift: _risks(chain, drift, gauge.own_reach, reach) for drift in evidence.drifts}
+        frame, goal = Frame.inside(ellipsoid), RiskGoal(self._risk)
+        _, guess = SampledStep(self._local, frame, frame.center).resized(ellipsoid, goal)
+        chain = self._outer_levels(Proposal(enlarged(ellipsoid, 1.01), guess.rate), effort)
+        _, proposal = SampledStep(self._local, chain.region, frame.center).resized(ellipsoid, goal)
+        proved = prove_drifts(self._local, chain.region, proposal, _LAST_SLACK / 2, effort)
+        start, reach = own_reach(ellipsoid), frame.reach_upper(chain.region)
+        risks = {drift: _risks(chain, drift, start, reach) for drift in proved.drifts}
         drift = min(risks, key=lambda drift: risks[drift].min())
         steps = 1 + int(risks[drift].argmin())
-        return chain.nest.with_level(evidence.level(ellipsoid, drift, steps))
+        return chain.nest.with_level(proved.level(ellipsoid, drift, steps))
 
-    def _outer_levels(self, guess: Plan, effort: float) -> _Chain:
-        start, widths = Gauge(guess.ellipsoid), self._local.problem.domain.widths
+    def _outer_levels(self, guess: Proposal, effort: float) -> _Chain:
+        """The global set, and as many levels as are worth adding, all of which hold the guess."""
+        start, widths = Frame.around(guess.ellipsoid), self._local.problem.domain.widths
         outer = tightest(self._bound, needed_radius(self._bound, _OUTERMOST_RISK, None), widths)
-        outer = outer.enlarged(max(1.0, 1.01 * Gauge(outer.ellipsoid).reach_upper(start)))
+        outer = outer.enlarged(max(1.0, 1.01 * Frame.around(outer.ellipsoid).reach_upper(start)))
         chain = _Chain(Nest(outer, ()), _OUTERMOST_RISK)
         ceiling = _OUTER_SHARE * self._risk / _steps(guess.rate, 10.0)
         while len(chain.nest.levels) < MAX_LEVELS - 1 and not self._budget.stops(satisfied=False):
@@ -96,53 +105,55 @@ class Nesting:
             chain = deeper
         return chain
 
-    def _deeper(self, chain: _Chain, start: Gauge, ceiling: float, effort: float) -> _Chain | None:
+    def _deeper(self, chain: _Chain, start: Frame, ceiling: float, effort: float) -> _Chain | None:
         """One more outer level, at the least risk with which it is clearly smaller."""
         if not 10 * chain.risk < ceiling:
             return None
-        sketch = Sketch(self._local, chain.region, self._center)
-        plan = sketch.best(Goal(10 * chain.risk, start=start))
-        if plan is None:
+        sampled = SampledStep(self._local, chain.region, self._center)
+        proposal = sampled.best(RiskGoal(10 * chain.risk, start=start))
+        if proposal is None:
             return None
-        least = 10 * chain.risk * _steps(plan.rate, 100.0)
+        least = 10 * chain.risk * _steps(proposal.rate, 100.0)
         if not least < ceiling:
             return None
-        for boldness in _BOLDNESS:
-            goal = Goal(least * (ceiling / least) ** boldness, start=start)
-            factor, planned = sketch.resized(plan.ellipsoid, goal)
-            planned = planned._replace(ellipsoid=enlarged(plan.ellipsoid, factor))
-            # An early level that spends much risk must gain much.
-            wanted = _HEADWAY if boldness in (0, 1) else 0.6
-            if _shrinkage(chain, planned.ellipsoid) < wanted:
-                deeper = self._extended(chain, planned, goal, effort)
-                if deeper and _shrinkage(chain, deeper.nest.ellipsoid) < _HEADWAY**0.5:
+        for share in _RISK_SHARES:
+            goal = RiskGoal(least * (ceiling / least) ** share, start=start)
+            factor, resized = sampled.resized(proposal.ellipsoid, goal)
+            resized = resized._replace(ellipsoid=enlarged(proposal.ellipsoid, factor))
+            # A level that takes part of the risk leaves less for later ones, so it must gain more.
+            wanted = _LEAST_SHRINKAGE if share in (0, 1) else 0.6
+            if _shrinkage(chain, resized.ellipsoid) < wanted:
+                deeper = self._extended(chain, resized, goal, effort)
+                if deeper and _shrinkage(chain, deeper.nest.ellipsoid) < _LEAST_SHRINKAGE**0.5:
                     return deeper
         return None
 
-    def _extended(self, chain: _Chain, plan: Plan, goal: Goal, effort: float) -> _Chain | None:
-        """The chain and one more level: the plan, at the least size that its drift allows."""
-        gauge, region = Gauge(plan.ellipsoid), chain.region
+    def _extended(
+        self, chain: _Chain, proposal: Proposal, goal: RiskGoal, effort: float
+    ) -> _Chain | None:
+        """The chain and one more level: the proposal, at the least size that its drift allows."""
+        frame, region = Frame.inside(proposal.ellipsoid), chain.region
         slack = _LAST_SLACK if goal.start is None else _OUTER_SLACK
-        evidence = gather(self._local, region, plan, slack, effort)
-        reach = gauge.reach_upper(region)
-        start = gauge.reach_upper(goal.start or gauge)
+        proved = prove_drifts(self._local, region, proposal, slack, effort)
+        reach = frame.reach_upper(region)
+        start = frame.reach_upper(goal.start or Frame.around(proposal.ellipsoid))
 
-        def risks(drift: TiltedDrift, factor: float) -> Array:
+        def risks(drift: Drift, factor: float) -> Array:
             return _risks(chain, drift, start / factor if goal.start else start, reach / factor)
 
-        def passes(drift: TiltedDrift, factor: float) -> bool:
+        def passes(drift: Drift, factor: float) -> bool:
             holds_start = goal.start is None or start <= factor
             return holds_start and risks(drift, factor).min() <= goal.risk
 
-        factor, drift = evidence.least_factor(passes)
+        factor, drift = proved.least_factor(passes)
         if not factor < LARGEST_FACTOR:
             return None
         steps = 1 + int(risks(drift, factor).argmin())
-        level = evidence.level(enlarged(plan.ellipsoid, factor), drift, steps)
+        level = proved.level(enlarged(proposal.ellipsoid, factor), drift, steps)
         return _Chain(chain.nest.with_level(level), goal.risk)
 
 
-def _risks(chain: _Chain, drift: TiltedDrift, start: float, reach: float) -> Array:
+def _risks(chain: _Chain, drift: Drift, start: float, reach: float) -> Array:
     return drift.nested_risks(start, reach, chain.risk, _steps(drift.rate, reach))
 
 
@@ -154,13 +165,13 @@ def _steps(rate: float, reach: float) -> int:
 
 def _covering(one: Ellipsoid, other: Ellipsoid) -> Ellipsoid:
     """The least ellipsoid that holds two with the same centre."""
-    hull = Gauge(one).hull
+    hull = Frame.around(one).hull
     values, vectors = np.linalg.eigh(hull.T @ other.shape @ hull)
     return ellipsoid_of(one.center, hull @ vectors / np.sqrt(np.clip(values, 1e-12, 1.0)))
 
 
 def _shrinkage(chain: _Chain, ellipsoid: Ellipsoid) -> float:
-    """The ratio of the mean radii."""
+    """The ellipsoid's mean radius, over that of the chain's innermost one."""
     return math.exp(
         (log_volume(ellipsoid) - log_volume(chain.nest.ellipsoid)) / ellipsoid.dimension
     )

@@ -1,9 +1,10 @@
-"""Building and resizing candidate ellipsoids. Nothing here is rounded to a safe side."""
+"""Building and resizing candidate ellipsoids."""
 
 import numpy as np
 
 from gpcert._base.values import Array
 from gpcert.model.sets.ellipsoid import Ellipsoid
+from gpcert.proof.arithmetic.frame import Frame
 
 
 def ellipsoid_of(center: Array, basis: Array) -> Ellipsoid:
@@ -20,3 +21,8 @@ def enlarged(ellipsoid: Ellipsoid, factor: float) -> Ellipsoid:
 def log_volume(ellipsoid: Ellipsoid) -> float:
     """The logarithm of the volume, less that of the unit ball."""
     return -0.5 * float(np.linalg.slogdet(ellipsoid.shape)[1])
+
+
+def own_reach(ellipsoid: Ellipsoid) -> float:
+    """The level that the proof will give to the ellipsoid's own edge: just above one."""
+    return Frame.inside(ellipsoid).reach_upper(Frame.around(ellipsoid))

@@ -4,7 +4,6 @@ import numpy as np
 
 from gpcert._base.budget import Progress
 from gpcert._base.errors import ModelError, ProofError
-from gpcert.proof.arithmetic.gauge import Gauge
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
 from gpcert.proof.claims.invariance.theorems import solves
 from gpcert.proof.claims.invariance.witness import staying_upper
@@ -16,11 +15,11 @@ def verify(result: InvariantResult, progress: Progress | None = None) -> None:
     """Raise ProofError unless the verdict follows. An unknown result claims nothing."""
     if result.verdict == "unknown":
         return
-    question, local = question_of(result.problem), LocalBounds(result.problem)
+    question, local = question_of(result.problem), LocalBounds(result.problem, result.plan)
     if progress is not None:
         progress("Checking the ellipsoid", 0.0)
     if result.witness is not None and question.set is not None:
-        staying = staying_upper(local, Gauge(question.set), result.witness[None])[0]
+        staying = staying_upper(local.step, question.set, result.witness[None])[0]
         if not staying < question.probability:
             raise ProofError("the witness does not refute the given set")
     elif result.evidence is not None:

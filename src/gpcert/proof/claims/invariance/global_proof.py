@@ -1,4 +1,7 @@
-"""The proof step for an ellipsoid that rests on bounds over all of ℝⁿ alone."""
+"""An ellipsoid holds the state with a stated risk, by bounds that hold on all of ℝⁿ.
+
+Derivation: docs/proofs/invariance.md, under "The global inequality".
+"""
 
 import numpy as np
 

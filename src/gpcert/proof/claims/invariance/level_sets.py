@@ -1,4 +1,8 @@
-"""Sets that hold the parts of one step, at every state: Lemmas 2 to 4 of Griffioen et al."""
+"""At every state, the GPs' means and random parts lie in stated sets.
+
+Derivation: docs/proofs/invariance.md, under "Bounds on all of ℝⁿ". These are Lemmas 2 to 4 of
+Griffioen et al.
+"""
 
 from typing import NamedTuple
 

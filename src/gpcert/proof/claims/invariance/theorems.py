@@ -1,4 +1,7 @@
-"""The inequalities of Theorems 1 and 2. A set is credited to a theorem only if it solves one."""
+"""A set is credited to Theorem 1 or 2 of Griffioen et al. only if it solves that inequality.
+
+Derivation: docs/proofs/invariance.md, under "Theorems 1 and 2".
+"""
 
 import numpy as np
 

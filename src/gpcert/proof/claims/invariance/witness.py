@@ -1,9 +1,13 @@
-"""Refuting a given ellipsoid: a start in it, from which one step is too likely to end outside."""
+"""From a given start, the probability that the next state is in an ellipsoid is bounded above.
+
+Derivation: docs/proofs/invariance.md, under "Refuting a given set".
+"""
 
 import numpy as np
 
 from gpcert._base.values import Array
-from gpcert.proof.arithmetic.gauge import Gauge
+from gpcert.model.sets.ellipsoid import Ellipsoid
+from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.rounding import (
     DOWN,
     TINY,
@@ -14,35 +18,39 @@ from gpcert.proof.arithmetic.rounding import (
     norm_upper,
 )
 from gpcert.proof.arithmetic.tails import chi_tail, tails_upper
-from gpcert.proof.claims.invariance.local_bounds import LocalBounds
 from gpcert.proof.enclosure.closed_loop import Linearisation
+from gpcert.proof.enclosure.step import Step
 
 
-def staying_upper(local: LocalBounds, gauge: Gauge, starts: Array) -> Array:
-    """For each start, bounds P(the next state is in the ellipsoid). It is 1 for a start outside."""
-    found = local.at(starts)
-    lower, upper = local.std_bounds(found)
+def staying_upper(step: Step, ellipsoid: Ellipsoid, starts: Array) -> Array:
+    """For each start, bounds P(the next state is in the ellipsoid); 1 for a start outside."""
+    found, outer = step.at(starts), Frame.around(ellipsoid)
+    lower, upper = step.std_bounds(found)
     with np.errstate(all="ignore"):
-        bounds = np.fmin(_by_a_face(gauge, found, lower, upper), _by_the_noise(gauge, lower))
-    valid = (gauge.frame.level_upper(starts) <= 1) & np.isfinite(found.error).all(axis=1)
+        bounds = np.fmin(_by_a_face(outer, found, lower, upper), _by_the_noise(outer, lower))
+    valid = (Frame.inside(ellipsoid).level_upper(starts) <= 1) & np.isfinite(found.error).all(
+        axis=1
+    )
     return np.where(valid, bounds, 1.0)
 
 
-def _by_a_face(gauge: Gauge, found: Linearisation, lower: Array, upper: Array) -> Array:
+def _by_a_face(outer: Frame, found: Linearisation, lower: Array, upper: Array) -> Array:
     """The ellipsoid lies behind the tangent plane that faces the next mean."""
-    offsets = found.value - gauge.center
-    normals = offsets @ gauge.ellipsoid.shape
-    sizes = np.abs(offsets) + np.abs(gauge.hull).sum(axis=1)
-    doubt = found.error + np.abs(found.spread).sum(axis=2) + gamma(2 * len(gauge.hull) + 8) * sizes
-    room = length_upper(normals @ gauge.hull) - np.sum(normals * offsets, axis=1)
-    room += np.sum(np.abs(normals) * doubt, axis=1) * UP
+    offsets = found.value - outer.center
+    normals = offsets @ outer.metric.T @ outer.metric
+    sizes = np.abs(offsets) + np.abs(outer.hull).sum(axis=1)
+    error = found.error + np.abs(found.spread).sum(axis=2) + gamma(2 * len(outer.hull) + 8) * sizes
+    margin = length_upper(normals @ outer.hull) - np.sum(normals * offsets, axis=1)
+    margin += np.sum(np.abs(normals) * error, axis=1) * UP
     narrowest, widest = length_lower(normals * lower), length_upper(normals * upper)
-    return tails_upper(-np.where(room < 0, room / widest * DOWN, room / narrowest * UP + TINY))
+    return tails_upper(
+        -np.where(margin < 0, margin / widest * DOWN, margin / narrowest * UP + TINY)
+    )
 
 
-def _by_the_noise(gauge: Gauge, lower: Array) -> Array:
+def _by_the_noise(outer: Frame, lower: Array) -> Array:
     """By Anderson's inequality, noise is likeliest to end inside if the mean is the centre."""
     noisy = lower > 0
-    radii = norm_upper(gauge.hull * np.where(noisy, 1 / lower, 0.0)[:, :, None]) * UP
+    radii = norm_upper(outer.hull * np.where(noisy, 1 / lower, 0.0)[:, :, None]) * UP
     pairs = zip(noisy.sum(axis=1).tolist(), radii.tolist(), strict=True)
     return 1 - np.array([chi_tail(count, radius) for count, radius in pairs]) * DOWN + gamma(2)

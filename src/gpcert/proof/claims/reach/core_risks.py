@@ -9,7 +9,8 @@ from gpcert._base.errors import ProofError
 from gpcert._base.values import Array, frozen, require, set_array
 from gpcert.model.questions.reach import ReachQuestion
 from gpcert.proof.arithmetic.frame import Frame
-from gpcert.proof.arithmetic.rounding import DOWN, UP, gamma, length_lower
+from gpcert.proof.arithmetic.rounding import DOWN, UP
+from gpcert.proof.claims.contraction import Cells, enclose_cells
 from gpcert.proof.claims.core import Core, verify_core
 from gpcert.proof.claims.drift import Drift, noise_in_metric
 from gpcert.proof.enclosure.closed_loop import Enclosure
@@ -56,11 +57,10 @@ class TerminalCore:
         levels, curves = radius * self.starts, np.ones((len(self.starts), horizon + 1))
         nearest, stds = _noise_on_pieces(step.mean, frame, radius)
         for limit in radius * self.limits:
-            largest, total = noise_in_metric(frame.metric, stds[nearest <= limit].max(axis=0))
-            scale = UP / limit
-            drift = Drift(core.rate, core.offset * scale, largest * scale**2, total * scale**2)
+            noise = noise_in_metric(frame.metric, stds[nearest <= limit].max(axis=0))
+            drift = Drift(core.rate, core.offset, *noise, frame.dimension).enlarged(limit)
             for number in np.flatnonzero(levels < limit):
-                start = levels[number] * scale
+                start = levels[number] / limit * UP
                 missed = drift.exceedance(start, inside / limit * DOWN, horizon) * (inside < limit)
                 missed = np.cumsum(missed) if question.success.fails_outside else missed
                 curve = (drift.exit_risk(start, horizon) + missed) * UP
@@ -72,18 +72,14 @@ def _noise_on_pieces(enclosure: Enclosure, frame: Frame, radius: float) -> tuple
     """For cubes that cover V ≤ radius: the least level of each, and a bound on its noise."""
     size, loop = frame.dimension, enclosure.loop
     count = min(int(_PIECES ** (1 / size)), 64)
-    places = 2.0 * np.indices((count,) * size).reshape(size, -1).T + 1 - count
-    half = radius / count
-    nearest = length_lower(np.maximum(np.abs(places) - 1, 0.0)) * half * DOWN
-    places, nearest = places[nearest <= radius], nearest[nearest <= radius]
-    rounding = gamma(size + 4) * (np.abs(frame.center) + radius * np.abs(frame.basis).sum(axis=1))
-    slack = np.diag(rounding + radius * frame.basis_error.sum(axis=1) * UP)
-    generators = np.vstack([half * UP * frame.basis.T, slack])
-    pieces = enclosure.over(frame.points(half * places), generators, 2 * size, 1e-3)
-    variances = np.tile(loop.noise_std**2, (len(places), 1))
+    edges, places = np.linspace(-radius, radius, count + 1), np.indices((count,) * size)
+    cells = Cells.of_boxes(*(edges[places.reshape(size, -1).T + side] for side in (0, 1)))
+    cells = cells.where(cells.meet(0.0, radius))
+    pieces = enclose_cells(enclosure, frame, cells, 1e-3)[2]
+    variances = np.tile(loop.noise_std**2, (len(cells.centers), 1))
     for state, posterior in loop.model.learned:
         deviation, tolerance = Deviation(posterior), 0.05 * loop.noise_std[state]
         lattice = deviation.lattice(tolerance) if tolerance else None
         _, latent = deviation.bounds(pieces.low, pieces.high, lattice)
         variances[:, state] += latent**2
-    return nearest, np.sqrt(variances) * UP
+    return cells.nearest, np.sqrt(variances) * UP

@@ -1,4 +1,8 @@
-"""Proposing an ellipsoid from samples of one step. Nothing here is a proof."""
+"""Proposing an ellipsoid from samples of one step. Nothing here is a proof.
+
+For any shape, the samples give a rate and an offset, and closed forms then estimate the radius that
+the proof will need. A seeded random descent looks for the shape with the least volume.
+"""
 
 import math
 from typing import NamedTuple
@@ -6,64 +10,80 @@ from typing import NamedTuple
 import numpy as np
 
 from gpcert._base.values import Array
+from gpcert.model.problem import Problem
 from gpcert.model.sets.ellipsoid import Ellipsoid, sample_ball
-from gpcert.proof.arithmetic.gauge import Gauge
+from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.tails import chi_radius
-from gpcert.proof.claims.invariance.drift import MAX_TILT
+from gpcert.proof.claims.drift import MAX_TILT
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
 from gpcert.search.invariance.global_search import THINNEST, lyapunov_sum
 from gpcert.search.invariance.shapes import ellipsoid_of
 
-_RIM = 160
-_POPULATION = 32
-_GENERATIONS = 60
+# The number of samples on the ball's surface. Twice as many lie inside it.
+_SURFACE = 160
+# The descent tries this many shapes in each of at most so many rounds.
+_POPULATION, _GENERATIONS = 32, 60
 # Rates to try: fixed ones, and ones whose 1 − rate is a multiple of the sampled contraction.
 _RATES = np.array([0.0, 0.1, 0.3, 0.5, 0.7, 0.85, 0.95])
 _SLOWER = np.array([0.995, 0.95, 0.8, 0.6, 0.35, 0.15])
 _FASTER = np.array([1.15, 1.5, 2.5])
-# The radius of a shape that does not contract, times its expansion, so that a search can descend.
-_HOPELESS = 1e30
+# The radius given to a shape that does not contract. It is multiplied by the shape's expansion, so
+# that the descent still has a slope to follow.
+_NO_CONTRACTION = 1e30
 _TILTS = np.geomspace(1e-3, MAX_TILT, 36)
 # A loop whose linear fit has a smaller spectral radius gains nothing from a tilt.
 _SLOW = 0.5
 
 
-class Goal(NamedTuple):
+class RiskGoal(NamedTuple):
     """The risk that an ellipsoid may take: at a step or, with a horizon, over a run.
 
-    Runs begin in `start`, or else anywhere in the ellipsoid itself. With `own_region`, the
-    ellipsoid is to replace the sampled region, and not to follow it.
+    Runs begin in `start`, or else anywhere in the ellipsoid itself. With `own_region`, the drift
+    will be proved on the ellipsoid itself; otherwise, on the larger region that was sampled.
     """
 
     risk: float
     horizon: int | None = None
-    start: Gauge | None = None
+    start: Frame | None = None
     own_region: bool = False
 
 
-class Plan(NamedTuple):
+class Proposal(NamedTuple):
+    """An ellipsoid, with the rate and tilt at which its drift is to be proved."""
+
     ellipsoid: Ellipsoid
     rate: float
     tilt: float = 0.0
 
 
 def ball_samples(dimension: int) -> Array:
-    """Fixed points of the unit ball: on its rim, then at all scales, then spread evenly."""
-    points = sample_ball(3 * _RIM, dimension, np.random.default_rng(0))
-    points[: 2 * _RIM] /= np.linalg.norm(points[: 2 * _RIM], axis=1, keepdims=True)
-    points[_RIM : 2 * _RIM] *= np.geomspace(0.02, 0.7, _RIM)[:, None]
+    """Fixed points of the unit ball: on its surface, then at all distances, then spread evenly."""
+    points = sample_ball(3 * _SURFACE, dimension, np.random.default_rng(0))
+    points[: 2 * _SURFACE] /= np.linalg.norm(points[: 2 * _SURFACE], axis=1, keepdims=True)
+    points[_SURFACE : 2 * _SURFACE] *= np.geomspace(0.02, 0.7, _SURFACE)[:, None]
     return points
 
 
-class Sketch:
+def predicted(problem: Problem, points: Array) -> tuple[Array, Array]:
+    """The next state's mean and standard deviation. One fixed plant has only the process noise."""
+    loop = problem.loop
+    if loop.model.learned and not problem.is_about_fixed_plant:
+        return loop.predict(points)
+    return loop.mean(points), np.tile(loop.noise_std, (len(points), 1))
+
+
+class SampledStep:
     """One step from samples of a region, as offsets from `center` in units of the region."""
 
-    def __init__(self, local: LocalBounds, region: Gauge, center: Array) -> None:
+    def __init__(self, local: LocalBounds, region: Frame, center: Array) -> None:
         self._region, self._center, self._noisy = region, center, local.noisy_states
-        self._inverse = inverse = region.frame.metric
-        points = region.center + ball_samples(len(center)) @ region.hull.T
+        self._inverse = inverse = region.metric
+        points = region.points(ball_samples(len(center)))
         # A few enclosures show the size of the loop's bounded errors.
-        found, (means, std) = local.at(points[:: _RIM // 8]), local.predict(points)
+        found, (means, std) = (
+            local.step.at(points[:: _SURFACE // 8]),
+            predicted(local.problem, points),
+        )
         self.defined = all(np.isfinite(part).all() for part in (found.error, means, std))
         if not self.defined:
             return
@@ -73,9 +93,9 @@ class Sketch:
         self._slowest = np.abs(np.linalg.eigvals(self._linear)).max()
         self._noise = inverse * std.max(axis=0)
         box = found.error.max(axis=0) + THINNEST * local.problem.domain.widths
-        self._pushes = inverse @ np.hstack([found.spread[0], np.diag(box)])
+        self._errors = inverse @ np.hstack([found.spread[0], np.diag(box)])
 
-    def best(self, goal: Goal) -> Plan | None:
+    def best(self, goal: RiskGoal) -> Proposal | None:
         """The least volume that seems to meet the goal, with or without a tilt."""
         if not self.defined:
             return None
@@ -85,28 +105,28 @@ class Sketch:
             pairs = np.repeat(metrics, len(tilts), axis=0), np.tile(tilts, len(metrics))
             found.append(self._descend(*pairs, goal))
         cost, basis, rate, tilt = min(found, key=lambda outcome: outcome[0])
-        if not cost < _HOPELESS:
+        if not cost < _NO_CONTRACTION:
             return None
-        return Plan(ellipsoid_of(self._center, self._region.hull @ basis), rate, tilt)
+        return Proposal(ellipsoid_of(self._center, self._region.hull @ basis), rate, tilt)
 
-    def resized(self, ellipsoid: Ellipsoid, goal: Goal) -> tuple[float, Plan]:
+    def resized(self, ellipsoid: Ellipsoid, goal: RiskGoal) -> tuple[float, Proposal]:
         """The factor by which this ellipsoid seems to meet the goal, and its rate and tilt."""
         if not self.defined:
-            return _HOPELESS, Plan(ellipsoid, 0.0)
-        metric, tilts = Gauge(ellipsoid).frame.metric @ self._region.hull, np.append(0.0, _TILTS)
+            return _NO_CONTRACTION, Proposal(ellipsoid, 0.0)
+        metric, tilts = Frame.around(ellipsoid).metric @ self._region.hull, np.append(0.0, _TILTS)
         radii, rates = self._radii(np.tile(metric, (len(tilts), 1, 1)), tilts, goal)
         best = radii.argmin()
-        return float(radii[best]), Plan(ellipsoid, float(rates[best]), float(tilts[best]))
+        return float(radii[best]), Proposal(ellipsoid, float(rates[best]), float(tilts[best]))
 
     def _descend(
-        self, metrics: Array, tilts: Array, goal: Goal
+        self, metrics: Array, tilts: Array, goal: RiskGoal
     ) -> tuple[float, Array, float, float]:
         """A seeded random descent from the best of these: the cost, basis, rate and tilt."""
         size, random, step, least = len(self._center), np.random.default_rng(0), 0.3, np.inf
         for _ in range(_GENERATIONS):
             metrics = metrics / np.abs(np.linalg.det(metrics))[:, None, None] ** (1 / size)
             radii, rates = self._radii(metrics, tilts, goal)
-            costs = radii * self._overreach(metrics, radii, goal) ** 3
+            costs = radii * self._excess_length(metrics, radii, goal) ** 3
             best = int(costs.argmin())
             step = min(step * (1.2 if costs[best] < 0.999 * least else 0.6), 0.5)
             metric, least, tilt = metrics[best], float(costs[best]), float(tilts[best])
@@ -118,8 +138,8 @@ class Sketch:
             tilts = np.minimum(tilt * np.exp(2 * moves[:, 0, 0]), MAX_TILT)
         return least, np.linalg.inv(metric) * radii[best], float(rates[best]), tilt
 
-    def _overreach(self, metrics: Array, radii: Array, goal: Goal) -> Array | float:
-        """By what factor each set is too long, if its starts must lie well inside the region."""
+    def _excess_length(self, metrics: Array, radii: Array, goal: RiskGoal) -> Array | float:
+        """The factor by which each set is too long for the last level to fit well in the region."""
         if goal.own_region or goal.start is not None:
             return 1.0
         return np.maximum(1.1 * radii / np.linalg.norm(metrics, -2, axis=(1, 2)), 1.0)
@@ -128,7 +148,7 @@ class Sketch:
         """The region's own shape, and those in which the best linear fit contracts."""
         size, linear, slowest = len(self._center), self._linear, self._slowest
         misfit = self._after - linear @ self._before
-        source = self._noise @ self._noise.T + self._pushes @ self._pushes.T
+        source = self._noise @ self._noise.T + self._errors @ self._errors.T
         spreads = [np.eye(size), 9 * source + np.cov(self._after, bias=True).reshape(size, size)]
         sources = np.array([source, source + misfit @ misfit.T / misfit.shape[1]])
         for share in (0.01, 0.05, 0.2, 0.5, 0.9):
@@ -138,42 +158,47 @@ class Sketch:
         values = np.maximum(values, 1e-10 * values[:, -1:])
         return np.swapaxes(vectors, 1, 2) / np.sqrt(values)[:, :, None]
 
-    def _radii(self, metrics: Array, tilts: Array, goal: Goal) -> tuple[Array, Array]:
+    def _radii(self, metrics: Array, tilts: Array, goal: RiskGoal) -> tuple[Array, Array]:
         """For each metric and tilt, roughly the radius that the proof will need, and the rate."""
         noise = metrics @ self._noise
         std = _norms(noise) + 1e-100
         noise = noise / std[:, None, None]
-        room = np.eye(len(self._center)) - tilts[:, None, None] * (noise @ noise.swapaxes(1, 2))
-        stretched = np.linalg.solve(np.linalg.cholesky(room), metrics)
+        inverse = np.eye(len(self._center)) - tilts[:, None, None] * (noise @ noise.swapaxes(1, 2))
+        stretched = np.linalg.solve(np.linalg.cholesky(inverse), metrics)
         before = np.sqrt(np.square(metrics @ self._before).sum(axis=1))
         after = np.sqrt(np.square(stretched @ self._after).sum(axis=1))
         linear = _norms(stretched @ self._linear @ np.linalg.inv(metrics))
-        ratio = np.maximum((after[:, :_RIM] / before[:, :_RIM]).max(axis=1), linear)
+        ratio = np.maximum((after[:, :_SURFACE] / before[:, :_SURFACE]).max(axis=1), linear)
 
         multiples = _SLOWER if goal.own_region else np.append(_SLOWER, _FASTER)
         rates = np.clip(1 - np.outer(1 - ratio, multiples), 0.0, 1 - 1e-9)
         if not goal.own_region:
             rates = np.hstack([rates, np.tile(_RATES, (len(rates), 1))])
         offsets = (after[:, None, :] - rates[:, :, None] * before[:, None, :]).max(axis=2)
-        pushes = np.linalg.norm(stretched @ self._pushes, axis=1).sum(axis=1)
-        offsets = np.maximum(offsets, 0.0) + pushes[:, None]
+        errors = np.linalg.norm(stretched @ self._errors, axis=1).sum(axis=1)
+        offsets = np.maximum(offsets, 0.0) + errors[:, None]
         columns = std, np.square(noise).sum(axis=(1, 2)), tilts, before.max(axis=1)
-        drifts = _Drifts(rates, offsets, *(column[:, None] for column in columns))
+        drifts = _EstimatedDrifts(rates, offsets, *(column[:, None] for column in columns))
         radii = drifts.radii(goal, self._noisy, self._start_levels(metrics, goal))
         best = np.arange(len(radii)), radii.argmin(axis=1)
-        hopeless = goal.own_region & ~(ratio < 1 - 1e-9)
-        return np.where(hopeless, _HOPELESS * (1 + ratio), radii[best]), rates[best]
+        expands = goal.own_region & ~(ratio < 1 - 1e-9)
+        return np.where(expands, _NO_CONTRACTION * (1 + ratio), radii[best]), rates[best]
 
-    def _start_levels(self, metrics: Array, goal: Goal) -> Array | None:
+    def _start_levels(self, metrics: Array, goal: RiskGoal) -> Array | None:
+        """In each metric, the highest level of the set from which runs start."""
         if goal.start is None:
             return None
-        gauges = metrics @ self._inverse
-        shift = np.linalg.norm(gauges @ (goal.start.center - self._center), axis=1)
-        return (_norms(gauges @ goal.start.hull) + shift)[:, None]
+        metrics = metrics @ self._inverse
+        shift = np.linalg.norm(metrics @ (goal.start.center - self._center), axis=1)
+        return (_norms(metrics @ goal.start.hull) + shift)[:, None]
 
 
-class _Drifts(NamedTuple):
-    """A row for each metric, and a column for each rate."""
+class _EstimatedDrifts(NamedTuple):
+    """Drifts estimated from samples, with a row for each metric and a column for each rate.
+
+    `std` is the noise along its largest direction, `freedom` its total variance over std², and
+    `reach` the highest level in the sampled region.
+    """
 
     rate: Array
     offset: Array
@@ -182,8 +207,12 @@ class _Drifts(NamedTuple):
     tilt: Array
     reach: Array
 
-    def radii(self, goal: Goal, noisy: int, start: Array | None) -> Array:
-        """Closed forms near the least radii by one step's tail, by the drift, and by its tilt."""
+    def radii(self, goal: RiskGoal, noisy: int, start: Array | None) -> Array:
+        """The least radius that meets the goal, by approximate inverses of `Drift`'s three bounds.
+
+        Those are the tail of the last step alone, Chernoff's bound and the tilted bound. A risk
+        of exp(−x) is written as x nats.
+        """
         rate, std, freedom = self.rate, self.std, self.freedom
         step_risk, decay = goal.risk / (goal.horizon or 1), 1 - rate**2
         by_step = self.offset + chi_radius(noisy, step_risk) * std

@@ -1,0 +1,129 @@
+"""The search for a small ellipsoid that whole runs stay in. It needs local bounds only."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpcert._base.values import Array
+from gpcert.model.sets.ellipsoid import Ellipsoid
+from gpcert.proof.arithmetic.frame import Frame
+from gpcert.proof.claims.invariance.local_bounds import LocalBounds
+from gpcert.proof.claims.invariance.nest import Level
+from gpcert.search.invariance.global_search import THINNEST
+from gpcert.search.invariance.proposals import Proposal, RiskGoal, SampledStep, predicted
+from gpcert.search.invariance.quantiles import RISK_MARGIN
+from gpcert.search.invariance.refinement import prove_drifts
+from gpcert.search.invariance.shapes import ellipsoid_of, enlarged, log_volume, own_reach
+
+# The share by which the looseness of the bounds on cells may enlarge a radius.
+_SLACK = 0.02
+_PROPOSAL_ROUNDS = 8
+_RESIZINGS = 6
+# A proof is tried if samples ask a proposal to grow by less than the first factor. If it must grow
+# by more than the second, it is dropped.
+_WORTH_PROVING, _GIVE_UP = 1.15, 3.0
+# A near miss is tried once more, with this many times the work.
+_LAST_EFFORT = 6
+# Multiples of the noise's size at which to start. A rough kernel's mean may contract only on sets
+# far wider than the noise.
+_FIRST_WIDTHS = (1.0, 10.0, 100.0)
+
+
+def whole_run_levels(
+    local: LocalBounds, center: Array, risk: float, horizon: int, effort: float
+) -> Iterator[Level]:
+    """Candidates for the proof step, the smallest first."""
+    goal = RiskGoal(risk, horizon, own_region=True)
+    failed: list[Frame] = []
+    for width in _FIRST_WIDTHS:
+        proposal = self_consistent(local, enlarged(noise_ball(local, center), width), goal)
+        if proposal is None or any(
+            _alike(Frame.around(proposal.ellipsoid), other) for other in failed
+        ):
+            continue
+        if levels := _resized(local, proposal, goal, effort):
+            yield from sorted(levels, key=lambda level: log_volume(level.ellipsoid))
+            return
+        failed.append(Frame.around(proposal.ellipsoid))
+
+
+def given_level(
+    local: LocalBounds, ellipsoid: Ellipsoid, risk: float, horizon: int, effort: float
+) -> Level:
+    """The best evidence for a given ellipsoid."""
+    region, goal = Frame.around(ellipsoid), RiskGoal(risk, horizon)
+    sampled, reach = SampledStep(local, region, region.center), own_reach(ellipsoid)
+    factor, proposal = sampled.resized(ellipsoid, goal._replace(own_region=True))
+    proposal = proposal if factor <= 1.1 else sampled.resized(ellipsoid, goal)[1]
+    proved = prove_drifts(local, region, proposal, _SLACK / 4, effort)
+    drift = min(proved.drifts, key=lambda drift: drift.run_risk(reach, horizon))
+    return proved.level(ellipsoid, drift)
+
+
+def noise_ball(local: LocalBounds, center: Array) -> Ellipsoid:
+    """About where one step from the centre lands. Each state gets at least a little width."""
+    widths, found = local.problem.domain.widths, local.step.at(center[None])
+    sizes = (
+        3 * predicted(local.problem, center[None])[1]
+        + found.error
+        + np.abs(found.spread).sum(axis=2)
+    )
+    shares = np.nan_to_num(sizes[0] / widths, posinf=0.0) + THINNEST
+    return ellipsoid_of(center, np.diag(np.maximum(shares, 0.01 * shares.max()) * widths))
+
+
+def self_consistent(local: LocalBounds, ellipsoid: Ellipsoid, goal: RiskGoal) -> Proposal | None:
+    """Propose from samples of the last proposal, until two in a row agree."""
+    proposal = None
+    for number in range(_PROPOSAL_ROUNDS):
+        region = Frame.around(ellipsoid)
+        following = SampledStep(local, region, region.center).best(goal)
+        if following is None:
+            break
+        proposal = following
+        if _alike(Frame.around(proposal.ellipsoid), region):
+            break
+        # Averaging the shapes stops the proposals from swinging between two.
+        mixed = 0.5 * (proposal.ellipsoid.shape + ellipsoid.shape)
+        ellipsoid = proposal.ellipsoid if number < 2 else Ellipsoid(region.center, mixed)
+    return proposal
+
+
+def _alike(one: Frame, other: Frame) -> bool:
+    return max(one.reach_upper(other), other.reach_upper(one)) < 1.1
+
+
+def _resized(local: LocalBounds, proposal: Proposal, goal: RiskGoal, effort: float) -> list[Level]:
+    """The levels that pass as the proposal is resized. Each size needs a proof of its own."""
+    ellipsoid, levels, least, nearest = proposal.ellipsoid, [], math.inf, proposal
+    for _ in range(_RESIZINGS):
+        frame = Frame.around(ellipsoid)
+        factor, proposal = SampledStep(local, frame, frame.center).resized(ellipsoid, goal)
+        if factor < _WORTH_PROVING:
+            factor, level = _least_factor(local, proposal, goal, effort)
+            if factor <= 1:
+                levels.append(level)
+            elif factor < least:
+                least, nearest = factor, proposal
+            else:
+                break  # The bounds widen as fast as the set does, so no larger size will pass.
+        if 1 - 2 * _SLACK <= factor <= 1 or factor > _GIVE_UP:
+            break
+        ellipsoid = enlarged(ellipsoid, factor * (1 + _SLACK))
+    if levels or least > _WORTH_PROVING:
+        return levels
+    factor, level = _least_factor(local, nearest, goal, _LAST_EFFORT * effort)
+    return [level] if factor <= 1 else []
+
+
+def _least_factor(
+    local: LocalBounds, proposal: Proposal, goal: RiskGoal, effort: float
+) -> tuple[float, Level]:
+    """How much larger the proposal must be, if the drift proved on it were to hold there too."""
+    reach, allowed = own_reach(proposal.ellipsoid), goal.risk * RISK_MARGIN
+    proved = prove_drifts(local, Frame.around(proposal.ellipsoid), proposal, _SLACK, effort)
+    factor, drift = proved.least_factor(
+        lambda drift, _: drift.run_risk(reach, goal.horizon or 1) <= allowed
+    )
+    return factor, proved.level(proposal.ellipsoid, drift)
