@@ -21,7 +21,7 @@ _HUNTS = {"stability": stability.hunt, "reach": reach.hunt, "invariant": invaria
 CAPS = {
     "search.stability.growth._MAX_EFFORT": 3e7,
     "search.stability.witnesses.MAX_STEPS": 250,
-    "proof.claims.stability.refutation._MAX_CELLS": 10_000,
+    "search.stability.refutation._MAX_CELLS": 10_000,
     "search.reach.growth._MAX_EFFORT": 2e7,
     "search.reach.prover._TRIAL_POINTS": 48,
     "search.reach.covering._MAX_EFFORT": 2e7,

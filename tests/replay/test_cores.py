@@ -25,13 +25,14 @@ from gpcert.proof.claims.drift import Drift, noise_in_metric
 from gpcert.proof.claims.stability import margins
 from gpcert.results.stability import _around
 from gpcert.search.covers import covered_core
+from gpcert.search.uncertainty import planned_step
 
 LINE = Frame([0], [[1]])
 
 
 @pytest.mark.parametrize("offset", [0.0, 0.001])
 def test_a_core_ends_where_the_loop_stops_contracting(offset):
-    enclosure = truth.enclosure_of(f"x/2 + x**2 + {offset}")
+    enclosure = planned_step(truth.problem_of(f"x/2 + x**2 + {offset}"))
     assert at_most(offset, contraction.offset_upper(enclosure, LINE))
     assert contraction.is_lipschitz(enclosure, LINE, 0.12, 0.75)
     assert not contraction.is_lipschitz(enclosure, LINE, 0.126, 0.75)

@@ -1,7 +1,5 @@
 """The steps that place an equilibrium, rule one out, or find its gain margins."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from replay import truth
@@ -18,6 +16,7 @@ from replay.rigorous import (
 )
 from replay.truth import Plane
 
+from gpcert._base.errors import ProofError
 from gpcert.model.control.controller import Controller
 from gpcert.model.control.laws import LinearLaw
 from gpcert.model.questions.stability import StabilityQuestion
@@ -27,6 +26,7 @@ from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.ergodicity import _powers_vanish
 from gpcert.proof.claims.stability import certificate as proof
 from gpcert.proof.claims.stability import gains, margins, refutation
+from gpcert.search.stability.refutation import find_refutation
 
 LINE = Frame([0], [[1]])
 
@@ -44,22 +44,47 @@ def test_runs_that_end_just_beyond_the_tolerance_are_not_within_it():
         assert not margins.ends_within_tolerance(core, question)
 
 
-def test_a_refutation_searches_all_of_the_tolerance(monkeypatch):
-    monkeypatch.setattr(proof, "has_no_stable_equilibrium", lambda _, box: box)
+def test_a_refutation_covers_all_of_the_tolerance():
     for target in (-1e-20, 1e-20):
         question = StabilityQuestion([target], tolerance=[0.5])
-        box = proof.is_refuted(None, truth.problem_of("x/2"), question)
+        box = proof.tolerance_box(truth.problem_of("x/2"), question)
         assert between(box.low, exact([-0.5, 0.5]) + target, box.high)
 
 
 @pytest.mark.parametrize("ends", [(0.0, 0.0), (-1.0, 1 + 2.0**-52)])
-def test_a_cell_is_tested_with_a_neighbourhood(ends, monkeypatch):
-    def check(_, centers, radii):
-        assert at_most(abs(exact(ends) - centers[0]) + 1e-300, radii[0])
-        return np.ones(1, bool)
+def test_a_cell_is_tested_with_a_neighbourhood(ends):
+    center, radius = refutation.neighbourhoods(*np.array(ends))
+    assert at_most(abs(exact(ends) - center) + 1e-300, radius)
 
-    monkeypatch.setattr(refutation, "_has_no_fixed_point", check)
-    assert refutation.has_no_stable_equilibrium(None, Box(ends[:1], ends[1:]))
+
+@pytest.mark.parametrize(
+    ("slopes", "error", "growth", "form", "repels"),
+    [
+        ([1.5], 0.01, 1.4, 1, True),
+        ([1.05], 0.1, 1.03, 1, False),
+        ([0.9, 2], 0, 1.01, 1, False),
+        ([0.9], 0, 0.5, 1, False),
+        ([0.9], 0, 1.4, -1, False),
+    ],
+)
+def test_repulsion_needs_every_slope_to_be_clear_of_one(slopes, error, growth, form, repels):
+    middles = np.reshape(slopes, (-1, 1, 1))
+    assert refutation.repels(middles, 0 * middles + error, growth, form * np.eye(1)) == repels
+
+
+def test_a_refutation_does_not_carry_over_to_a_stable_loop_or_a_wider_box():
+    problem = truth.problem_of("1.5*x", stability=StabilityQuestion([0], tolerance=[0.5]))
+    unstable, box = truth.enclosure_of("1.5*x"), Box([-0.5], [0.5])
+    found = find_refutation(unstable, problem)
+    refutation.verify_refutation(unstable, box, found)
+    bare = refutation.Refutation(found.tree, found.repelling[:0], [], found.forms[:0])
+    for arguments in [
+        (truth.enclosure_of("0.9*x"), box, found),
+        (unstable, Box([-0.5], [0.6]), found),
+        (unstable, box, bare),
+    ]:
+        with pytest.raises(ProofError):
+            refutation.verify_refutation(*arguments)
 
 
 def test_a_fixed_point_in_a_cells_corner_is_not_ruled_out():
@@ -69,29 +94,18 @@ def test_a_fixed_point_in_a_cells_corner_is_not_ruled_out():
         plane.value = (plane.slope - np.eye(2)) @ random.standard_normal(2)
         corner = inverse(exact(plane.slope) - np.eye(2)) @ plane.value
         radii = np.array([[float_above(abs(side)) for side in corner]])
-        assert not refutation._has_no_fixed_point(plane, origin, radii).any()
+        assert not refutation.has_no_fixed_point(plane, origin, radii).any()
     for part in ("error", "spread"):
         plane = Plane.with_only(part, np.ones((2, 2)), origin[0])
         plane.value = np.full(2, 0.9)
-        assert not refutation._has_no_fixed_point(plane, origin, origin + 0.1).any()
-
-
-@pytest.mark.parametrize(
-    ("slopes", "error", "repels"),
-    [([1.5], 0.01, True), ([1.05], 0.1, False), ([0.9, 2], 0, False), ([1 + 2.0**-50], 0, False)],
-)
-def test_repulsion_needs_every_slope_to_be_clear_of_one(slopes, error, repels, monkeypatch):
-    middles = np.reshape(slopes, (-1, 1, 1))
-    monkeypatch.setattr(refutation, "jacobian_bounds", lambda *_: (middles, 0 * middles + error))
-    enclosure = SimpleNamespace(domain=Box([0], [1]))
-    assert refutation._repels(enclosure, np.zeros(1), np.ones(1)) == repels
+        assert not refutation.has_no_fixed_point(plane, origin, origin + 0.1).any()
 
 
 @pytest.mark.parametrize(("formula", "high"), [("x*x", 9), ("x*u", 9), ("u", 0)])
 def test_the_jacobians_of_gain_margins_hold_wherever_the_equilibrium_is(formula, high):
     law = Controller(LinearLaw([[3.0]]), [0], [0], [[-9, high]])
     core = Core(LINE, 1.0, 0.5, 0.01, 1.0)
-    found = gains._jacobians(truth.enclosure_of(formula, controller=law), core, 0)
+    found = gains.gain_jacobians(truth.enclosure_of(formula, controller=law), core, 0)
     for x in (-0.02, 0.02):
         slopes = {"x*x": [2 * x, 2 * x], "x*u": [3 * x, 6 * x], "u": [0, 3 * (x < 0)]}[formula]
         assert within(slopes, found.middles.ravel(), found.errors.ravel())
@@ -100,7 +114,7 @@ def test_the_jacobians_of_gain_margins_hold_wherever_the_equilibrium_is(formula,
 def test_a_jacobian_between_two_factors():
     for random in trials(10):
         middles, factor = random.standard_normal(2), random.uniform(0, 9)
-        found = gains._Jacobians(middles.reshape(2, 1, 1), np.zeros((2, 1, 1))).at(
+        found = gains.GainJacobians(middles.reshape(2, 1, 1), np.zeros((2, 1, 1))).at(
             np.array([factor])
         )
         assert within((1 - exact(factor)) * middles[0] + exact(factor) * middles[1], *found)
@@ -111,8 +125,8 @@ def test_a_jacobian_between_two_factors():
     [(0.9, 0.01, True), (0.9, 0.1, False), (1 - 2.0**-50, 0, False)],
 )
 def test_contraction_needs_every_slope_to_be_clear_of_one(slope, error, contracts):
-    jacobians = SimpleNamespace(at=lambda _: (np.full((1, 1, 1), slope), np.full(1, error)))
-    assert gains._contract(jacobians, 1.0, np.ones(1))[0] == contracts
+    jacobians = gains.GainJacobians(np.full((2, 1, 1), slope), np.full((2, 1, 1), error))
+    assert jacobians.contract(np.ones(1), np.ones(1), np.ones((1, 1, 1)))[0] == contracts
 
 
 def test_powers_vanish_only_if_they_do_for_every_matrix_within_the_error():

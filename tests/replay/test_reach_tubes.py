@@ -39,6 +39,7 @@ from gpcert.proof.claims.reach.following import StoppingRule, box_starts
 from gpcert.proof.claims.reach.tube_bounds import TubeSettings, success_lower
 from gpcert.proof.enclosure.band import tight_step
 from gpcert.proof.enclosure.band.local_model import PackedLocal
+from gpcert.search.covers import covered_core
 from gpcert.search.reach.planning import bounds_with_terminal
 from gpcert.search.uncertainty import planned_step
 
@@ -305,7 +306,8 @@ def test_the_risks_from_a_core():
     problem = truth.problem_of(
         "0", gp=far_gp("squared_exponential", 1.0, 0.1), reach=question, domain=Box([-2], [2])
     )
-    known = bounds_of(problem, Core(Frame([0], [[1]]), 1, 0.5, 0.05, 0)).terminal_risks
+    core = covered_core(planned_step(problem), Core(Frame([0], [[1]]), 1, 0.5, 0.05, 0), 4000)
+    known = bounds_of(problem, core).terminal_risks
     shift = (exact(known.levels[1]) / 2 / 0.1) ** 2
     needed = sum(chernoff((exact(level - 0.05) / 0.1) ** 2, 1, shift) for level in (1.0, 0.9))
     assert between(needed * 0.999999, known.risks[1, 1], 1.001 * needed)

@@ -13,8 +13,7 @@ from gpcert.estimate.coverage import thin_data_share
 from gpcert.model.problem import Problem, asked
 from gpcert.model.questions.stability import StabilityQuestion
 from gpcert.proof.claims.core import Core
-from gpcert.proof.claims.stability.certificate import is_on_target, is_refuted, tolerance_of
-from gpcert.proof.claims.stability.gains import MAX_FACTOR, gain_margins
+from gpcert.proof.claims.stability.certificate import is_on_target, tolerance_of
 from gpcert.proof.claims.stability.margins import (
     disturbed_radii,
     end_distance_upper,
@@ -27,7 +26,10 @@ from gpcert.proof.enclosure.step import Step
 from gpcert.results.stability import Coverage, StabilityResult, beyond_tolerance
 from gpcert.search.core import largest_core
 from gpcert.search.equilibrium import Equilibrium, find_equilibrium
+from gpcert.search.stability.diagnosis import off_target, why_no_core
+from gpcert.search.stability.gains import find_gain_ranges, stated_margins
 from gpcert.search.stability.growth import Growth
+from gpcert.search.stability.refutation import find_refutation
 from gpcert.search.stability.share import region_points
 from gpcert.search.uncertainty import planned_step
 from gpcert.search.workers import WorkerPool
@@ -36,7 +38,6 @@ from gpcert.search.workers import WorkerPool
 _BRISKNESS = (0.25, 0.05)
 _BRISKER = (0.5, 0.75, 0.9)
 _ROOMY = 0.5
-_SPARE = 2e-3
 
 
 def stability(
@@ -61,13 +62,15 @@ def stability(
         or found.spectral_radius >= 1
         or (np.abs(found.point - question.target) > tolerance).any()
     ):
-        refuted = is_refuted(enclosure, problem, question)
+        refutation = find_refutation(enclosure, problem)
+        refuted = refutation is not None
         reason, feedforward = off_target(problem, question, found, refuted=refuted)
         return replace(
             result,
             verdict="refuted" if refuted else "unknown",
             reason=reason,
             feedforward=feedforward,
+            refutation=refutation,
         )
 
     step = planned_step(problem, enclosure)
@@ -84,12 +87,14 @@ def stability(
     growth = Growth(step, core, found.spectral_radius, pool)
     basin = growth.run(budget)
     thin = thin_data_share(problem.loop, region_points(basin))
+    ranges = find_gain_ranges(enclosure, core)
     return replace(
         result,
         verdict="proved",
         basin=basin,
         coverage=Coverage(growth.share.value, thin, growth.limit, growth.share.error),
-        gain_margins=_stated_margins(enclosure, core),
+        gain_margins=stated_margins(ranges) if ranges else None,
+        gain_ranges=ranges,
     )
 
 
@@ -118,15 +123,6 @@ def _tightest_core(
         [first, *(core for core in others if core is not None)],
         key=lambda core: (end_distance_upper(core, question.target) / tolerance).max(),
     )
-
-
-def _stated_margins(enclosure: Enclosure, core: Core) -> Array | None:
-    """A little inside what is proved, so that another machine can prove them again."""
-    if not (core.inner and enclosure.loop.model.inputs):
-        return None
-    proved = gain_margins(enclosure, core)
-    inward = np.clip(proved * [1 + _SPARE, 1 - _SPARE], [0.0, 1.0], [1.0, np.inf])
-    return np.where(proved == MAX_FACTOR, proved, inward)
 
 
 def _with_options(

@@ -23,6 +23,8 @@ from gpcert.proof.enclosure.step import Step
 from gpcert.search.covers import CubeTree, covered_core
 from gpcert.search.reach.grid_sweeps import grid_settings
 from gpcert.search.reach.planning import bounds_with_terminal
+from gpcert.search.stability.gains import find_gain_ranges
+from gpcert.search.stability.refutation import find_refutation
 from gpcert.search.uncertainty import planned_step
 
 Fields = dict[str, Any]
@@ -120,6 +122,15 @@ def _core(file: Version1, fields: Fields) -> Fields:
     return fields | {"frame": core.frame}
 
 
+def _stability(file: Version1, fields: Fields) -> Fields:
+    if fields["verdict"] == "refuted":
+        return fields | {"refutation": find_refutation(file.step.mean, file.problem)}
+    if fields.get("gain_margins") is None or fields.get("basin") is None:
+        return fields
+    core = file.read(fields["basin"]["core"], Core)
+    return fields | {"gain_ranges": list(find_gain_ranges(file.step.mean, core))}
+
+
 def _invariant(file: Version1, fields: Fields) -> Fields:
     has_band = file.problem.is_about_fixed_plant and fields["verdict"] != "unknown"
     return fields | {"plan": file.step.plan} if has_band else fields
@@ -152,6 +163,7 @@ _CONVERSIONS: dict[str, Callable[[Version1, Fields], Fields]] = {
     "Core": _core,
     "InvariantResult": _invariant,
     "Level": _level,
+    "StabilityResult": _stability,
     "StartCover": _tubes,
     "TubeRegion": _tubes,
 }

@@ -14,6 +14,7 @@ from gpcert.model.questions.stability import StabilityQuestion
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.stability.basin import Basin
+from gpcert.proof.claims.stability.gains import GainRanges
 from gpcert.proof.claims.stability.margins import (
     INWARD,
     OUTWARD,
@@ -24,6 +25,7 @@ from gpcert.proof.claims.stability.margins import (
     largest_multiple,
     settling_radius,
 )
+from gpcert.proof.claims.stability.refutation import Refutation
 from gpcert.results.base import Certificate
 from gpcert.search.trim import limit_sentences
 
@@ -89,6 +91,8 @@ class StabilityResult(Certificate):
     disturbance_core: Core | None = None
     feedforward: Array | None = None
     gain_margins: Array | None = None
+    gain_ranges: tuple[GainRanges, ...] = ()
+    refutation: Refutation | None = None
 
     def __post_init__(self) -> None:
         asked(self.problem.stability, "stability")

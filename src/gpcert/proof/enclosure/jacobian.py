@@ -69,6 +69,18 @@ def jacobian_bounds(
     return np.where(known, middle, 0.0), np.where(known, radius, np.inf)
 
 
+def scaled_jacobians(
+    enclosure: Enclosure, center: Array, radii: Array, widths: Array
+) -> tuple[Array, Array]:
+    """`jacobian_bounds` on the box center ± radii, with each state in units near its width.
+
+    The units are powers of two, so changing to them rounds nothing.
+    """
+    units = np.exp2(np.round(np.log2(widths)))
+    bounds = jacobian_bounds(enclosure, center, np.diag(radii), len(units), np.diag(units))
+    return bounds[0] / units[:, None], bounds[1] / units[:, None]
+
+
 def _slopes(graph: Graph, node: int, intervals: Array) -> tuple[Array, Array]:
     """The middle and radius of the node's slope in each of its sources."""
     op, _, _, a, b = graph.nodes[node]

@@ -12,9 +12,9 @@ from gpcert.model.questions.stability import StabilityQuestion, default_toleranc
 from gpcert.model.sets.box import Box
 from gpcert.proof.arithmetic.rounding import UP
 from gpcert.proof.claims.core import Core, verify_core
-from gpcert.proof.claims.stability.gains import gain_margins
+from gpcert.proof.claims.stability.gains import verify_gain_margins
 from gpcert.proof.claims.stability.margins import ends_within_tolerance
-from gpcert.proof.claims.stability.refutation import has_no_stable_equilibrium
+from gpcert.proof.claims.stability.refutation import verify_refutation
 from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.proof.enclosure.step import Step
 from gpcert.results.stability import StabilityResult
@@ -34,14 +34,12 @@ def is_on_target(problem: Problem, question: StabilityQuestion, core: Core) -> b
     return bool((distance <= tolerance_of(problem, question)).all())
 
 
-def is_refuted(enclosure: Enclosure, problem: Problem, question: StabilityQuestion) -> bool:
-    """Whether it is proved that the domain holds no stable equilibrium within tolerance."""
-    if problem.is_about_fixed_plant:
-        return False  # what the mean lacks, the plant may have
+def tolerance_box(problem: Problem, question: StabilityQuestion) -> Box:
+    """A box that holds every state of the domain within tolerance of the target."""
     tolerance, domain = tolerance_of(problem, question), problem.domain
     low = np.maximum(np.nextafter(question.target - tolerance, -np.inf), domain.low)
     high = np.minimum(np.nextafter(question.target + tolerance, np.inf), domain.high)
-    return has_no_stable_equilibrium(enclosure, Box(low, high))
+    return Box(low, high)
 
 
 def verify(result: StabilityResult, progress: Progress | None = None) -> None:
@@ -54,8 +52,10 @@ def verify(result: StabilityResult, progress: Progress | None = None) -> None:
     enclosure = Enclosure(problem.loop, problem.domain)
     _verify_equilibrium(enclosure, result)
     if basin is None:
-        if not is_refuted(enclosure, problem, result.question):
+        # One fixed plant may have an equilibrium that the mean lacks.
+        if result.refutation is None or problem.is_about_fixed_plant:
             raise ProofError("a stable equilibrium near the target could not be ruled out")
+        verify_refutation(enclosure, tolerance_box(problem, result.question), result.refutation)
         return
     step = Step(problem, basin.uncertainty, enclosure)
     for core in result.cores:
@@ -71,12 +71,8 @@ def verify(result: StabilityResult, progress: Progress | None = None) -> None:
         if core.inner and not end <= basin.core.radius:
             raise ProofError("two cores may hold different equilibria")
     basin.verify(step, progress)
-    if (stated := result.gain_margins) is not None:
-        if not basin.core.inner:
-            raise ProofError("gain margins need an equilibrium that runs converge to")
-        proved = gain_margins(enclosure, basin.core)
-        if not ((proved[:, 0] <= stated[:, 0]) & (stated[:, 1] <= proved[:, 1])).all():
-            raise ProofError("the gain margins could not be proved")
+    if result.gain_margins is not None:
+        verify_gain_margins(enclosure, basin.core, result.gain_margins, result.gain_ranges)
 
 
 def _verify_equilibrium(enclosure: Enclosure, result: StabilityResult) -> None:

@@ -1,4 +1,6 @@
-"""What follows from a core's rate: (ε, T) regions, and the disturbances that it withstands.
+"""A core's rate bounds how soon runs settle, and which disturbances they withstand.
+
+Derivation: docs/proofs/stability.md, under "Settling and disturbances".
 
 These are Lemmas 6 and 8 and Theorem 7 of Vinogradska et al., kept within the core. With γ the rate
 and e the offset, a disturbance of level R_t gives V_{t+1} ≤ γ·V_t + e + R_t.
@@ -45,20 +47,20 @@ def disturbed_radii(core: Core, bounds: Array) -> tuple[float, float] | None:
 
     Row t of `bounds` is for step t, and its last row for all later steps. None if no start does.
     """
-    pushes = (core.frame.box_level_upper(bounds) + core.offset) * UP
-    end, start = float(pushes[-1] / (1 - core.rate) * UP), core.radius
-    for push in pushes[-2::-1]:
-        start = min(core.radius, float((start - push) / core.rate * DOWN))
+    increments = (core.frame.box_level_upper(bounds) + core.offset) * UP
+    end, start = float(increments[-1] / (1 - core.rate) * UP), core.radius
+    for increment in increments[-2::-1]:
+        start = min(core.radius, float((start - increment) / core.rate * DOWN))
     return (start, end) if start > 0 and end <= core.radius else None
 
 
 def largest_multiple(core: Core, bound: Array) -> float:
     """How many times `bound`, at every step, still keeps each run from the core within it."""
-    room = (1 - core.rate) * core.radius * DOWN - core.offset
-    return float(max(room, 0.0) / core.frame.box_level_upper(bound) * DOWN)
+    margin = (1 - core.rate) * core.radius * DOWN - core.offset
+    return float(max(margin, 0.0) / core.frame.box_level_upper(bound) * DOWN)
 
 
 def largest_disturbance(core: Core) -> Array:
-    """A constant bound on all states at once that the core withstands, sharing its room equally."""
+    """A constant bound on all states at once that the core withstands, shared equally."""
     shape = 1 / np.linalg.norm(core.frame.metric, axis=0)
     return largest_multiple(core, shape) * shape * DOWN
