@@ -48,7 +48,7 @@ def test_bounds_hold_when_the_drift_and_the_noise_depend_on_the_state():
 
 def test_a_start_on_the_edge_of_a_slow_loop_is_not_trusted():
     # From its edge, x⁺ = 0.99x + N(0, 1) stays within 19.9 with probability 0.58.
-    drift = Drift(0.99, 0.0, 19.9**-2, 19.9**-2)
+    drift = Drift(0.99, 0.0, 19.9**-2, 19.9**-2, 1)
     assert drift.exceedance(1.0, 1.0, 1)[1] >= 0.42
 
 
@@ -59,5 +59,5 @@ def test_without_noise_the_mean_decides():
 
 
 def test_nan_proves_nothing():
-    assert (Drift(0.5, np.nan, 0.01, 0.01).exceedance(0.1, 1.0, 3)[1:] == 1).all()
-    assert (Drift(0.5, 0.0, np.nan, 0.01).exceedance(0.1, 1.0, 3)[1:] == 1).all()
+    assert (Drift(0.5, np.nan, 0.01, 0.01, 1).exceedance(0.1, 1.0, 3)[1:] == 1).all()
+    assert (Drift(0.5, 0.0, np.nan, 0.01, 1).exceedance(0.1, 1.0, 3)[1:] == 1).all()

@@ -238,9 +238,9 @@ def test_an_edited_nest_is_rejected(edit):
 def test_a_verdict_needs_its_evidence():
     with pytest.raises(gpcert.InputError, match="evidence"):
         replace(nested(), evidence=None)
-    with pytest.raises(gpcert.InputError, match="out of range"):
+    with pytest.raises(gpcert.InputError, match="must rise"):
         replace(nested().evidence.levels[0].mean_cover, shells=[0.5, 0.2])
-    with pytest.raises(gpcert.InputError, match="64-bit"):
+    with pytest.raises(gpcert.InputError, match="divide the cube"):
         cover = nested().evidence.levels[0].mean_cover
         replace(cover, tree=replace(cover.tree, domain=gpcert.Box([-1], [0.5])))
 

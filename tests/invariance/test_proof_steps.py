@@ -112,7 +112,8 @@ def test_a_drift_holds_at_sampled_states(seed, kernel, law, depth, rate, tilt):
     assert largest <= drift.largest * 1.001
     assert np.trace(noise, axis1=1, axis2=2).max() <= drift.total * 1.001
     if (depth, tilt, kernel) == (8, 0, "squared_exponential") and region.hull.max() < 1:
-        assert drift.offset < max(excess.max(), 0) + 0.1 * before.max()
+        # A cell at the edge reaches past the ball by up to its diagonal, which is 0.18.
+        assert drift.offset < max(excess.max(), 0) + 0.2 * before.max()
 
 
 @given(st.floats(0, 0.999), st.floats(0.01, 3), st.integers(1, 6))

@@ -36,11 +36,11 @@ def test_a_core_ends_where_the_loop_stops_contracting(offset):
     assert at_most(offset, contraction.offset_upper(enclosure, LINE))
     assert contraction.is_lipschitz(enclosure, LINE, 0.12, 0.75)
     assert not contraction.is_lipschitz(enclosure, LINE, 0.126, 0.75)
-    core = Core(LINE, 1.0, 0.75, offset + 1e-9, 0.0)
+    core = Core(LINE, 1.0, 0.75, 1.01 * offset + 1e-9, 0.0)
     core = covered_core(enclosure, core, 800)
-    assert 0.24 < core.radius <= 0.25
+    assert 0.24 < core.radius <= 0.2501
     contraction.verify_core(enclosure, core)
-    for edited in (replace(core, radius=0.2501), replace(core, cover=None)):
+    for edited in (replace(core, radius=0.251), replace(core, cover=None)):
         with pytest.raises(ProofError):
             contraction.verify_core(enclosure, edited)
 

@@ -125,7 +125,7 @@ class _Search:
 
     def _try_local(self, effort: float) -> None:
         self._budget.report("Bounding the loop near its equilibrium", 0.0)
-        if not any(map(self._offer, self.local_candidates(effort))):
+        if not any(map(self._offer, self._local_candidates(effort))):
             raise ModelError(
                 "the loop is not shown to contract enough, against its noise, on "
                 + ("any ellipsoid around its equilibrium" if self._question.set is None else "it")
