@@ -239,10 +239,16 @@ def cell_images(
     before, before_sides = (points - frame.center) @ frame.metric.T, frame.metric @ sides
     after = (found.value - frame.center) @ stretched.metric.T
     slope = stretched.metric @ found.slope
-    after_sides, jacobian = slope @ sides, slope @ frame.basis
-    gain = norm_upper(jacobian)
-    intercept = length_upper(after - _apply(jacobian, before))
-    intercept += _box_length(after_sides - jacobian @ before_sides)
+    after_sides, gain, intercept = (
+        slope @ sides,
+        np.zeros(len(points)),
+        np.full(len(points), np.inf),
+    )
+    # A core's boxes lie beyond its shells, where the costly bound by gain has already failed.
+    if cells.are_shells or frame is not region:
+        jacobian = slope @ frame.basis
+        gain, intercept = norm_upper(jacobian), length_upper(after - _apply(jacobian, before))
+        intercept += _box_length(after_sides - jacobian @ before_sides)
 
     # One allowance covers the rounding of the lines above, and of the bounds in `excess_upper`.
     spans = np.abs(sides).sum(axis=2)
@@ -272,7 +278,7 @@ def _along(directions: Array, sides: Array) -> Array:
 
 
 def _gram(sides: Array) -> Array:
-    return np.swapaxes(sides, 1, 2) @ sides
+    return np.swapaxes(sides, 1, 2).copy() @ sides  # A contiguous copy multiplies much faster.
 
 
 def _box_length(sides: Array) -> Array:
