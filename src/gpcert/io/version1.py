@@ -153,7 +153,7 @@ def _cover(splits: IntArray, dimension: int) -> Cover:
     for depth in range(50):
         chosen = np.isin(numbers, splits)
         leaves = tree.split(leaves[chosen], np.full(chosen.sum(), depth % dimension))
-        numbers = (2 * numbers[chosen, None] + [0, 1]).ravel()
+        numbers = np.column_stack([2 * numbers[chosen], 2 * numbers[chosen] + 1]).ravel()
     return Cover(np.ones(1 if tree.count == 1 else 0), tree.cell_tree())
 
 

@@ -11,7 +11,7 @@ _FINEST = 2.0**-36  # of the domain's width
 
 
 class GrowingTree:
-    """The arrays have room to spare, and only their first `count` rows are nodes."""
+    """The arrays are allocated ahead, so only their first `count` rows are nodes."""
 
     _PER_NODE = ("nodes", "low", "high", "parents", "depths", "accepted")
 

@@ -11,8 +11,8 @@ from gpcert._jit.threads import for_chunks
 from gpcert.proof.arithmetic.cuts import Planes
 from gpcert.proof.arithmetic.rounding import TINY, UNIT
 
-# Volumes are refined until about this share of the region's is in doubt.
-_VOLUME_DOUBT = 6e-3
+# Volumes are refined until the estimated shortfall is about this share of the region's volume.
+_SHORTFALL = 6e-3
 _MAX_HALVINGS = 22
 
 
@@ -24,7 +24,7 @@ def cut_volumes_lower(
     middle = 0.5 * low + 0.5 * high
     covering = np.prod(2 * np.maximum(high - middle, middle - low) * (1 + 8 * UNIT), axis=1)
     volumes = np.prod(high - low, axis=1)
-    allowed = _VOLUME_DOUBT * (beside + 0.5 * volumes.sum()) / len(cells) / (volumes + TINY)
+    allowed = _SHORTFALL * (beside + 0.5 * volumes.sum()) / len(cells) / (volumes + TINY)
     allowed = np.where(allowed > 0, allowed, np.inf)  # A volume may underflow or overflow.
     shares, ranges = np.zeros(len(cells)), np.column_stack([starts[cells], starts[cells + 1]])
 
@@ -47,7 +47,7 @@ def _kept_shares(
     start: int,
     stop: int,
 ) -> None:
-    """For each cell, halve the pieces whose bound is in doubt, and add up their bounds.
+    """For each cell, halve the pieces whose bound may be loose, and add up their bounds.
 
     A piece on the stack is its centre and half-widths, with its depth in the last column.
     """
@@ -59,9 +59,9 @@ def _kept_shares(
         stack[0, 0, size] = 0.0
         while top >= 0:
             center, halves, depth = stack[top, 0, :size], stack[top, 1, :size], stack[top, 0, size]
-            share, doubt, axis = _piece_share(planes, center, halves)
+            share, shortfall, axis = _piece_share(planes, center, halves)
             weight = 0.5**depth
-            if doubt * weight**0.7 <= allowed[cell] or depth == _MAX_HALVINGS or axis < 0:
+            if shortfall * weight**0.7 <= allowed[cell] or depth == _MAX_HALVINGS or axis < 0:
                 shares[cell] += share * weight
                 top -= 1
                 continue
@@ -103,8 +103,8 @@ def _piece_share(planes: Planes, center: Array, halves: Array) -> tuple[float, f
         length = _kept_length(planes, center, halves, main, corner, 1.0)
         total, clamped = total + length, clamped + max(length, 0.0)
     share, at_center = max(total / corners, 0.0), _kept_length(planes, center, halves, main, 0, 0.0)
-    doubt = max(at_center, clamped / corners) - share
-    return share, max(doubt, 0.1 if share == 0 else 0.0), second
+    shortfall = max(at_center, clamped / corners) - share
+    return share, max(shortfall, 0.1 if share == 0 else 0.0), second
 
 
 @compiled
@@ -114,18 +114,18 @@ def _kept_length(
     """The share of the main axis that is kept at a corner, `reach` of the way out. At most 1."""
     bottom, top = -1.0, 1.0
     for plane in range(len(planes)):
-        room, size, bits = np.float64(planes[plane, -1]), abs(planes[plane, -1]), corner
+        margin, size, bits = np.float64(planes[plane, -1]), abs(planes[plane, -1]), corner
         for axis in range(len(center)):
             place = center[axis]
             if axis != main:
                 place, bits = place + reach * halves[axis] * (2 * (bits & 1) - 1), bits >> 1
-            room, size = room - planes[plane, axis] * place, size + abs(planes[plane, axis])
-        room -= 1e-13 * size
+            margin, size = margin - planes[plane, axis] * place, size + abs(planes[plane, axis])
+        margin -= 1e-13 * size
         slope = planes[plane, main] * halves[main]
         if slope > 0:
-            top = min(top, room / slope)
+            top = min(top, margin / slope)
         elif slope < 0:
-            bottom = max(bottom, room / slope)
-        elif room < 0:
+            bottom = max(bottom, margin / slope)
+        elif margin < 0:
             return -np.inf
     return 0.5 * (top - bottom)

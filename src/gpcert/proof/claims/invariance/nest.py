@@ -74,7 +74,7 @@ def drifts(
         )
         offsets = np.maximum(offsets, [images.excess_upper(rate).max() for rate in rates])
     noise = (*noise_in_metric(frame.metric, std), local.noisy_states, tilt)
-    return [Drift(*pair, *noise) for pair in zip(rates, offsets.tolist(), strict=True)]
+    return [Drift(rate, float(offset), *noise) for rate, offset in zip(rates, offsets, strict=True)]
 
 
 @frozen

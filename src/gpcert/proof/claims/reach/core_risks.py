@@ -73,7 +73,8 @@ def _noise_on_pieces(enclosure: Enclosure, frame: Frame, radius: float) -> tuple
     size, loop = frame.dimension, enclosure.loop
     count = min(int(_PIECES ** (1 / size)), 64)
     edges, places = np.linspace(-radius, radius, count + 1), np.indices((count,) * size)
-    cells = Cells.of_boxes(*(edges[places.reshape(size, -1).T + side] for side in (0, 1)))
+    corners = places.reshape(size, -1).T
+    cells = Cells.of_boxes(edges[corners], edges[corners + 1])
     cells = cells.where(cells.meet(0.0, radius))
     pieces = enclose_cells(enclosure, frame, cells, 1e-3)[2]
     variances = np.tile(loop.noise_std**2, (len(cells.centers), 1))
