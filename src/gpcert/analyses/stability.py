@@ -35,8 +35,8 @@ from gpcert.search.uncertainty import planned_step
 from gpcert.search.workers import WorkerPool
 
 # The share of the linearised loop's contraction that a core claims: less makes it larger.
-_BRISKNESS = (0.25, 0.05)
-_BRISKER = (0.5, 0.75, 0.9)
+_CONTRACTION_SHARES = (0.25, 0.05)
+_FASTER_SHARES = (0.5, 0.75, 0.9)
 _ROOMY = 0.5
 
 
@@ -100,12 +100,12 @@ def stability(
 
 def _main_core(enclosure: Step, found: Equilibrium) -> Core | None:
     if not enclosure.is_uncertain:
-        cores = (largest_core(enclosure, found, briskness) for briskness in _BRISKNESS)
+        cores = (largest_core(enclosure, found, share) for share in _CONTRACTION_SHARES)
         return next((core for core in cores if core is not None), None)
-    # A brisk rate makes the set in which runs end small, but tubes need room to land around it.
+    # A fast rate makes the set in which runs end small, but tubes need room to land around it.
     best = None
-    for briskness in (*_BRISKER[::-1], *_BRISKNESS):
-        core = largest_core(enclosure, found, briskness)
+    for share in (*_FASTER_SHARES[::-1], *_CONTRACTION_SHARES):
+        core = largest_core(enclosure, found, share)
         if core and (best is None or core.floor / core.radius < best.floor / best.radius):
             best = core
         if best and best.floor < _ROOMY * best.radius:
@@ -117,7 +117,9 @@ def _tightest_core(
     enclosure: Step, found: Equilibrium, question: StabilityQuestion, first: Core
 ) -> Core:
     """The core whose runs end in the smallest multiple of the tolerance."""
-    others = (largest_core(enclosure, found, briskness) for briskness in (*_BRISKER, *_BRISKNESS))
+    others = (
+        largest_core(enclosure, found, share) for share in (*_FASTER_SHARES, *_CONTRACTION_SHARES)
+    )
     tolerance = np.maximum(np.asarray(question.tolerance), 1e-12 * enclosure.domain.widths)
     return min(
         [first, *(core for core in others if core is not None)],
@@ -132,8 +134,8 @@ def _with_options(
     settle, bounds = result.question.settle, result.question.disturbance
     if settle is None and bounds is None:
         return result
-    brisker = (largest_core(enclosure, found, briskness) for briskness in _BRISKER)
-    cores = [largest, *(core for core in brisker if core is not None)]
+    faster = (largest_core(enclosure, found, share) for share in _FASTER_SHARES)
+    cores = [largest, *(core for core in faster if core is not None)]
     if settle is not None:
         volumes = [
             core.frame.volume_lower(max(settling_radius(core, settle), 0.0)) for core in cores

@@ -76,7 +76,7 @@ class Coverage:
 class StabilityResult(Certificate):
     """The starts whose mean runs provably stay in the domain and converge.
 
-    `settle_core` and `disturbance_core` are cores with the brisker rates that suit those options.
+    `settle_core` and `disturbance_core` are cores with the faster rates that suit those options.
     `feedforward` would move the equilibrium to the target. `gain_margins` has a [low, high] for
     each input: the factors on its deviation from rest with which a contracting core remains.
     """

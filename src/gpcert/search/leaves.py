@@ -10,20 +10,20 @@ from gpcert.search.tree import GrowingTree
 
 # Most halves would only be halved again, so a round quarters its cells and tries no half.
 _HALVINGS = 2
-# What a second halving along the same axis gains, over the first.
+# A second halving along the same axis is expected to gain this share of what the first did.
 _AGAIN = 0.3
 # A round tries this many cells for each open leaf, and at least so many in all.
 _ROUND_SHARE, _SMALLEST_ROUND = 1 / 3, 64
 
 
 class Leaves(NamedTuple):
-    """What a search guesses about each cell. Shares are of the cell's own volume."""
+    """What a search estimates about each cell. Shares are of the cell's own volume."""
 
     cells: IntArray
     gains: Array  # (cells, axes): how much halving along each axis would help
     kept: Array  # the share that is proved
     missed: Array  # the share that could be proved, and is not
-    hope: Array  # the same, but fading slowly from the parent's where there is no sign of it
+    priority: Array  # `missed`, or a fraction of the parent's priority where none was seen
 
     def where(self, chosen: BoolArray) -> "Leaves":
         return Leaves._make(column[chosen] for column in self)
@@ -35,17 +35,17 @@ class Leaves(NamedTuple):
 def refined(
     tree: GrowingTree, leaves: Leaves, attempt: Callable[[IntArray, Array], Leaves], most: int
 ) -> Leaves:
-    """Divide the leaves that promise most into at most `most` cells, and return the open leaves.
+    """Divide the leaves of highest priority into at most `most` cells, and return the open leaves.
 
-    `attempt(cells, parents_hope)` tries the new cells, and returns those that stay open.
+    `attempt(cells, parents_priority)` tries the new cells, and returns those that stay open.
     """
     count = min(max(int(_ROUND_SHARE * len(leaves.cells)), _SMALLEST_ROUND), most) >> _HALVINGS
     chosen = np.zeros(len(leaves.cells), bool)
-    chosen[np.argsort(-leaves.hope * tree.shares(leaves.cells), kind="stable")[:count]] = True
+    chosen[np.argsort(-leaves.priority * tree.shares(leaves.cells), kind="stable")[:count]] = True
     cells, gains = leaves.cells[chosen], leaves.gains[chosen]
     for _ in range(_HALVINGS):
         axes = gains.argmax(axis=1)
         gains[np.arange(len(axes)), axes] *= _AGAIN
         cells, gains = tree.split(cells, axes), np.repeat(gains, 2, axis=0)
-    opened = attempt(cells, np.repeat(leaves.hope[chosen], 2**_HALVINGS))
+    opened = attempt(cells, np.repeat(leaves.priority[chosen], 2**_HALVINGS))
     return leaves.where(~chosen).joined(opened)

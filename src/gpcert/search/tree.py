@@ -1,4 +1,4 @@
-"""A tree of cells that a search grows, by halving the leaves that promise most."""
+"""A tree of cells that a search grows, by halving leaves. Every search for cells uses it."""
 
 import numpy as np
 

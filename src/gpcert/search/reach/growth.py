@@ -56,7 +56,7 @@ class _RegionSearch:
         while len(leaves.cells) and tree.count * tree.domain.dimension <= MAX_TREE_NUMBERS:
             shares = tree.shares(leaves.cells)
             negligible = laxity * _MISSING * float(self.closed + leaves.kept @ shares) + 1e-7
-            accuracy = negligible / max(float(leaves.hope @ shares), negligible)
+            accuracy = negligible / max(float(leaves.priority @ shares), negligible)
             done = max((prover.effort - earlier_effort) / (patience * _MAX_EFFORT), accuracy)
             budget.report("Following tubes", budget.fraction(done))
             if budget.stops(satisfied=done >= 1):

@@ -49,7 +49,7 @@ class Growth:
             enclosure, core, spectral_radius
         )
         self.homes = np.zeros(len(self.witnesses), np.int64)  # the leaf of each witness
-        # Two corners tell less about a cell in more dimensions, so its hope fades more slowly.
+        # Two corners tell less about a cell in more dimensions, so its priority fades more slowly.
         self.fading = 0.2 if enclosure.loop.dimension <= 2 else 0.55
         self.rounds = self.steps = 0
         self.whole = 0.0  # the share of the domain in uncut cells
@@ -80,10 +80,10 @@ class Growth:
         return basin
 
     def _estimate(self, basin: Basin) -> Share:
-        hope = np.zeros(self.tree.count)
-        hope[self.open.cells] = self.open.hope
+        priority = np.zeros(self.tree.count)
+        priority[self.open.cells] = self.open.priority
         is_lost = self.tree.nodes["rank"][: self.tree.count] == DIVERGES
-        return estimate_share(self.enclosure, basin, is_lost, hope, self.steps)
+        return estimate_share(self.enclosure, basin, is_lost, priority, self.steps)
 
     def _accuracy(self) -> float:
         """How near the search is to its target, which is 1, by its own guesses."""
@@ -95,7 +95,7 @@ class Growth:
         tolerated = _MISS_PER_STEP * self.enclosure.loop.dimension * self.steps
         allowed = min(max(_LEAST_MISS, tolerated), _MOST_MISS)
         # One large cell in doubt would make that guess worthless.
-        doubt = 30 * (shares * leaves.hope).max(initial=0.0) / covered
+        doubt = 30 * (shares * leaves.priority).max(initial=0.0) / covered
         return max(allowed / max(1 - share, doubt, 1e-12), self._stalling(covered))
 
     def _stalling(self, covered: float) -> float:
@@ -107,7 +107,7 @@ class Growth:
         patience = _PATIENCE[0 if self.whole else 1] * self.enclosure.loop.dimension**2
         return min(self.steps / patience, _LEAST_GAIN / max(1 - earlier[-1] / covered, 1e-12))
 
-    def _try(self, cells: IntArray, parents_hope: Array) -> Leaves:
+    def _try(self, cells: IntArray, parents_priority: Array) -> Leaves:
         """Try the newest leaves, accept those that land, and return those that stay open."""
         tree, trials = self.tree, self._run_trials(cells)
         landed, is_cut, shares = trials.steps >= 0, trials.plane_counts > 0, tree.shares(cells)
@@ -123,9 +123,9 @@ class Growth:
         seen = np.bincount(self.homes[is_new] - cells[0], self.weights[is_new], len(cells))
         by_witnesses = np.minimum(seen / shares, 0.5)
         missed = np.where(is_cut | (trials.missed > 0), trials.missed, by_witnesses)
-        hope = np.where(is_cut | (missed > 0), missed, parents_hope * self.fading)
+        priority = np.where(is_cut | (missed > 0), missed, parents_priority * self.fading)
         stays = ((trials.steps == FAILED) | is_cut) & tree.can_split(cells, trials.gains.argmax(1))
-        return Leaves(cells, trials.gains, trials.kept, missed, hope).where(stays)
+        return Leaves(cells, trials.gains, trials.kept, missed, priority).where(stays)
 
     def _run_trials(self, cells: IntArray) -> Trials:
         self.rounds += 1

@@ -35,12 +35,12 @@ class Share(NamedTuple):
 
 
 def estimate_share(
-    enclosure: Step, basin: Basin, is_lost: BoolArray, hope: Array, search_steps: int
+    enclosure: Step, basin: Basin, is_lost: BoolArray, priority: Array, search_steps: int
 ) -> Share:
     """Estimate with a small part of the work that the search took.
 
-    For each node, `is_lost` says that its whole tube went elsewhere, and `hope` guesses how much of
-    it converges and is not proved. They decide where the starts go, which biases nothing.
+    For each node, `is_lost` says that its whole tube went elsewhere, and `priority` guesses how
+    much of it converges and is not proved. They decide where the starts go, which biases nothing.
     """
     cells = basin.cells
     volumes = _volumes(basin)
@@ -48,7 +48,7 @@ def estimate_share(
     rest = volumes * ((cells.children == 0) & ~is_whole)
     if not rest.any():
         return Share(1.0, 0.0)
-    parts = zip(_MIXTURE, (rest, rest * ~is_lost, rest * hope), strict=True)
+    parts = zip(_MIXTURE, (rest, rest * ~is_lost, rest * priority), strict=True)
     odds = np.sum([weight * part / part.sum() for weight, part in parts if part.any()], axis=0)
     count = int(np.clip(search_steps // _STEPS_PER_START, *_STARTS))
     leaves, starts = _draw(basin, odds, count)
