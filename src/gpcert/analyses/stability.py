@@ -26,7 +26,6 @@ from gpcert.proof.enclosure.step import Step
 from gpcert.results.stability import Coverage, StabilityResult, beyond_tolerance
 from gpcert.search.core import largest_core
 from gpcert.search.equilibrium import Equilibrium, find_equilibrium
-from gpcert.search.stability.diagnosis import off_target, why_no_core
 from gpcert.search.stability.gains import find_gain_ranges, stated_margins
 from gpcert.search.stability.growth import Growth
 from gpcert.search.stability.refutation import find_refutation
