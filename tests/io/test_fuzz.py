@@ -18,8 +18,8 @@ from saved import cases
 from gpcert._base.errors import InputError
 from gpcert.app.cli.process import run_command
 from gpcert.io.logs.reading import LogKeys, read_transitions
+from gpcert.io.logs.table_files import read_points
 from gpcert.io.networks.reading import read_network
-from gpcert.io.points import read_points
 from gpcert.io.problems.drafting import draft_problem
 from gpcert.io.problems.problem_file import make_problem
 from gpcert.model.formula.graph import Graph

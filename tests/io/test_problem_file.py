@@ -9,7 +9,7 @@ import pytest
 import support
 
 from gpcert._base.errors import InputError, ModelError
-from gpcert.io.points import read_points
+from gpcert.io.logs.table_files import read_points
 from gpcert.io.problems.drafting import draft_problem
 from gpcert.io.problems.problem_file import load_model, load_problem, make_model, make_problem
 from gpcert.model.dynamics import Finding

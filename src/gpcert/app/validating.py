@@ -12,7 +12,7 @@ from gpcert._base.values import Array, require
 from gpcert.io.logs.columns import names_used
 from gpcert.io.logs.reading import Log, LogKeys, StoredLogKeys, read_transitions
 from gpcert.io.logs.table_files import read_table
-from gpcert.io.problems.schema import as_list
+from gpcert.io.schema import as_list
 from gpcert.learning.validation.reuse import training_steps
 from gpcert.learning.validation.runs import controlled_runs, tally
 from gpcert.learning.validation.steps import fit_of_states

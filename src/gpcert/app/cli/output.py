@@ -1,13 +1,12 @@
 """Results on standard output."""
 
-import csv
 import json
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
 from gpcert._base.signals import uninterrupted
-from gpcert.io.spreadsheets import inert
+from gpcert.io.logs.cells import csv_text
 
 if TYPE_CHECKING:
     import numpy as np
@@ -31,7 +30,7 @@ def print_answer(answer: Answer, as_json: bool = False) -> None:
 def print_csv(columns: dict[str, "np.ndarray"], *, header: bool = True) -> None:
     """Each number is written in the fewest digits that read back as exactly that number."""
     if header:
-        csv.writer(sys.stdout, lineterminator="\n").writerow(map(inert, columns))
+        print(csv_text([columns]))
     for start in range(0, min(map(len, columns.values())), _ROWS_PER_WRITE):
         parts = (column[start : start + _ROWS_PER_WRITE].tolist() for column in columns.values())
         rows = zip(*(map(repr, part) for part in parts), strict=True)

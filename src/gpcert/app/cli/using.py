@@ -17,7 +17,7 @@ _QUERY_BATCH, _PREDICT_BATCH = 2**8, 2**17
 
 def predict(problem: ProblemFile, points: PointsFile, device: DeviceName = None) -> None:
     """Predict one closed-loop step from each point, as CSV."""
-    from gpcert.io.points import read_points
+    from gpcert.io.logs.table_files import read_points
 
     def moments(batch: Any) -> dict[str, Any]:
         mean, std = loaded.predict(batch, device=device)
@@ -34,7 +34,7 @@ def predict(problem: ProblemFile, points: PointsFile, device: DeviceName = None)
 
 def query(file: SavedFile, points: PointsFile) -> None:
     """Say whether each point lies in a saved region, as CSV."""
-    from gpcert.io.points import read_points
+    from gpcert.io.logs.table_files import read_points
 
     result = gpcert.load(file)
     if not hasattr(result, "query"):
@@ -80,10 +80,10 @@ def validate(
     as_json: AsJson = False,
 ) -> None:
     """Test whether a new log contradicts a saved result."""
-    from gpcert.io.problems.problem_file import log_settings
+    from gpcert.io.problems.problem_file import model_keys
 
     with showing_progress():
-        settings = None if problem is None else log_settings(problem)
+        settings = None if problem is None else model_keys(problem)
         result = gpcert.load(file)
         with located(f"testing {file}"):
             validation = gpcert.validate(result, log, settings)

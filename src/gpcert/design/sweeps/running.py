@@ -30,7 +30,7 @@ from gpcert.io.problems.problem_file import (
     make_problem,
     read_sections,
 )
-from gpcert.io.problems.schema import as_table, require_all_known
+from gpcert.io.schema import as_table, require_all_known
 from gpcert.model.dynamics import Model
 from gpcert.model.problem import SECTIONS, Problem
 from gpcert.results.base import Failure, Outcome

@@ -1,14 +1,12 @@
 """What a sweep found: a row for each setting."""
 
-import csv
-import io
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpcert._base.errors import FAULT, INTERRUPTED
 from gpcert._base.values import frozen
 from gpcert.design.sweeps.settings import Axis
-from gpcert.io.spreadsheets import inert
+from gpcert.io.logs.cells import csv_text
 from gpcert.results.base import Failure, Outcome
 
 if TYPE_CHECKING:
@@ -68,12 +66,8 @@ class Sweep:
 
     def describe(self) -> str:
         """The table as CSV, at full precision."""
-        rows, text = self.rows(), io.StringIO()
-        lines = [list(rows[0]), *(list(row.values()) for row in rows)]
-        csv.writer(text, lineterminator="\n").writerows(
-            [inert(cell) if isinstance(cell, str) else cell for cell in line] for line in lines
-        )
-        return text.getvalue().removesuffix("\n")
+        rows = self.rows()
+        return csv_text([rows[0], *(row.values() for row in rows)])
 
     def to_frame(self) -> "DataFrame":
         import pandas as pd

@@ -1,4 +1,7 @@
-"""Reading transforms and mean functions by calling them, so that any affine one is matched."""
+"""Finds the coefficients of a library's scaler or mean function by calling it.
+
+This works for any affine function, a user's own among them, without knowing its class.
+"""
 
 from collections.abc import Callable
 
@@ -8,15 +11,16 @@ from numpy.typing import ArrayLike
 from gpcert._base.errors import InputError
 from gpcert._base.values import Array, frozen, require
 
-# Takes (n, k) and returns n rows.
+# A function from an array of n points to n rows of values.
 Map = Callable[[Array], ArrayLike]
 
+# A function is tested at this many points, up to this many times the data's range from its centre.
 _TESTS, _REACH = 32, 4.0
 
 
 @frozen
 class Scaling:
-    """values·scale + shift."""
+    """The map values·scale + shift, with a scale and a shift for each variable."""
 
     scale: Array
     shift: Array
@@ -46,7 +50,7 @@ def affine_form(name: str, function: Map, rows: Array) -> tuple[Array, Array]:
     moves = steps * np.random.default_rng(0).uniform(-_REACH, _REACH, (_TESTS, len(steps)))
     values = _values(name, function, center + moves)
     misfit = np.abs(values - (center + moves) @ matrix - offset).max(axis=0)
-    # The tolerance lets single precision through.
+    # The tolerance allows for a function that computes in single precision.
     require((misfit <= 1e-5 * np.abs(values).max(axis=0)).all(), _not_affine(name))
     return matrix, offset
 
@@ -57,7 +61,7 @@ def scaling_of(name: str, function: Map, rows: Array) -> Scaling:
 
 
 def scaling_into(name: str, function: Map, images: Array) -> Scaling:
-    """The scaling by which `function` made `images`, from values that are not known."""
+    """The scaling that `function` applies, when only its results `images` are known."""
     count = images.shape[1]
     rough = _as_scaling(name, *_secants(name, function, np.zeros(count), np.ones(count)))
     return scaling_of(name, function, rough.undo(images))

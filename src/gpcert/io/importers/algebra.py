@@ -36,7 +36,7 @@ class KernelSum:
         return KernelSum(terms, slopes, white)
 
     def in_user_units(self, inputs: Scaling, output_scale: float) -> Kernel | None:
-        """The kernel without its noise, over the variables before `inputs` scaled them."""
+        """The kernel without its white noise, in the units from before the library's scaling."""
         stretch, gain = np.abs(inputs.scale), abs(output_scale)
         terms = tuple(
             Term(
@@ -67,7 +67,7 @@ class KernelSum:
 
 @frozen
 class Variables:
-    """The variables that a kernel sees, out of `count`. Builds kernels over them."""
+    """Builds kernels that depend only on the `active` ones of `count` variables."""
 
     count: int
     active: IntArray
@@ -121,7 +121,7 @@ def unmatched_kernel(name: str) -> InputError:
 
 
 def _product(left: Term, right: Term) -> Term:
-    """Squared exponentials, constants among them, merge into one factor."""
+    """Squared exponentials multiply into one. A constant is one with infinite length scales."""
     factors = left.factors + right.factors
     kept = tuple(factor for factor in factors if factor.family != "squared_exponential")
     rates = np.zeros(len(factors[0].lengthscales))

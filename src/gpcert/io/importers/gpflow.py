@@ -1,16 +1,22 @@
 """Import from GPflow. This module, and saving what it returns, also run on NumPy 1."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpcert._base.values import Array, require
-from gpcert.io.importers.affine import Scaling, affine_form
+from gpcert.io.importers.affine import affine_form
 from gpcert.io.importers.algebra import KernelSum, Variables, product_of, sum_of, unmatched_kernel
-from gpcert.io.importers.source import TOLERANCE, Source, Targets, import_model, name_of
-from gpcert.io.problems.schema import Numbers
+from gpcert.io.importers.source import (
+    TOLERANCE,
+    SourceGp,
+    Targets,
+    import_model,
+    name_of,
+    split_outputs,
+)
+from gpcert.io.schema import Numbers
 from gpcert.model.dynamics import Model
 
 _MATERN_ORDERS = {"Matern12": 0.5, "Matern32": 1.5, "Matern52": 2.5}
@@ -25,77 +31,64 @@ def from_gpflow(
     dt: float | None = None,
     noise_std: Numbers = None,
 ) -> Model:
-    """A model from GPflow's `GPR`: one for all states, or a list with one for each."""
+    """Import GPflow's `GPR`: one with an output for each state, or a list with one for each.
+
+    The arguments and their units are those of `from_sklearn`.
+
+    >>> model = gpcert.from_gpflow(gpr, states=["x"], inputs=["u"], targets="next", dt=0.05)
+    """
     return import_model(_outputs, estimators, states, inputs, targets, dt, noise_std)
 
 
-def _outputs(gp: Any) -> list[Source]:
+def _outputs(gp: Any) -> list[SourceGp]:
     require(
         hasattr(gp, "log_marginal_likelihood") and hasattr(gp, "data"),
         f"{name_of(gp)} cannot be matched: it is not an exact GPflow regression, like GPR",
     )
     stored = [np.array(part) for part in gp.data]
     rows, targets = (part.astype(float) for part in stored)
-    precision, count, mean = stored[0].dtype, rows.shape[1], gp.mean_function
+    precision, prior = stored[0].dtype, gp.mean_function
     noise = np.array(gp.likelihood.variance_at(stored[0]), dtype=float).ravel()
     require(np.ptp(noise) == 0, "a likelihood whose variance depends on x cannot be matched")
-    slopes, offsets = affine_form(
-        f"the mean function {name_of(mean)}", lambda points: mean(points.astype(precision)), rows
+    name = f"the mean function {name_of(prior)}"
+    mean = affine_form(name, lambda points: prior(points.astype(precision)), rows)
+    return split_outputs(
+        gp,
+        _kernel(gp.kernel, Variables.every(rows.shape[1])),
+        rows,
+        targets,
+        noise[:1],
+        predict=lambda points: map(np.array, gp.predict_f(points.astype(precision))),
+        mean=mean,
+        # In single precision, GPflow's own predictions are only rough.
+        tolerance=TOLERANCE * (10 if precision == np.float32 else 1),
     )
-
-    def predict(output: int, points: Array) -> tuple[Array, Array]:
-        means, variances = (np.array(part) for part in gp.predict_f(points.astype(precision)))
-        return means[:, output], variances[:, output]
-
-    return [
-        Source(
-            name=name_of(gp),
-            kernel=_kernel(gp.kernel, Variables.every(count)),
-            rows=rows,
-            targets=targets[:, output],
-            noise=noise[:1],
-            slopes=slopes[:, output % len(offsets)],
-            offset=offsets[output % len(offsets)],
-            inputs=Scaling.none(count),
-            output=Scaling.none(1),
-            predict=partial(predict, output),
-            # In single precision, GPflow's own predictions are only rough.
-            tolerance=TOLERANCE * (10 if precision == np.float32 else 1),
-        )
-        for output in range(targets.shape[1])
-    ]
 
 
 def _kernel(kernel: Any, every: Variables) -> KernelSum:
-    name = name_of(kernel)
-    if name in ("Sum", "Product"):
+    def value(parameter: str) -> Array:
+        return np.array(getattr(kernel, parameter).numpy(), dtype=float)
+
+    if (name := name_of(kernel)) in ("Sum", "Product"):
         combine = sum_of if name == "Sum" else product_of
         return combine(_kernel(part, every) for part in kernel.kernels)
     axes = every.select(kernel.active_dims)
     match name:
         case "Linear":
-            return axes.linear(_value(kernel.variance))
+            return axes.linear(value("variance"))
         case "White":
-            return axes.white(_value(kernel.variance))
+            return axes.white(value("variance"))
         case "Constant":
-            return axes.constant(_value(kernel.variance))
-    return _correlation(kernel, axes) * axes.constant(_value(kernel.variance))
-
-
-def _correlation(kernel: Any, axes: Variables) -> KernelSum:
-    match name := name_of(kernel):
+            return axes.constant(value("variance"))
         case "SquaredExponential":
-            return axes.stationary("squared_exponential", _value(kernel.lengthscales))
+            shape = axes.stationary("squared_exponential", value("lengthscales"))
         case "RationalQuadratic":
-            alpha = _value(kernel.alpha).item()
-            return axes.stationary("rational_quadratic", _value(kernel.lengthscales), alpha)
-        case "Exponential":
-            # GPflow's is exp(−r/2).
-            return axes.stationary("matern", 2 * _value(kernel.lengthscales), 0.5)
+            alpha = value("alpha").item()
+            shape = axes.stationary("rational_quadratic", value("lengthscales"), alpha)
+        case "Exponential":  # GPflow defines it as exp(−r/2), where ours is exp(−r).
+            shape = axes.stationary("matern", 2 * value("lengthscales"), 0.5)
         case _ if name in _MATERN_ORDERS:
-            return axes.stationary("matern", _value(kernel.lengthscales), _MATERN_ORDERS[name])
-    raise unmatched_kernel(name)
-
-
-def _value(parameter: Any) -> Array:
-    return np.array(parameter.numpy(), dtype=float)
+            shape = axes.stationary("matern", value("lengthscales"), _MATERN_ORDERS[name])
+        case _:
+            raise unmatched_kernel(name)
+    return shape * axes.constant(value("variance"))

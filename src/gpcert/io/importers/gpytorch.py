@@ -12,8 +12,8 @@ from gpcert._base.errors import InputError
 from gpcert._base.values import Array, require
 from gpcert.io.importers.affine import Scaling, affine_form, scaling_into, scaling_of
 from gpcert.io.importers.algebra import KernelSum, Variables, product_of, sum_of, unmatched_kernel
-from gpcert.io.importers.source import Source, Targets, import_model, name_of
-from gpcert.io.problems.schema import Numbers
+from gpcert.io.importers.source import SourceGp, Targets, import_model, name_of
+from gpcert.io.schema import Numbers
 from gpcert.model.dynamics import Model
 from gpcert.model.gp.posterior import MAX_ROWS
 
@@ -27,14 +27,17 @@ def from_gpytorch(
     dt: float | None = None,
     noise_std: Numbers = None,
 ) -> Model:
-    """A model from exact GPyTorch or BoTorch models: one for all states, or one for each.
+    """Import exact GPyTorch or BoTorch models: one for all states, or a list with one for each.
 
     One for all is a batch of independent outputs, or a list model such as `ModelListGP`.
+    The arguments and their units are those of `from_sklearn`.
+
+    >>> model = gpcert.from_gpytorch(gp, states=["x"], inputs=["u"], targets="next", dt=0.05)
     """
     return import_model(_outputs, estimators, states, inputs, targets, dt, noise_std)
 
 
-def _outputs(estimator: Any) -> list[Source]:
+def _outputs(estimator: Any) -> list[SourceGp]:
     if hasattr(estimator, "models"):
         return [source for each in estimator.models for source in _outputs(each)]
     for part in ("train_targets", "mean_module", "covar_module"):
@@ -43,12 +46,12 @@ def _outputs(estimator: Any) -> list[Source]:
             f"{name_of(estimator)} cannot be matched: it is not an ExactGP with {part}",
         )
     # The copy leaves the user's model as it was, and computes single-precision ones accurately.
-    gp = _Copy(copy.deepcopy(estimator).double().eval())
+    gp = _TorchGp(copy.deepcopy(estimator).double().eval())
     return [gp.source(output) for output in range(len(gp.targets))]
 
 
-class _Copy:
-    """A model in double precision, with its data as arrays."""
+class _TorchGp:
+    """A GPyTorch model, with its data as arrays whose first axis is the output."""
 
     def __init__(self, gp: Any) -> None:
         self.gp, self.tensor = gp, gp.train_targets.new_tensor
@@ -58,7 +61,7 @@ class _Copy:
         self.targets = targets.T if self.is_multitask else np.atleast_2d(targets)
         self.rows = np.broadcast_to(rows, (*self.targets.shape, rows.shape[-1]))
 
-    def source(self, output: int) -> Source:
+    def source(self, output: int) -> SourceGp:
         rows, mean = self.rows[output], self.gp.mean_module
         kernel = _kernel(self.gp.covar_module, Variables.every(rows.shape[1]), output)
         slopes, offsets = affine_form(
@@ -66,7 +69,7 @@ class _Copy:
             lambda points: _of_output(mean(self.tensor(points)), output),
             rows,
         )
-        return Source(
+        return SourceGp(
             name=name_of(self.gp),
             kernel=kernel,
             rows=rows,
@@ -114,7 +117,7 @@ class _Copy:
     def _predict(self, output: int, points: Array) -> tuple[Array, Array]:
         settings = import_module("gpytorch").settings
         is_botorch = hasattr(self.gp, "posterior")
-        # By default large models are solved only roughly, and small variances are raised.
+        # By default GPyTorch solves large models only roughly, and rounds small variances up.
         with settings.max_cholesky_size(100 * MAX_ROWS), settings.min_variance(double_value=1e-300):
             latent = (self.gp.posterior if is_botorch else self.gp)(self.tensor(points))
             moments = np.array([_array(latent.mean), _array(latent.variance)])
@@ -162,7 +165,7 @@ def _array(tensor: Any) -> Array:
 
 
 def _of_output(tensor: Any, output: int) -> Array:
-    """The last axis of a tensor that the outputs either share or have one each of."""
+    """One output's vector, from a tensor that holds one for each output or one for all."""
     values = np.atleast_1d(_array(tensor))
     batch = values.reshape(-1, values.shape[-1])
     return batch[output % len(batch)]

@@ -11,9 +11,16 @@ from gpcert._base.errors import InputError
 from gpcert._base.values import Array
 from gpcert.io.importers.affine import Scaling, scaling_into, scaling_of
 from gpcert.io.importers.algebra import KernelSum, Variables, product_of, unmatched_kernel
-from gpcert.io.importers.source import Source, Targets, import_model, name_of
-from gpcert.io.networks.agreement import require_order
-from gpcert.io.problems.schema import Numbers
+from gpcert.io.importers.source import (
+    SourceGp,
+    Targets,
+    column_of,
+    import_model,
+    name_of,
+    split_outputs,
+)
+from gpcert.io.logs.headers import require_order
+from gpcert.io.schema import Numbers
 from gpcert.model.dynamics import Model
 
 _MAX_EXPONENT = 16
@@ -28,14 +35,22 @@ def from_sklearn(
     dt: float | None = None,
     noise_std: Numbers = None,
 ) -> Model:
-    """A model from fitted `GaussianProcessRegressor`s: one for all states, or one for each.
+    """Import fitted `GaussianProcessRegressor`s, and check that the model predicts as they do.
 
-    They may stand inside a Pipeline, TransformedTargetRegressor, MultiOutputRegressor or search.
+    Args:
+        estimators: One with an output for each state, or a list in the order of the states. Each
+            may be inside a Pipeline, TransformedTargetRegressor, MultiOutputRegressor or search.
+        states, inputs: The names of the columns that they were fitted on, states first.
+        targets: "increment" if they were fitted to x⁺ − x, and "next" if to x⁺.
+        dt: The length of a step, in seconds.
+        noise_std: The process noise in each state's own unit, if it is not the estimators'.
+
+    >>> model = gpcert.from_sklearn(gp, states=["x"], inputs=["u"], targets="next", dt=0.05)
     """
     orders = [[*states, *inputs]]
 
-    def read(estimator: Any) -> list[Source]:
-        # Columns under other names go by position, so every estimator must have them alike.
+    def read(estimator: Any) -> list[SourceGp]:
+        # Columns with other names are taken by position, so all estimators need the same order.
         columns = _columns(estimator)
         for names in orders:
             require_order(f"{name_of(estimator)} was fitted on the columns", columns, names)
@@ -54,7 +69,7 @@ def _columns(estimator: Any) -> list[str]:
     return next(filter(None, (_columns(part) for part in parts if part is not None)), [])
 
 
-def _outputs(estimator: Any) -> list[Source]:
+def _outputs(estimator: Any) -> list[SourceGp]:
     if hasattr(estimator, "best_estimator_"):
         return _outputs(estimator.best_estimator_)
     if hasattr(estimator, "steps"):
@@ -68,34 +83,22 @@ def _outputs(estimator: Any) -> list[Source]:
     raise InputError(f"{name_of(estimator)} is not a fitted GaussianProcessRegressor")
 
 
-def _regressor(gp: Any) -> list[Source]:
+def _regressor(gp: Any) -> list[SourceGp]:
     rows = np.asarray(gp.X_train_, dtype=float)
     targets = np.asarray(gp.y_train_, dtype=float).reshape(len(rows), -1)
-    ones, count = np.ones(targets.shape[1]), rows.shape[1]
-    scaling = Scaling(ones * gp._y_train_std, ones * gp._y_train_mean)
+    ones = np.ones(targets.shape[1])
 
-    def predict(output: int, points: Array) -> tuple[Array, Array]:
+    def predict(points: Array) -> tuple[Array, Array]:
         means, deviations = gp.predict(points, return_std=True)
-        return _column(means, output), _column(deviations, output) ** 2
+        return means, deviations**2
 
-    return [
-        Source(
-            name=name_of(gp),
-            kernel=_kernel(gp.kernel_, Variables.every(count)),
-            rows=rows,
-            targets=targets[:, output],
-            noise=np.asarray(gp.alpha, dtype=float).ravel(),
-            slopes=np.zeros(count),
-            offset=0.0,
-            inputs=Scaling.none(count),
-            output=scaling[output],
-            predict=partial(predict, output),
-        )
-        for output in range(targets.shape[1])
-    ]
+    kernel = _kernel(gp.kernel_, Variables.every(rows.shape[1]))
+    noise = np.asarray(gp.alpha, dtype=float).ravel()
+    scaling = Scaling(ones * gp._y_train_std, ones * gp._y_train_mean)
+    return split_outputs(gp, kernel, rows, targets, noise, predict, scaling=scaling)
 
 
-def _pipeline(pipeline: Any) -> list[Source]:
+def _pipeline(pipeline: Any) -> list[SourceGp]:
     sources = _outputs(pipeline.steps[-1][1])
     scaling = Scaling.none(sources[0].rows.shape[1])
     for _, step in reversed(pipeline.steps[:-1]):
@@ -112,7 +115,7 @@ def _pipeline(pipeline: Any) -> list[Source]:
     ]
 
 
-def _transformed_targets(wrapper: Any) -> list[Source]:
+def _transformed_targets(wrapper: Any) -> list[SourceGp]:
     sources, transformer = _outputs(wrapper.regressor_), wrapper.transformer_
     seen = np.column_stack([source.output(source.targets) for source in sources])
     name = f"the targets' {name_of(transformer)}"
@@ -129,14 +132,10 @@ def _transformed_targets(wrapper: Any) -> list[Source]:
 
 
 def _wrapped_prediction(
-    wrapper: Any, output: int, inner: Source, inputs: Scaling, gain: float, points: Array
+    wrapper: Any, output: int, inner: SourceGp, inputs: Scaling, gain: float, points: Array
 ) -> tuple[Array, Array]:
-    """Wrappers predict means only, so the variance comes from inside."""
-    return _column(wrapper.predict(points), output), gain**2 * inner.predict(inputs(points))[1]
-
-
-def _column(values: Array, output: int) -> Array:
-    return np.reshape(values, (len(values), -1))[:, output]
+    """A wrapper predicts only the mean, so the variance comes from the GP inside it."""
+    return column_of(wrapper.predict(points), output), gain**2 * inner.predict(inputs(points))[1]
 
 
 def _kernel(kernel: Any, axes: Variables) -> KernelSum:

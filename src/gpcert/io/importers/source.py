@@ -1,8 +1,12 @@
-"""From any library's GPs to a model, which must predict as they do."""
+"""The part of an import that every library shares: building a Model and checking its predictions.
+
+Each library's module only describes the fitted object, as one `SourceGp` for each output.
+"""
 
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any, Literal, get_args
 
@@ -13,7 +17,7 @@ from gpcert._base.values import Array, frozen, require, require_known
 from gpcert._jit.threads import one_blas_thread
 from gpcert.io.importers.affine import Scaling
 from gpcert.io.importers.algebra import KernelSum
-from gpcert.io.problems.schema import Numbers, per_name
+from gpcert.io.schema import Numbers, per_name
 from gpcert.learning.checks.suite import checked
 from gpcert.learning.subset import evenly
 from gpcert.learning.transitions import Transitions
@@ -24,19 +28,22 @@ from gpcert.model.sets.box import Box
 
 Targets = Literal["increment", "next"]
 
+# The number of training rows around which the predictions are compared.
 _PROBES = 24
-# In predicted standard deviations. A wrong convention differs by far more, and rounding by less.
+# How far the predictions may differ, in predicted standard deviations. Rounding causes much less
+# than this, and a misread convention of the library much more.
 TOLERANCE = 0.01
 
 
 @frozen
-class Source:
-    """One output of a fitted GP, in the units in which its library holds it.
+class SourceGp:
+    """One output of a fitted GP, in the scaled units in which its library holds it.
 
-    The GP sees `inputs`(x), and `output` takes what it predicts to the user's units. Its mean is
-    rows·slopes + offset. `noise` is the likelihood's variance, one or one a row; `jitter` is
-    added only to solve. `predict` is the library's own mean and variance, in the user's units,
-    with the kernel's white part and without the likelihood's noise.
+    `inputs` takes the user's x to the GP's `rows`, and `output` takes a prediction back to the
+    user's units. The prior mean is rows·slopes + offset. `noise` is the likelihood's variance,
+    either one number or one for each row, and `jitter` is a variance that the library adds only to
+    stabilise its solve. `predict` gives the library's own mean and variance in the user's units;
+    that variance includes the kernel's white noise, but not the likelihood's.
     """
 
     name: str
@@ -62,7 +69,7 @@ class Source:
 
     @property
     def noise_stds(self) -> Array:
-        """Of all the noise, in the user's units: one, or one a row."""
+        """The standard deviation of all the noise, in the user's units."""
         return abs(self.gain) * np.sqrt(self.noise + self.kernel.white)
 
     def posterior(self) -> Posterior | None:
@@ -76,8 +83,53 @@ def name_of(value: object) -> str:
     return type(value).__name__
 
 
+def split_outputs(
+    gp: object,
+    kernel: KernelSum,
+    rows: Array,
+    targets: Array,
+    noise: Array,
+    predict: Callable[[Array], Any],
+    mean: tuple[Array, Array] | None = None,
+    scaling: Scaling | None = None,
+    **settings: float,
+) -> list[SourceGp]:
+    """One source for each column of `targets`, of a GP whose outputs share kernel, rows and noise.
+
+    `predict` gives means and variances with a column for each output, `mean` holds the slopes and
+    offsets of a prior mean, and `scaling` takes the outputs to the user's units.
+    """
+    count, outputs = rows.shape[1], targets.shape[1]
+    slopes, offsets = mean or (np.zeros((count, 1)), np.zeros(1))
+
+    def predict_one(output: int, points: Array) -> tuple[Array, Array]:
+        means, variances = np.broadcast_arrays(*predict(points))
+        return column_of(means, output), column_of(variances, output)
+
+    return [
+        SourceGp(
+            name=name_of(gp),
+            kernel=kernel,
+            rows=rows,
+            targets=targets[:, output],
+            noise=noise,
+            slopes=slopes[:, output % len(offsets)],
+            offset=offsets[output % len(offsets)],
+            inputs=Scaling.none(count),
+            output=(scaling or Scaling.none(outputs))[output],
+            predict=partial(predict_one, output),
+            **settings,
+        )
+        for output in range(outputs)
+    ]
+
+
+def column_of(values: Array, output: int) -> Array:
+    return np.reshape(values, (len(values), -1))[:, output]
+
+
 def import_model(
-    read: Callable[[Any], list[Source]],
+    read: Callable[[Any], list[SourceGp]],
     estimators: Any,
     states: Sequence[str],
     inputs: Sequence[str],
@@ -85,15 +137,16 @@ def import_model(
     dt: float | None,
     noise_std: Numbers,
 ) -> Model:
-    """`read` gives the outputs of one fitted object."""
+    """The body of every `from_*` function. `read` describes the outputs of one fitted object."""
     require_known(targets, get_args(Targets), "targets")
     require(dt is None or isinstance(dt, Real), "dt must be a positive number of seconds")
     require(not isinstance(states, str) and not isinstance(inputs, str), "give names in a list")
     fitted = estimators if isinstance(estimators, list | tuple) else [estimators]
-    # Probing draws the libraries' warnings about points far from the data, or without names.
+    # The libraries would warn that our test points are far from the data, or have no names.
     with warnings.catch_warnings(action="ignore"), one_blas_thread():
         sources = [source for estimator in fitted for source in read(estimator)]
         _require_sizes(sources, len(states), len(states) + len(inputs))
+        # A GP that predicts increments needs the present state added: x⁺ = carried·(x, u) + GP.
         carried = np.eye(len(states), len(states) + len(inputs)) * (targets == "increment")
         model = _assemble(sources, tuple(states), tuple(inputs), carried)
         for state, source in enumerate(sources):
@@ -110,7 +163,7 @@ def import_model(
         return replace(model, findings=(*model.findings, *_noise_findings(model, sources)))
 
 
-def _require_sizes(sources: list[Source], states: int, variables: int) -> None:
+def _require_sizes(sources: list[SourceGp], states: int, variables: int) -> None:
     require(
         len(sources) == states > 0,
         f"the estimators have {len(sources)} outputs in all, but there are {states} states",
@@ -124,7 +177,7 @@ def _require_sizes(sources: list[Source], states: int, variables: int) -> None:
 
 
 def _assemble(
-    sources: list[Source], states: tuple[str, ...], inputs: tuple[str, ...], carried: Array
+    sources: list[SourceGp], states: tuple[str, ...], inputs: tuple[str, ...], carried: Array
 ) -> Model:
     matrix = carried + [s.gain * s.slopes * s.inputs.scale for s in sources]
     offset = np.concatenate([s.output(s.slopes @ s.inputs.shift + s.offset) for s in sources])
@@ -139,8 +192,8 @@ def _assemble(
     )
 
 
-def _require_agreement(model: Model, state: int, source: Source, carried: Array) -> None:
-    """Compare close to the data, between it, and outside it."""
+def _require_agreement(model: Model, state: int, source: SourceGp, carried: Array) -> None:
+    """Compare our predictions with the library's: near the data, between it, and outside it."""
     near = source.user_rows[evenly(len(source.rows), _PROBES)]
     moves = np.ptp(source.user_rows, axis=0) * np.random.default_rng(0).normal(size=near.shape)
     points = np.vstack([near + distance * moves for distance in (0.01, 0.1, 0.7)])
@@ -148,7 +201,7 @@ def _require_agreement(model: Model, state: int, source: Source, carried: Array)
     their_means, variances = source.predict(points)
     theirs = np.sqrt(np.maximum(variances, 0) + source.gain**2 * np.mean(source.noise))
     gaps = np.maximum(np.abs(means - points @ carried - their_means), np.abs(deviations - theirs))
-    # With next to no noise, both libraries' variances are lost to cancellation.
+    # With almost no noise, both variances are mostly rounding error, so the scale has a floor.
     gp = model.posteriors[state]
     floor = 1e-4 * np.sqrt(gp.kernel.variance(points)) if gp else 1e-300
     worst = np.max(gaps / (theirs + floor))
@@ -160,7 +213,7 @@ def _require_agreement(model: Model, state: int, source: Source, carried: Array)
     )
 
 
-def _noise_findings(model: Model, sources: list[Source]) -> list[Finding]:
+def _noise_findings(model: Model, sources: list[SourceGp]) -> list[Finding]:
     ranges = [
         f"from {stds.min():.3g} to {stds.max():.3g} for {state}, where {used:.3g} is used"
         for state, source, used in zip(model.states, sources, model.noise_std, strict=True)
@@ -173,8 +226,8 @@ def _noise_findings(model: Model, sources: list[Source]) -> list[Finding]:
     return [Finding("varying_noise", False, False, message)] if ranges else []
 
 
-def _with_findings(model: Model, sources: list[Source], carried: Array) -> Model:
-    """The checks need every state's successor on the same rows. They inform, and never block."""
+def _with_findings(model: Model, sources: list[SourceGp], carried: Array) -> Model:
+    """Add the model checks, which never block an import, if all the GPs have the same rows."""
     rows = sources[0].user_rows
     slack = 1e-5 * np.abs(rows).max(axis=0)
     if any(s.rows.shape != rows.shape or (abs(s.user_rows - rows) > slack).any() for s in sources):

@@ -1,4 +1,4 @@
-"""Which row of a sheet or a text is its header, and which header a name means."""
+"""Finds the header row of a sheet or a text, and the header that a user's name refers to."""
 
 import re
 import unicodedata
@@ -6,21 +6,21 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
+from gpcert._base.values import require
 from gpcert.io.logs.cells import is_number, is_text
 
-TOTAL = "(?i:total|sum|average)"  # how a row that sums up the others begins
+TOTAL = "(?i:total|sum|average)"  # The first cell of a row that sums up the others.
 
 _SAMPLED_ROWS, _LEAST_SAMPLED_ROWS, _SAMPLED_CELLS = 150, 6, 60_000
 _LONGEST_NAME = 200
-_UNIT = re.compile(
-    r"\s*(\([^()]*\)|\[[^\[\]]*\]|\uff08[^\uff08\uff09]*\uff09)\s*$"
-)  # also full-width
+# A unit ends a header in round, square or full-width (East Asian) brackets.
+_UNIT = re.compile(r"\s*(\([^()]*\)|\[[^\[\]]*\]|\uff08[^\uff08\uff09]*\uff09)\s*$")
 
 Row = TypeVar("Row")
 
 
 class Names:
-    """Finds the headers that mean a name: exactly, or else but for case, spacing and a unit."""
+    """Finds the headers that match a name: exactly, or else ignoring case, spacing and a unit."""
 
     def __init__(self, headers: Iterable[str]) -> None:
         self._exact, self._loose, self._bare = (defaultdict[str, list[int]](list) for _ in range(3))
@@ -43,7 +43,33 @@ def _loosely(name: str) -> str:
     return re.sub(r"[\s_]+", "_", plain.casefold().strip())
 
 
+def require_order(
+    subject: str, labels: Sequence[str], names: Sequence[str], known: Sequence[str] = ()
+) -> None:
+    """Refuse `labels` that put one of `names` in another place, or hold another of `known`.
+
+    A label may add a unit or other words to a name. One that resembles no name is accepted, and
+    is then taken by its position.
+    """
+    headers = Names(labels)
+    for name in (*names, *known):
+        places = headers.find(name)
+        if not places and name in names:
+            places = [at for at, label in enumerate(labels) if _words(name) <= _words(label)]
+        require(
+            not places or (name in names and names.index(name) in places),
+            f"{subject} {list(labels)}, where {name!r} is out of place; they must stand for "
+            f"{list(names)}, in the order given",
+        )
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", text.casefold())) or {text}
+
+
 class Header(NamedTuple):
+    """A candidate for the header row, with the figures by which candidates are compared."""
+
     wanted_found: int
     share_of_numbers: float
     row: int
@@ -51,7 +77,7 @@ class Header(NamedTuple):
 
 
 def first_rows(rows: Iterable[Row], cells_in: Callable[[Row], int]) -> list[Row]:
-    """Those among which the header is sought: fewer, if the table is very wide."""
+    """The rows among which to look for the header. A very wide table gives fewer."""
     sample, cells = [], 0
     for row in rows:
         sample.append(row)

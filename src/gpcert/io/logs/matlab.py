@@ -35,7 +35,7 @@ def read_mat(file: BinaryIO) -> Table:
 
 
 def _fields(variables: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Those inside structs go under their fields' names."""
+    """Each variable with its name. A struct gives each of its fields, under the field's name."""
     for name, value in variables.items():
         if isinstance(value, dict):
             yield from _fields(value)
@@ -44,6 +44,8 @@ def _fields(variables: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 class _Tags:
+    """Walks through a file's elements, each of which begins with a tag: its type and its size."""
+
     def __init__(self, content: bytes) -> None:
         self._order = "<" if content[:_HEADER_BYTES].endswith(b"IM") else ">"
         self._variables = memoryview(content)[_HEADER_BYTES:]
@@ -52,8 +54,8 @@ class _Tags:
     def check(self) -> None:
         for kind, body in self._elements(self._variables, padded=False):
             if kind == _COMPRESSED:
-                room = MAX_UNPACKED_BYTES + 1 - self._unpacked
-                unpacked = zlib.decompressobj().decompress(body, room)
+                allowed = MAX_UNPACKED_BYTES + 1 - self._unpacked
+                unpacked = zlib.decompressobj().decompress(body, allowed)
                 self._unpacked += len(unpacked)
                 require_unpacked(self._unpacked)
                 [(kind, body)] = self._elements(memoryview(unpacked))
@@ -71,7 +73,7 @@ class _Tags:
             self._entries += math.prod(shape)
             require_unpacked(8 * self._entries)
         if _TEXT <= kind <= _LAST_NUMERIC:
-            # The flags, the shape, the name and the values; a sparse array has two of indices too.
+            # The parts are the flags, shape, name and values. A sparse array adds two of indices.
             is_whole = len(parts) == 4 + is_complex + 2 * (kind == _SPARSE)
             require(is_whole and all(part in _PLAIN_TYPES for part, _ in parts), _DAMAGED)
         for part, inner in parts:

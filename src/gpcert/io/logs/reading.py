@@ -18,7 +18,7 @@ from gpcert.io.logs.table import MAX_ROWS, Table
 from gpcert.io.logs.table_files import read_table
 from gpcert.io.logs.times import Clock, read_clock, require_unit_of_dates, time_headers
 from gpcert.io.logs.units import Label, label_of
-from gpcert.io.problems.schema import Keys, as_list
+from gpcert.io.schema import Keys, as_list
 from gpcert.model.dynamics import step_in_words, steps_agree
 
 MAX_TABLES = 10_000
@@ -28,9 +28,10 @@ TIME_NAMES = ("time", "timestamp")
 
 
 class Log(NamedTuple):
-    """In the log's order. `dropped` counts the steps lost to gaps and missing values.
+    """The steps of a log in order: `rows` of states and inputs, and the next states.
 
-    `dt` and `dt_in_seconds` are as in a model. `labels` are those of the columns that were read.
+    `dropped` counts the steps lost to gaps and missing values. `dt` and `dt_in_seconds` are as in
+    a Model. `labels` gives the header and the units of each column that was read.
     """
 
     rows: Array
@@ -174,6 +175,7 @@ def table_transitions(table: Table, keys: LogKeys) -> Log:
         _require_units_of_states(table, keys)
         # Two rows are a step apart only if the second begins where the first ends.
         starts[1:] |= (successors[:-1] != rows[1:, : len(keys.states)]).any(axis=1)
+    # An angle that wraps around gets the successor that is nearest to it, not a jump of 2π.
     for state, name in enumerate(keys.states):
         successors[:, state] += columns[name].turns(rows[:, state], successors[:, state])
     finite = np.isfinite(np.hstack([rows, successors]))
@@ -195,7 +197,7 @@ def table_transitions(table: Table, keys: LogKeys) -> Log:
 def _require_units_of_states(table: Table, keys: LogKeys) -> None:
     for names in zip(keys.states, keys.next_states or (), strict=True):
         now, later = (_header_of(table, keys, name) for name in names)
-        # Brackets that alone tell two headers apart, as in x(k) and x(k+1), hold no unit.
+        # If two headers differ only in brackets, as x(k) and x(k+1) do, those are not units.
         if now and later and without_unit(table.header(now)) != without_unit(table.header(later)):
             first, second = label_of(table, now), label_of(table, later)
             require(
@@ -206,7 +208,7 @@ def _require_units_of_states(table: Table, keys: LogKeys) -> None:
 
 
 def _step(clock: Clock, keys: LogKeys, starts: BoolArray) -> float | None:
-    """The length of a step by the clock, which the key `dt` must not contradict."""
+    """The length of a step according to the time column. The key `dt` must not contradict it."""
     spacing = row_spacing(clock.times, starts)
     if not 0 < spacing < np.inf:
         return None
@@ -227,7 +229,7 @@ def _step(clock: Clock, keys: LogKeys, starts: BoolArray) -> float | None:
 def _row_count(table: Table, keys: LogKeys) -> int:
     used = [name for name in names_used(keys.states + keys.inputs, keys.columns) if name in table]
     if not used:
-        # Evaluating a state names the column that is missing.
+        # Evaluating a state raises the error that names the missing column.
         Columns(table, keys.columns, steps=find_steps(np.zeros(0, bool), None, 1))[keys.states[0]]
     count = max((len(np.atleast_1d(table.cells(name))) for name in used), default=0)
     require(count, "the table has no rows")
@@ -277,7 +279,7 @@ def _clock(table: Table, keys: LogKeys, starts: BoolArray) -> Clock | None:
 
 
 def _unnamed_clock(table: Table, keys: LogKeys, starts: BoolArray) -> Clock | None:
-    """A column that is plainly the time serves as such, even if the file does not name it."""
+    """Without the key `time`, use a column that is called the time and advances regularly."""
     for header in time_headers(table, TIME_NAMES):
         try:
             clock = read_clock(table, header)
@@ -292,7 +294,7 @@ def _unnamed_clock(table: Table, keys: LogKeys, starts: BoolArray) -> Clock | No
 
 
 def _require_oldest_first(name: str, times: Array, starts: BoolArray) -> None:
-    """Read in that order, the log would give a model of the plant running backward."""
+    """A log with its newest row first would give a model of the plant running backward."""
     spans = np.diff(times)[~starts[1:]]
     require(
         (spans < 0).sum() <= 5 * (spans > 0).sum(),

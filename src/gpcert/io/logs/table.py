@@ -21,11 +21,11 @@ def require_size(rows: int = 0, columns: int = 0) -> None:
 
 
 class Table:
-    """Cells stay as they were read until a column is asked for, so unused ones may hold anything.
+    """Named columns. One is parsed only when it is asked for, so unused ones may hold anything.
 
-    A column may be a matrix of several channels, or one number. `lines` are the rows' places in
-    the file. `decimal` is the decimal mark, if the file shows it. `blank_rows` hold nothing.
-    `units` are the rows between the header and the data.
+    A column may be a matrix of several channels, or one number. `lines` gives each row's line in
+    the file, for messages. `decimal` is "," if the file uses decimal commas. `blank_rows` are the
+    indices of the empty rows, and `units` are the rows between the header and the data.
     """
 
     def __init__(
@@ -111,14 +111,14 @@ class Table:
         commas = [row for row, word in enumerate(words) if "," in word and is_number(word)]
         points = [row for row, word in enumerate(words) if "." in word and is_number(word)]
         if self._decimal == ",":
-            doubtful = points
+            ambiguous = points
         elif points or all(may_be_thousands(words[row]) for row in commas):
-            doubtful = commas
+            ambiguous = commas
         else:
             return
-        if doubtful:
+        if ambiguous:
             raise InputError(
-                f"{self.place(doubtful[0], name)}: {words[doubtful[0]][:40]!r} may hold a "
+                f"{self.place(ambiguous[0], name)}: {words[ambiguous[0]][:40]!r} may hold a "
                 "decimal mark or a thousands separator; save the table with one decimal mark "
                 "throughout and no thousands separators"
             )

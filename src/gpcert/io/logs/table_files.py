@@ -1,4 +1,4 @@
-"""A table from a file of any supported kind, or from arrays in memory."""
+"""Reads a log or a table of points, from a file of any supported kind or from arrays in memory."""
 
 import os
 import re
@@ -6,18 +6,21 @@ import warnings
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
 from gpcert._base.archive import require_bounded_zip, require_unpacked
-from gpcert._base.errors import InputError
-from gpcert._base.files import reading
-from gpcert._base.values import require
+from gpcert._base.errors import InputError, located
+from gpcert._base.files import PathLike, reading
+from gpcert._base.values import Array, require
 from gpcert.io.logs.matlab import read_mat
 from gpcert.io.logs.table import Table, require_size
 from gpcert.io.logs.text_tables import read_text_table
 from gpcert.io.logs.workbooks import read_workbook
+
+if TYPE_CHECKING:
+    from gpcert.model.problem import Problem
 
 MAX_TABLE_BYTES = 2**30
 
@@ -46,6 +49,25 @@ def read_table(source: Any, wanted: Sequence[str] = ()) -> Table:
             raise
         except Exception as error:  # these libraries raise almost anything on a damaged file
             raise InputError(f"not a {suffix} file, or a damaged one ({error!s:.200})") from None
+
+
+def read_points(path: PathLike, problem: "Problem") -> Array:
+    """A table of points, with a column for each state. The controller's default to their trim."""
+    with located(path):
+        table = read_table(path, problem.states)
+        given = {
+            name: table.numbers(name)
+            for name in problem.states
+            if name in table or name not in problem.trims
+        }
+        shapes = {column.shape for column in given.values()}
+        require(len(shapes) == 1 and len(min(shapes)) == 1, "columns must be equally long lists")
+        kept = np.ones(shapes.pop(), dtype=bool)
+        kept[table.blank_rows] = False
+        for name, column in given.items():
+            if len(bad := np.flatnonzero(kept & ~np.isfinite(column))):
+                raise InputError(f"{table.place(int(bad[0]), name)}: needs a finite number")
+        return problem.as_points({name: column[kept] for name, column in given.items()})
 
 
 def _in_memory(source: Any) -> Table:

@@ -84,7 +84,7 @@ def _layout(sample: list[str], wanted: Sequence[str]) -> tuple[str, Header]:
     """The delimiter that shows the most wanted names, then the most numbers, then columns."""
     marks = [mark for mark in _DELIMITERS if any(mark in line for line in sample)] or [","]
     if not any(all(mark in line for line in sample) for mark in marks):
-        marks.append(";")  # perhaps one column, with decimal commas or spaces in its name
+        marks.append(";")  # It may be one column, with decimal commas or spaces in its name.
     headers = {mark: find_header([_split(line, mark) for line in sample], wanted) for mark in marks}
 
     def merit(mark: str) -> tuple[int, float, int]:
@@ -96,7 +96,7 @@ def _layout(sample: list[str], wanted: Sequence[str]) -> tuple[str, Header]:
 
 
 def _rejoined(body: list[str], numbers: list[int], delimiter: str) -> tuple[list[str], list[int]]:
-    """One line for each row, where a quoted cell runs over several."""
+    """Join the lines that a quoted cell runs over, so that each row is one line."""
     reader = csv.reader([*body, "end"], delimiter=delimiter, skipinitialspace=True)
     edges = [0]
     with suppress(csv.Error):
@@ -120,12 +120,12 @@ def _split(line: str, delimiter: str, *, is_header: bool = False) -> list[str]:
         line = _SPACE_BEFORE_UNIT.sub("", line) if is_header else line
     try:
         return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    except csv.Error:  # one cell of over 128 kB, so this is the wrong delimiter
+    except csv.Error:  # A cell has over 128 kB, so this is the wrong delimiter.
         return [line]
 
 
 def _last_line(body: list[str], width: int, delimiter: str) -> str:
-    """A line with no line break after it, less what shows that its writer was interrupted."""
+    """The last line may be cut short if no line break ends it. Drop any part that is unfinished."""
     line, cells = body[-1], _split(body[-1], delimiter)
     above = [_split(row, delimiter) for row in body[-_ROWS_SHOWING_FORMAT:-1] if row != _BLANK]
     if len(cells) < min([width, *map(len, above)]):
@@ -137,16 +137,16 @@ def _last_line(body: list[str], width: int, delimiter: str) -> str:
 
 
 def _decimal_mark(body: list[str], sampled: int, delimiter: str) -> str:
-    """A comma, if the numbers show that a point is not their decimal mark, or may not be."""
+    """A comma if the numbers show that it is, or may be, their decimal mark. Otherwise nothing."""
 
     def marked(mark: str, lines: list[str]) -> Iterable[str]:
         cells = (cell for line in lines if mark in line for cell in _split(line, delimiter))
         return (cell for cell in cells if mark in cell and is_number(cell))
 
-    # 1,000 shows nothing, so the search goes on to a number such as 0,125 or 1,5.
+    # The comma in 1,000 could be either, so it takes a number such as 0,125 or 1,5 to decide.
     if any(marked(",", body[:sampled])):
         return "" if all(map(may_be_thousands, marked(",", body))) else ","
-    # Where the comma is the decimal mark, 999 is followed by 1.000.
+    # A column with both 999 and 1.000 may use points for thousands, and so commas for decimals.
     if delimiter in ";\t" and all(map(may_be_thousands, marked(".", body))):
         pointed = (_split(line, delimiter) for line in body if "." in line)
         columns = {at for row in pointed for at, cell in enumerate(row) if may_be_thousands(cell)}
@@ -167,36 +167,27 @@ def _parsed(
         if plain.shape == (len(body), width) and not decimal:
             return list(plain.T)
 
-    if delimiter == " ":
-        _require_full_rows(body, numbers, width)
-    return _parsed_by_pandas(body, numbers, width, delimiter, decimal)
-
-
-def _require_full_rows(body: list[str], numbers: list[int], width: int) -> None:
     for line, number in zip(body, numbers, strict=True):
-        if line != _BLANK and len(line.split()) < width:
+        if delimiter == " " and line != _BLANK and len(line.split()) < width:
             raise InputError(
                 f"line {number} has fewer cells than the header's {width}, and with spaces between "
                 "them it is unclear which are missing; write NaN for those, and no space in a name"
             )
 
-
-def _parsed_by_pandas(
-    body: list[str], numbers: list[int], width: int, delimiter: str, decimal: str
-) -> list[np.ndarray]:
     import pandas as pd
 
-    ruler = delimiter.join(map(str, range(width)))
+    # The columns get numbers for names, since the real ones may repeat or be empty.
+    header = delimiter.join(map(str, range(width)))
     body = [line.rstrip(f"{delimiter} ") for line in body]
-    # pandas would take the spare cells of a first row for an index.
+    # pandas would take the extra cells of a first row for an index.
     if len(_split(body[0], delimiter)) > width:
         raise _too_wide(numbers[0], width)
-    # From version 3.1, pandas reads every digit unasked.
+    # Before version 3.1, pandas rounds the last digits of a number unless it is told not to.
     is_old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
     exactly: dict[str, Any] = {"float_precision": "round_trip"} if is_old else {}
     try:
         frame = pd.read_csv(
-            io.BytesIO("\n".join([ruler, *body]).encode()),
+            io.BytesIO("\n".join([header, *body]).encode()),
             sep=r"\s+" if delimiter == " " else delimiter,
             decimal=decimal or ".",
             skipinitialspace=True,

@@ -14,7 +14,7 @@ from gpcert.io.logs.table import Table
 from gpcert.io.logs.units import seconds_in_unit, split_time_unit
 
 _CLOCK = re.compile(r"\d+:\d\d:\d\d(\.\d+)?")
-# What pandas does not read: a decimal comma, a year of two digits, and 1:05:00 PM with no date.
+# These rewrite what pandas cannot read: a decimal comma, a two-digit year, and 1:05:00 PM alone.
 _RESPELLINGS = {
     r"(:\d\d),": r"\1.",
     r"^(\d\d?[./]\d\d?[./])(\d\d)\b": r"\g<1>20\2",
@@ -22,9 +22,9 @@ _RESPELLINGS = {
 }
 # The years 2000 and 2100 in days, as spreadsheets count them and as MATLAB's datenum does.
 _SERIAL_DATES = ((36526, 73051), (730486, 767011))
-# Unix time above each of these is in that unit, or it would be thousands of years from now.
+# A Unix time above one of these must be in that unit. In a larger one it is millennia from now.
 _UNIX_UNITS = {"ns": 1e17, "us": 1e14, "ms": 1e11}
-# One column may leave out zero fractions of a second, or the time of day at midnight.
+# A column may mix formats, since some writers omit a fraction of zero or the time at midnight.
 _MAX_SPELLINGS = 3
 
 
@@ -46,13 +46,13 @@ def read_clock(table: Table, name: str) -> Clock:
 
 
 def time_headers(table: Table, names: Sequence[str]) -> list[str]:
-    """The headers that are one of `names` but for a unit, in the order of the names."""
+    """The headers that equal one of `names` once any unit is removed, in the order of `names`."""
     bare = {header: split_time_unit(header)[0] for header in table.headers}
     return [header for name in names for header in bare if bare[header] == name]
 
 
 def require_unit_of_dates(clock: Clock, spacing: float) -> None:
-    """Numbers that look like dates, and not in seconds, need their unit."""
+    """Refuse times with no stated unit that look like dates counted in days, ms, µs or ns."""
     if clock.in_seconds or not spacing > 0:
         return
     first = np.nanmin(clock.times)
@@ -87,7 +87,7 @@ def _seconds_of_dates(table: Table, name: str) -> Array:
     else:
         dates = (_dates(plain, day_first=first) for first in (False, True))
         readings = [date - date.min() for date in dates]
-    # Day and month matter only where the date changes, and there the shorter reading is right.
+    # 01/02 then 02/02 is a day or a month. Of the readings that parse most rows, take the shortest.
     spans = min(readings, key=lambda reading: (-reading.count(), reading.max()))
     if len(unread := given[spans.isna()]):
         raise InputError(
@@ -105,7 +105,7 @@ def _dates(words: Any, *, day_first: bool) -> Any:
     parts: list[Any] = []
     unread, orders = words, set()
     while len(unread) and len(parts) < _MAX_SPELLINGS:
-        # pandas guesses the form of an hour only if the 24-hour clock would show the same.
+        # pandas recognises AM/PM only in an hour that reads the same on the 24-hour clock.
         example = re.sub(r"\d+(:[\d:.]+ ?)[AaPp][Mm]", r"01\1AM", unread.iloc[0][:80])
         with warnings.catch_warnings(action="ignore"):
             guess = guess_datetime_format(example, dayfirst=day_first and not example[:4].isdigit())

@@ -37,7 +37,7 @@ class Label(NamedTuple):
     units: frozenset[str]
 
     def contradicts(self, other: "Label") -> bool:
-        """A column that states less than another, or no unit at all, does not."""
+        """Whether each states a unit that the other lacks. Stating none contradicts nothing."""
         return not (self.units <= other.units or other.units <= self.units)
 
 
@@ -60,7 +60,7 @@ def split_time_unit(header: str) -> tuple[str, str]:
     words = [word.casefold() for word in _BETWEEN_WORDS.split(without_unit(header)) if word]
     for count in (2, 1):
         name, unit = "".join(words[:-count]), "".join(words[-count:])
-        # A number before the unit scales it, and a lone letter is only a name.
+        # In t_10_ms the unit is not a millisecond, and a header that is just "h" or "s" is a name.
         is_plain = not name[-1].isdigit() if name else len(unit) > 1
         if is_plain and _symbol(unit) in _SECONDS:
             return name, unit

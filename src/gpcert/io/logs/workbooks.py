@@ -17,7 +17,7 @@ from gpcert.io.logs.table import Table, require_size
 MAX_CELLS = 20_000_000
 
 
-class _Sheet(NamedTuple):
+class _Worksheet(NamedTuple):
     cells: Any
     sample: list[list[str]]
     header: Header
@@ -34,12 +34,12 @@ def read_workbook(file: BinaryIO, wanted: Sequence[str], title: str | None) -> T
         for cells in book.worksheets if title is None else [book[title]]:
             rows = first_rows((row for _, row in _filled_rows(cells)), len)
             if sample := [_words(row) for row in rows]:
-                sheets.append(_Sheet(cells, sample, find_header(sample, wanted)))
+                sheets.append(_Worksheet(cells, sample, find_header(sample, wanted)))
         require(sheets, "the workbook is empty" if title is None else "the sheet is empty")
         return _table(_chosen(sheets, wanted))
 
 
-def _chosen(sheets: list[_Sheet], wanted: Sequence[str]) -> _Sheet:
+def _chosen(sheets: list[_Worksheet], wanted: Sequence[str]) -> _Worksheet:
     merits = [_numeric_columns(sheet, wanted) for sheet in sheets]
     best = [sheet for sheet, merit in zip(sheets, merits, strict=True) if merit == max(merits)]
     if wanted and max(merits) and len(best) > 1:
@@ -51,7 +51,7 @@ def _chosen(sheets: list[_Sheet], wanted: Sequence[str]) -> _Sheet:
     return max(best, key=lambda sheet: (sheet.header.wanted_found, len(sheet.sample)))
 
 
-def _numeric_columns(sheet: _Sheet, wanted: Sequence[str]) -> int:
+def _numeric_columns(sheet: _Worksheet, wanted: Sequence[str]) -> int:
     """How many of the wanted columns, or else of all, hold numbers. A sheet of notes has none."""
     headers, rows = sheet.sample[sheet.header.row], sheet.sample[sheet.header.first_data_row :]
     numeric = {at for row in rows for at, cell in enumerate(row) if is_number(cell)}
@@ -60,7 +60,7 @@ def _numeric_columns(sheet: _Sheet, wanted: Sequence[str]) -> int:
 
 
 def _filled_rows(sheet: Any) -> Iterator[tuple[int, Sequence[Any]]]:
-    # A stray cell or a format far from the data makes the stated size enormous.
+    # One cell or format far from the data makes the size that the sheet declares enormous.
     sheet.reset_dimensions()
     cells = 0
     for line, row in enumerate(sheet.iter_rows(values_only=True), 1):
@@ -74,7 +74,7 @@ def _words(row: Sequence[Any]) -> list[str]:
     return ["" if cell is None else str(cell) for cell in row]
 
 
-def _table(sheet: _Sheet) -> Table:
+def _table(sheet: _Worksheet) -> Table:
     header, sample = sheet.header, sheet.sample
     names = sample[header.row]
     require_size(columns=len(names))
@@ -92,7 +92,7 @@ def _table(sheet: _Sheet) -> Table:
     return Table(zip(names, map(_column, cells.T), strict=True), lines, "", blank, units)
 
 
-def _body(sheet: _Sheet) -> tuple[list[int], list[Sequence[Any]]]:
+def _body(sheet: _Worksheet) -> tuple[list[int], list[Sequence[Any]]]:
     """The rows of data and their places, with one empty row wherever the data is interrupted."""
     below = itertools.islice(_filled_rows(sheet.cells), sheet.header.first_data_row, None)
     rows = {line: row for line, row in below if not re.fullmatch(TOTAL, str(row[0]))}

@@ -1,4 +1,4 @@
-"""Dense layers from a sequence of operations, as frameworks store them, and their check."""
+"""Builds dense layers from a framework's operations, and checks them against its own output."""
 
 import dataclasses
 from collections.abc import Callable
@@ -15,15 +15,15 @@ MAX_NETWORK_BYTES = 2**25
 _PROBES = 16
 
 
-class Layers:
-    """Collects the operations of a network, in order, into layers. No weights are multiplied."""
+class NetworkBuilder:
+    """Collects operations into layers. Weights are not multiplied, since that would round."""
 
     def __init__(self) -> None:
         self.layers: list[Layer] = []
         self._weights = 0
 
     @property
-    def _open(self) -> bool:
+    def _lacks_activation(self) -> bool:
         return bool(self.layers) and self.layers[-1].activation == "identity"
 
     def multiply(self, weight: Array) -> None:
@@ -36,12 +36,12 @@ class Layers:
         self.multiply(np.diag(factors))
 
     def add(self, bias: Array) -> None:
-        if not self._open or self.layers[-1].bias.any():
+        if not self._lacks_activation or self.layers[-1].bias.any():
             self.scale(np.ones(len(bias)))
         self.layers[-1] = dataclasses.replace(self.layers[-1], bias=bias)
 
     def activate(self, activation: Activation, width: int, leak: float = 0.0) -> None:
-        if not self._open:
+        if not self._lacks_activation:
             self.scale(np.ones(width))
         self.layers[-1] = dataclasses.replace(self.layers[-1], activation=activation, leak=leak)
 
@@ -49,9 +49,10 @@ class Layers:
 def require_outputs(
     law: NetworkLaw, errors: Box, source: Callable[[Array], ArrayLike], eps: float
 ) -> None:
-    """Compare with the source's own output at corners of `errors`, all over it, and near zero.
+    """Require that `law` gives the same outputs as `source`, the network that it was read from.
 
-    `eps` is the precision in which the source computes.
+    They are compared at corners of `errors`, the range of the inputs, inside it, and near zero.
+    `eps` is the relative precision in which the source computes.
     """
     require(law.layers, "a network needs at least one layer")
     shares = np.random.default_rng(0).random((_PROBES, errors.dimension))

@@ -11,7 +11,7 @@ import numpy as np
 from gpcert._base.errors import InputError, located
 from gpcert._base.files import reading
 from gpcert._base.values import Array, as_array, require
-from gpcert.io.networks.layers import MAX_NETWORK_BYTES, Layers, require_outputs
+from gpcert.io.networks.layers import MAX_NETWORK_BYTES, NetworkBuilder, require_outputs
 from gpcert.model.control.laws import NetworkLaw, require_small
 from gpcert.model.sets.box import Box
 
@@ -55,7 +55,8 @@ def _network(onnx: Any, model: Any, folder: Path, errors: Box) -> NetworkLaw:
     require(len(sources) == len(graph.output) == 1, "needs one input tensor and one output tensor")
     [declared] = (given.type.tensor_type for given in graph.input if given.name == sources[0])
     require(declared.elem_type in _FLOAT_TYPES, "the input must be float32 or float64")
-    signal, built, steps = sources[0], Layers(), []
+    # `signal` names the tensor that depends on the input. `steps` repeat the nodes, as a check.
+    signal, built, steps = sources[0], NetworkBuilder(), []
     for node in graph.node:
         options = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
         operands = [name for name in node.input if name]
@@ -110,9 +111,14 @@ def _reference(
 
 
 def _apply(
-    built: Layers, op: str, leads: bool, constants: list[Array], options: dict[str, Any], width: int
+    built: NetworkBuilder,
+    op: str,
+    leads: bool,
+    constants: list[Array],
+    options: dict[str, Any],
+    width: int,
 ) -> None:
-    """`leads` says that the network's signal is the first operand."""
+    """Add one node to the layers. `leads` says that its first operand is the varying signal."""
     if op in _ACTIVATIONS:
         leak = options.get("alpha", float(np.float32(0.01))) if op == "LeakyRelu" else 0.0
         built.activate(_ACTIVATIONS[op], width, leak)

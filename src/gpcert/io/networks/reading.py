@@ -14,7 +14,7 @@ from gpcert._base.values import as_array, require
 from gpcert.io.networks.layers import MAX_NETWORK_BYTES
 from gpcert.io.networks.onnx_networks import read_onnx
 from gpcert.io.networks.torch_networks import read_torch
-from gpcert.io.problems.schema import Keys, Numbers
+from gpcert.io.schema import Keys, Numbers
 from gpcert.model.control.laws import Layer, NetworkLaw, require_small
 from gpcert.model.sets.box import Box
 

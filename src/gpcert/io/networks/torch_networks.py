@@ -1,6 +1,7 @@
-"""Networks from torch: only modules whose output is known at every input, and left unchanged.
+"""Networks from torch, which are read without being changed.
 
-Samples cannot show that a user's code changes nothing, so a module that runs any is refused.
+A module that runs a user's own code is refused: testing it at some inputs could not show that it
+acts like plain layers at all of them.
 """
 
 import sys
@@ -9,7 +10,7 @@ from typing import Any
 
 from gpcert._base.errors import located
 from gpcert._base.values import Array, as_array, require
-from gpcert.io.networks.layers import Layers, require_outputs
+from gpcert.io.networks.layers import NetworkBuilder, require_outputs
 from gpcert.model.control.laws import NetworkLaw
 from gpcert.model.sets.box import Box
 
@@ -20,7 +21,7 @@ _ACTIVATIONS: dict[str, Any] = {
     "Sigmoid": "sigmoid",
 }
 _KNOWN = ("Sequential", "Linear", *_ACTIVATIONS, "Identity", "Flatten", "Dropout")
-# What torch looks up on a module or a hook, on the way from an input to the output.
+# The attributes that torch uses to compute an output. Overriding any of them may change it.
 _CALLED = frozenset(
     {"forward", "__call__", "_call_impl", "_wrapped_call_impl", "__iter__", "__getattr__"}
     | {"__getattribute__", "__setattr__", "weight", "bias", "compute_weight", "apply_mask"}
@@ -47,9 +48,9 @@ def read_torch(network: Any, errors: Box) -> NetworkLaw:
         with located(f"module {place}" if place else "network"):
             _require_only_torch(module)
     with torch.no_grad():
-        twin, built, width = _twin(network), Layers(), errors.dimension
+        copied, built, width = _shallow_copy(network), NetworkBuilder(), errors.dimension
         like = torch.zeros(0, dtype=torch.float64)
-        for module in _flattened(twin):
+        for module in _flattened(copied):
             if (kind := _kind(module)) == "Linear":
                 weight, bias = _effective_weights(module)
                 built.multiply(as_array("weight", weight, (None, width)))
@@ -62,7 +63,7 @@ def read_torch(network: Any, errors: Box) -> NetworkLaw:
         law = NetworkLaw(tuple(built.layers))
 
         def output(point: Array) -> Any:
-            return twin(like.new_tensor(point[None])).tolist()
+            return copied(like.new_tensor(point[None])).tolist()
 
         require_outputs(law, errors, output, torch.finfo(like.dtype).eps)
     return law
@@ -106,7 +107,7 @@ def _is_torch(cls: type) -> bool:
 
 
 def _origin(value: object) -> type:
-    """The nearest of torch's own classes, past the subclass that parametrizing a module makes."""
+    """The torch class that `value` derives from, ignoring those that parametrizing generates."""
     bases = (base for base in type(value).__mro__ if _is_torch(base))
     return next((base for base in bases if not base.__name__.startswith("Parametrized")), object)
 
@@ -116,20 +117,22 @@ def _kind(value: object) -> str:
 
 
 def _replaced(value: object) -> set[str]:
-    """What a user's subclass computes in its own way."""
+    """The attributes in `_CALLED` that a user's subclass overrides."""
     added = (base for base in type(value).__mro__[:-1] if not _is_torch(base))
     return {name for base in added for name in _CALLED & vars(base).keys()}
 
 
-def _twin(module: Any) -> Any:
+def _shallow_copy(module: Any) -> Any:
     """A copy that shares the parameters, and on which hooks may set the weights.
 
     `copy` and `deepcopy` both fail on some modules whose weights are computed.
     """
-    twin = object.__new__(type(module))
-    children = {name: _twin(child) for name, child in module._modules.items() if child is not None}
-    vars(twin).update(vars(module), _modules=children, _compiled_call_impl=None)
-    return twin
+    copied = object.__new__(type(module))
+    children = {
+        name: _shallow_copy(child) for name, child in module._modules.items() if child is not None
+    }
+    vars(copied).update(vars(module), _modules=children, _compiled_call_impl=None)
+    return copied
 
 
 def _flattened(module: Any) -> Iterator[Any]:
@@ -145,7 +148,7 @@ def _flattened(module: Any) -> Iterator[Any]:
 
 
 def _effective_weights(linear: Any) -> list[Any]:
-    """The weight and bias of the next call. Until the hooks run, they are those of the last."""
+    """The weight and bias that the next call would use. They are stale until the hooks have run."""
     calls = []
     for _ in range(len(linear._forward_pre_hooks) + 1):
         for hook in linear._forward_pre_hooks.values():

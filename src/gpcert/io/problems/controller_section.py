@@ -10,9 +10,10 @@ import numpy as np
 
 from gpcert._base.errors import located
 from gpcert._base.values import Array, BoolArray, as_array, require, require_known
-from gpcert.io.networks.agreement import STEP_TOLERANCE, require_order, require_same_step
+from gpcert.io.logs.headers import require_order
 from gpcert.io.networks.reading import read_network
-from gpcert.io.problems.schema import (
+from gpcert.io.problems.model_section import STEP_TOLERANCE, require_same_step
+from gpcert.io.schema import (
     Keys,
     Numbers,
     as_list,
@@ -39,6 +40,8 @@ _ONE_STEP = (
 
 
 class ControllerKeys(Keys):
+    """The keys that every type has. Alone, they describe the type "constant"."""
+
     type: str
     setpoint: Numbers = None
     feedforward: Numbers = None
@@ -49,14 +52,14 @@ class ControllerKeys(Keys):
     dt: float | None = None
 
     def law(self, model: Model, errors: Box, folder: Path) -> Law:
-        """`errors` is the range of x − setpoint."""
+        """The map from x − setpoint, whose range is `errors`, to the inputs."""
         return LinearLaw(np.zeros((len(model.inputs), len(model.states))))
 
     def given_setpoint(self, model: Model) -> Numbers:
         return self.setpoint
 
     def named_states(self, model: Model) -> BoolArray:
-        """Which states the set point is given for. Only a table leaves any out."""
+        """Which states the set point is given for. Only a table by name can leave some out."""
         given = self.given_setpoint(model)
         return np.array([not isinstance(given, Mapping) or name in given for name in model.states])
 
@@ -252,7 +255,7 @@ class StateSpaceKeys(MeasuringKeys):
         return [] if all(re.fullmatch(r"[uy]\[\d+\]", label) for label in labels) else labels
 
     def _signal_order(self, model: Model) -> tuple[list[int], list[int]]:
-        """The measured state that each of the system's inputs is, and each input's output."""
+        """Which measured state feeds each system input, and which output sets each plant input."""
         reads, sets = self._labels("input"), self._labels("output")
         measured = self.measured(model) or list(model.states)
         columns, rows = list(range(len(measured))), list(range(len(model.inputs)))

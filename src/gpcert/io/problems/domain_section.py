@@ -1,21 +1,106 @@
-"""The `[domain]` section, its defaults, and the trim of the controller's states."""
+"""The `[domain]` section, and the points, bounds and sets that other sections give over its states.
+
+Each is a list over the states or a table by name, and may leave out the controller's states, which
+are then at trim: the values that they have when the loop rests at its set point.
+"""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 
-from gpcert._base.values import Array, BoolArray, require
-from gpcert.io.problems.schema import Keys, Numbers, depth, per_name
-from gpcert.io.problems.space import Space
+from gpcert._base.errors import located
+from gpcert._base.values import Array, BoolArray, as_array, require
+from gpcert.io.schema import Keys, Numbers, as_list, depth, per_name
 from gpcert.model.control.controller import Controller
 from gpcert.model.dynamics import Model
 from gpcert.model.loop import Loop
+from gpcert.model.points import by_name
 from gpcert.model.problem import require_extent
+from gpcert.model.questions.reach import Region
 from gpcert.model.sets.box import Box
+from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.search.trim import loop_rest
 
-# A saturated input would otherwise lie on the domain's wall.
+# The default range of a controller's state is widened by this share at each end. Otherwise a
+# saturated input would lie exactly on the boundary of the domain.
 _MARGIN = 0.1
+# An ellipsoid cannot be flat. One that starts at trim has this share of the domain's width there.
+_THIN = 1e-9
+
+
+class SetKeys(Keys):
+    box: Numbers = None
+    center: Numbers = None
+    shape: Numbers = None
+
+
+class Space(NamedTuple):
+    """Reads values over a loop's states, of which the first `plant` are the plant's.
+
+    `rest` is the set point, followed by the trim of the controller's states.
+    """
+
+    states: tuple[str, ...]
+    plant: int
+    rest: Array
+    domain: Box
+
+    def point(self, key: str, value: Numbers) -> Array:
+        """States that are left out are at rest."""
+        return self._entries(key, value, self.rest, infinite=False)
+
+    def points(self, key: str, value: Numbers) -> Array:
+        """A row for each point. The columns of the controller's states may be left out."""
+        trims = dict(zip(self.states[self.plant :], self.rest[self.plant :], strict=True))
+        with located(key):
+            ordered = by_name(value, self.states, trims)
+        rows = as_array(key, ordered, (None, None))
+        fitting = rows.shape[1] in (self.plant, len(self.states))
+        require(fitting, f"{key} needs a column for each of {', '.join(self.states[: self.plant])}")
+        return np.hstack([rows, np.tile(self.rest[rows.shape[1] :], (len(rows), 1))])
+
+    def bounds(self, key: str, value: Numbers, default: Numbers) -> Array:
+        """A size for each state; `default` is for those left out."""
+        defaults = np.broadcast_to(default, len(self.states))
+        return self._entries(key, value, defaults, infinite=True)
+
+    def box(self, value: Numbers, default: Box) -> Box:
+        ranges = np.column_stack([default.low, default.high])
+        return Box(*self._entries("box", value, ranges, infinite=True).T)
+
+    def region(self, key: str, table: object, *, at_trim: bool = False) -> Region:
+        """States that are left out are free; with `at_trim`, the controller's are at trim."""
+        with located(key):
+            keys = SetKeys.parse(table)
+            given = keys.model_fields_set
+            require(given in ({"box"}, {"center", "shape"}), "a set has box, or center and shape")
+            if keys.box is None:
+                return self._ellipsoid(keys, at_trim)
+            low, high = np.full((2, len(self.states)), [[-np.inf], [np.inf]])
+            if at_trim:
+                low = np.append(self.domain.low[: self.plant], self.rest[self.plant :])
+                high = np.append(self.domain.high[: self.plant], self.rest[self.plant :])
+            return self.box(keys.box, Box(low, high))
+
+    def regions(self, key: str, tables: object, *, at_trim: bool = False) -> tuple[Region, ...]:
+        return tuple(self.region(key, table, at_trim=at_trim) for table in as_list(tables))
+
+    def _ellipsoid(self, keys: SetKeys, at_trim: bool) -> Ellipsoid:
+        shape = as_array("shape", keys.shape, (None, None))
+        if shape.shape == (self.plant, self.plant):
+            thin = (_THIN * self.domain.widths[self.plant :]) ** -2.0
+            shape = scipy.linalg.block_diag(shape, np.diag(thin * at_trim))
+        return Ellipsoid(self.point("center", keys.center), shape)
+
+    def _entries(self, key: str, value: Numbers, default: Array, *, infinite: bool) -> Array:
+        if value is None or isinstance(value, Mapping):
+            return per_name(key, value, self.states, default, infinite=infinite)
+        whole = depth(value) >= default.ndim and len(value) == len(self.states)
+        count = len(self.states) if whole else self.plant
+        given = per_name(key, value, self.states[:count], default[:count], infinite=infinite)
+        return np.concatenate([given, default[count:]])
 
 
 class DomainKeys(Keys):
@@ -62,6 +147,7 @@ class DomainKeys(Keys):
 
 
 def _rest(loop: Loop, controller: Controller, plant: Box, named: BoolArray) -> Array:
+    """The loop's equilibrium, with the `named` states put exactly at their set points."""
     start = np.concatenate(
         [
             np.where(named, controller.setpoint, plant.center),
@@ -77,7 +163,7 @@ def _rest(loop: Loop, controller: Controller, plant: Box, named: BoolArray) -> A
 
 
 def _with_memory(loop: Loop, controller: Controller, plant: Box, rest: Array) -> Box:
-    """The plant's box, and ranges that the controller's states have no cause to leave."""
+    """The plant's box, extended by default ranges that cover the controller's states within it."""
     count, own = plant.dimension, len(controller.law.memory)
     limits = Box(*controller.limits.T)
     states = np.vstack([rest[:count], plant.sample(1000, np.random.default_rng(0))])

@@ -1,4 +1,4 @@
-"""A first problem file for a log. What it holds are guesses, and its comments say so."""
+"""Drafts a first problem file for a log. Its comments tell the user which parts are guesses."""
 
 import json
 import os
@@ -31,7 +31,14 @@ _MAX_CHANNELS = 100
 
 @np.errstate(all="ignore")
 def draft_problem(log: PathLike, folder: PathLike = ".") -> str:
-    """The text of a commented problem file for `log`, to be saved in `folder`."""
+    """The text of a commented problem file that guesses a log's states, inputs and time.
+
+    Args:
+        log: A log of the plant. The draft's numbers are in the units of its columns.
+        folder: Where the text will be saved. It names the log by a path from there.
+
+    >>> Path("rig.toml").write_text(gpcert.draft_problem("rig.csv"), encoding="utf-8")
+    """
     with located(log):
         table = read_table(log)
         keys, unused = _model_keys(table)
@@ -67,7 +74,7 @@ def _model_keys(table: Table) -> tuple[dict[str, Any], list[str]]:
         keys["next_states"] = [successors[name] for name in states[:MAX_STATES]]
     else:
         inputs = [name for name in values if _INPUT_NAME.search(name.lower())]
-        inputs = inputs or [name for name in values if _looks_set(values[name])]
+        inputs = inputs or [name for name in values if _looks_like_input(values[name])]
         inputs = inputs if len(inputs) < len(values) else []
         taken = set(inputs)
         states = [name for name in values if name not in taken]
@@ -82,7 +89,7 @@ def _model_keys(table: Table) -> tuple[dict[str, Any], list[str]]:
 
 
 def _signals(table: Table, skipped: list[str]) -> tuple[dict[str, str], dict[str, Array]]:
-    """The formula and the values of each numeric column that varies, under a name for formulas."""
+    """The header and the values of each numeric column that varies, by a name fit for formulas."""
     found = {}
     for header in filter(None, table.headers):
         with suppress(InputError):
@@ -123,8 +130,8 @@ def _advances(table: Table, name: str) -> bool:
     return False
 
 
-def _looks_set(values: Array) -> bool:
-    """A state drifts. An input is held and then jumps, or forgets its last value altogether."""
+def _looks_like_input(values: Array) -> bool:
+    """Whether it moves in large jumps, as a commanded input does. A state changes gradually."""
     moves = np.abs(np.diff(values))
     return bool(np.median(moves[moves > 0]) > 0.5 * values.std())
 
@@ -168,7 +175,7 @@ def _loop_sections(states: list[str], log: Log) -> list[str]:
     rest, widths = np.clip(rest, low, high), high - low
 
     def rounded(*ends: Array) -> list[list[float]]:
-        """To about a thousandth of each variable's range."""
+        """A row for each variable, rounded to about a thousandth of its range."""
         digits = 3 - np.floor(np.log10(np.clip(widths, 1e-300, 1e300))).astype(int)
         rows = zip(np.column_stack(ends).tolist(), digits.tolist(), strict=True)
         return [[round(value, places) + 0.0 for value in row] for row, places in rows]
@@ -205,7 +212,11 @@ def _loop_sections(states: list[str], log: Log) -> list[str]:
 
 
 def _linear_rest(log: Log) -> tuple[Array, list[int]]:
-    """A linear fit's rest nearest the log's mean, and the states that the inputs best set there."""
+    """Guess a set point from a linear fit to the log.
+
+    Returns the fit's equilibrium that is nearest to the log's mean and, for each input, a state
+    whose resting value the inputs can best choose.
+    """
     count, mean, spread = log.successors.shape[1], log.rows.mean(axis=0), log.rows.std(axis=0)
     spread = np.where(spread > 0, spread, 1.0)
     scaled = np.nan_to_num((log.rows - mean) / spread)

@@ -12,20 +12,17 @@ from gpcert._base.budget import Progress
 from gpcert._base.errors import InputError, located
 from gpcert._base.values import as_array, require, require_known
 from gpcert.io.logs.reading import Log, LogKeys, StoredLogKeys, read_transitions
-from gpcert.io.networks.agreement import require_same_step
-from gpcert.io.problems.schema import Keys, Numbers, per_name
 from gpcert.io.saved import load
-from gpcert.model.dynamics import Finding, Model, require_names
-from gpcert.model.priors import (
-    NAMED_PRIORS,
-    FormulaPrior,
-    LinearPrior,
-    Prior,
-)
+from gpcert.io.schema import Keys, Numbers, per_name
+from gpcert.model.dynamics import Finding, Model, require_names, step_in_words
+from gpcert.model.priors import NAMED_PRIORS, FormulaPrior, LinearPrior, Prior
 
 _WITH_FILE = {"file", "uncertainty", "confidence", "accept", "dt"}
 _WITHOUT_DATA = _WITH_FILE | {"states", "inputs", "prior_mean", "noise_std"}
+# The check on gaps fails if more than this share of the steps was left out.
 _NOTABLE_LOSS = 0.05
+# Steps may differ by this share, since one that is measured from time stamps is not exact.
+STEP_TOLERANCE = 0.02
 
 
 class LinearPriorKeys(Keys):
@@ -143,6 +140,18 @@ class ModelKeys(LogKeys):
         blocks = as_array("A", keys.A, (states, states)), as_array("B", on_inputs, (states, inputs))
         offset = per_name("offset", keys.offset, self.states, np.zeros(states))
         return LinearPrior(np.hstack(blocks), offset)
+
+
+def require_same_step(subject: str, seconds: float | None, model: Model, remedy: str) -> None:
+    """Refuse a step of `seconds` that contradicts the model's. Either may be unknown."""
+    if seconds is None or model.dt is None:
+        return
+    is_close = abs(seconds - model.dt) <= STEP_TOLERANCE * model.dt
+    require(
+        is_close if model.dt_in_seconds else model.may_step_by(seconds),
+        f"{subject} steps by {seconds:g} s, but the model by "
+        f"{step_in_words(model.dt, in_seconds=model.dt_in_seconds)}. {remedy}",
+    )
 
 
 def _losses(log: Log) -> Finding:

@@ -13,11 +13,10 @@ from gpcert._base.errors import InputError, located
 from gpcert._base.files import PathLike, read_text
 from gpcert._base.values import require
 from gpcert.io.problems.controller_section import ControllerKeys, controller_keys
-from gpcert.io.problems.domain_section import DomainKeys
+from gpcert.io.problems.domain_section import DomainKeys, Space
 from gpcert.io.problems.model_section import ModelKeys
 from gpcert.io.problems.questions import QUESTIONS
-from gpcert.io.problems.schema import as_table, require_all_known
-from gpcert.io.problems.space import Space
+from gpcert.io.schema import as_table, require_all_known
 from gpcert.model.control.controller import Controller
 from gpcert.model.dynamics import Model
 from gpcert.model.loop import Loop
@@ -36,28 +35,36 @@ _PARSERS: dict[str, Callable[[object], Any]] = {
 
 
 def load_problem(path: PathLike, progress: Progress | None = None) -> Problem:
-    """The problem in a TOML file. Its model is fitted, if it leaves hyperparameters out."""
+    """Read a problem file, and fit its model if it names a log.
+
+    Args:
+        path: A TOML file. The paths in it are relative to its folder.
+        progress: Called during the fit with the name of a stage and the fraction that is done.
+
+    >>> region = gpcert.stability(gpcert.load_problem("pendulum.toml"))
+    """
     with located(path):
         return make_problem(read_sections(path), progress, folder=Path(path).parent)
 
 
 def load_model(path: PathLike, progress: Progress | None = None) -> Model:
-    """The `[model]` of a problem file, whatever its checks found."""
+    """The `[model]` of a problem file, even if it fails its checks."""
     with located(path):
-        return make_model(_model_table(path), progress, Path(path).parent)
+        return make_model(
+            checked_sections(read_sections(path))["model"], progress, Path(path).parent
+        )
 
 
 def fitted_keys(path: PathLike) -> set[str]:
     """The hyperparameters that a problem file leaves to a fit."""
-    with located(path):
-        keys = as_table(_model_table(path))
+    keys = model_keys(path)
     return {"lengthscales", "signal_std", "noise_std"} - keys.keys() if "data" in keys else set()
 
 
-def log_settings(path: PathLike) -> dict[str, Any]:
+def model_keys(path: PathLike) -> dict[str, Any]:
     """The keys of a problem file's `[model]`, checked but with nothing read or fitted."""
     with located(path):
-        keys = as_table(_model_table(path))
+        keys = as_table(checked_sections(read_sections(path))["model"])
         with located("[model]"):
             ModelKeys.parse(keys)
     return keys
@@ -91,14 +98,21 @@ def make_model(
         return ModelKeys.parse(keys).model(Path(folder), progress)
 
 
-# Huge values overflow on the way to the check that refuses them.
+# Huge values may overflow before they reach the check that refuses them, which needs no warning.
 @np.errstate(all="ignore")
 def make_problem(
     sections: Mapping[str, Any], progress: Progress | None = None, folder: PathLike = "."
 ) -> Problem:
-    """A problem from the sections of a problem file, with paths relative to `folder`.
+    """Build a problem from the sections of a problem file, given as dictionaries.
 
-    `model`, or its key `file`, may also be a Model.
+    Args:
+        sections: Numbers are in the units of the model's states and inputs, and horizons in steps.
+            `model` may be a Model, and its `data` a DataFrame or a dictionary of arrays.
+        progress: Called during the fit with the name of a stage and the fraction that is done.
+        folder: Where relative paths start.
+
+    >>> sections = {"model": model, "domain": {"box": [[-2, 2]]}, "stability": {"target": [0]}}
+    >>> problem = gpcert.make_problem(sections)
     """
     # Every section's keys are checked before the fit, which may take a while.
     keys = {}
@@ -128,7 +142,11 @@ def make_problem(
 
 
 def _typed(model: Model, keys: dict[str, Any]) -> tuple[str, ...]:
-    """A Model that is given as an object may have been fitted on this machine; a file was not."""
+    """Name the parts whose numbers the user gave, which `check` may compare more strictly.
+
+    The others were computed, so their last digits may differ between machines. That includes a
+    Model that is given as an object.
+    """
     given, control = keys["model"], keys.get("controller")
     is_fitted = given.data is not None and given.prior_mean == "linear"
     typed = [] if is_fitted or isinstance(given.file, Model) else ["prior_mean"]
@@ -158,10 +176,6 @@ def _controller_and_space(
     if control is not None:
         controller = control.at_rest(controller, space.rest[: space.plant])
     return controller, space
-
-
-def _model_table(path: PathLike) -> Any:
-    return checked_sections(read_sections(path))["model"]
 
 
 def checked_sections(sections: Mapping[str, Any]) -> dict[str, Any]:

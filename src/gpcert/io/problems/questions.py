@@ -12,12 +12,13 @@ import numpy as np
 
 from gpcert._base.errors import located
 from gpcert._base.values import Array, require
-from gpcert.io.problems.schema import Keys, Numbers, as_list, depth
-from gpcert.io.problems.space import Space
+from gpcert.io.problems.domain_section import Space
+from gpcert.io.schema import Keys, Numbers, as_list, depth
 from gpcert.model.questions.invariant import InvariantQuestion
 from gpcert.model.questions.propagate import PropagateQuestion, StationaryQuestion
 from gpcert.model.questions.reach import ReachQuestion
 from gpcert.model.questions.stability import Settle, StabilityQuestion, default_tolerance
+from gpcert.model.sets.ellipsoid import Ellipsoid
 
 
 class QuestionKeys(Keys):
@@ -47,33 +48,19 @@ class StabilityKeys(QuestionKeys):
             "needs a target: the default is the set point (or zero), which lies outside the domain "
             "(by default, the extent of the data)",
         )
-        arguments = self.arguments(
-            target=space.point("target", self.target),
-            tolerance=self._tolerance(space),
-            settle=self._settle(space),
-            disturbance=self._disturbance(space),
-        )
+        arguments = self.arguments(target=space.point("target", self.target))
+        if self.tolerance is not None:
+            default = default_tolerance(space.domain, space.plant)
+            arguments["tolerance"] = space.bounds("tolerance", self.tolerance, default)
+        if self.settle is not None:
+            with located("settle"):
+                keys = SettleKeys.parse(self.settle)
+                within = space.bounds("within", keys.within, np.inf)
+                arguments["settle"] = Settle(within, keys.steps)
+        if self.disturbance is not None:
+            rows = self.disturbance if depth(self.disturbance) >= 2 else [self.disturbance]
+            arguments["disturbance"] = np.array([space.bounds("disturbance", r, 0.0) for r in rows])
         return StabilityQuestion(**arguments)
-
-    def _tolerance(self, space: Space) -> Array | None:
-        if self.tolerance is None:
-            return None
-        return space.bounds(
-            "tolerance", self.tolerance, default_tolerance(space.domain, space.plant)
-        )
-
-    def _settle(self, space: Space) -> Settle | None:
-        if self.settle is None:
-            return None
-        with located("settle"):
-            keys = SettleKeys.parse(self.settle)
-            return Settle(space.bounds("within", keys.within, np.inf), keys.steps)
-
-    def _disturbance(self, space: Space) -> Array | None:
-        if self.disturbance is None:
-            return None
-        rows = self.disturbance if depth(self.disturbance) >= 2 else [self.disturbance]
-        return np.array([space.bounds("disturbance", row, 0.0) for row in rows])
 
 
 class ReachKeys(QuestionKeys):
@@ -102,7 +89,8 @@ class InvariantKeys(QuestionKeys):
     set: Any = None
 
     def question(self, space: Space) -> InvariantQuestion:
-        tested = None if self.set is None else space.ellipsoid("set", self.set)
+        tested = None if self.set is None else space.region("set", self.set)
+        require(isinstance(tested, Ellipsoid | None), "set must be an ellipsoid: center and shape")
         return InvariantQuestion(**self.arguments(set=tested))
 
 
@@ -134,7 +122,7 @@ class PropagateKeys(EstimateKeys):
 
 
 def _each(read: Callable[[Numbers], Array], value: Numbers) -> Array:
-    """One entry, or a row for each of a list of them."""
+    """Read one point, or each of a list of points: the components of a mixture."""
     several = depth(value) > 1 or isinstance(next(iter(as_list(value)), None), Mapping)
     if several and not isinstance(value, Mapping):
         return np.array([read(entry) for entry in value])

@@ -1,4 +1,4 @@
-"""The base of every table of a problem file: known keys, checked types, plain messages."""
+"""Checks the keys and types of a table in a problem or network file, with plain messages."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self, get_args
@@ -9,14 +9,14 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from gpcert._base.errors import InputError, located
 from gpcert._base.values import Array, as_array, require, require_known
 
-# A number or nested lists of them. The value that it goes into checks its shape.
+# A number, nested lists, or a table by name. Its shape is checked where it is used.
 Numbers = Any
 
 _PLAIN_WORDS = {"integer": "whole number", "tuple": "list", "dictionary": "table"}
 
 
 class Keys(BaseModel):
-    """A subclass declares the keys of one table. Only those that a file uses are ever built."""
+    """A subclass declares the keys of one table. For a quick start, it is built on first use."""
 
     model_config = ConfigDict(defer_build=True, frozen=True, protected_namespaces=())
 
@@ -26,8 +26,8 @@ class Keys(BaseModel):
         require_all_known(given, list(cls.model_fields), "key")
         for key, value in given.items():
             annotation = cls.model_fields[key].annotation
-            takes_truth = bool in (annotation, *get_args(annotation))
-            require(takes_truth or not _holds_truth(value), f"{key} cannot be true or false")
+            takes_bool = bool in (annotation, *get_args(annotation))
+            require(takes_bool or not _holds_bool(value), f"{key} cannot be true or false")
         try:
             return cls.model_validate(given)
         except ValidationError as error:
@@ -82,8 +82,8 @@ def depth(value: Numbers) -> int:
     return levels + (value.ndim if isinstance(value, np.ndarray) else isinstance(value, list))
 
 
-def _holds_truth(value: object) -> bool:
-    return isinstance(value, bool) or (isinstance(value, list) and any(map(_holds_truth, value)))
+def _holds_bool(value: object) -> bool:
+    return isinstance(value, bool) or (isinstance(value, list) and any(map(_holds_bool, value)))
 
 
 def _explained(error: Mapping[str, Any]) -> str:
