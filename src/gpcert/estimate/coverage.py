@@ -49,7 +49,7 @@ def _is_beyond_extent(model: Model, rows: Array) -> BoolArray:
     if model.extent is None:
         return np.zeros(len(rows), dtype=bool)
     offsets = np.abs(rows[:, : len(model.states)] - model.extent.center)
-    return (offsets > (0.5 + _NEAR) * model.extent.widths).any(axis=1)
+    return np.asarray((offsets > (0.5 + _NEAR) * model.extent.widths).any(axis=1))
 
 
 def thin_data_sentence(share: float) -> str:

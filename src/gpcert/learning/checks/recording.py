@@ -38,8 +38,10 @@ def recording_findings(data: Transitions) -> list[Finding]:
 def hold_period(updates: IntArray, runs: IntArray) -> int:
     """The rows for which a reading is held, given the rows at which it changes. 1 if it is not."""
     gaps = _gaps(updates, runs)
-    periods = np.unique(gaps) if len(gaps) >= _LEAST_UPDATES else []
-    return max((int(n) for n in periods if np.mean(gaps % n == 0) >= _REGULAR_SHARE), default=1)
+    if len(gaps) < _LEAST_UPDATES:
+        return 1
+    periods = (int(n) for n in np.unique(gaps) if np.mean(gaps % n == 0) >= _REGULAR_SHARE)
+    return max(periods, default=1)
 
 
 def _gaps(updates: IntArray, runs: IntArray) -> IntArray:
