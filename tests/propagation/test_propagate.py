@@ -11,7 +11,7 @@ from scipy.stats import multivariate_normal, norm
 
 import gpcert
 from gpcert import Box, Ellipsoid, InputError, Problem
-from gpcert.estimate.propagation import history
+from gpcert.estimate.propagation import forward
 from gpcert.estimate.simulation.simulator import Simulator
 from gpcert.io.problems.problem_file import make_problem
 from gpcert.model.questions.propagate import PropagateQuestion
@@ -247,7 +247,7 @@ def test_a_fixed_plant_is_simulated_and_spreads_differently():
 def test_a_saved_result_computes_its_steps_again(method, tmp_path, monkeypatch):
     result = gpcert.propagate(linear(method, runs=2000))
     result.save(tmp_path / "result.gpcert")
-    monkeypatch.setattr(history, "_MAX_BYTES", 0)
+    monkeypatch.setattr(forward, "_MAX_BYTES", 0)
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 1)
     loaded = gpcert.load(tmp_path / "result.gpcert")
     assert loaded.summary() == result.summary()

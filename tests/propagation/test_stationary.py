@@ -8,9 +8,9 @@ from scipy.stats import norm
 
 import gpcert
 from gpcert import Box, InputError
-from gpcert.estimate.propagation.analysis import geometric_ergodicity
 from gpcert.io.problems.problem_file import make_problem
 from gpcert.model.questions.propagate import StationaryQuestion
+from gpcert.results.stationary import ergodicity_verdict
 
 
 def scalar(formula, noise, radius=2, **question):
@@ -113,15 +113,15 @@ def test_a_saved_limit_keeps_its_density(tmp_path):
     ],
 )
 def test_ergodicity_needs_a_spectral_radius_below_one(matrix, verdict):
-    assert geometric_ergodicity(support.linear_problem(matrix, 0.1).loop, fixed=False)[0] == verdict
+    assert ergodicity_verdict(support.linear_problem(matrix, 0.1).loop, fixed=False)[0] == verdict
 
 
 def test_ergodicity_of_a_gp_depends_on_its_prior_mean_and_reading():
     problem = support.scalar_gp_problem()
-    assert geometric_ergodicity(problem.loop, fixed=False)[0] == "proved"
-    assert geometric_ergodicity(problem.loop, fixed=True)[0] == "unknown"
+    assert ergodicity_verdict(problem.loop, fixed=False)[0] == "proved"
+    assert ergodicity_verdict(problem.loop, fixed=True)[0] == "unknown"
     increments = dataclasses.replace(problem.model, prior=scalar("x", 1).model.prior)
     walk = dataclasses.replace(problem, model=increments)
-    assert geometric_ergodicity(walk.loop, fixed=False)[0] == "unknown"
-    assert geometric_ergodicity(scalar("x/2 + x**3", 0.1).loop, fixed=False)[0] == "unknown"
-    assert geometric_ergodicity(scalar("x/2", 0).loop, fixed=False)[0] == "unknown"
+    assert ergodicity_verdict(walk.loop, fixed=False)[0] == "unknown"
+    assert ergodicity_verdict(scalar("x/2 + x**3", 0.1).loop, fixed=False)[0] == "unknown"
+    assert ergodicity_verdict(scalar("x/2", 0).loop, fixed=False)[0] == "unknown"

@@ -47,12 +47,8 @@ SECTIONS = {
         ("results.invariant:InvariantResult",),
         "proof.claims.invariance.certificate:verify",
     ),
-    "propagate": Section(
-        "estimate.propagation.analysis:propagate", ("results.propagation:Propagation",)
-    ),
-    "stationary": Section(
-        "estimate.propagation.analysis:stationary", ("results.stationary:Stationary",)
-    ),
+    "propagate": Section("analyses.distributions:propagate", ("results.propagation:Propagation",)),
+    "stationary": Section("analyses.distributions:stationary", ("results.stationary:Stationary",)),
 }
 
 
@@ -61,7 +57,7 @@ def analysis(
 ) -> Callable[..., Any]:
     """The function that answers that section of this problem, on the executor if it can."""
     if section == "reach" and problem.reach is not None and problem.reach.method == "quadrature":
-        function = _imported("estimate.propagation.analysis:reach_by_quadrature")
+        function = _imported("analyses.distributions:reach_by_quadrature")
     else:
         function = _imported(SECTIONS[section].analysis)
         if SECTIONS[section].takes_executor:

@@ -35,8 +35,10 @@ class DistributionEstimate(Estimate):
         states = self.problem.states
         return f"Mean: {named(states, mean)}. Standard deviation: {named(states, std)}."
 
-    def _bounded_errors(self) -> list[str]:
-        controller = self.problem.controller
-        if controller is None or not controller.has_errors:
-            return []
-        return ["Bounded errors were drawn at one end or the other, which is not their worst case."]
+    def _caveats(self, reason: str) -> list[str]:
+        lines = [f"Quadrature was not used: {reason}."] if reason else []
+        if self.problem.controller is not None and self.problem.controller.has_errors:
+            lines.append(
+                "Bounded errors were drawn at one end or the other, which is not their worst case."
+            )
+        return lines

@@ -14,8 +14,8 @@ _BY_SECTION: dict[str, Callable[[Any], list[Exhibit]]] = {
     "stability": stability_exhibits,
     "reach": reach_exhibits,
     "invariant": invariant_exhibits,
-    "propagate": propagation_exhibits,
-    "stationary": stationary_exhibits,
+    "propagate": lambda result: propagation_exhibits(result.problem, result.forecast),
+    "stationary": lambda result: stationary_exhibits(result.problem, result.estimate),
 }
 
 

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpcert._base.values import Array, BoolArray, frozen, require
-from gpcert.estimate.propagation.success import SuccessMap
-from gpcert.estimate.propagation.suitability import simulator_of
+from gpcert.estimate.propagation.backward import SuccessMap
+from gpcert.estimate.propagation.refinement import simulator_of
 from gpcert.estimate.quadrature import RULE_NAMES
 from gpcert.model.points import Points
 from gpcert.model.problem import asked
@@ -41,7 +41,10 @@ class ReachEstimate(Estimate):
         return asked(self.problem.reach, "reach")
 
     def probability(self, points: Points) -> Array:
-        """The estimate for each start: (n, states) → (n,)."""
+        """The estimated probability of success from each of n starts, in the states' units: (n,).
+
+        Example: `estimate.probability([[0.0, 0.1], [0.5, 0.0]])`.
+        """
         starts = self.problem.as_points(points)
         with np.errstate(all="ignore"):
             return self.success.at(simulator_of(self.problem), self.question, starts)
@@ -51,6 +54,7 @@ class ReachEstimate(Estimate):
         return self.probability(points) >= self.question.probability
 
     def query(self, points: Points) -> dict[str, np.ndarray]:
+        """The columns that `gpcert query` prints: `contains` as "inside", and "estimate"."""
         estimate = self.probability(points)
         inside = estimate >= self.question.probability
         return {"inside": inside.astype(np.int64), "estimate": estimate}

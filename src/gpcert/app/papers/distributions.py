@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from gpcert._base.values import Array
+from gpcert.analyses.distributions import propagate, reach_by_quadrature, stationary
 from gpcert.analyses.reach import reach
 from gpcert.analyses.stability import stability
 from gpcert.app.papers.sheet import Sheet, box, demo_problem, draw_plane, new_sheet
-from gpcert.estimate.propagation import methods
-from gpcert.estimate.propagation.analysis import propagate, reach_by_quadrature, stationary
+from gpcert.estimate.propagation import forward
 from gpcert.estimate.propagation.distributions import Mixture
 from gpcert.estimate.quadrature import gauss_legendre
 from gpcert.estimate.simulation.simulator import Simulator
@@ -112,7 +112,7 @@ def limiting_distribution() -> Sheet:
 
 def _propagated(problem: Problem, method: Any) -> Propagation:
     return propagate(
-        replace(problem, propagate=replace(methods.question_of(problem), method=method))
+        replace(problem, propagate=replace(forward.question_of(problem), method=method))
     )
 
 

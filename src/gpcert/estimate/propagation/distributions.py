@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
 from gpcert._base.values import Array, IntArray, as_array, frozen, require, set_array
-from gpcert.estimate.propagation.standard_normal import bell, cut_moments, mass_between
 from gpcert.estimate.quadrature import Rule
 from gpcert.model.questions.reach import Region
 from gpcert.model.sets.box import Box
@@ -65,7 +64,7 @@ class Distribution(ABC):
         return float(region.contains(self.sample(_PROBABILITY_SAMPLES)).mean())
 
 
-class Step(NamedTuple):
+class Survivors(NamedTuple):
     """The probability of being in the domain so far, and the distribution given that, if any."""
 
     survival: float
@@ -278,3 +277,22 @@ def _batches(count: int, width: int) -> list[slice]:
     """Slices of so few points that `width` numbers for each stay in the processor's cache."""
     size = 128 * max(1, round(_ENTRIES_PER_BATCH / width / 128))
     return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def bell(z: Array) -> Array:
+    """The standard normal density."""
+    return np.exp(-0.5 * np.minimum(z * z, 600.0)) / math.sqrt(2 * math.pi)
+
+
+def mass_between(low: Array, high: Array) -> Array:
+    """Of a standard normal. Reflecting the upper tail keeps small masses accurate."""
+    return np.abs(ndtr(np.where(low > 0, -low, low)) - ndtr(np.where(low > 0, -high, high)))
+
+
+def cut_moments(low: Array, high: Array) -> tuple[Array, Array, Array]:
+    """The mass of a standard normal between two bounds, and its mean and variance there."""
+    low, high = np.clip(low, -24.0, 24.0), np.clip(high, -24.0, 24.0)
+    mass = mass_between(low, high)
+    inverse = 1 / np.maximum(mass, 1e-200)
+    mean = (bell(low) - bell(high)) * inverse
+    return mass, mean, np.clip(1 + (low * bell(low) - high * bell(high)) * inverse - mean**2, 0, 1)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpcert._base.values import Array
-from gpcert.estimate.propagation.distributions import THIN, Mixture, Step, gaussians_in
+from gpcert.estimate.propagation.distributions import THIN, Mixture, Survivors, gaussians_in
+from gpcert.estimate.propagation.refinement import require_affordable
 from gpcert.estimate.propagation.rules import Resolution, adapted_rule, widest_stds
-from gpcert.estimate.propagation.suitability import require_affordable
 from gpcert.estimate.propagation.transition import Transition
 from gpcert.estimate.quadrature import Rule
 from gpcert.estimate.simulation.simulator import Simulator
@@ -20,11 +20,11 @@ _MAX_SEPARATE_STARTS = 1000
 
 def mixture_steps(
     simulator: Simulator, start: Mixture, horizon: int, resolution: Resolution, step_work: float
-) -> Iterator[Step]:
+) -> Iterator[Survivors]:
     """Steps 0 to `horizon`, or to the first with no mass. Each may take `step_work`."""
     mixture, survival = start, start.mass
     for step in range(horizon + 1):
-        yield Step(survival, mixture if survival > 0 else None)
+        yield Survivors(survival, mixture if survival > 0 else None)
         if step == horizon or survival == 0:
             return
         discretise = _start_nodes if step == 0 else _nodes

@@ -1,4 +1,4 @@
-"""The figures that sum up a distribution at each of some steps, or their errors."""
+"""The mean, standard deviation and probability of escape at each step, or the errors in them."""
 
 import numpy as np
 
@@ -6,7 +6,8 @@ from gpcert._base.values import Array, frozen, require_shape
 from gpcert.estimate.propagation.distributions import THIN
 from gpcert.model.sets.box import Box
 
-# The moments of a step with fewer survivors than this rest on far tails, and are not judged.
+# Where a smaller share of the runs survives, the moments rest on far tails. Their errors are then
+# left out of the largest.
 _FEW_SURVIVORS = 1e-4
 
 
@@ -35,8 +36,11 @@ class Moments:
             np.abs(self.escaped - other.escaped),
         )
 
-    def largest(self, error: "Moments", domain: Box) -> Array:
-        """The worst errors: of the mean and the deviation, in deviations, and of `escaped`."""
+    def __add__(self, other: "Moments") -> "Moments":
+        return Moments(self.mean + other.mean, self.std + other.std, self.escaped + other.escaped)
+
+    def largest_errors(self, error: "Moments", domain: Box) -> Array:
+        """The worst at any step: of `mean` and `std`, in standard deviations, and of `escaped`."""
         judged = self.escaped <= 1 - _FEW_SURVIVORS
         scale = np.maximum(self.std[judged], 1000 * THIN * domain.widths)
         relative = [(part[judged] / scale).max(initial=0.0) for part in (error.mean, error.std)]

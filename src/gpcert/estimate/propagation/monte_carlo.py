@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpcert._base.values import Array
-from gpcert.estimate.propagation.distributions import Mixture, Samples, Step
+from gpcert.estimate.propagation.distributions import Mixture, Samples, Survivors
 from gpcert.estimate.simulation.simulator import Simulator
 
 CONFIDENCE = 0.99
@@ -26,7 +26,7 @@ def draw_starts(start: Mixture, runs: int, seed: int) -> Array:
 
 def population_steps(
     simulator: Simulator, starts: Array, horizon: int, seed: int
-) -> Iterator[Step]:
+) -> Iterator[Survivors]:
     """Steps 0 to `horizon`, or to the first with no survivor."""
     states, ancestors, weight = np.asfortranarray(starts), np.arange(len(starts)), 1 / len(starts)
     plant = simulator.prepare(starts, horizon)
@@ -35,7 +35,7 @@ def population_steps(
             ancestors, states = ancestors[inside], states.T.compress(inside, axis=1).T
         if not len(states):
             return
-        yield Step(weight * len(states), Samples(simulator.domain, states, ancestors))
+        yield Survivors(weight * len(states), Samples(simulator.domain, states, ancestors))
         if step == horizon:
             return
         if (copies := len(starts) // len(states)) > 1:
@@ -44,7 +44,7 @@ def population_steps(
         states = simulator.step(states, step, ancestors, plant, seed)
 
 
-def half_widths(step: Step, runs: int) -> tuple[Array, Array, float]:
+def half_widths(step: Survivors, runs: int) -> tuple[Array, Array, float]:
     """Of the confidence intervals for the mean, the standard deviation and the survival.
 
     Copies of one run are not independent, so each ancestor's terms are summed before squaring.

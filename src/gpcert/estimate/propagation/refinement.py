@@ -1,4 +1,8 @@
-"""Taking better and better estimates until one is good enough, or the time is up."""
+"""Refining an estimate until it is accurate enough, and refusing a method that cannot get there.
+
+Each method is a generator of better and better estimates. It raises `Unsuited` if the problem
+breaks one of its assumptions, or would take too much work.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -6,34 +10,38 @@ from typing import TypeVar
 import numpy as np
 
 from gpcert._base.budget import Budget
+from gpcert._base.errors import InputError
+from gpcert._base.values import Array
 from gpcert._jit.threads import one_blas_thread
-from gpcert.estimate.propagation.suitability import Unsuited
+from gpcert.estimate.quadrature import MAX_DIMENSION
+from gpcert.estimate.simulation.simulator import Simulator
+from gpcert.model.problem import Problem
 
 T = TypeVar("T")
 _MAX_REFINEMENTS = 6
 
-# Called with the fraction of one attempt that is done. It raises to abandon the attempt.
-Tick = Callable[[float], None]
-# Yields each estimate that is fit to be reported, and whether it meets the accuracy target.
-Attempts = Callable[[Tick], Iterator[tuple[T, bool]]]
+# Called with the fraction of one estimate that is done. It raises to abandon that estimate.
+OnProgress = Callable[[float], None]
+# Each estimate that is fit to be reported, and whether it meets the method's target of accuracy.
+Estimates = Iterator[tuple[T, bool]]
 
 
 class _OutOfTime(Exception):
     pass
 
 
-def best_of(attempts: Attempts[T], budget: Budget, stage: str) -> T:
-    """The last estimate. Before the first, a refusal or Ctrl-C goes to the caller."""
+def best_of(method: Callable[[OnProgress], Estimates[T]], budget: Budget, stage: str) -> T:
+    """The method's last estimate. A refusal or Ctrl-C is raised only if there is none yet."""
     found: list[T] = []
 
-    def tick(fraction: float) -> None:
+    def progress(fraction: float) -> None:
         budget.report(stage, fraction)
         if found and budget.stops(satisfied=False):
             raise _OutOfTime
 
     try:
         with one_blas_thread(), np.errstate(all="ignore"):
-            for estimate, accurate in attempts(tick):
+            for estimate, accurate in method(progress):
                 found[:] = [estimate]
                 if budget.stops(satisfied=accurate):
                     break
@@ -44,6 +52,47 @@ def best_of(attempts: Attempts[T], budget: Budget, stage: str) -> T:
 
 
 def refinements() -> Iterator[int]:
-    """The rounds that quadrature gets. A loop that uses them all ends in a refusal."""
+    """Count quadrature's rounds of refinement, and refuse the method once they run out."""
     yield from range(_MAX_REFINEMENTS)
     raise Unsuited(f"its answers still differ after {_MAX_REFINEMENTS} refinements")
+
+
+class Unsuited(InputError):
+    """A method cannot answer this problem. The message says why, and not which method."""
+
+
+def require_markov(simulator: Simulator) -> None:
+    """Only simulation can follow a loop whose next state is not a Gaussian given this one."""
+    loop = simulator.loop_at(0)
+    if simulator.reading == "fixed" and loop.model.learned:
+        raise Unsuited('it draws the GP afresh at each step, but uncertainty is "fixed"')
+    if loop.graph.graph.is_uncertain:
+        raise Unsuited("the loop has bounded errors, which are not Gaussian")
+
+
+def require_densities(simulator: Simulator) -> None:
+    """Quadrature needs the next state to have a density, in few dimensions."""
+    require_markov(simulator)
+    loop = simulator.loop
+    learned = dict(loop.model.learned)
+    for state, (name, noise) in enumerate(zip(loop.states, loop.noise_std, strict=True)):
+        if noise == 0 and state not in learned:
+            raise Unsuited(f"the state {name!r} has no noise, so it has no density")
+    if loop.dimension > MAX_DIMENSION:
+        raise Unsuited(f"it takes up to {MAX_DIMENSION} states, not {loop.dimension}")
+
+
+def require_affordable(cost: float, limit: float, what: str) -> None:
+    if not cost <= limit:
+        raise Unsuited(
+            f"the noise is too small to resolve: that takes {cost:.2g} {what}, "
+            f"and the limit is {limit:.2g}"
+        )
+
+
+def simulator_of(
+    problem: Problem, uncertainty: str | None = None, inputs: Array | None = None
+) -> Simulator:
+    problem.model.require_fit()
+    fixed = (uncertainty or problem.uncertainty) == "fixed"
+    return Simulator(problem.loop, problem.domain, "fixed" if fixed else "redrawn", inputs)

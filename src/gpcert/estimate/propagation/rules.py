@@ -11,7 +11,7 @@ import numpy as np
 
 from gpcert._base.values import Array, frozen, require
 from gpcert.estimate.propagation.distributions import THIN, Mixture, gaussians_in
-from gpcert.estimate.propagation.suitability import (
+from gpcert.estimate.propagation.refinement import (
     require_affordable,
 )
 from gpcert.estimate.quadrature import Rule, nodes_per_side
@@ -21,8 +21,6 @@ from gpcert.model.sets.box import Box
 
 MAX_NODES = 2**24
 _MAX_CELLS = 2**18
-# By the number of states. With few, accuracy is cheap.
-FIRST_SPACING = {1: 0.35, 2: 0.7}
 # Nodes may be this far apart, in deviations of the next step, after the dynamics stretch them.
 _STRETCH = 1.25
 _PROBES = 48
@@ -52,6 +50,11 @@ class Resolution:
 
     def cell_width(self, dimension: int) -> float:
         return self.spacing * nodes_per_side(self.kind, dimension)
+
+
+def first_spacing(dimension: int) -> float:
+    """The spacing to try first. With few states, fine rules are cheap."""
+    return {1: 0.35, 2: 0.7}.get(dimension, 1.0)
 
 
 def adapted_rule(mixture: Mixture, resolution: Resolution, widest: Array) -> Rule:
