@@ -1,6 +1,7 @@
 site_name: gpcert
 site_description: Proofs about control loops learned as Gaussian processes
 use_directory_urls: false
+exclude_docs: "*.py"
 theme:
   name: readthedocs
   highlightjs: false
@@ -37,6 +38,7 @@ nav:
       - Commands: commands.md
       - Python: python.md
       - Interrupts, full disks and shared folders: faults.md
+      - Glossary: glossary.md
       - Limits: limits.md
       - Saved files: saved-files.md
       - Running on a cluster: cluster.md
