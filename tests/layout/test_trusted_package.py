@@ -14,7 +14,17 @@ SOURCE = ROOT / "src" / "gpcert"
 TREES = {path: ast.parse(path.read_text(encoding="utf-8")) for path in SOURCE.rglob("*.py")}
 PROOFS = sorted(path for path in TREES if path.is_relative_to(SOURCE / "proof"))
 ALLOWED = (
-    *("abc", "collections", "copy", "dataclasses", "functools", "itertools", "math", "re", "typing"),
+    *(
+        "abc",
+        "collections",
+        "copy",
+        "dataclasses",
+        "functools",
+        "itertools",
+        "math",
+        "re",
+        "typing",
+    ),
     *("numpy", "scipy.linalg"),
     *("gpcert._base.errors", "gpcert._base.values", "gpcert._jit", "gpcert.model", "gpcert.proof"),
 )
@@ -62,6 +72,8 @@ def test_the_manuals_index_is_current():
 
 
 def test_no_two_classes_share_a_name():
-    classes = (node for tree in TREES.values() for node in tree.body if isinstance(node, ast.ClassDef))
+    classes = (
+        node for tree in TREES.values() for node in tree.body if isinstance(node, ast.ClassDef)
+    )
     names = Counter(node.name.lstrip("_") for node in classes)
     assert not [name for name, count in names.items() if count > 1]

@@ -6,6 +6,7 @@ The searches make those choices here, for the claim that the file states.
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,7 @@ from gpcert._base.archive import TAG, SavedFile
 from gpcert._base.errors import ProofError, located
 from gpcert._base.values import IntArray, require
 from gpcert.model.problem import Problem
+from gpcert.model.questions.stability import default_tolerance
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.claims.contraction import Cover
 from gpcert.proof.claims.core import Core
@@ -69,7 +71,7 @@ class Version1:
             with located(key):
                 fields[key] = self.converted(fields[key])
         if name == "Problem":
-            self._problem = self.read(fields, Problem)
+            self._problem = _without_default_tolerance(self.read(fields, Problem))
             return self._problem
         fields = _CONVERSIONS[name](self, fields) if name in _CONVERSIONS else fields
         return {TAG: _TAGS[name], **fields} if name in _TAGS else fields
@@ -85,6 +87,16 @@ class Version1:
     @cached_property
     def tube_step(self) -> Step:
         return planned_step(self.problem, for_tubes=True)
+
+
+def _without_default_tolerance(problem: Problem) -> Problem:
+    """Version 1 filled in the default for a controller with states. Only a given one binds."""
+    question, plant = problem.stability, len(problem.model.states)
+    if question is None or question.tolerance is None or plant == len(problem.states):
+        return problem
+    if not np.array_equal(question.tolerance, default_tolerance(problem.domain, plant)):
+        return problem
+    return replace(problem, stability=replace(question, tolerance=None))
 
 
 def _basin(file: Version1, fields: Fields) -> Fields:
