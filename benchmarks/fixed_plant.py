@@ -17,7 +17,7 @@ from benchmarks.harness import (
     scratch,
     time_compiled,
 )
-from gpcert.app.demos.plants import PLANTS, Plant
+from gpcert.app.demos.plants import PLANTS, DemoPlant
 from gpcert.estimate.simulation.draws import FunctionBasis
 from gpcert.estimate.simulation.simulator import Simulator
 from gpcert.model.problem import Problem
@@ -93,7 +93,7 @@ def draws() -> Iterator[list[object]]:
         yield [name, factors, at_most(np.mean(worst > 1), 0.01, "{:.1%}"), np.quantile(worst, 0.99)]
 
 
-def obeyed(plant: Plant, result: Certificate) -> float | None:
+def obeyed(plant: DemoPlant, result: Certificate) -> float | None:
     """The share of the physical plant's runs from the proved set that do as is claimed."""
     problem, random = result.problem, np.random.default_rng(0)
     states = problem.domain.sample(20_000, random)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from gpcert.analyses.sections import reach as reach
     from gpcert.analyses.sections import stability as stability
     from gpcert.analyses.sections import stationary as stationary
-    from gpcert.app.demos.running import demo as demo
+    from gpcert.app.demos.plants import demo as demo
     from gpcert.app.validating import validate as validate
     from gpcert.app.workflow import fit as fit
     from gpcert.app.workflow import run as run
@@ -48,7 +48,7 @@ _HOMES = {
     "Problem": "model.problem",
     "ProofError": "_base.errors",
     "check": "results.checking",
-    "demo": "app.demos.running",
+    "demo": "app.demos.plants",
     "draft_problem": "io.problems.drafting",
     "fit": "app.workflow",
     "from_gpflow": "io.importers.gpflow",

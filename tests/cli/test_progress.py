@@ -5,7 +5,7 @@ import time
 
 import numba
 
-from gpcert.app.cli.progress import showing_progress
+from gpcert.app.cli.output import showing_progress
 
 
 def test_compiling_is_explained_once(capsys):

@@ -14,8 +14,7 @@ from support import ROOT, write_scalar_problem
 import gpcert
 from gpcert._base import folders
 from gpcert._base.budget import Budget
-from gpcert.app.cli import streams
-from gpcert.app.cli.process import run_command
+from gpcert.app.cli.process import TolerantStream, run_command
 
 SWEEP = "sweep problem.toml --only stability --scale domain.box=0.5 --out out"
 SAVED = 'model.file = "{}"\ndomain.box = [[-2, 2]]\nstability.target = [0]\n'
@@ -197,7 +196,7 @@ def test_a_closed_pipe_on_windows_is_no_fault(monkeypatch, platform, is_pipe):
     with Path("pipe").open("w") as file, monkeypatch.context() as patch:
         patch.setattr(file, "write", write)
         patch.setattr(sys, "platform", platform)
-        stream = streams.Stream(file)
+        stream = TolerantStream(file)
         stream.write("text")
     assert isinstance(stream.error, BrokenPipeError) == is_pipe
 

@@ -11,7 +11,7 @@ from distributed import Client, LocalCluster
 from support import SCALAR_PROBLEM, linear_problem, write_scalar_problem
 
 import gpcert
-from gpcert.app.cli import scheduler
+from gpcert.app.cli import options
 from gpcert.app.cli.process import run_command
 from gpcert.model.questions.reach import ReachQuestion
 from gpcert.search.reach import growth
@@ -102,7 +102,7 @@ def test_a_sweep_by_address_gives_the_same_figures(client, tmp_path, capsys):
 
 
 def test_a_scheduler_with_no_workers_or_none_at_all_is_bad_input(monkeypatch, capsys):
-    monkeypatch.setattr(scheduler, "_PATIENCE_SECONDS", 2)
+    monkeypatch.setattr(options, "_PATIENCE_SECONDS", 2)
     with local_cluster(0) as cluster:
         words = ["stability", "problem.toml", "--scheduler", cluster.scheduler_address]
         assert run_command(words) == 2

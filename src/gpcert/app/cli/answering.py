@@ -1,5 +1,6 @@
 """The commands that answer a problem."""
 
+import inspect
 import sys
 import uuid
 from collections.abc import Callable
@@ -19,10 +20,9 @@ from gpcert.app.cli.options import (
     ProblemFile,
     Scheduler,
     Seconds,
+    connected,
 )
-from gpcert.app.cli.output import print_answer
-from gpcert.app.cli.progress import showing_progress
-from gpcert.app.cli.scheduler import connected
+from gpcert.app.cli.output import print_answer, showing_progress
 
 if TYPE_CHECKING:
     from gpcert._base.budget import Progress
@@ -75,7 +75,7 @@ def fit(problem: ProblemFile, out: OutFile = None, as_json: AsJson = False) -> N
 
 
 def _analysis_command(section: str, purpose: str, *, on_cluster: bool) -> Callable[..., None]:
-    def with_scheduler(
+    def command(
         problem: ProblemFile,
         out: OutFile = None,
         seconds: Seconds = None,
@@ -93,16 +93,10 @@ def _analysis_command(section: str, purpose: str, *, on_cluster: bool) -> Callab
         with connected(scheduler) as executor:
             _deliver(lambda progress: gpcert.load_problem(problem, progress), search, out, as_json)
 
-    def without_scheduler(
-        problem: ProblemFile,
-        out: OutFile = None,
-        seconds: Seconds = None,
-        as_json: AsJson = False,
-        device: DeviceName = None,
-    ) -> None:
-        with_scheduler(problem, out, seconds, as_json, device)
-
-    command: Callable[..., None] = with_scheduler if on_cluster else without_scheduler
+    if not on_cluster:
+        # Typer reads a command's options from its signature, so this removes --scheduler.
+        options = list(inspect.signature(command).parameters.values())
+        vars(command)["__signature__"] = inspect.Signature(options[:-1])
     command.__name__, command.__doc__ = section, purpose
     return command
 
@@ -182,7 +176,10 @@ def _deliver(
     out: Path | None,
     as_json: bool,
 ) -> None:
-    """`load` reads every input, so that a clash with `out` is found before `search` starts."""
+    """Load, search, save, print and exit.
+
+    `load` reads every input, so an `out` that would overwrite one is refused before the search.
+    """
     from gpcert._base.files import SAVED_MARK, require_own, require_writable, sparing_inputs
 
     if out is not None:
@@ -212,7 +209,7 @@ def _deliver(
 
 @uninterrupted()
 def _save(result: Any, out: Path, *, whole: bool) -> None:
-    """Only a finished search displaces an earlier result."""
+    """An interrupted search is saved beside an earlier result, and not over it."""
     from gpcert._base.files import holds_data
 
     if whole or not holds_data(out):

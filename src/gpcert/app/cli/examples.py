@@ -8,7 +8,7 @@ import typer
 
 from gpcert.app.cli.answering import run
 from gpcert.app.cli.options import AsJson, OutFolder, Seconds
-from gpcert.app.cli.progress import showing_progress
+from gpcert.app.cli.output import showing_progress
 
 
 def demo(

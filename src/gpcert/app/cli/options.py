@@ -1,9 +1,21 @@
-"""The arguments and options that several commands share."""
+"""The arguments and options that several commands share, and the connection for `--scheduler`."""
 
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from gpcert._base.errors import InputError, located
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+# How long --scheduler waits for a connection, and then for a first worker.
+_PATIENCE_SECONDS = 15
 
 
 def _positive(seconds: float | None) -> float | None:
@@ -53,3 +65,27 @@ Scheduler = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Share the work among this Dask scheduler's workers."),
 ]
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator["Executor | None"]:
+    """The workers of the Dask scheduler at that address, or None if there is no address."""
+    if address is None:
+        yield None
+        return
+    with located(f"--scheduler {address}"):
+        try:
+            from distributed import Client
+        except ImportError:
+            raise InputError("needs Dask: pip install 'gpcert[dask]'") from None
+        try:
+            client = Client(address, timeout=_PATIENCE_SECONDS, set_as_default=False)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise InputError(f"cannot connect: {error}") from None
+    with client, warnings.catch_warnings():
+        warnings.showwarning = lambda text, *_, **__: print(f"gpcert: {text}", file=sys.stderr)
+        try:
+            client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
+        except TimeoutError:
+            raise InputError(f"--scheduler {address}: it has no workers") from None
+        yield client.get_executor(pure=False)

@@ -8,8 +8,7 @@ import typer
 import gpcert
 from gpcert._base.errors import GpcertError, InputError, ProofError, located
 from gpcert.app.cli.options import AsJson, DeviceName, PointsFile, ProblemFile, SavedFile
-from gpcert.app.cli.output import print_answer, print_in_batches
-from gpcert.app.cli.progress import showing_progress
+from gpcert.app.cli.output import print_answer, print_in_batches, showing_progress
 
 # The fewest points in a batch. A query may need a proof for each, and a prediction is quick.
 _QUERY_BATCH, _PREDICT_BATCH = 2**8, 2**17

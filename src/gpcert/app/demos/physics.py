@@ -1,4 +1,4 @@
-"""The true dynamics behind the demos: (n, states), (n, inputs) → the next states, less noise."""
+"""The true dynamics behind the demos: (n, states), (n, inputs) → the next states, with no noise."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Logging a simulated plant, as an engineer would log a rig."""
+"""The demos: each logs a simulated plant as an engineer would log a rig, and runs its problem."""
 
 import itertools
 import tomllib
@@ -9,20 +9,23 @@ from typing import Any
 
 import numpy as np
 
+from gpcert._base.budget import Progress
 from gpcert._base.files import PathLike
 from gpcert._base.folders import write_new
 from gpcert._base.values import Array, frozen, require_known
 from gpcert.app.demos import physics
+from gpcert.app.workflow import Run, run
 from gpcert.io.problems.problem_file import make_problem
 from gpcert.model.problem import Problem
 from gpcert.model.sets.box import Box
 
 
 @frozen
-class Plant:
-    """Its log is made of short runs in the domain, from random starts and with random gains.
+class DemoPlant:
+    """A simulated plant, whose log is made of short runs from random starts with random gains.
 
-    The runs take turns to start within each fraction in `spreads` of the domain.
+    The starts are drawn from the domain scaled by each of `spreads` in turn, so that the log is
+    denser near the origin. `input_scale` is the limit of each input.
     """
 
     name: str
@@ -91,15 +94,39 @@ class Plant:
 PLANTS = {
     plant.name: plant
     for plant in (
-        Plant("pendulum", physics.pendulum, (0.005, 0.02), 200, input_scale=1.2),
-        Plant("mountain-car", physics.mountain_car, (0.004, 0.014), 250, input_scale=4),
-        Plant("cart-pole", physics.cart_pole, (0.001, 0.005, 0.001, 0.01), 250, input_scale=10),
-        Plant("bistable", physics.bistable, (0.03,), 120, steps_per_run=1, spreads=(0.35, 0.15)),
-        Plant("water-tanks", physics.water_tanks, (0.01, 0.01, 0.01), 150, input_scale=25),
+        DemoPlant("pendulum", physics.pendulum, (0.005, 0.02), 200, input_scale=1.2),
+        DemoPlant("mountain-car", physics.mountain_car, (0.004, 0.014), 250, input_scale=4),
+        DemoPlant("cart-pole", physics.cart_pole, (0.001, 0.005, 0.001, 0.01), 250, input_scale=10),
+        DemoPlant(
+            "bistable", physics.bistable, (0.03,), 120, steps_per_run=1, spreads=(0.35, 0.15)
+        ),
+        DemoPlant("water-tanks", physics.water_tanks, (0.01, 0.01, 0.01), 150, input_scale=25),
     )
 }
 
 
-def plant_named(name: str) -> Plant:
+def plant_named(name: str) -> DemoPlant:
     require_known(name, PLANTS, "demo")
     return PLANTS[name]
+
+
+def demo(
+    name: str = "pendulum",
+    out: PathLike | None = None,
+    *,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Run:
+    """Simulate a built-in plant, write its log and problem file, and `run` that problem.
+
+    Args:
+        name: pendulum, mountain-car, cart-pole, bistable or water-tanks.
+        out: The folder for the log, the problem and the results. By default, gpcert-demo/NAME.
+        seed: Which random log to simulate.
+        progress: Called with the name of a stage and the fraction of it that is done.
+
+    >>> gpcert.demo("pendulum")["stability"].verdict
+    'proved'
+    """
+    path = plant_named(name).write(out, seed)
+    return run(path, path.parent, progress=progress)

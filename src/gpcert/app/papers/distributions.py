@@ -10,8 +10,14 @@ from gpcert._base.values import Array
 from gpcert.analyses.distributions import propagate, reach_by_quadrature, stationary
 from gpcert.analyses.reach import reach
 from gpcert.analyses.stability import stability
+<<<<<<< HEAD
 from gpcert.app.papers.sheet import Sheet, box, demo_problem, draw_plane, new_sheet
 from gpcert.estimate.propagation import forward
+=======
+from gpcert.app.papers.sheet import FigureSheet, box, demo_problem, draw_plane, new_sheet
+from gpcert.estimate.propagation import methods
+from gpcert.estimate.propagation.analysis import propagate, reach_by_quadrature, stationary
+>>>>>>> 13b2531 (Merge the command line's small files, and put the demos and sweeps in plain words)
 from gpcert.estimate.propagation.distributions import Mixture
 from gpcert.estimate.quadrature import gauss_legendre
 from gpcert.estimate.simulation.simulator import Simulator
@@ -26,11 +32,12 @@ from gpcert.search.reach.prover import TubeProver
 _PLANAR_STEPS = 1000
 _SIDE, _RUNS = 60, 100
 _SIMULATED, _PROVED = "Monte Carlo", "proved lower bound"
-# Quadrature must resolve the noise, and in four dimensions it cannot resolve the demo's.
-_NOISE = 0.025  # of the domain's width
+# In four dimensions, quadrature cannot place its nodes as closely as the demo's small noise needs.
+# So the cart-pole's noise is raised to this share of the domain's width.
+_NOISE = 0.025
 
 
-def quadrature_rules() -> Sheet:
+def quadrature_rules() -> FigureSheet:
     sheet, problem = new_sheet(2), demo_problem("mountain-car")
     nodes, weights = gauss_legendre(np.array([0.0, 1.0]), 5)
     sheet.panels[0].scatter(*np.meshgrid(nodes, nodes), 1500 * np.outer(weights, weights), BLACK)
@@ -50,7 +57,7 @@ def quadrature_rules() -> Sheet:
     return sheet
 
 
-def split_distribution() -> Sheet:
+def split_distribution() -> FigureSheet:
     sheet, problem = new_sheet(3), demo_problem("mountain-car")
     window, hilltop = box((-1.4, 0.6), (-1.5, 1.5)), box((-0.15, 0.15), (-3, 3))
     axes = [centres(limits, 150) for limits in limits_of(window, (0, 1))]
@@ -65,7 +72,7 @@ def split_distribution() -> Sheet:
     return sheet
 
 
-def planar_success() -> Sheet:
+def planar_success() -> FigureSheet:
     sheet = new_sheet(3, 2)
     for row, name in enumerate(("mountain-car", "pendulum")):
         problem = _asking(demo_problem(name), horizon=_PLANAR_STEPS)
@@ -75,8 +82,8 @@ def planar_success() -> Sheet:
     return sheet
 
 
-def cart_pole_success() -> Sheet:
-    """On the slice where the cart and the pole are at rest."""
+def cart_pole_success() -> FigureSheet:
+    """Maps of the probability of success, on the slice where the cart and the pole are at rest."""
     sheet, problem, states = new_sheet(2, 2), demo_problem("cart-pole"), (0, 2)
     domain, points = problem.domain, _slice(problem, states)
     noisy = replace(problem, model=replace(problem.model, noise_std=_NOISE * domain.widths))
@@ -91,7 +98,7 @@ def cart_pole_success() -> Sheet:
     return sheet
 
 
-def limiting_distribution() -> Sheet:
+def limiting_distribution() -> FigureSheet:
     sheet, problem = new_sheet(2), demo_problem("bistable")
     stability(problem).plot(sheet.panels[0])
     limit, ax = stationary(problem), sheet.panels[1]
@@ -99,7 +106,7 @@ def limiting_distribution() -> Sheet:
     simulator = Simulator(problem.loop, problem.domain)
     for seed, (start, colour) in enumerate([(-0.1, BLACK), (0.1, GREY)]):
         ends = np.full((2000, 1), start)
-        for part in range(10):  # in parts, since whole runs would fill the memory
+        for part in range(10):  # Whole runs would fill the memory, so they are made in parts.
             ends = simulator.trajectories(ends, 1000, 10 * seed + part)[-1]
         label = f"step 10,000 from {start}"
         ax.hist(ends, 40, density=True, histtype="step", color=colour, label=label)
@@ -135,7 +142,7 @@ def _simulated(problem: Problem, points: Array) -> Array:
 
 
 def _draw_maps(
-    sheet: Sheet,
+    sheet: FigureSheet,
     panels: list[Axes],
     name: str,
     problem: Problem,

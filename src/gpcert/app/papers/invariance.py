@@ -8,7 +8,7 @@ import numpy as np
 
 from gpcert._base.errors import ProofError
 from gpcert.analyses.invariant import invariant
-from gpcert.app.papers.sheet import Sheet, box, demo_problem, draw_plane, new_sheet
+from gpcert.app.papers.sheet import FigureSheet, box, demo_problem, draw_plane, new_sheet
 from gpcert.estimate.simulation.simulator import Simulator
 from gpcert.model.gp.kernels import simple_kernel
 from gpcert.model.gp.posterior import condition
@@ -25,8 +25,8 @@ _LEVELS = (0.5, 0.7, 0.9)
 _METHODS = {"theorem1": "Theorem 1, repaired", "nested": "nested sets"}
 
 
-def run_among_sets() -> Sheet:
-    """With the paper's experiment: 1,000 runs of 1,000 steps from (−2, −2, −2)."""
+def run_among_sets() -> FigureSheet:
+    """The proved sets, with the paper's experiment: 1,000 runs of 1,000 steps from (−2, −2, −2)."""
     sheet, problem = new_sheet(2), demo_problem("water-tanks")
     runs = Simulator(problem.loop, problem.domain).trajectories(np.full((1000, 3), -2.0), 1000)
     paths = [
@@ -45,15 +45,15 @@ def run_among_sets() -> Sheet:
     return sheet
 
 
-def sets_by_signal() -> Sheet:
+def sets_by_signal() -> FigureSheet:
     return _sets_by("signal variance", (1, 4, 16), lambda factor: (np.sqrt(factor), 1))
 
 
-def sets_by_lengthscale() -> Sheet:
+def sets_by_lengthscale() -> FigureSheet:
     return _sets_by("length scales", (1, 0.5, 0.25), lambda factor: (1, factor))
 
 
-def volume_by_probability() -> Sheet:
+def volume_by_probability() -> FigureSheet:
     sheet, problem = new_sheet(1), demo_problem("water-tanks")
     ax, levels = sheet.panels[0], (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
     for method, colour, marker in zip(
@@ -69,7 +69,7 @@ def volume_by_probability() -> Sheet:
 
 def _sets_by(
     name: str, factors: tuple[float, ...], scaling: Callable[[float], tuple[float, float]]
-) -> Sheet:
+) -> FigureSheet:
     sheet, problem = new_sheet(2), demo_problem("water-tanks")
     problems = {f"{name} × {factor}": _rescaled(problem, *scaling(factor)) for factor in factors}
     for ax, (method, title) in zip(sheet.panels, _METHODS.items(), strict=True):
@@ -81,7 +81,7 @@ def _sets_by(
 
 
 def _rescaled(problem: Problem, signal: float, length: float) -> Problem:
-    """The same data, under GPs whose signal std and length scales are multiplied so."""
+    """The problem with each GP's signal std and length scales multiplied by these factors."""
     posteriors = []
     for _, gp in problem.model.learned:
         term = gp.kernel.terms[0]

@@ -9,7 +9,7 @@ import numpy as np
 from gpcert._base.errors import ProofError
 from gpcert._base.values import Array
 from gpcert.analyses.stability import stability
-from gpcert.app.papers.sheet import Sheet, box, demo_problem, draw_plane, new_sheet
+from gpcert.app.papers.sheet import FigureSheet, box, demo_problem, draw_plane, new_sheet
 from gpcert.estimate.simulation.simulator import Simulator
 from gpcert.model.problem import Problem
 from gpcert.model.questions.stability import Settle, StabilityQuestion
@@ -38,7 +38,7 @@ _DISTURBED_STEPS = slice(5, 10)
 _PUSHES = (0.02, 0.15, 0.7)
 
 
-def stability_regions() -> Sheet:
+def stability_regions() -> FigureSheet:
     sheet = new_sheet(2)
     for ax, name in zip(sheet.panels, _SYSTEMS, strict=True):
         result = _stability(name)
@@ -69,7 +69,7 @@ def stability_regions() -> Sheet:
     return sheet
 
 
-def settling_regions() -> Sheet:
+def settling_regions() -> FigureSheet:
     sheet = new_sheet(2)
     for ax, name in zip(sheet.panels, _SYSTEMS, strict=True):
         problem = demo_problem(name)
@@ -85,7 +85,7 @@ def settling_regions() -> Sheet:
     return sheet
 
 
-def disturbed_runs() -> Sheet:
+def disturbed_runs() -> FigureSheet:
     sheet, problem = new_sheet(3), demo_problem("pendulum")
     random, start = np.random.default_rng(0), np.array([[-0.1, 0.25]])
     calm = Mark(

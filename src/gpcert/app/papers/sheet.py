@@ -1,4 +1,4 @@
-"""What the figures share."""
+"""The panels, problems and drawing that all the figures share."""
 
 import functools
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from gpcert.report.outlines import limits_of
 from gpcert.report.plotting import draw
 
 
-class Sheet(NamedTuple):
+class FigureSheet(NamedTuple):
     """A figure's panels, and the numbers that go with it."""
 
     figure: Figure
@@ -24,9 +24,9 @@ class Sheet(NamedTuple):
     notes: list[str]
 
 
-def new_sheet(columns: int, rows: int = 1) -> Sheet:
+def new_sheet(columns: int, rows: int = 1) -> FigureSheet:
     figure = Figure((4.4 * columns, 3.6 * rows), layout="constrained")
-    return Sheet(figure, list(figure.subplots(rows, columns, squeeze=False).flat), [])
+    return FigureSheet(figure, list(figure.subplots(rows, columns, squeeze=False).flat), [])
 
 
 @functools.cache

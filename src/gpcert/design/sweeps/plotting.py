@@ -1,4 +1,4 @@
-"""A sweep as panels. The first key runs along each, with a line for each value of the others."""
+"""Plots a sweep. The first key is on the x axes, with a line for each value of the others."""
 
 import itertools
 import math
@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gpcert._base.values import Array
-from gpcert.design.sweeps.settings import Axis, combinations
+from gpcert.design.sweeps.settings import SweepAxis, combinations
 from gpcert.report.chart import BLUE, ORANGE
 
 _COLUMNS, _PANEL_INCHES = 3, (4.2, 3.1)
@@ -35,7 +35,7 @@ _PANELS = {
 }
 
 
-def draw(rows: list[dict[str, Any]], axes: Sequence[Axis], figure: Figure | None) -> Figure:
+def draw(rows: list[dict[str, Any]], axes: Sequence[SweepAxis], figure: Figure | None) -> Figure:
     if figure is None:
         from matplotlib import pyplot
 
@@ -45,7 +45,7 @@ def draw(rows: list[dict[str, Any]], axes: Sequence[Axis], figure: Figure | None
     shape = math.ceil(len(panels) / columns), columns
     figure.set_size_inches(shape[1] * _PANEL_INCHES[0], shape[0] * _PANEL_INCHES[1] + 0.5)
     figure.set_layout_engine("constrained")
-    # Dollar signs in a name are not mathematics.
+    # Matplotlib would read dollar signs in a user's name as TeX.
     with matplotlib.rc_context({"text.parse_math": False, "axes.titlesize": "medium"}):
         for number, (column, panel) in enumerate(panels.items(), 1):
             values = np.array([row.get(column) for row in rows], float)
@@ -61,13 +61,13 @@ def _panels(rows: list[dict[str, Any]]) -> dict[str, _Panel]:
         if column.endswith("_std"):
             state = column.removesuffix("_std")
             panels[column] = _Panel(f"{state}: limiting std (estimate)", False)
-    # The spread is among the runs that stay, so alone it would flatter a loop that loses them.
+    # The std counts only runs that stay in the domain, so it would mislead if many runs left it.
     if any((row.get("escape_rate") or 0) > _NOTABLE_ESCAPE_RATE for row in rows):
         panels["escape_rate"] = _Panel("Chance of leaving at a step (estimate)", False)
     return panels or {"": _Panel("No setting gave a result", False)}
 
 
-def _draw_lines(ax: Axes, across: Axis, lines: Array, is_proved: bool) -> None:
+def _draw_lines(ax: Axes, across: SweepAxis, lines: Array, is_proved: bool) -> None:
     labels = [across.shown(place) for place in range(len(across.values))]
     is_numeric = not any(isinstance(label, str) for label in labels)
     places = np.array(labels if is_numeric else range(len(labels)), float)
@@ -89,7 +89,7 @@ def _draw_lines(ax: Axes, across: Axis, lines: Array, is_proved: bool) -> None:
     if _is_wide(lines[~np.isnan(lines)]):
         ax.set_yscale("log")
     else:
-        # Zero stands clear of the crosses.
+        # The margin keeps a value of zero apart from the crosses that mark missing results.
         ax.set_ylim(np.array([-0.06, 1.06]) * (np.nan_to_num(lines).max() or 1))
     ax.grid(alpha=0.3)
 
@@ -98,7 +98,7 @@ def _is_wide(values: Array) -> bool:
     return len(values) > 0 and 0 < _WIDE_RATIO * values.min() < values.max()
 
 
-def _add_legend(figure: Figure, others: Sequence[Axis], has_gaps: bool) -> None:
+def _add_legend(figure: Figure, others: Sequence[SweepAxis], has_gaps: bool) -> None:
     choices, drawn = combinations(others), figure.axes[0].lines
     handles, labels = [], []
     labelled = range(0, len(choices), math.ceil(len(choices) / _MAX_LEGEND)) if others else ()

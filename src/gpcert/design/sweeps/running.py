@@ -1,4 +1,4 @@
-"""Running a sweep. Problems are built here, where their files are, and answered on the executor."""
+"""Runs a sweep. Each problem is built locally, where its files are, and solved on the executor."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -22,8 +22,8 @@ from gpcert._base.files import (
 from gpcert._base.folders import Layout, ResultsFolder
 from gpcert._base.values import require
 from gpcert.analyses.sections import answer_section
-from gpcert.design.sweeps.settings import Axis, applied, combinations, make_axes
-from gpcert.design.sweeps.table import Answer, Sweep
+from gpcert.design.sweeps.settings import SweepAxis, applied, combinations, make_axes
+from gpcert.design.sweeps.table import SectionAnswer, Sweep
 from gpcert.io.problems.problem_file import (
     checked_sections,
     make_model,
@@ -62,21 +62,34 @@ def sweep(
     executor: Executor | None = None,
     progress: Progress | None = None,
 ) -> Sweep:
-    """Answer a problem, given as a file or as its sections, at every combination of settings.
+    """Answer a problem, given as a file or its sections, at every combination of settings.
 
-    `vary` gives values for keys such as "controller.gain.0.1", and `scale` gives factors for the
-    problem's own values. `only` names the sections to run. The folder `out` gets the table, the
-    plot and every result. After Ctrl-C, the sweep holds what had been answered.
+    Args:
+        vary: Values for keys such as "controller.gain.0.1", in the problem's own units.
+        scale: Factors by which to multiply the problem's own values of such keys.
+        only: The sections to run. By default, the problem's own and [stationary].
+        out: A folder for the table, the plot and every result.
+        seconds: How long each search may take. By default it runs to the usual accuracy.
+        executor: Shares the settings among its workers, such as a Dask client's.
+        progress: Called with the name of a stage and the fraction of it that is done.
+
+    After Ctrl-C, the sweep holds what had been answered.
+
+    >>> gpcert.sweep("pendulum.toml", {"model.rows": [60, 200]}).to_frame()
     """
-    Budget(seconds, executor=executor)  # Refuses bad ones once, not at every setting.
+    Budget(seconds, executor=executor)  # Refuse bad arguments once, not at every setting.
     budget, axes = Budget(progress=progress), make_axes(vary or {}, scale or {})
     files = None if out is None else _folder(Path(out))
-    tasks: Tasks[tuple[Outcome, Answer]] = Tasks(executor)
+    tasks: Tasks[tuple[Outcome, SectionAnswer]] = Tasks(executor)
     with (
         sparing_inputs(files.replaceable() if files else ()),
         located("the problem" if isinstance(problem, Mapping) else problem),
     ):
-        sections, folder = _read(problem)
+        require(not isinstance(problem, Problem), "a sweep takes a problem's file or its sections")
+        if isinstance(problem, Mapping):
+            sections, folder = checked_sections(problem), Path()
+        else:
+            sections, folder = checked_sections(read_sections(problem)), Path(problem).parent
         asked, choices = _asked(sections, axes, only), combinations(axes)
         problems = _problems({name: {} for name in asked} | sections, axes, folder, progress)
     table = Sweep(axes, choices, asked, [{} for _ in choices])
@@ -86,7 +99,7 @@ def sweep(
                 tasks.add(row, partial(_answer, section, built, seconds))
             else:
                 failure = Failure(section, str(built), built.exit_status)
-                _record(table, row, failure, Answer.of(failure), files)
+                _record(table, row, failure, SectionAnswer.of(failure), files)
     with files or nullcontext():
         try:
             with budget.interruptible():
@@ -99,16 +112,20 @@ def sweep(
                     budget.report("sweeping", done / len(choices) / len(asked))
         finally:
             if files is not None:
-                _write_table(table, files.draft)
+                write_text(files.draft / "sweep.csv", table.describe() + "\n")
+                write_text(files.draft / "sweep.json", json.dumps(table.summary(), indent=1) + "\n")
         if files is None:
             return table
-        _write_plot(table, files.draft)
+        from matplotlib.figure import Figure
+
+        with replacing(files.draft / "sweep.png") as file:
+            table.plot(Figure()).savefig(file, format="png", dpi=120)
         return replace(table, folder=files.finish(whole=table.exit_status != INTERRUPTED))
 
 
 def _folder(out: Path) -> ResultsFolder:
     folder, picture = ResultsFolder(out, _LAYOUT), out / "sweep.png"
-    # Any plot by Matplotlib has the picture's mark, so only the table beside it shows whose it is.
+    # Our plot begins like any other by Matplotlib, so only the table beside it shows it is ours.
     require(
         holds_data(out / "sweep.json") or not holds_data(picture),
         f"{picture}: writing there would overwrite a picture that is not from an earlier sweep",
@@ -116,21 +133,16 @@ def _folder(out: Path) -> ResultsFolder:
     return folder
 
 
-def _cut_short(answer: Answer) -> Answer:
-    """A second Ctrl-C ends the search in hand, whose answer may then be the last that was due."""
+def _cut_short(answer: SectionAnswer) -> SectionAnswer:
+    """Mark an answer that came after Ctrl-C. If it is the last, the sweep would look complete."""
     reason = f"The sweep was interrupted here. {answer.summary.get('reason', '')}".strip()
     return answer._replace(summary=answer.summary | {"reason": reason}, exit_status=INTERRUPTED)
 
 
-def _read(problem: PathLike | Mapping[str, Any]) -> tuple[dict[str, Any], Path]:
-    require(not isinstance(problem, Problem), "a sweep takes a problem's file or its sections")
-    if isinstance(problem, Mapping):
-        return checked_sections(problem), Path()
-    return checked_sections(read_sections(problem)), Path(problem).parent
-
-
-def _asked(sections: Mapping[str, Any], axes: Sequence[Axis], only: Sequence[str]) -> list[str]:
-    """The sections to run. The limiting spread needs no keys, so by default it is among them."""
+def _asked(
+    sections: Mapping[str, Any], axes: Sequence[SweepAxis], only: Sequence[str]
+) -> list[str]:
+    """The sections to run. [stationary] needs no keys, so by default it is among them."""
     named, varied = [only] if isinstance(only, str) else only, {axis.path[0] for axis in axes}
     require_all_known(named, _SWEPT, "section to run")
     asked = [name for name in _SWEPT if name in (named or {*sections, *varied, "stationary"})]
@@ -140,7 +152,7 @@ def _asked(sections: Mapping[str, Any], axes: Sequence[Axis], only: Sequence[str
 
 
 def _problems(
-    sections: Mapping[str, Any], axes: Sequence[Axis], folder: Path, progress: Progress | None
+    sections: Mapping[str, Any], axes: Sequence[SweepAxis], folder: Path, progress: Progress | None
 ) -> list[Problem | GpcertError]:
     """Each setting's problem, or why it has none. Settings with the same model share one fit."""
     refits = [axis.path[0] == "model" and axis.path[1] not in _AFTER_FIT for axis in axes]
@@ -171,26 +183,14 @@ def _or_error(build: Callable[..., T], *arguments: Any) -> T | GpcertError:
         return error
 
 
-def _answer(section: str, problem: Problem, seconds: float | None) -> tuple[Outcome, Answer]:
+def _answer(section: str, problem: Problem, seconds: float | None) -> tuple[Outcome, SectionAnswer]:
     outcome = answer_section(section, problem, seconds)
-    return outcome, Answer.of(outcome)
+    return outcome, SectionAnswer.of(outcome)
 
 
 def _record(
-    table: Sweep, row: int, outcome: Outcome, answer: Answer, files: ResultsFolder | None
+    table: Sweep, row: int, outcome: Outcome, answer: SectionAnswer, files: ResultsFolder | None
 ) -> None:
     table.answers[row][outcome.section] = answer
     if files is not None and not isinstance(outcome, Failure):
         outcome.save(files.draft / str(row + 1) / f"{outcome.section}.gpcert")
-
-
-def _write_table(table: Sweep, out: Path) -> None:
-    write_text(out / "sweep.csv", table.describe() + "\n")
-    write_text(out / "sweep.json", json.dumps(table.summary(), indent=1) + "\n")
-
-
-def _write_plot(table: Sweep, out: Path) -> None:
-    from matplotlib.figure import Figure
-
-    with replacing(out / "sweep.png") as file:
-        table.plot(Figure()).savefig(file, format="png", dpi=120)

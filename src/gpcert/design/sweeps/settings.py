@@ -19,8 +19,8 @@ _RANGE = re.compile(r"([-+.\deE]+):([-+.\deE]+):(\d{1,9})(:log)?")
 _WORDS = re.compile(r"[\w./ ,-]*")
 
 
-class Axis(NamedTuple):
-    """If it `scales`, the values multiply the problem's own."""
+class SweepAxis(NamedTuple):
+    """One varied key. If it `scales`, its values multiply the problem's, and do not replace it."""
 
     key: str
     values: tuple[Any, ...]
@@ -35,7 +35,7 @@ class Axis(NamedTuple):
         return re.findall(r"[^.\[\]]+", self.key)
 
     def shown(self, place: int) -> float | str:
-        """A value as a finite number or as text. A DataFrame or the like goes by its place."""
+        """A value as a finite number or as text. A DataFrame or the like shows its position."""
         value = self.values[place]
         if isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value)):
             return value
@@ -45,7 +45,9 @@ class Axis(NamedTuple):
             return f"value {place + 1}"
 
 
-def make_axes(vary: Mapping[str, Iterable[Any]], scale: Mapping[str, Iterable[Any]]) -> list[Axis]:
+def make_axes(
+    vary: Mapping[str, Iterable[Any]], scale: Mapping[str, Iterable[Any]]
+) -> list[SweepAxis]:
     axes = [_axis(key, values, scales=False) for key, values in vary.items()]
     axes += [_axis(key, values, scales=True) for key, values in scale.items()]
     require(axes, "a sweep needs a key to vary or to scale")
@@ -54,7 +56,7 @@ def make_axes(vary: Mapping[str, Iterable[Any]], scale: Mapping[str, Iterable[An
     return axes
 
 
-def _axis(key: str, given: Iterable[Any], *, scales: bool) -> Axis:
+def _axis(key: str, given: Iterable[Any], *, scales: bool) -> SweepAxis:
     with located(key):
         is_list = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
         require(is_list, "the values must be a list")
@@ -65,17 +67,17 @@ def _axis(key: str, given: Iterable[Any], *, scales: bool) -> Axis:
         require(0 < len(values) <= MAX_SETTINGS, f"needs 1 to {MAX_SETTINGS} values")
         if scales:
             as_array("the factors", values, (None,))
-        axis = Axis(key, tuple(values), scales)
+        axis = SweepAxis(key, tuple(values), scales)
         require(len(axis.path) >= 2, "name a section and its key, such as controller.gain")
         return axis
 
 
-def combinations(axes: Sequence[Axis]) -> list[tuple[int, ...]]:
+def combinations(axes: Sequence[SweepAxis]) -> list[tuple[int, ...]]:
     """For each setting, which value of each axis it takes. The last axis changes fastest."""
     return list(itertools.product(*(range(len(axis.values)) for axis in axes)))
 
 
-def applied(sections: Mapping[str, Any], axes: Sequence[Axis], choice: Sequence[int]) -> Any:
+def applied(sections: Mapping[str, Any], axes: Sequence[SweepAxis], choice: Sequence[int]) -> Any:
     """The sections at one setting. The given ones are left as they are."""
     for axis, place in zip(axes, choice, strict=True):
         with located(axis.key):
@@ -84,6 +86,7 @@ def applied(sections: Mapping[str, Any], axes: Sequence[Axis], choice: Sequence[
 
 
 def _with(held: Any, path: Sequence[str], value: Any, scales: bool) -> Any:
+    """A copy of the tables and lists in `held`, with the entry at `path` replaced or scaled."""
     if not path:
         return _scaled(held, value) if scales else value
     step, rest = path[0], path[1:]

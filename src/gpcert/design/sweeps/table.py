@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpcert._base.errors import FAULT, INTERRUPTED
 from gpcert._base.values import frozen
-from gpcert.design.sweeps.settings import Axis
+from gpcert.design.sweeps.settings import SweepAxis
 from gpcert.io.logs.cells import csv_text
 from gpcert.results.base import Failure, Outcome
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-class Answer(NamedTuple):
+class SectionAnswer(NamedTuple):
     """One section at one setting: its JSON summary, and the status of its own command."""
 
     summary: dict[str, Any]
@@ -22,18 +22,22 @@ class Answer(NamedTuple):
     is_failure: bool
 
     @classmethod
-    def of(cls, outcome: Outcome) -> "Answer":
+    def of(cls, outcome: Outcome) -> "SectionAnswer":
         return cls(outcome.summary(), outcome.exit_status, isinstance(outcome, Failure))
 
 
 @frozen
 class Sweep:
-    """Setting i takes value `choices[i][k]` of axis k, and `answers[i]` has its sections so far."""
+    """The results of a sweep.
 
-    axes: list[Axis]
+    Setting i takes value number `choices[i][k]` of axis k, and `answers[i]` holds those of its
+    sections that have been answered. `folder` is where the files went.
+    """
+
+    axes: list[SweepAxis]
     choices: list[tuple[int, ...]]
     sections: list[str]
-    answers: list[dict[str, Answer]]
+    answers: list[dict[str, SectionAnswer]]
     folder: Path | None = None
 
     @property
@@ -88,7 +92,7 @@ class Sweep:
         places = zip(self.axes, self.choices[row], strict=True)
         return {axis.name: axis.shown(place) for axis, place in places}
 
-    def _note(self, answers: dict[str, Answer]) -> str:
+    def _note(self, answers: dict[str, SectionAnswer]) -> str:
         """Why sections proved nothing. A reason that they share is given once."""
         failed: dict[str, list[str]] = {}
         for section in self.sections:
@@ -98,7 +102,7 @@ class Sweep:
         return " ".join(f"{', '.join(names)}: {reason}" for reason, names in failed.items())
 
 
-def _cells(section: str, answer: Answer | None) -> dict[str, Any]:
+def _cells(section: str, answer: SectionAnswer | None) -> dict[str, Any]:
     if answer is None or answer.is_failure:
         return {section: "not run" if answer is None else "failed"}
     summary = answer.summary

@@ -11,7 +11,7 @@ import numpy as np
 from gpcert._base.errors import InputError, located
 from gpcert._base.values import Array, require, require_known
 from gpcert.io.logs.steps import Steps
-from gpcert.io.logs.table import Table
+from gpcert.io.logs.table import LogTable
 from gpcert.model.formula.syntax import (
     FUNCTIONS,
     OF_ONE_ARGUMENT,
@@ -60,7 +60,7 @@ class Columns:
 
     def __init__(
         self,
-        table: Table,
+        table: LogTable,
         formulas: Mapping[str, str],
         inputs: Sequence[str] = (),
         steps: Steps | None = None,

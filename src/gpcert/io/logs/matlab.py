@@ -14,7 +14,7 @@ import numpy as np
 
 from gpcert._base.archive import MAX_UNPACKED_BYTES, require_unpacked
 from gpcert._base.values import require
-from gpcert.io.logs.table import Table
+from gpcert.io.logs.table import LogTable
 
 _HEADER_BYTES = 128
 # The format's codes for the types of elements, and then for the classes of arrays.
@@ -24,14 +24,14 @@ _COMPLEX_FLAG = 0x800
 _DAMAGED = "not a .mat file, or a damaged one"
 
 
-def read_mat(file: BinaryIO) -> Table:
+def read_mat(file: BinaryIO) -> LogTable:
     import scipy.io
 
     version = scipy.io.matlab.matfile_version(file)[0]
     require(version < 2, "MAT version 7.3 cannot be read; in MATLAB, use save(..., '-v7')")
     if version == 1:
         _Tags(file.read()).check()
-    return Table(_fields(scipy.io.loadmat(file, simplify_cells=True)))
+    return LogTable(_fields(scipy.io.loadmat(file, simplify_cells=True)))
 
 
 def _fields(variables: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -14,7 +14,7 @@ from gpcert._base.values import Array, BoolArray, require, require_moderate
 from gpcert.io.logs.columns import Columns, names_used
 from gpcert.io.logs.headers import without_unit
 from gpcert.io.logs.steps import episode_starts, find_steps, row_spacing
-from gpcert.io.logs.table import MAX_ROWS, Table
+from gpcert.io.logs.table import MAX_ROWS, LogTable
 from gpcert.io.logs.table_files import read_table
 from gpcert.io.logs.times import Clock, read_clock, require_unit_of_dates, time_headers
 from gpcert.io.logs.units import Label, label_of
@@ -155,7 +155,7 @@ def _common_step(parts: list[Log], places: list[str]) -> tuple[float | None, boo
 
 
 @np.errstate(all="ignore")
-def table_transitions(table: Table, keys: LogKeys) -> Log:
+def table_transitions(table: LogTable, keys: LogKeys) -> Log:
     """The steps of one table. Its `dt` is the one that its time column shows."""
     count = _row_count(table, keys)
     starts = _episode_starts(table, keys, count)
@@ -194,7 +194,7 @@ def table_transitions(table: Table, keys: LogKeys) -> Log:
     )
 
 
-def _require_units_of_states(table: Table, keys: LogKeys) -> None:
+def _require_units_of_states(table: LogTable, keys: LogKeys) -> None:
     for names in zip(keys.states, keys.next_states or (), strict=True):
         now, later = (_header_of(table, keys, name) for name in names)
         # If two headers differ only in brackets, as x(k) and x(k+1) do, those are not units.
@@ -226,7 +226,7 @@ def _step(clock: Clock, keys: LogKeys, starts: BoolArray) -> float | None:
     return spacing * keys.every
 
 
-def _row_count(table: Table, keys: LogKeys) -> int:
+def _row_count(table: LogTable, keys: LogKeys) -> int:
     used = [name for name in names_used(keys.states + keys.inputs, keys.columns) if name in table]
     if not used:
         # Evaluating a state raises the error that names the missing column.
@@ -236,7 +236,7 @@ def _row_count(table: Table, keys: LogKeys) -> int:
     return count
 
 
-def _episode_starts(table: Table, keys: LogKeys, count: int) -> BoolArray:
+def _episode_starts(table: LogTable, keys: LogKeys, count: int) -> BoolArray:
     name = keys.episode or ("episode" if "episode" in table else None)
     if name is None:
         return np.arange(count) == 0
@@ -247,13 +247,13 @@ def _episode_starts(table: Table, keys: LogKeys, count: int) -> BoolArray:
         return episode_starts(labels)
 
 
-def _header_of(table: Table, keys: LogKeys, name: str) -> str | None:
+def _header_of(table: LogTable, keys: LogKeys, name: str) -> str | None:
     """The header that `name` stands for, or None if it stands for a formula."""
     source = keys.columns.get(name, name)
     return None if name in keys.columns and source not in table else source
 
 
-def _clock(table: Table, keys: LogKeys, starts: BoolArray) -> Clock | None:
+def _clock(table: LogTable, keys: LogKeys, starts: BoolArray) -> Clock | None:
     if keys.time is None:
         return _unnamed_clock(table, keys, starts)
     with located("time"):
@@ -278,7 +278,7 @@ def _clock(table: Table, keys: LogKeys, starts: BoolArray) -> Clock | None:
         return clock
 
 
-def _unnamed_clock(table: Table, keys: LogKeys, starts: BoolArray) -> Clock | None:
+def _unnamed_clock(table: LogTable, keys: LogKeys, starts: BoolArray) -> Clock | None:
     """Without the key `time`, use a column that is called the time and advances regularly."""
     for header in time_headers(table, TIME_NAMES):
         try:

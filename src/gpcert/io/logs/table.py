@@ -20,7 +20,7 @@ def require_size(rows: int = 0, columns: int = 0) -> None:
     require(columns <= MAX_COLUMNS, f"a table has at most {MAX_COLUMNS:,} columns")
 
 
-class Table:
+class LogTable:
     """Named columns. One is parsed only when it is asked for, so unused ones may hold anything.
 
     A column may be a matrix of several channels, or one number. `lines` gives each row's line in

@@ -15,7 +15,7 @@ from gpcert._base.errors import InputError, located
 from gpcert._base.files import PathLike, reading
 from gpcert._base.values import Array, require
 from gpcert.io.logs.matlab import read_mat
-from gpcert.io.logs.table import Table, require_size
+from gpcert.io.logs.table import LogTable, require_size
 from gpcert.io.logs.text_tables import read_text_table
 from gpcert.io.logs.workbooks import read_workbook
 
@@ -28,7 +28,7 @@ _WORKBOOKS = (".xlsx", ".xlsm")
 _WITH_SHEET = re.compile(r"(?P<path>.*\.xls[xm])#(?P<sheet>[^/\\]+)", re.I)
 
 
-def read_table(source: Any, wanted: Sequence[str] = ()) -> Table:
+def read_table(source: Any, wanted: Sequence[str] = ()) -> LogTable:
     """`source` is a path, a DataFrame or a mapping of arrays. `wanted` helps to find the header."""
     if not isinstance(source, str | os.PathLike):
         return _in_memory(source)
@@ -70,23 +70,23 @@ def read_points(path: PathLike, problem: "Problem") -> Array:
         return problem.as_points({name: column[kept] for name, column in given.items()})
 
 
-def _in_memory(source: Any) -> Table:
+def _in_memory(source: Any) -> LogTable:
     if isinstance(source, Mapping):
-        return Table(source.items())
+        return LogTable(source.items())
     require(hasattr(source, "columns"), "must be a file name, a DataFrame or named arrays")
     if not hasattr(source, "index"):
         raise InputError("convert it to a pandas DataFrame or a dictionary of arrays")
     indexed = [name for name in source.index.names if name is not None and name not in source]
-    return Table((source.reset_index(indexed) if indexed else source).items())
+    return LogTable((source.reset_index(indexed) if indexed else source).items())
 
 
-def _npz(file: BinaryIO) -> Table:
+def _npz(file: BinaryIO) -> LogTable:
     with np.load(_bounded_zip(file), allow_pickle=False) as arrays:
         require_size(columns=len(arrays))
-        return Table(arrays.items())
+        return LogTable(arrays.items())
 
 
-def _parquet(file: BinaryIO) -> Table:
+def _parquet(file: BinaryIO) -> LogTable:
     try:
         from pyarrow import parquet
     except ImportError:

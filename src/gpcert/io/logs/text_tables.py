@@ -14,7 +14,7 @@ from gpcert._base.errors import InputError
 from gpcert._base.values import require
 from gpcert.io.logs.cells import is_cut_short, is_number, is_text, may_be_thousands
 from gpcert.io.logs.headers import TOTAL, Header, find_header, first_rows
-from gpcert.io.logs.table import Table, require_size
+from gpcert.io.logs.table import LogTable, require_size
 
 MAX_LINE_LENGTH = 1_000_000
 MAX_CELLS = 200_000_000
@@ -29,7 +29,7 @@ _HUNDREDS = re.compile(r"[-+−]?[1-9][0-9]{2}")
 _ROWS_SHOWING_FORMAT = 200
 
 
-def read_text_table(text: str, wanted: Sequence[str]) -> Table:
+def read_text_table(text: str, wanted: Sequence[str]) -> LogTable:
     lines = _lines(text)
     numbers = [number for number, line in enumerate(lines, 1) if line.strip()]
     require(numbers, "the file is empty")
@@ -66,7 +66,7 @@ def read_text_table(text: str, wanted: Sequence[str]) -> Table:
     decimal = _decimal_mark(body, len(sample), delimiter)
     columns = _parsed(body, numbers, len(names), delimiter, decimal)
     units = [_split(line, delimiter) for line in sample[header.row + 1 : header.first_data_row]]
-    return Table(zip(names, columns, strict=True), numbers, decimal, blank, units)
+    return LogTable(zip(names, columns, strict=True), numbers, decimal, blank, units)
 
 
 def _lines(text: str) -> list[str]:

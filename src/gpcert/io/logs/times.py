@@ -10,7 +10,7 @@ import numpy as np
 from gpcert._base.errors import InputError
 from gpcert._base.values import Array, require
 from gpcert.io.logs.cells import MISSING, is_text
-from gpcert.io.logs.table import Table
+from gpcert.io.logs.table import LogTable
 from gpcert.io.logs.units import seconds_in_unit, split_time_unit
 
 _CLOCK = re.compile(r"\d+:\d\d:\d\d(\.\d+)?")
@@ -36,7 +36,7 @@ class Clock(NamedTuple):
     in_seconds: bool
 
 
-def read_clock(table: Table, name: str) -> Clock:
+def read_clock(table: LogTable, name: str) -> Clock:
     cells, header = table.cells(name), table.header(name)
     require(cells.ndim == 1, f"the time {name!r} must be one column")
     if _is_dated(cells):
@@ -45,7 +45,7 @@ def read_clock(table: Table, name: str) -> Clock:
     return Clock(header, table.numbers(name) * (unit or 1.0), unit is not None)
 
 
-def time_headers(table: Table, names: Sequence[str]) -> list[str]:
+def time_headers(table: LogTable, names: Sequence[str]) -> list[str]:
     """The headers that equal one of `names` once any unit is removed, in the order of `names`."""
     bare = {header: split_time_unit(header)[0] for header in table.headers}
     return [header for name in names for header in bare if bare[header] == name]
@@ -72,7 +72,7 @@ def _is_dated(cells: np.ndarray) -> bool:
     return kind in "mM" or (kind in "OU" and any(is_text(str(cell)) for cell in cells[:3]))
 
 
-def _seconds_of_dates(table: Table, name: str) -> Array:
+def _seconds_of_dates(table: LogTable, name: str) -> Array:
     import pandas as pd
 
     cells = pd.Series(table.cells(name))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpcert.io.logs.cells import is_text
 from gpcert.io.logs.headers import without_unit
-from gpcert.io.logs.table import Table
+from gpcert.io.logs.table import LogTable
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 _SPELLINGS = {
@@ -41,14 +41,14 @@ class Label(NamedTuple):
         return not (self.units <= other.units or other.units <= self.units)
 
 
-def label_of(table: Table, name: str) -> Label:
+def label_of(table: LogTable, name: str) -> Label:
     under = "".join(f" in {cell.strip():.40}" for cell in table.units(name) if is_text(cell))
     return Label(
         f"{table.header(name)!r:.80}{under}", frozenset(map(_symbol, _stated(table, name)))
     )
 
 
-def seconds_in_unit(table: Table, name: str) -> float | None:
+def seconds_in_unit(table: LogTable, name: str) -> float | None:
     """The length of a time column's unit, or None if it states none that is understood."""
     stated = _stated(table, name) or [split_time_unit(table.header(name))[1]]
     sizes = (_SECONDS.get(_symbol(unit.casefold())) for unit in stated)
@@ -67,7 +67,7 @@ def split_time_unit(header: str) -> tuple[str, str]:
     return "".join(words), ""
 
 
-def _stated(table: Table, name: str) -> list[str]:
+def _stated(table: LogTable, name: str) -> list[str]:
     header = table.header(name)
     cells = (header.removeprefix(without_unit(header)), *table.units(name))
     plain = (unicodedata.normalize("NFKC", cell).strip(" ()[]") for cell in cells)

@@ -12,7 +12,7 @@ from gpcert._base.errors import InputError
 from gpcert._base.values import require, require_known
 from gpcert.io.logs.cells import is_number
 from gpcert.io.logs.headers import TOTAL, Header, Names, find_header, first_rows
-from gpcert.io.logs.table import Table, require_size
+from gpcert.io.logs.table import LogTable, require_size
 
 MAX_CELLS = 20_000_000
 
@@ -23,7 +23,7 @@ class _Worksheet(NamedTuple):
     header: Header
 
 
-def read_workbook(file: BinaryIO, wanted: Sequence[str], title: str | None) -> Table:
+def read_workbook(file: BinaryIO, wanted: Sequence[str], title: str | None) -> LogTable:
     """The sheet of that title, or else the one that has the most of the wanted columns."""
     import openpyxl
 
@@ -74,7 +74,7 @@ def _words(row: Sequence[Any]) -> list[str]:
     return ["" if cell is None else str(cell) for cell in row]
 
 
-def _table(sheet: _Worksheet) -> Table:
+def _table(sheet: _Worksheet) -> LogTable:
     header, sample = sheet.header, sheet.sample
     names = sample[header.row]
     require_size(columns=len(names))
@@ -89,7 +89,7 @@ def _table(sheet: _Worksheet) -> Table:
         else:
             cells[at, : len(row)] = row
     units = sample[header.row + 1 : header.first_data_row]
-    return Table(zip(names, map(_column, cells.T), strict=True), lines, "", blank, units)
+    return LogTable(zip(names, map(_column, cells.T), strict=True), lines, "", blank, units)
 
 
 def _body(sheet: _Worksheet) -> tuple[list[int], list[Sequence[Any]]]:

@@ -15,7 +15,7 @@ from gpcert._base.files import PathLike
 from gpcert._base.values import Array, require
 from gpcert.io.logs.headers import without_unit
 from gpcert.io.logs.reading import TIME_NAMES, Log, LogKeys, table_transitions
-from gpcert.io.logs.table import Table
+from gpcert.io.logs.table import LogTable
 from gpcert.io.logs.table_files import read_table
 from gpcert.io.logs.times import read_clock, time_headers
 from gpcert.model.dynamics import MAX_INPUTS, MAX_STATES
@@ -57,7 +57,7 @@ def _path_from(folder: PathLike, log: PathLike) -> str:
     return path.as_posix()
 
 
-def _model_keys(table: Table) -> tuple[dict[str, Any], list[str]]:
+def _model_keys(table: LogTable) -> tuple[dict[str, Any], list[str]]:
     """The keys that read the log, and the headers that they leave unused."""
     keys: dict[str, Any] = {}
     if episodes := [name for name in _EPISODE_NAMES if name in table]:
@@ -88,7 +88,7 @@ def _model_keys(table: Table) -> tuple[dict[str, Any], list[str]]:
     return keys, [header for header in table.headers if header and header not in mentioned]
 
 
-def _signals(table: Table, skipped: list[str]) -> tuple[dict[str, str], dict[str, Array]]:
+def _signals(table: LogTable, skipped: list[str]) -> tuple[dict[str, str], dict[str, Array]]:
     """The header and the values of each numeric column that varies, by a name fit for formulas."""
     found = {}
     for header in filter(None, table.headers):
@@ -122,7 +122,7 @@ def _identifier(header: str) -> str:
     return name if name.isidentifier() else f"x{name}"
 
 
-def _advances(table: Table, name: str) -> bool:
+def _advances(table: LogTable, name: str) -> bool:
     """Whether there is such a column and it runs like a clock, unlike a temperature called T."""
     with suppress(InputError):
         spans = np.diff(read_clock(table, name).times)
@@ -136,7 +136,7 @@ def _looks_like_input(values: Array) -> bool:
     return bool(np.median(moves[moves > 0]) > 0.5 * values.std())
 
 
-def _reads(table: Table, keys: dict[str, Any]) -> bool:
+def _reads(table: LogTable, keys: dict[str, Any]) -> bool:
     with suppress(InputError):
         return bool(table_transitions(table, LogKeys.parse(keys)))
     return False
