@@ -66,7 +66,15 @@ class Run:
 
 
 def fit(model: PathLike | Mapping[str, Any], progress: Progress | None = None) -> FitResult:
-    """Fit and check the `[model]` of a problem file, or one given by the same keys."""
+    """Fit a model to a log, and check it. The result's `model` can go into `make_problem`.
+
+    Args:
+        model: A problem file, or the keys of its `[model]`, where `data` may be a DataFrame or a
+            dictionary of arrays. The model has the units of the log's columns; `dt` is in seconds.
+        progress: Called with the name of a stage and the fraction of it that is done.
+
+    >>> fitted = gpcert.fit({"data": "rig.csv", "states": ["x"], "inputs": ["u"]})
+    """
     if isinstance(model, Mapping):
         return FitResult(make_model(model, progress))
     return FitResult(load_model(model, progress))
@@ -82,11 +90,21 @@ def run(
     device: str | None = None,
     finished: Finished = lambda outcome: None,
 ) -> Run:
-    """Run every analysis that has a section, each for `seconds` if that is given.
+    """Run every analysis that has a section in a problem, or in a problem file.
 
-    The folder `out` gets `SECTION.gpcert` for each, `summary.json` and `report.html`, in place of
-    an earlier run's. `finished` is called as each section ends. One that fails does not stop the
-    rest; Ctrl-C outside a search does. After any Ctrl-C, an earlier run's files stay in place.
+    Args:
+        out: A folder that gets `SECTION.gpcert` for each section, `summary.json` and
+            `report.html`, in place of an earlier run's.
+        seconds: How long each search may take. By default it runs to the usual accuracy.
+        progress: Called with the name of a stage and the fraction of it that is done.
+        executor: Shares the searches among its workers, such as a Dask client's.
+        device: "cuda" to run large batches on an NVIDIA GPU.
+        finished: Called with each section's outcome as it ends.
+
+    A section that fails does not stop the rest, but Ctrl-C outside a search does. After any
+    Ctrl-C, an earlier run's files stay in place.
+
+    >>> region = gpcert.run("pendulum.toml", "results")["stability"]
     """
 
     def report(stage: str, fraction: float) -> None:
