@@ -108,7 +108,7 @@ def test_any_grid_and_any_lattice_give_true_bounds(seed):
     uncertainty = Uncertainty(problem, enclosure, UncertaintyPlan((grid, grid)))
     points = problem.domain.sample(50, random)
     rows, stds = problem.loop.rows(points), problem.predict(points)[1]
-    lower, upper = uncertainty.std_bounds(rows, rows)
+    lower, upper = uncertainty.std_bounds(rows, rows, precision=0.1 * seed)
     assert ((lower <= stds * 1.0001) & (stds <= upper * 1.0001)).all()
     latent, scratch = np.zeros(rows[:, :2].shape), np.zeros((3, 3), np.int64)
     for row, out in zip(rows, latent, strict=True):

@@ -109,18 +109,20 @@ class Uncertainty:
             return np.zeros((len(low), self.problem.loop.dimension))
         return self.band.widths(low, high)
 
-    def std_bounds(self, low: Array, high: Array) -> tuple[Array, Array]:
+    def std_bounds(self, low: Array, high: Array, precision: float = 0.0) -> tuple[Array, Array]:
         """Lower and upper bounds on each next state's standard deviation, over such boxes.
 
-        That is the process noise, together with σ if the GPs are redrawn. σ is expanded on the
-        lattices of the plan's grids, or without them about the centre of each box.
+        That is the process noise, together with σ if the GPs are redrawn. To save work, boxes share
+        expansions of σ that leave out up to `precision` times the process noise.
         """
-        loop, grids = self.problem.loop, self.plan.grids
+        loop = self.problem.loop
         latent = np.zeros((2, len(low), loop.dimension))
 
         def bound(gp: int) -> None:
-            state, lattice = loop.model.learned[gp][0], grids[gp].expansions if grids else None
-            latent[:, :, state] = self._deviations[gp].bounds(low, high, lattice)
+            state, deviation = loop.model.learned[gp][0], self._deviations[gp]
+            tolerance = precision * loop.noise_std[state]
+            lattice = deviation.lattice(tolerance) if tolerance > 0 else None
+            latent[:, :, state] = deviation.bounds(low, high, lattice)
 
         if self.band is None:
             in_threads(bound, range(len(self._deviations)))

@@ -36,6 +36,8 @@ _CORE_STATES = 3
 _CONTRACTION_SHARES = (0.4, 0.6, 0.8)
 # As shares of a terminal core's radius: the levels that runs start from, and must stay within.
 _CORE_STARTS, _CORE_LIMITS = 0.92 ** np.arange(40.0), 0.8 ** np.arange(8.0)
+# The cells on which a core's noise is bounded, and the tolerances of the mean and of σ on them.
+_CORE_CELLS, _CORE_CELLS_ACROSS, _CORE_TOLERANCES = 20_000, 64, (1e-3, 0.05)
 
 
 def planned_bounds(problem: Problem) -> TubeBounds:
@@ -59,7 +61,8 @@ def bounds_with_terminal(step: Step, shape: Frame | Core | None) -> TubeBounds:
     steps = _ENDLESS_STEPS if question.horizon == math.inf else int(question.horizon)
     terminal: TerminalTubes | TerminalCore | None = None
     if isinstance(shape, Core):
-        terminal = TerminalCore(shape, _CORE_STARTS, _CORE_LIMITS)
+        across = min(int(_CORE_CELLS ** (1 / shape.frame.dimension)), _CORE_CELLS_ACROSS)
+        terminal = TerminalCore(shape, _CORE_STARTS, _CORE_LIMITS, across, *_CORE_TOLERANCES)
     elif shape is not None:
         levels = 0.9 * shape.radius_within(problem.domain) * _LEVELS
         shares, memory = np.divide(_TERMINAL_LEAK_SHARES, steps + 1), long_memory(step, steps)

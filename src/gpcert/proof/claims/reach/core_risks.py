@@ -13,12 +13,10 @@ from gpcert.proof.arithmetic.rounding import DOWN, UP
 from gpcert.proof.claims.contraction import Cells, enclose_cells
 from gpcert.proof.claims.core import Core, verify_core
 from gpcert.proof.claims.drift import Drift, noise_in_metric
-from gpcert.proof.enclosure.closed_loop import Enclosure
-from gpcert.proof.enclosure.deviation.bounds import Deviation
 from gpcert.proof.enclosure.step import Step
 
 MAX_LEVELS = 64
-_PIECES = 20_000
+_MAX_CELLS = 2**17
 
 
 @frozen
@@ -26,12 +24,17 @@ class TerminalCore:
     """Runs start from the levels `starts`, and count as failed once they pass one of `limits`.
 
     Both are shares of the core's radius. A smaller limit has less noise, and the best one counts.
+    The noise is bounded on a grid with `across` cells along each axis: the GPs' arguments to
+    `tolerance`, as in `Enclosure.over`, and σ to `precision`, as in `Uncertainty.std_bounds`.
     """
 
     saved_as = "core"
     core: Core
     starts: Array
     limits: Array
+    across: int
+    tolerance: float
+    precision: float
 
     def __post_init__(self) -> None:
         for name in ("starts", "limits"):
@@ -39,6 +42,10 @@ class TerminalCore:
             shares = getattr(self, name)
             is_valid = len(shares) <= MAX_LEVELS and ((shares > 0) & (shares <= 1)).all()
             require(is_valid, f"{name} must be at most {MAX_LEVELS} shares, above 0 and up to 1")
+        is_small = self.across >= 1 and self.across**self.frame.dimension <= _MAX_CELLS
+        require(is_small, f"across must give 1 to {_MAX_CELLS} cells")
+        is_valid = 0 < self.tolerance <= 1 and 0 < self.precision <= 1
+        require(is_valid, "tolerance and precision must be above 0 and up to 1")
 
     @property
     def frame(self) -> Frame:
@@ -55,7 +62,7 @@ class TerminalCore:
         if not (radius > 0 and inside > 0):
             return np.zeros(0), np.ones((0, horizon + 1))
         levels, curves = radius * self.starts, np.ones((len(self.starts), horizon + 1))
-        nearest, stds = _noise_on_pieces(step.mean, frame, radius)
+        nearest, stds = self._noise_on_cells(step, radius)
         for limit in radius * self.limits:
             noise = noise_in_metric(frame.metric, stds[nearest <= limit].max(axis=0))
             drift = Drift(core.rate, core.offset, *noise, frame.dimension).enlarged(limit)
@@ -67,20 +74,11 @@ class TerminalCore:
                 curves[number] = np.minimum(curves[number], curve)
         return levels, curves
 
-
-def _noise_on_pieces(enclosure: Enclosure, frame: Frame, radius: float) -> tuple[Array, Array]:
-    """For cubes that cover V ≤ radius: the least level of each, and a bound on its noise."""
-    size, loop = frame.dimension, enclosure.loop
-    count = min(int(_PIECES ** (1 / size)), 64)
-    edges, places = np.linspace(-radius, radius, count + 1), np.indices((count,) * size)
-    corners = places.reshape(size, -1).T
-    cells = Cells.of_boxes(edges[corners], edges[corners + 1])
-    cells = cells.where(cells.meet(0.0, radius))
-    pieces = enclose_cells(enclosure, frame, cells, 1e-3)[2]
-    variances = np.tile(loop.noise_std**2, (len(cells.centers), 1))
-    for state, posterior in loop.model.learned:
-        deviation, tolerance = Deviation(posterior), 0.05 * loop.noise_std[state]
-        lattice = deviation.lattice(tolerance) if tolerance else None
-        _, latent = deviation.bounds(pieces.low, pieces.high, lattice)
-        variances[:, state] += latent**2
-    return cells.nearest, np.sqrt(variances) * UP
+    def _noise_on_cells(self, step: Step, radius: float) -> tuple[Array, Array]:
+        """For cubes that cover V ≤ radius: the least level of each, and a bound on its noise."""
+        size, edges = self.frame.dimension, np.linspace(-radius, radius, self.across + 1)
+        corners = np.indices((self.across,) * size).reshape(size, -1).T
+        cells = Cells.of_boxes(edges[corners], edges[corners + 1])
+        cells = cells.where(cells.meet(0.0, radius))
+        found = enclose_cells(step.mean, self.frame, cells, self.tolerance)[2]
+        return cells.nearest, step.uncertainty.std_bounds(found.low, found.high, self.precision)[1]
