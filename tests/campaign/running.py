@@ -31,9 +31,9 @@ CAPS = {
     "proof.claims.grid.sweeps.MAX_WORK": 1e4,
     "search.reach.grid._FEWEST_TILES": {1: 8, 2: 3},
     "search.invariance.refinement._WORK": 2e7,
-    "search.uncertainty.lattices.MAX_CELLS": 2**13,
-    "search.uncertainty.band.MAX_CELLS": 2**15,
-    "search.uncertainty.band._INNER_BOX_CELLS": 2**13,
+    "search.uncertainty.lattices._MAX_CELLS": 2**13,
+    "search.uncertainty.band._MAX_CELLS": 2**15,
+    "search.uncertainty.band._MAX_INNER_CELLS": 2**13,
 }
 # Of CPU time, which must allow for compiling.
 _HANG_SECONDS = 120
