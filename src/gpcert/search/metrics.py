@@ -34,7 +34,8 @@ def largest_contracting(jacobians: Array, rate: float, walls: Array) -> tuple[Ar
         basis, rate = _common_basis(jacobians, rate, basis)
     basis /= np.linalg.norm(walls @ basis, axis=1).max()
     for _ in range(_MAX_ROUNDS):
-        change = _largest(np.linalg.solve(basis, jacobians @ basis), rate, walls @ basis)
+        maps = np.linalg.solve(basis, jacobians @ basis).astype(float)
+        change = _largest(maps, rate, walls @ basis)
         basis = basis @ change
         if np.linalg.norm(change, 2) < _WELL_SCALED:
             break
@@ -84,7 +85,8 @@ def _largest(jacobians: Array, rate: float, walls: Array) -> Array:
     matrices += [np.block([[shape, triangle], [triangle.swapaxes(1, 2), triangle * np.eye(size)]])]
     logs = [np.column_stack([unit[i - size], unit[0], triangle[:, i, i]]) for i in range(size)]
     found = minimise(-unit[-size:, 1:].sum(axis=0), matrices, logs, _VOLUME_GAP)
-    return np.eye(size) if found is None else np.linalg.cholesky(np.tensordot(found, shape[1:], 1))
+    best = np.eye(size) if found is None else np.tensordot(found, shape[1:], 1)
+    return np.linalg.cholesky(best).astype(float)
 
 
 def _symmetric_unknown(size: int, others: int) -> Array:

@@ -13,6 +13,7 @@ from gpcert.search.invariance.shapes import ellipsoid_of
 
 # A state that nothing disturbs still gets this share of the domain's width.
 THINNEST = 1e-8
+_TOO_NEAR = "the loop's linear part is too near instability for double precision"
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -37,7 +38,7 @@ def tightest(bound: GlobalBound, noise_radius: float, widths: Array) -> GlobalSe
 
     best = least_on(lambda position: np.linalg.slogdet(solve(position)[0])[1], -6, 14, 20)
     spread, multipliers = solve(best)
-    basis = scales[:, None] * np.linalg.cholesky(spread)
+    basis = scales[:, None] * basis_of(spread)
     return rescaled(bound, GlobalSet(ellipsoid_of(center, basis), noise_radius, multipliers))
 
 
@@ -49,7 +50,15 @@ def rescaled(
         grown = candidate.enlarged(1 + growth)
         if grown.stretch_upper(bound) <= 1 and passes(grown):
             return candidate.enlarged(1 + 2 * growth)
-    raise ModelError("the loop's linear part is too near instability for double precision")
+    raise ModelError(_TOO_NEAR)
+
+
+def basis_of(spread: Array) -> Array:
+    """The Cholesky factor of a solution S. Raises ModelError if rounding has left it singular."""
+    try:
+        return np.linalg.cholesky(spread).astype(float)
+    except np.linalg.LinAlgError:
+        raise ModelError(_TOO_NEAR) from None
 
 
 def resting_point(bound: GlobalBound) -> Array:
@@ -68,7 +77,10 @@ def alpha_at(bound: GlobalBound, position: float) -> float:
 
 
 def lyapunov_sum(matrix: Array, sources: Array) -> Array:
-    """Σ_j matrixʲ·source·matrixʲᵀ for each source in a stack, by doubling."""
+    """Σ_j matrixʲ·source·matrixʲᵀ for each source in a stack, by doubling.
+
+    SciPy's Lyapunov solver warns of ill-conditioning near instability, where the search has to go.
+    """
     total = sources
     for _ in range(64):
         if not np.abs(matrix).max() > 1e-10:
@@ -80,7 +92,7 @@ def lyapunov_sum(matrix: Array, sources: Array) -> Array:
 def least_on(cost: Callable[[float], float], low: float, high: float, steps: int) -> float:
     """Golden-section search. A tie goes to the lower end.
 
-    Importing SciPy's optimisers would add a third to the time of a command.
+    Importing SciPy's optimisers would add a quarter to the time of a command.
     """
     left, right = high - _GOLDEN * (high - low), low + _GOLDEN * (high - low)
     at_left, at_right = cost(left), cost(right)

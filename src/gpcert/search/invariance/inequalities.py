@@ -13,6 +13,7 @@ from gpcert.proof.enclosure.global_bounds import GlobalBound
 from gpcert.search.invariance.global_search import (
     THINNEST,
     alpha_at,
+    basis_of,
     least_on,
     lyapunov_sum,
     rescaled,
@@ -80,4 +81,4 @@ def _least_volume(bound: GlobalBound, disturbance: Array) -> tuple[Array, float]
         return lyapunov_sum(bound.matrix / math.sqrt(kept), np.diag(disturbance / alpha))
 
     best = least_on(lambda position: np.linalg.slogdet(solve(position))[1], -3, 9, 16)
-    return np.linalg.cholesky(solve(best)), alpha_at(bound, best)
+    return basis_of(solve(best)), alpha_at(bound, best)
