@@ -10,14 +10,8 @@ from gpcert._base.values import Array
 from gpcert.analyses.distributions import propagate, reach_by_quadrature, stationary
 from gpcert.analyses.reach import reach
 from gpcert.analyses.stability import stability
-<<<<<<< HEAD
-from gpcert.app.papers.sheet import Sheet, box, demo_problem, draw_plane, new_sheet
-from gpcert.estimate.propagation import forward
-=======
 from gpcert.app.papers.sheet import FigureSheet, box, demo_problem, draw_plane, new_sheet
-from gpcert.estimate.propagation import methods
-from gpcert.estimate.propagation.analysis import propagate, reach_by_quadrature, stationary
->>>>>>> 13b2531 (Merge the command line's small files, and put the demos and sweeps in plain words)
+from gpcert.estimate.propagation import forward
 from gpcert.estimate.propagation.distributions import Mixture
 from gpcert.estimate.quadrature import gauss_legendre
 from gpcert.estimate.simulation.simulator import Simulator
