@@ -22,7 +22,7 @@ from gpcert.estimate.simulation.draws import FunctionBasis
 from gpcert.estimate.simulation.simulator import Simulator
 from gpcert.model.problem import Problem
 from gpcert.model.sets.box import Box
-from gpcert.results.base import Certificate
+from gpcert.results.base import CertifiedResult
 from gpcert.search.uncertainty import planned_step
 
 SHARES = {"problems/pendulum-quiet": 0.8, "problems/cart-pole": 0.7, "logs/two-tanks": None}
@@ -93,7 +93,7 @@ def draws() -> Iterator[list[object]]:
         yield [name, factors, at_most(np.mean(worst > 1), 0.01, "{:.1%}"), np.quantile(worst, 0.99)]
 
 
-def obeyed(plant: DemoPlant, result: Certificate) -> float | None:
+def obeyed(plant: DemoPlant, result: CertifiedResult) -> float | None:
     """The share of the physical plant's runs from the proved set that do as is claimed."""
     problem, random = result.problem, np.random.default_rng(0)
     states = problem.domain.sample(20_000, random)

@@ -26,11 +26,11 @@ from gpcert.model.sets.box import Box
 from gpcert.model.sets.ellipsoid import ball_volume
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.tails import least_passing
+from gpcert.proof.claims.invariance.quantiles import needed_radius
 from gpcert.proof.enclosure.global_bounds import GlobalBound
 from gpcert.results.invariant import InvariantResult
 from gpcert.search.invariance.global_search import tightest
 from gpcert.search.invariance.inequalities import theorem_set
-from gpcert.search.invariance.quantiles import needed_radius
 
 PROBABILITY = 0.9
 STARTS, RUNS = 24, 4000

@@ -11,7 +11,6 @@ import pytest
 from support import SCALAR_PROBLEM, write_scalar_problem
 
 import gpcert
-from gpcert.app import workflow
 from gpcert.app.cli.process import run_command
 
 KEYS = {
@@ -185,7 +184,7 @@ def test_a_failed_section_loses_no_other(
             raise error
         return lambda *_, **__: gpcert.load(folder / f"{section}.gpcert")
 
-    monkeypatch.setattr(workflow, "analysis", analysis)
+    monkeypatch.setattr("gpcert.analyses.sections.analysis", analysis)
     assert command("run", folder / "problem.toml", "--out", tmp_path).status == status
     assert {path.stem for path in tmp_path.glob("*.gpcert")} == kept
     assert json.loads((tmp_path / "summary.json").read_text())["reach"]["error"]

@@ -8,7 +8,7 @@ from saved import cases, make
 
 import gpcert
 from gpcert.model.control.laws import LinearLaw
-from gpcert.results.comparison import differences
+from gpcert.proof.claims.comparison import differences
 
 
 def stated(coupling):

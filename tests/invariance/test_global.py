@@ -13,10 +13,10 @@ from gpcert.model.gp.posterior import condition
 from gpcert.model.priors import LinearPrior
 from gpcert.model.questions.invariant import InvariantQuestion
 from gpcert.proof.claims.invariance.level_sets import level_sets
+from gpcert.proof.claims.invariance.quantiles import needed_radius
 from gpcert.proof.enclosure.global_bounds import GlobalBound
 from gpcert.search.invariance.global_search import tightest
 from gpcert.search.invariance.inequalities import theorem_set
-from gpcert.search.invariance.quantiles import needed_radius
 from gpcert.search.invariance.shapes import enlarged
 
 METHODS = ["theorem1", "theorem2", "global"]

@@ -11,7 +11,7 @@ from gpcert.proof.arithmetic.tails import (
     chi_tail_upper,
     whole_run_risk_upper,
 )
-from gpcert.search.invariance.quantiles import accumulated_radius
+from gpcert.proof.claims.invariance.quantiles import accumulated_radius
 
 
 def exact_tail(freedom, radius):

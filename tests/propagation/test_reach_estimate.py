@@ -12,7 +12,7 @@ from gpcert.estimate.propagation.rules import Resolution, adapted_rule
 from gpcert.estimate.propagation.transition import Transition
 from gpcert.estimate.simulation.simulator import Simulator
 from gpcert.model.questions.reach import ReachQuestion
-from gpcert.results.base import Certificate
+from gpcert.results.base import CertifiedResult
 
 TURNING = [[0.8, 0.4], [-0.4, 0.8]]
 
@@ -26,7 +26,7 @@ def test_escaped_mass_is_failure():
     result = estimate([[1.5]], 0.3, 20)
     assert result.probability([[0.0], [1.2]]) == pytest.approx([0.0008848, 0], abs=1e-7)
     assert result.volume == 0
-    assert not isinstance(result, Certificate)
+    assert not isinstance(result, CertifiedResult)
     assert result.summary()["verdict"] == "unknown"
 
 

@@ -177,7 +177,7 @@ def test_an_interrupt_leaves_a_valid_result_or_none(contraction):
         return interrupt
 
     result = checked(contraction.problem, progress=interrupting_at(0.6))
-    assert (result.verdict, result.limit) == ("proved", "time")
+    assert (result.verdict, result.limit) == ("proved", "interrupt")
     assert result.describe()
     with pytest.raises(KeyboardInterrupt):
         checked(contraction.problem, progress=interrupting_at(0.2))
@@ -244,7 +244,7 @@ def test_a_problem_without_the_section_is_bad_input():
 def test_a_confidence_is_not_rounded_up():
     question = ReachQuestion(1, 0.9)
     problem = scalar_gp_problem(reach=question, uncertainty="fixed", confidence=0.9999999)
-    assert "probability 0.9999999," in ReachResult(problem, "unknown", "", "tubes").reading()
+    assert "probability 0.9999999," in ReachResult(problem, "unknown", "", limit="tubes").reading()
 
 
 def test_a_grid_too_coarse_to_see_the_region_estimates_no_volume():

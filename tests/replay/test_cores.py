@@ -23,7 +23,7 @@ from gpcert.proof.claims import core as contraction
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.drift import Drift, noise_in_metric
 from gpcert.proof.claims.stability import margins
-from gpcert.results.stability import _around
+from gpcert.proof.claims.stability.certificate import _around
 from gpcert.search.covers import covered_core
 from gpcert.search.uncertainty import planned_step
 

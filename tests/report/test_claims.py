@@ -1,6 +1,8 @@
 """Every printed form of a claim gives its conditions."""
 
 import html
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,10 +11,11 @@ import pytest
 
 import gpcert
 from gpcert.model.dynamics import CHECKS, Finding
-from gpcert.results.base import Certificate
+from gpcert.results.base import CertifiedResult
 from gpcert.results.checking import checked_account
 from gpcert.results.page import report_html
 from gpcert.results.reach import ReachResult
+from gpcert.results.stability import Coverage
 
 SAVED = Path(__file__).parents[1] / "saved" / "v1"
 REACH = {"target": {"box": [[-0.1, 0.1]]}, "horizon": 1, "probability": 0.9, "method": "tubes"}
@@ -27,7 +30,7 @@ def loaded(formula="x + 0.1*u - 0.1", controller=None, **questions):
 
 def unanswered(problem):
     """A result's wording needs no search."""
-    return ReachResult(problem, "unknown", "", "tubes")
+    return ReachResult(problem, "unknown", "", limit="tubes")
 
 
 @pytest.mark.parametrize("name", ["stability-pid", "propagate-simulated"])
@@ -35,7 +38,7 @@ def test_every_form_gives_the_trim_and_the_sampling(name):
     result = gpcert.load(SAVED / f"{name}.gpcert")
     forms = [result.describe(), str(result.summary()["conditions"]), result._repr_html_()]
     forms.append(report_html(result.problem, [result], "", []))
-    if isinstance(result, Certificate):
+    if isinstance(result, CertifiedResult):
         forms.append(checked_account(result))
     for text in map(html.unescape, forms):
         assert f"{result.problem.states[1]} = " in text
@@ -95,3 +98,37 @@ def test_an_overridden_check_is_said_beside_the_verdict(tmp_path):
     assert warning in checked_account(result)
     assert warning in report_html(result.problem, [result], "", []).split("What they assume")[0]
     assert not unanswered(problem).warnings()
+
+
+def test_every_form_gives_the_gains_per_step_and_their_sign():
+    result = unanswered(loaded(reach=REACH))
+    for text in (result.describe(), str(result.summary()["conditions"]), checked_account(result)):
+        assert "with no minus sign" in text
+        assert "per step, are ki = -0.1 on x" in text
+
+
+def test_a_withheld_share_is_not_called_accurate():
+    result = gpcert.load(SAVED / "stability-pid.gpcert")
+    for share in (0.9, None):
+        text = replace(result, coverage=Coverage(share, 0.0, "accuracy", 0.01)).describe()
+        assert ("met its target" in text) == (share is not None)
+
+
+def test_check_loads_no_search_estimate_or_report(tmp_path):
+    kinds = [sorted(SAVED.glob(f"{kind}*"))[0] for kind in ("stability", "reach", "invariant")]
+    for old in kinds:
+        gpcert.load(old).save(tmp_path / old.name)
+    program = """
+import sys
+import gpcert
+from gpcert.results.checking import checked_account
+
+for path in sys.argv[1:]:
+    result = gpcert.load(path)
+    gpcert.check(result)
+    checked_account(result)
+print(*{name.split(".")[1] for name in sys.modules if name.startswith("gpcert.")})
+"""
+    command = [sys.executable, "-c", program, *tmp_path.iterdir()]
+    packages = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert set(packages) == {"_base", "_jit", "io", "model", "proof", "results"}

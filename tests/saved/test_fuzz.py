@@ -13,7 +13,7 @@ from saved.make import PRESENT, figures
 
 import gpcert
 from gpcert.estimate.simulation.simulator import Simulator
-from gpcert.results.base import Certificate
+from gpcert.results.base import CertifiedResult
 from gpcert.results.checking import checked_account
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -67,7 +67,7 @@ def uses_of(path) -> list:
         uses.append(lambda: value.query([[0.3], [-1.9], [7.0]]))
     else:
         uses.append(lambda: value.density([[0.3]]))
-    return [*uses, lambda: check_and_doubt(value)] if isinstance(value, Certificate) else uses
+    return [*uses, lambda: check_and_doubt(value)] if isinstance(value, CertifiedResult) else uses
 
 
 def check_and_doubt(result) -> None:

@@ -16,7 +16,7 @@ from gpcert.app.cli.process import run_command
 from gpcert.model.dynamics import Finding
 from gpcert.proof.claims.grid.bounds import GridBounds
 from gpcert.proof.claims.grid.mesh import Mesh
-from gpcert.results.base import Certificate
+from gpcert.results.base import CertifiedResult
 from gpcert.search.reach.grid_sweeps import grid_settings
 
 FILES = sorted(make.HOME.glob("v*/*.gpcert"))
@@ -51,7 +51,7 @@ def test_a_saved_file_opens_whole(path, tmp_path, capsys):
         (tmp_path / "points.csv").write_text("x\n0.01\n9\n")
         assert run_command(["query", str(path), str(tmp_path / "points.csv")]) == 0
         assert capsys.readouterr().out.splitlines()[2].startswith("0")
-    if isinstance(value, Certificate):
+    if isinstance(value, CertifiedResult):
         gpcert.check(value)
 
 

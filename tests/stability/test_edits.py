@@ -12,7 +12,6 @@ from gpcert.model.problem import Problem
 from gpcert.model.questions.stability import StabilityQuestion
 from gpcert.model.sets.box import Box
 from gpcert.proof.arithmetic.cells import CellRegion
-from gpcert.proof.claims.stability.certificate import verify
 
 
 @pytest.fixture(scope="module")
@@ -124,7 +123,7 @@ def test_the_wording_of_the_claim_cannot_be_edited(result):
 @pytest.mark.parametrize("edit", EDITS)
 def test_rejects(result, edit):
     with pytest.raises(ProofError):
-        verify(EDITS[edit](result))
+        EDITS[edit](result).verify()
 
 
 @pytest.mark.parametrize("field", ["children", "axes", "cut_cells"])

@@ -4,16 +4,14 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from typing import Literal
 
+from gpcert._base.progress import Progress as Progress
 from gpcert._base.signals import CtrlC
 from gpcert._base.values import require
-
-# Called with the name of a stage and the fraction of it that is done.
-Progress = Callable[[str, float], None]
 
 
 class Budget:

@@ -10,22 +10,22 @@ from gpcert._base.budget import Budget, Progress
 from gpcert._base.errors import InputError, ModelError, ProofError
 from gpcert._base.values import Array
 from gpcert._jit.threads import one_blas_thread
-from gpcert.model.problem import Problem
+from gpcert.model.problem import Problem, asked
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.claims.invariance.global_proof import GlobalSet
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
 from gpcert.proof.claims.invariance.nest import Nest
+from gpcert.proof.claims.invariance.quantiles import needed_radius
 from gpcert.proof.claims.invariance.witness import staying_upper
 from gpcert.proof.enclosure.global_bounds import GlobalBound, global_bound
 from gpcert.proof.enclosure.uncertainty import UncertaintyPlan
-from gpcert.results.invariant import InvariantResult, question_of
+from gpcert.results.invariant import InvariantResult
 from gpcert.search.equilibrium import Equilibrium, find_equilibrium, likely_rest
 from gpcert.search.invariance import inequalities
 from gpcert.search.invariance.global_search import resting_point, tightest
 from gpcert.search.invariance.nesting import Nesting
 from gpcert.search.invariance.proposals import ball_samples
-from gpcert.search.invariance.quantiles import needed_radius
 from gpcert.search.invariance.shapes import log_volume
 from gpcert.search.invariance.whole_runs import given_level, whole_run_levels
 from gpcert.search.uncertainty import planned_step
@@ -37,11 +37,16 @@ _EFFORTS = (1.0, 4.0, 16.0, 64.0)
 def invariant(
     problem: Problem, *, seconds: float | None = None, progress: Progress | None = None
 ) -> InvariantResult:
-    """An ellipsoid from anywhere in which the state at each step lies in it, with a probability.
+    """Find an ellipsoid that holds the state, with the probability that `[invariant]` asks.
 
-    With a horizon, the whole run stays in it. With a set, that ellipsoid is tested.
+    From any start in it, the state at each single step lies in it with that probability. With
+    `horizon`, the whole run does. With `set`, that ellipsoid is tested instead. `seconds` and
+    `progress` are as for `gpcert.stability`.
+
+    >>> held = gpcert.invariant(problem)
+    >>> held.verdict, held.half_widths
     """
-    question = question_of(problem)
+    question = asked(problem.invariant, "invariant")
     problem.model.require_fit()
     search = _Search(problem, Budget(seconds, progress))
     try:
@@ -67,7 +72,7 @@ class _Search:
 
     def __init__(self, problem: Problem, budget: Budget) -> None:
         self._problem, self._budget = problem, budget
-        self._question = question_of(problem)
+        self._question = asked(problem.invariant, "invariant")
         self._bound: GlobalBound | None = None
         self.best: Nest | None = None
         self.witness: Array | None = None

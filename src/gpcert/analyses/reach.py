@@ -38,7 +38,7 @@ def reach(
     if reason and question.method == "grid":
         raise InputError(f'[reach]: method = "grid": {reason}')
 
-    result = ReachResult(problem, "unknown", "", "accuracy")
+    result = ReachResult(problem, "unknown", "", limit="accuracy")
     if is_hopeless(problem):
         return _concluded(result)
     if reason or question.method == "tubes" or _tubes_suffice(problem):
@@ -54,7 +54,7 @@ def reach(
     # An empty answer must not take the place of an earlier one.
     if result.verdict == "unknown" and not result.volume:
         raise KeyboardInterrupt
-    return _concluded(replace(result, limit="time"))
+    return _concluded(replace(result, limit="interrupt"))
 
 
 def _with_tubes(result: ReachResult, budget: Budget) -> ReachResult:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from functools import partial
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from gpcert._base.budget import Progress
 from gpcert._base.errors import explained
@@ -20,36 +20,15 @@ if TYPE_CHECKING:
     from gpcert.results.stationary import Stationary
 
 
-class Section(NamedTuple):
-    """Each entry is `module:name`, within `gpcert`."""
-
-    analysis: str
-    results: tuple[str, ...]
-    verifier: str | None = None
-    takes_executor: bool = False
-
-
+# For each section, the function that answers it, as `module:name` within `gpcert`.
 SECTIONS = {
-    "stability": Section(
-        "analyses.stability:stability",
-        ("results.stability:StabilityResult",),
-        "proof.claims.stability.certificate:verify",
-        takes_executor=True,
-    ),
-    "reach": Section(
-        "analyses.reach:reach",
-        ("results.reach:ReachResult", "results.reach_estimate:ReachEstimate"),
-        "proof.claims.reach.certificate:verify",
-        takes_executor=True,
-    ),
-    "invariant": Section(
-        "analyses.invariant:invariant",
-        ("results.invariant:InvariantResult",),
-        "proof.claims.invariance.certificate:verify",
-    ),
-    "propagate": Section("analyses.distributions:propagate", ("results.propagation:Propagation",)),
-    "stationary": Section("analyses.distributions:stationary", ("results.stationary:Stationary",)),
+    "stability": "analyses.stability:stability",
+    "reach": "analyses.reach:reach",
+    "invariant": "analyses.invariant:invariant",
+    "propagate": "analyses.distributions:propagate",
+    "stationary": "analyses.distributions:stationary",
 }
+_USE_EXECUTOR = ("stability", "reach")
 
 
 def analysis(
@@ -59,8 +38,8 @@ def analysis(
     if section == "reach" and problem.reach is not None and problem.reach.method == "quadrature":
         function = _imported("analyses.distributions:reach_by_quadrature")
     else:
-        function = _imported(SECTIONS[section].analysis)
-        if SECTIONS[section].takes_executor:
+        function = _imported(SECTIONS[section])
+        if section in _USE_EXECUTOR:
             function = partial(function, executor=executor)
     return using_device(device)(function)
 
@@ -95,7 +74,22 @@ def stability(
     executor: Executor | None = None,
     device: str | None = None,
 ) -> "StabilityResult":
-    """The starts from which the mean dynamics provably converge without leaving the domain."""
+    """Prove from which starts the mean dynamics converge without leaving the domain.
+
+    `problem` must have a `[stability]` section. The other analyses take these options too:
+
+    - `seconds` is how long to search, by the clock. Without it, the search stops on its own target
+      for accuracy or its cap on work, and gives the same result every time.
+    - `progress` is called with the name of a stage and the fraction of it that is done, 0 to 1.
+    - `executor` is a `concurrent.futures.Executor` whose workers share the search. Without one,
+      this machine's threads do.
+    - `device` is "cpu", or "cuda" for an NVIDIA GPU.
+
+    Raises ModelError if the model failed a blocking check.
+
+    >>> region = gpcert.stability(gpcert.load_problem("problem.toml"))
+    >>> region.verdict, region.volume, region.contains([[0.1, 0.0]])
+    """
     answer = analysis("stability", problem, executor, device)
     return answer(problem, seconds=seconds, progress=progress)
 
@@ -108,9 +102,13 @@ def reach(
     executor: Executor | None = None,
     device: str | None = None,
 ) -> "ReachResult | ReachEstimate":
-    """The starts whose probability of success is provably high enough.
+    """Prove from which starts a run succeeds with the probability that `[reach]` asks.
 
-    With `method = "quadrature"` the answer is an estimate instead, and proves nothing.
+    With `method = "quadrature"` the answer is an estimate instead, and proves nothing. The options
+    are as for `gpcert.stability`.
+
+    >>> likely = gpcert.reach(problem, seconds=60)
+    >>> lower, estimate, upper = likely.bounds([[0.1, 0.0]])
     """
     return analysis("reach", problem, executor, device)(problem, seconds=seconds, progress=progress)
 
@@ -137,10 +135,6 @@ def stationary(
     """Estimate the distribution in which the runs that stay in the domain end."""
     answer = analysis("stationary", problem, device=device)
     return answer(problem, seconds=seconds, progress=progress)
-
-
-def verifier(section: str) -> Callable[..., None]:
-    return _imported(str(SECTIONS[section].verifier))
 
 
 def _imported(entry: str) -> Any:

@@ -18,7 +18,7 @@ from gpcert.learning.validation.runs import controlled_runs, tally
 from gpcert.learning.validation.steps import fit_of_states
 from gpcert.model.dynamics import Model, step_in_words, steps_agree
 from gpcert.model.sets.box import Box
-from gpcert.results.base import Certificate, Result
+from gpcert.results.base import CertifiedResult, Result
 from gpcert.results.fit import FitResult
 from gpcert.results.validation import Validation
 
@@ -63,7 +63,7 @@ def validate(
     found = Validation(
         result.reading(), int(inside.sum()), int((~inside).sum()), fits, reused=reused
     )
-    if not isinstance(result, Certificate):
+    if not isinstance(result, CertifiedResult):
         return found
     runs = controlled_runs(problem, rows, successors)
     return replace(found, controlled_steps=runs.steps, runs=tally(result, runs))

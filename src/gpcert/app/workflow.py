@@ -19,7 +19,7 @@ from gpcert._jit.gpu.devices import launcher_for
 from gpcert.analyses.sections import SECTIONS, answer_section
 from gpcert.io.problems.problem_file import load_model, load_problem, make_model, read_sections
 from gpcert.model.problem import Problem
-from gpcert.results.base import Certificate, Failure, Outcome
+from gpcert.results.base import CertifiedResult, Failure, Outcome
 from gpcert.results.fit import FitResult
 from gpcert.results.page import report_html
 
@@ -172,7 +172,7 @@ def _record(
 def _report(answers: Run, source: Path | None, out: Path, seconds: float | None) -> str:
     assert answers.problem is not None
     outcomes = list(answers.outcomes.values())
-    certified = [outcome.section for outcome in outcomes if isinstance(outcome, Certificate)]
+    certified = [outcome.section for outcome in outcomes if isinstance(outcome, CertifiedResult)]
     commands = [["check", out / f"{section}.gpcert"] for section in certified]
     if source is not None:
         timed = [] if seconds is None else ["--seconds", seconds]

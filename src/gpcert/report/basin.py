@@ -1,10 +1,9 @@
 """The picture of a region of attraction."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from gpcert._base.values import Array
+from gpcert.proof.claims.stability.certificate import StabilityCertificate
 from gpcert.report.chart import (
     BLACK,
     GREEN,
@@ -34,15 +33,12 @@ from gpcert.report.regions import (
 )
 from gpcert.search.equilibrium import likely_rest
 
-if TYPE_CHECKING:
-    from gpcert.results.stability import StabilityResult
-
 _STEPS = 60
 _LINE_POINTS = 1000
 _SAMPLES = 2_000_000
 
 
-def stability_exhibits(result: "StabilityResult") -> list[Exhibit]:
+def stability_exhibits(result: StabilityCertificate) -> list[Exhibit]:
     problem, names = result.problem, result.problem.states
     center = likely_rest(problem) if result.equilibrium is None else result.equilibrium
     window = window_around(result, center)

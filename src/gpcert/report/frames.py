@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpcert.proof.claims.certificate import Certificate
+from gpcert.proof.claims.invariance.certificate import InvariantCertificate
+from gpcert.proof.claims.reach.certificate import ReachCertificate
 from gpcert.report.outlines import grid
-from gpcert.results.base import Result
 
 _GRID_POINTS = 10_000
 
 
-def frame(result: Result) -> pd.DataFrame:
-    return _BY_SECTION[result.section](result)
+def frame(section: str, answer: object) -> pd.DataFrame:
+    """The table of the certificate or the estimate that answers a section."""
+    return _BY_SECTION[section](answer)
 
 
 def _on_grid(result: Any) -> pd.DataFrame:
@@ -24,20 +27,23 @@ def _on_grid(result: Any) -> pd.DataFrame:
         points = domain.sample(_GRID_POINTS, np.random.default_rng(0))
     else:
         points = grid(domain, tuple(range(domain.dimension)), domain.center, side)
-    if hasattr(result, "stored_bounds"):
+    columns: dict[str, np.ndarray]
+    if isinstance(result, ReachCertificate):
         bounds = zip(("lower", "estimate", "upper"), result.stored_bounds(points), strict=True)
         columns = {"inside": result.contains(points), **dict(bounds)}
+    elif isinstance(result, Certificate):
+        columns = {"inside": result.contains(points)}
     else:
         columns = result.query(points)
     index = pd.MultiIndex.from_arrays(list(points.T), names=result.problem.states)
     return pd.DataFrame(columns, index).astype({"inside": bool})
 
 
-def _ellipsoid(result: Any) -> pd.DataFrame:
+def _ellipsoid(result: InvariantCertificate) -> pd.DataFrame:
     """A row for each state, with that row of the shape. No rows if nothing is proved."""
     names = result.problem.states
     columns = ["center", "half_width", *(f"shape_{name}" for name in names)]
-    if result.ellipsoid is None:
+    if result.ellipsoid is None or result.half_widths is None:
         return pd.DataFrame(columns=columns, index=pd.Index([], name="state"), dtype=float)
     rows = np.column_stack([result.ellipsoid.center, result.half_widths, result.ellipsoid.shape])
     return pd.DataFrame(rows, pd.Index(names, name="state"), columns)

@@ -1,11 +1,10 @@
 """The picture of an invariant set."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from gpcert.estimate.simulation.simulator import Simulator
 from gpcert.model.sets.box import Box
+from gpcert.proof.claims.invariance.certificate import InvariantCertificate
 from gpcert.report.chart import (
     POINT,
     PROVED,
@@ -23,16 +22,13 @@ from gpcert.report.chart import (
 from gpcert.report.outlines import limits_of, shadow
 from gpcert.search.equilibrium import likely_rest
 
-if TYPE_CHECKING:
-    from gpcert.results.invariant import InvariantResult
-
 _STEPS = 60
 _DOTS = 1200
 
 
-def invariant_exhibits(result: "InvariantResult") -> list[Exhibit]:
+def invariant_exhibits(result: InvariantCertificate) -> list[Exhibit]:
     problem, names = result.problem, result.problem.states
-    ellipsoid = result.ellipsoid or (problem.invariant and problem.invariant.set)
+    ellipsoid = result.ellipsoid or result.question.set
     label, style = ("proved set", PROVED) if result.ellipsoid else ("given set, unproved", TARGET)
     center = ellipsoid.center if ellipsoid else likely_rest(problem)
     far = 1e3 * problem.domain.widths

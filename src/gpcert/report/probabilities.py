@@ -1,13 +1,14 @@
 """Pictures of the probability of success, proved or estimated."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
-from gpcert._base.values import Array
+from gpcert._base.values import Array, BoolArray
 from gpcert.model.problem import Problem
 from gpcert.model.questions.reach import ReachQuestion
+from gpcert.proof.claims.reach.certificate import ReachCertificate
 from gpcert.report.chart import (
     AVOID,
     BLUE,
@@ -39,22 +40,31 @@ from gpcert.report.regions import (
     window_around,
     with_slice_note,
 )
-from gpcert.results.base import Estimate
 from gpcert.search.equilibrium import likely_rest
-
-if TYPE_CHECKING:
-    from gpcert.results.reach import ReachResult
-    from gpcert.results.reach_estimate import ReachEstimate
 
 _MAX_STEPS = 100
 _LINE_POINTS = 1000
 
 
-def reach_exhibits(result: "ReachResult | ReachEstimate") -> list[Exhibit]:
+class EstimatedSuccess(Protocol):
+    """Probabilities of success that are estimated, and not proved."""
+
+    @property
+    def problem(self) -> Problem: ...
+
+    @property
+    def question(self) -> ReachQuestion: ...
+
+    def probability(self, points: Array) -> Array: ...
+
+    def contains(self, points: Array) -> BoolArray: ...
+
+
+def reach_exhibits(result: ReachCertificate | EstimatedSuccess) -> list[Exhibit]:
     pictures = _Pictures(result)
     if len(result.problem.states) == 1:
         return [Exhibit("The probability of success from each start.", False, [0], pictures.line)]
-    if isinstance(result, Estimate):
+    if not isinstance(result, ReachCertificate):
         return [pictures.estimate_map(result.probability, "The estimated probability of success.")]
     if result.grid is None:
         return [pictures.region()]
@@ -64,7 +74,7 @@ def reach_exhibits(result: "ReachResult | ReachEstimate") -> list[Exhibit]:
 
 
 class _Pictures:
-    def __init__(self, result: "ReachResult | ReachEstimate") -> None:
+    def __init__(self, result: ReachCertificate | EstimatedSuccess) -> None:
         self.result, self.question = result, result.question
         self.center = _middle(result.problem, result.question)
         self.window = window_around(result, self.center)
@@ -75,7 +85,7 @@ class _Pictures:
         points = grid(self.window, states, self.center, _LINE_POINTS)
         x, inside = points[:, 0], result.contains(points)
         layers: list[Layer]
-        if not isinstance(result, Estimate):
+        if isinstance(result, ReachCertificate):
             lower, estimate, upper = result.stored_bounds(points)
             layers = [
                 intervals(f"proved: {self.level}", PROVED._replace(width=0), inside, limits),
@@ -106,7 +116,7 @@ class _Pictures:
         def cut(states: States, through: Array, side: int) -> list[Layer]:
             values = probability(grid(self.window, states, through, side)).reshape(side, side)
             edge = outline(values >= self.question.probability, limits_of(self.window, states))
-            proved = not isinstance(self.result, Estimate)
+            proved = isinstance(self.result, ReachCertificate)
             return [
                 Shading("estimated probability", ORANGE, values),
                 Mark(f"estimated: {self.level}", ESTIMATED._replace(colour="#7a3500"), edge),
@@ -115,7 +125,7 @@ class _Pictures:
 
         return self._exhibit(caption, cut, 90_000)
 
-    def lower_map(self, result: "ReachResult") -> Exhibit:
+    def lower_map(self, result: ReachCertificate) -> Exhibit:
         def cut(states: States, through: Array, side: int) -> list[Layer]:
             lower = result.stored_bounds(grid(self.window, states, through, side))[0]
             shading = Shading("proved lower bound", BLUE, lower.reshape(side, side))

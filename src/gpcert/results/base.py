@@ -3,30 +3,34 @@
 import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from gpcert._base import archive
 from gpcert._base.files import PathLike
-from gpcert._base.values import BoolArray, frozen
+from gpcert._base.values import frozen
 from gpcert._base.wording import plain
 from gpcert.model.dynamics import CHECKS
 from gpcert.model.points import Points
 from gpcert.model.problem import Problem
-from gpcert.results.conditions import SAMPLED_INSTANTS, trim_conditions
+from gpcert.proof.claims.certificate import Certificate
+from gpcert.results.conditions import SAMPLED_INSTANTS, controller_conditions, trim_conditions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
 
-Verdict = Literal["proved", "refuted", "unknown"]
 REDRAWN_READING = "About the GP model drawn afresh at each step, not about one fixed plant."
 
 
 @frozen
 class Result(ABC):
-    """An answer, together with the whole problem that it answers."""
+    """An answer to the question in one `section` of a problem, with the whole of that `problem`.
+
+    >>> print(result.describe())
+    >>> result.save("result.gpcert")
+    """
 
     section: ClassVar[str]
     problem: Problem
@@ -45,6 +49,7 @@ class Result(ABC):
 
     @property
     def exit_status(self) -> int:
+        """The command's exit status: 1 if a claim is refuted or unknown, and otherwise 0."""
         return 0
 
     def reading(self) -> str:
@@ -80,7 +85,7 @@ class Result(ABC):
 
     def conditions(self) -> list[str]:
         """What else the answer takes for granted."""
-        return [*self._start_conditions(), SAMPLED_INSTANTS]
+        return [*controller_conditions(self.problem), *self._start_conditions(), SAMPLED_INSTANTS]
 
     def _start_conditions(self) -> list[str]:
         return trim_conditions(self.problem)
@@ -91,6 +96,7 @@ class Result(ABC):
         return [f"Model check {finding.name}: {finding.message}" for finding in failed]
 
     def describe(self) -> str:
+        """The text that the command prints: the answer, its conditions and its details."""
         lines = [*self.warnings(), self.reading(), *self.conditions()]
         lines += [*self.details(), *self.findings()]
         return "\n  ".join([f"{self.section}: {self.headline()}", *lines])
@@ -109,6 +115,7 @@ class Result(ABC):
         return plain(self.figures() | common)
 
     def save(self, path: PathLike) -> None:
+        """Write the result and its problem to one file, which `gpcert.load` opens."""
         archive.write(path, self)
 
     def plot(
@@ -122,6 +129,8 @@ class Result(ABC):
 
         `states` names the pair of states to draw, or the one for a density. `at` gives values of
         the others, which by default are at the equilibrium or the target.
+
+        >>> result.plot(states=["angle", "speed"], at={"current": 0.0})
         """
         from gpcert.report.plotting import draw
         from gpcert.report.views import one_chart
@@ -130,10 +139,14 @@ class Result(ABC):
         return draw(one_chart(exhibits(self)[0], self.problem.states, states, at), ax)
 
     def to_frame(self) -> "DataFrame":
-        """The result as a pandas table."""
+        """The result as a pandas table.
+
+        A region has a row for each point of a grid over the domain, `propagate` has one for each
+        step, and `invariant` and `stationary` have one for each state.
+        """
         from gpcert.report.frames import frame
 
-        return frame(self)
+        return frame(self.section, self)
 
     def _repr_html_(self) -> str:
         from gpcert.results.page import notebook_html
@@ -145,15 +158,10 @@ class Result(ABC):
 
 
 @frozen
-class Certificate(Result):
-    """A claim that `check` can prove again. Failing to prove is `unknown`, never `refuted`."""
+class CertifiedResult(Result, Certificate):
+    """A certificate, put into words. `reason` is the claim, or says why nothing is proved."""
 
-    verdict: Verdict
     reason: str
-
-    @abstractmethod
-    def contains(self, points: Points) -> BoolArray:
-        """Whether each point lies in the proved set: (n, states) → (n,)."""
 
     def headline(self) -> str:
         return f"{self.verdict}. {self.reason}"
@@ -167,7 +175,7 @@ class Certificate(Result):
         return []
 
     def query(self, points: Points) -> dict[str, np.ndarray]:
-        """The columns that `gpcert query` prints."""
+        """The columns that `gpcert query` prints. `inside` is 1 for a proved point, else 0."""
         return {"inside": self.contains(points).astype(np.int64)}
 
     def summary(self) -> dict[str, Any]:

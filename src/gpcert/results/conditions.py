@@ -1,4 +1,4 @@
-"""Sentences on what every answer takes for granted."""
+"""Sentences that several kinds of result share, mostly on what they take for granted."""
 
 import numpy as np
 
@@ -7,6 +7,14 @@ from gpcert.model.problem import Problem
 from gpcert.model.sets.box import Box
 
 SAMPLED_INSTANTS = "Only the sampled instants are covered, not what happens between them."
+INTERRUPTED_SEARCH = "The search was interrupted."
+_OTHER_STARTS = "If the rig starts them elsewhere, give their values."
+
+
+def controller_conditions(problem: Problem) -> list[str]:
+    """How the controller's numbers were read, where a user could have meant something else."""
+    model, controller = problem.model, problem.controller
+    return controller.law.remarks(model.states, model.step_seconds) if controller else []
 
 
 def trim_conditions(problem: Problem) -> list[str]:
@@ -18,7 +26,7 @@ def trim_conditions(problem: Problem) -> list[str]:
     )
     return [
         "A start includes the controller's states. Where a point leaves them out, they start at "
-        f"trim: {values}. If the rig starts them elsewhere, give their values."
+        f"trim: {values}. {_OTHER_STARTS}"
     ]
 
 
@@ -45,7 +53,7 @@ def memory_conditions_of_propagation(problem: Problem) -> list[str]:
     average = " on average" if question.std[..., len(problem.model.states) :].any() else ""
     return [
         f"The controller's states start at {values}{average}. Those that the start leaves out "
-        "are at trim; if the rig starts them elsewhere, give their values."
+        f"are at trim. {_OTHER_STARTS}"
     ]
 
 

@@ -1,26 +1,14 @@
 """The answer to `[invariant]`."""
 
 import math
-from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
-import numpy as np
-
-from gpcert._base.errors import ProofError
-from gpcert._base.values import Array, BoolArray, frozen, require, set_array, set_field
+from gpcert._base.values import frozen, set_field
 from gpcert._base.wording import named, rounded_up
-from gpcert.model.points import Points
-from gpcert.model.problem import Problem, asked
 from gpcert.model.questions.invariant import InvariantQuestion
-from gpcert.model.sets.ellipsoid import Ellipsoid
-from gpcert.proof.arithmetic.frame import Frame
-from gpcert.proof.claims.invariance.nest import Nest
-from gpcert.proof.enclosure.global_bounds import global_bound
-from gpcert.proof.enclosure.uncertainty import UncertaintyPlan
-from gpcert.results.base import Certificate
-from gpcert.search.invariance.quantiles import needed_radius
+from gpcert.proof.claims.invariance.certificate import InvariantCertificate
+from gpcert.results.base import CertifiedResult
 
-_CURVE = (0.5, 0.8, 0.9, 0.95, 0.99, 0.999)
 _METHODS = {
     "theorem1": "Theorem 1 of Griffioen et al., with a valid bound on the mean",
     "theorem2": "Theorem 2 of Griffioen et al., with a valid bound on the mean",
@@ -31,86 +19,19 @@ _METHODS = {
 
 
 @frozen
-class InvariantResult(Certificate):
-    """A proved result has `evidence`. A refuted one has a `witness`: a start in the given set.
+class InvariantResult(InvariantCertificate, CertifiedResult):
+    """An ellipsoid that holds the state with a given probability, or the test of a given one.
 
-    For one fixed plant, both rest on the band that `plan` describes.
+    `InvariantCertificate` has the proved figures.
     """
 
     saved_as = "invariant"
-    section: ClassVar[str] = "invariant"
-    evidence: Nest | None = None
-    witness: Array | None = None
-    plan: UncertaintyPlan = UncertaintyPlan()
 
     def __post_init__(self) -> None:
-        question, size = question_of(self.problem), len(self.problem.states)
-        require(
-            (self.evidence is not None) == (self.verdict == "proved"), "only a proof has evidence"
-        )
-        require(
-            (self.witness is not None) == (self.verdict == "refuted"),
-            "only a refutation has a witness",
-        )
-        require(
-            self.ellipsoid is None or self.ellipsoid.dimension == size, "set must span the states"
-        )
-        if self.witness is not None:
-            set_array(self, "witness", (size,))
-            require(question.set is not None, "only a given set can be refuted")
+        super().__post_init__()
         if self.verdict != "unknown":
             # The claim is worded here, so a saved file cannot state another.
-            set_field(self, "reason", (_claim if self.evidence else _refutation)(question))
-
-    @property
-    def ellipsoid(self) -> Ellipsoid | None:
-        """The proved set."""
-        return self.evidence.ellipsoid if self.evidence else None
-
-    @property
-    def volume(self) -> float | None:
-        return self.ellipsoid.volume if self.ellipsoid else None
-
-    @property
-    def half_widths(self) -> Array | None:
-        """Upper bounds on how far the set reaches from its centre, for each state."""
-        return Frame.around(self.ellipsoid).half_widths_upper if self.ellipsoid else None
-
-    @property
-    def method(self) -> str | None:
-        """The construction that gave the set."""
-        question = question_of(self.problem)
-        if self.evidence is None:
-            return None
-        if self.evidence.levels:
-            return "nested" if self.evidence.outer else "local"
-        return question.method if question.is_theorem and question.set is None else "global"
-
-    def contains(self, points: Points) -> BoolArray:
-        checked = self.problem.as_points(points)
-        if self.ellipsoid is None:
-            return np.zeros(len(checked), bool)
-        with np.errstate(invalid="ignore", over="ignore"):
-            return self.ellipsoid.contains(checked)
-
-    def ellipsoid_at(self, probability: float) -> Ellipsoid:
-        """Theorem 2's set for another probability, proved anew but not solved anew."""
-        outer = self.evidence.outer if self.evidence and self.method == "theorem2" else None
-        require(outer is not None, 'only a set proved with method = "theorem2" can be rescaled')
-        assert outer is not None
-        bound, question = global_bound(self.problem.loop), question_of(self.problem)
-        risk = replace(question, probability=probability).risk
-        scaled = outer.enlarged(float(np.sqrt(question.risk / risk)))
-        scaled = replace(scaled, noise_radius=needed_radius(bound, risk, None))
-        if not scaled.risk_upper(bound, None) <= risk:
-            raise ProofError(f"the set does not rescale to the probability {probability}")
-        return scaled.ellipsoid
-
-    def volumes(self) -> dict[str, float]:
-        """Corollary 1: the volume of Theorem 2's set at some usual probabilities."""
-        if self.method != "theorem2":
-            return {}
-        return {str(probability): self.ellipsoid_at(probability).volume for probability in _CURVE}
+            set_field(self, "reason", (_claim if self.evidence else _refutation)(self.question))
 
     def details(self) -> list[str]:
         if self.witness is not None:
@@ -125,7 +46,7 @@ class InvariantResult(Certificate):
             + ".",
             f"It was proved by {_METHODS[str(self.method)]}.",
         ]
-        is_stepwise = question_of(self.problem).horizon is None
+        is_stepwise = self.question.horizon is None
         if is_stepwise:
             lines.append(
                 "The claim is about each single step, not the whole run: noise may take a long "
@@ -146,7 +67,7 @@ class InvariantResult(Certificate):
         return self.details()
 
     def figures(self) -> dict[str, Any]:
-        question, ellipsoid = question_of(self.problem), self.ellipsoid
+        question, ellipsoid = self.question, self.ellipsoid
         return {
             "center": ellipsoid and ellipsoid.center,
             "shape": ellipsoid and ellipsoid.shape,
@@ -164,10 +85,6 @@ def _span(center: float, half: float) -> str:
     """A short `center ± half` that holds the exact one, however far it lies from zero."""
     shown = round(float(center), 2 - math.floor(math.log10(half))) + 0.0
     return f"{shown:.15g} ± {rounded_up(half + abs(shown - center), 3)}"
-
-
-def question_of(problem: Problem) -> InvariantQuestion:
-    return asked(problem.invariant, "invariant")
 
 
 def _claim(question: InvariantQuestion) -> str:

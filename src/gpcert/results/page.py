@@ -22,7 +22,7 @@ from gpcert.report import svg
 from gpcert.report.chart import Exhibit, Shading
 from gpcert.report.quality import error_exhibit, state_table
 from gpcert.report.views import all_views, one_chart
-from gpcert.results.base import Certificate, Failure, Outcome, Result
+from gpcert.results.base import CertifiedResult, Failure, Outcome, Result
 from gpcert.results.exhibits import exhibits
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -78,7 +78,7 @@ def _part(outcome: Outcome) -> _Part:
     heading = outcome.section, _QUESTIONS[outcome.section]
     if isinstance(outcome, Failure):
         return _Part(*heading, "failed", f"No result: {outcome.reason}", [], [])
-    if isinstance(outcome, Certificate):
+    if isinstance(outcome, CertifiedResult):
         standing, answer = str(outcome.verdict), outcome.reason
     else:
         standing, answer = "estimate", outcome.headline()

@@ -1,28 +1,29 @@
-"""The answer to `[reach]`: proved bounds on the probability of success, and an estimate."""
+"""The answer to `[reach]`: proved bounds on the probability of success, and an estimate.
+
+Searches and estimates are imported where they are used, so that `check` loads none of them.
+"""
 
 import math
+from dataclasses import field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from gpcert._base.values import Array, BoolArray, frozen, require, set_array, set_field
+from gpcert._base.values import Array, frozen, set_field
 from gpcert._base.wording import named, rounded_down, rounded_up
-from gpcert.estimate.coverage import has_log, thin_data_sentence, thin_data_share
-from gpcert.estimate.grid import survey_grid
 from gpcert.model.points import Points
 from gpcert.model.questions.reach import ReachQuestion
-from gpcert.proof.arithmetic.frame import bounding_box
-from gpcert.proof.claims.grid.bounds import GridBounds, obstacle
-from gpcert.proof.claims.reach.events import is_hopeless, is_start, question_of, start_events
-from gpcert.proof.claims.reach.region import StartCover, TubeRegion
-from gpcert.results.base import Certificate, Verdict
-from gpcert.results.conditions import memory_at_start
+from gpcert.proof.claims.grid.bounds import obstacle
+from gpcert.proof.claims.reach.certificate import ReachCertificate
+from gpcert.proof.claims.reach.events import is_hopeless
+from gpcert.results.base import CertifiedResult
+from gpcert.results.conditions import INTERRUPTED_SEARCH, memory_at_start
 
 if TYPE_CHECKING:
     from gpcert.search.reach.points import PointBounds
 
-Limit = Literal["accuracy", "work", "noise", "time", "tubes"]
+Limit = Literal["accuracy", "work", "noise", "time", "interrupt", "tubes"]
 
 # Samples are drawn up to so many times, until enough lie in the region to tell a share of it.
 _SAMPLE, _DRAWS, _ENOUGH = 2**15, 16, 100
@@ -32,90 +33,34 @@ _LIMITS: dict[Limit, str] = {
     "noise": "The noise is too small for a grid on this domain, so there is no upper bound. A "
     "smaller domain may allow one.",
     "time": "The search was stopped before it had finished.",
+    "interrupt": INTERRUPTED_SEARCH,
     "tubes": "Tubes give no upper bound. Starts outside the stored region may still be proved one "
     "at a time, by a query.",
 }
 
 
 @frozen
-class ReachResult(Certificate):
-    """The stored region is the starts whose probability of success is provably high enough.
+class ReachResult(ReachCertificate, CertifiedResult):
+    """The starts whose probability of success is provably high enough.
 
-    It is the union of what `grid` and `tubes` prove. `cover` bounds the question's own sets of
-    starts by tubes, and `witness` is one of those starts that refutes the claim. Every figure is
-    computed from these four.
+    `ReachCertificate` has the proved figures. `limit` says what stopped the search.
     """
 
     saved_as = "reach"
-    section: ClassVar[str] = "reach"
-    limit: Limit
-    grid: GridBounds | None = None
-    tubes: TubeRegion | None = None
-    cover: StartCover | None = None
-    witness: Array | None = None
+    limit: Limit = field(kw_only=True)
 
     def __post_init__(self) -> None:
-        question_of(self.problem)
-        count = len(self.problem.states)
-        require(not self.grid or len(self.grid.mesh.edges) == count, "grid must span the states")
-        require(
-            not self.tubes or self.tubes.cells.domain.dimension == count,
-            "tubes must span the states",
-        )
-        if self.witness is not None:
-            set_array(self, "witness", (count,))
+        super().__post_init__()
         # The claim is worded here, so a saved file cannot state another.
         set_field(self, "reason", self._claim())
 
-    @property
-    def question(self) -> ReachQuestion:
-        return question_of(self.problem)
-
-    @property
-    def methods(self) -> list[str]:
-        used = {"grid": self.grid, "tubes": self.tubes or self.cover}
-        return [name for name, evidence in used.items() if evidence]
-
-    @cached_property
-    def volume(self) -> float:
-        """A lower bound on the stored region's volume."""
-        by_grid = self.grid.volume(self.problem) if self.grid else 0.0
-        return max(by_grid, self.tubes.volume if self.tubes else 0.0)
-
-    @cached_property
-    def start_lower(self) -> float | None:
-        """A lower bound on the probability from all of the question's starts, if it has any."""
-        if not self.question.start:
-            return None
-        bounds = []
-        for region in self.question.start:
-            box = bounding_box(region)
-            at_once = float(start_events(self.problem, box.low, box.high).lower(0.0))
-            by_grid = self.grid.lower_over(self.problem, region) if self.grid else 0.0
-            bounds.append(max(at_once, by_grid))
-        return max(min(bounds), self.cover.lower if self.cover else 0.0)
-
-    def contains(self, points: Points) -> BoolArray:
-        return self.stored_bounds(points)[0] >= self.question.probability
-
-    def stored_bounds(self, points: Points) -> tuple[Array, Array, Array]:
-        """The lower bound, the estimate and the upper bound at each point, with no new proof.
-
-        Without a grid, the estimate is NaN wherever the bounds differ.
-        """
-        problem, points = self.problem, self.problem.as_points(points)
-        if self.grid:
-            lower, estimate, upper = self.grid.at(problem, points)
-        else:
-            settled = start_events(problem, points, points)
-            lower, upper = settled.lower(0.0), settled.upper(0.0 if is_hopeless(problem) else 1.0)
-            estimate = np.where(lower == upper, lower, np.nan)
-        if self.tubes:
-            lower = np.maximum(lower, self.question.probability * self.tubes.contains(points))
-        return lower, np.clip(estimate, lower, upper), upper
-
     def bounds(self, points: Points) -> tuple[Array, Array, Array]:
-        """`stored_bounds`, with a new proof for each point that the grid does not settle."""
+        """The lower bound, the estimate and the upper bound on the probability from each start.
+
+        Unlike `stored_bounds`, it tries a new proof for each point that the grid does not settle.
+
+        >>> lower, estimate, upper = result.bounds([[0.1, 0.0]])
+        """
         points = self.problem.as_points(points)
         lower, estimate, upper = self.stored_bounds(points)
         if self.question.method == "grid" and self.grid:
@@ -132,28 +77,18 @@ class ReachResult(Certificate):
         return lower, np.clip(estimate, lower, upper), upper
 
     def query(self, points: Points) -> dict[str, np.ndarray]:
+        """The columns that `gpcert query` prints: `inside`, and the three of `bounds`."""
         lower, estimate, upper = self.bounds(points)
         inside = (lower >= self.question.probability).astype(np.int64)
         return {"inside": inside, "lower": lower, "estimate": estimate, "upper": upper}
-
-    def supported_verdict(self) -> Verdict:
-        """The verdict that the evidence supports, if the evidence itself is right."""
-        wanted = self.question.probability
-        is_proved = self.volume > 0 if self.start_lower is None else self.start_lower >= wanted
-        if is_proved:
-            return "proved"
-        refuted = (
-            (self.witness is not None and self.is_refuted_at(self.witness))
-            or is_hopeless(self.problem)
-            or (self.grid is not None and self.grid.highest(self.problem) < wanted)
-        )
-        return "refuted" if refuted else "unknown"
 
     def figures(self) -> dict[str, Any]:
         return dict(self._figures)
 
     @cached_property
     def _figures(self) -> dict[str, Any]:
+        from gpcert.estimate.grid import survey_grid
+
         question, domain = self.question, self.problem.domain
         figures: dict[str, Any] = {
             "volume": self.volume,
@@ -178,7 +113,7 @@ class ReachResult(Certificate):
             figures |= {
                 "estimated_volume": None if is_coarse else max(survey.likely, self.volume),
                 "mean_gap": survey.mean_gap,
-                "highest_upper": self.grid.highest(self.problem),
+                "highest_upper": self.highest_upper,
             }
         return figures
 
@@ -191,12 +126,14 @@ class ReachResult(Certificate):
             f"The region of proved starts has volume at least {rounded_down(self.volume)}, "
             f"which is {rounded_down(share, 3)}% of the domain."
         )
-        if self.grid and self.volume == 0:
-            highest = rounded_up(self.grid.highest(self.problem))
-            lines.append(f"No start has a probability above {highest}.")
+        if self.volume == 0 and (highest := self.highest_upper) is not None:
+            lines.append(f"No start has a probability above {rounded_up(highest)}.")
         return lines
 
     def details(self) -> list[str]:
+
+        from gpcert.estimate.coverage import has_log, thin_data_sentence
+
         figures, lines = self.figures(), self.proved_details()
         if self.grid:
             estimate = "The grid is too coarse to estimate the true region's volume."
@@ -211,10 +148,6 @@ class ReachResult(Certificate):
         if self.limit == "tubes" and (reason := obstacle(self.problem)):
             lines.append(f"Tubes were used because {reason}.")
         return [*lines, _LIMITS[self.limit]]
-
-    def is_refuted_at(self, point: Array) -> bool:
-        upper = self.stored_bounds(point[None])[2][0]
-        return bool(is_start(self.problem, point) and upper < self.question.probability)
 
     def _claim(self) -> str:
         question = self.question
@@ -237,6 +170,9 @@ class ReachResult(Certificate):
         return f"From every start, the probability of success is below {wanted}."
 
     def _thin_data_share(self) -> float | None:
+
+        from gpcert.estimate.coverage import thin_data_share
+
         random, inside = np.random.default_rng(0), np.zeros((0, len(self.problem.states)))
         for _ in range(_DRAWS if self.volume > 0 else 1):
             points = self.problem.domain.sample(_SAMPLE, random)

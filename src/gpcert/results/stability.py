@@ -1,33 +1,25 @@
-"""The answer to `[stability]`."""
+"""The answer to `[stability]`.
 
-from dataclasses import replace
-from typing import Any, ClassVar, Literal
+Searches and estimates are imported where they are used, so that `check` loads none of them.
+"""
+
+from typing import Any, Literal
 
 import numpy as np
 
-from gpcert._base.values import Array, BoolArray, frozen, require, set_array, set_field
+from gpcert._base.values import Array, frozen, set_array, set_field
 from gpcert._base.wording import named, rounded_down, rounded_up
-from gpcert.estimate.coverage import has_log, rows_near, thin_data_sentence
-from gpcert.model.points import Points
 from gpcert.model.problem import Problem, asked
-from gpcert.model.questions.stability import StabilityQuestion
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.claims.core import Core
-from gpcert.proof.claims.stability.basin import Basin
-from gpcert.proof.claims.stability.gains import GainRanges
+from gpcert.proof.claims.stability.certificate import StabilityCertificate
 from gpcert.proof.claims.stability.margins import (
-    INWARD,
-    OUTWARD,
-    disturbed_radii,
     end_distance_upper,
     ends_within_tolerance,
     largest_disturbance,
-    largest_multiple,
-    settling_radius,
 )
-from gpcert.proof.claims.stability.refutation import Refutation
-from gpcert.results.base import Certificate
-from gpcert.search.trim import limit_sentences
+from gpcert.results.base import CertifiedResult
+from gpcert.results.conditions import INTERRUPTED_SEARCH
 
 Limit = Literal["accuracy", "work", "memory", "time", "interrupt"]
 
@@ -40,7 +32,7 @@ _LIMITS = {
     ),
     "memory": "The search reached its cap on cells; a smaller domain needs fewer.",
     "time": "The search used the time that it was given.",
-    "interrupt": "The search was interrupted.",
+    "interrupt": INTERRUPTED_SEARCH,
 }
 
 
@@ -49,7 +41,8 @@ class Coverage:
     """Estimates about a region, from samples. They are no part of the claim.
 
     `share_of_basin` is None if the samples cannot tell it. It is within `share_error` at about 95%
-    confidence; files of format 1 do not say how far off it may be.
+    confidence; files of format 1 do not say how far off it may be. `thin_data_share` is the share
+    of the region with no logged row near, and `limit` says what stopped the search.
     """
 
     share_of_basin: float | None
@@ -57,7 +50,14 @@ class Coverage:
     limit: Limit
     share_error: float | None = None
 
+    def limit_sentence(self) -> str:
+        """What stopped the search. Its own guess of its accuracy is no better than the samples."""
+        if self.limit == "accuracy" and self.share_of_basin is None:
+            return "The search stopped by its own rule; --seconds searches further."
+        return _LIMITS[self.limit]
+
     def sentence(self, basin: str) -> str:
+        """The share in words. `basin` says whose basin it is a share of."""
         share, error = self.share_of_basin, self.share_error
         if share is None:
             return (
@@ -73,112 +73,32 @@ class Coverage:
 
 
 @frozen
-class StabilityResult(Certificate):
+class StabilityResult(StabilityCertificate, CertifiedResult):
     """The starts whose mean runs provably stay in the domain and converge.
 
-    `settle_core` and `disturbance_core` are cores with the faster rates that suit those options.
-    `feedforward` would move the equilibrium to the target. `gain_margins` has a [low, high] for
-    each input: the factors on its deviation from rest with which a contracting core remains.
+    `StabilityCertificate` has the proved figures. `coverage` has estimates about the region, and
+    `feedforward` is one that would move the equilibrium to the target, if it is not there.
     """
 
     saved_as = "stability"
-    section: ClassVar[str] = "stability"
-    equilibrium: Array | None = None
-    spectral_radius: float | None = None
-    basin: Basin | None = None
     coverage: Coverage | None = None
-    settle_core: Core | None = None
-    disturbance_core: Core | None = None
     feedforward: Array | None = None
-    gain_margins: Array | None = None
-    gain_ranges: tuple[GainRanges, ...] = ()
-    refutation: Refutation | None = None
 
     def __post_init__(self) -> None:
-        asked(self.problem.stability, "stability")
-        size = len(self.problem.states)
-        if self.equilibrium is not None:
-            set_array(self, "equilibrium", (size,))
+        super().__post_init__()
         if self.feedforward is not None:
             set_array(self, "feedforward", (len(self.problem.model.inputs),))
-        if self.gain_margins is not None:
-            set_array(self, "gain_margins", (len(self.problem.model.inputs), 2))
-            require(self.basin, "only a proved result has gain margins")
-            require(self.equilibrium is not None, "gain margins need an equilibrium")
-        require(
-            (self.equilibrium is None) == (self.spectral_radius is None),
-            "the equilibrium needs its spectral radius",
-        )
-        for core in self.cores:
-            require(core.frame.dimension == size, "a core must span the loop's states")
         if self.basin is not None:
             # The claim is worded from the proof, so a saved file cannot state another.
-            set_field(self, "reason", _claim(self.problem, self.basin.core))
-            if not ends_within_tolerance(self.basin.core, self.question):
-                # Files of format 1 held only the equilibrium to the tolerance.
-                set_field(self, "verdict", "unknown")
-                set_field(self, "reason", beyond_tolerance(self.problem, self.basin.core))
-
-    @property
-    def question(self) -> StabilityQuestion:
-        return asked(self.problem.stability, "stability")
-
-    @property
-    def cores(self) -> list[Core]:
-        cores = (self.basin.core if self.basin else None, self.settle_core, self.disturbance_core)
-        return [core for core in cores if core is not None]
-
-    @property
-    def volume(self) -> float:
-        """A lower bound on the volume of the proved region, in the states' units."""
-        return self.basin.volume_lower if self.basin else 0.0
-
-    @property
-    def offset(self) -> Array | None:
-        return None if self.equilibrium is None else self.equilibrium - self.question.target
-
-    @property
-    def core(self) -> Ellipsoid | None:
-        """An ellipsoid that runs never leave, and in which they approach their end."""
-        return _ellipsoid(self.basin.core, self.basin.core.radius * INWARD) if self.basin else None
-
-    @property
-    def end(self) -> Ellipsoid | None:
-        """For a loop with bounded errors: the set that every run enters, and then stays in."""
-        if self.basin is None or self.basin.core.inner:
-            return None
-        return _around(self.basin.core, self.basin.core.floor)
-
-    @property
-    def end_within(self) -> Array | None:
-        """For each state, how far from the target `end` reaches."""
-        if self.basin is None or self.basin.core.inner:
-            return None
-        return end_distance_upper(self.basin.core, self.question.target)
-
-    @property
-    def settling(self) -> Ellipsoid | None:
-        """The starts that are proved to meet `settle`."""
-        core, settle = self.settle_core, self.question.settle
-        return _ellipsoid(core, settling_radius(core, settle) * INWARD) if core and settle else None
-
-    @property
-    def disturbed(self) -> tuple[Ellipsoid | None, Ellipsoid | None]:
-        """Under `disturbance`: the starts whose runs stay in a core, and where they end."""
-        core, bounds = self.disturbance_core, self.question.disturbance
-        if core is None or bounds is None or (radii := disturbed_radii(core, bounds)) is None:
-            return None, None
-        return _ellipsoid(core, radii[0] * INWARD), _around(core, max(radii[1], 1e-12))
-
-    def contains(self, points: Points) -> BoolArray:
-        checked = self.problem.as_points(points)
-        return self.basin.contains(checked) if self.basin else np.zeros(len(checked), bool)
+            is_within = ends_within_tolerance(self.basin.core, self.question)
+            wording = _claim if is_within else beyond_tolerance
+            set_field(self, "reason", wording(self.problem, self.basin.core))
 
     def claim(self) -> str:
         return self.reason if self.basin else REFUTATION
 
     def proved_details(self) -> list[str]:
-        return replace(self, coverage=None).details() if self.basin else []
+        return self._lines([], []) if self.basin else []
 
     def reading(self) -> str:
         if self.problem.model.learned and self.problem.uncertainty == "redrawn":
@@ -189,6 +109,8 @@ class StabilityResult(Certificate):
         return f"{super().reading()} Process noise is left out."
 
     def figures(self) -> dict[str, Any]:
+        from gpcert.estimate.coverage import rows_near
+
         figures: dict[str, Any] = {
             "equilibrium": self.equilibrium,
             "offset": self.offset,
@@ -201,7 +123,7 @@ class StabilityResult(Certificate):
             figures["feedforward"] = self.feedforward
         if self.basin is not None:
             figures["core"] = _described(self.core) | {"rate": self.basin.core.rate}
-            figures["largest_disturbance"] = largest_disturbance(self.basin.core)
+            figures["largest_disturbance"] = self.largest_disturbance
         if self.gain_margins is not None:
             figures["gain_margins"] = dict(
                 zip(self.problem.model.inputs, self.gain_margins, strict=True)
@@ -222,44 +144,50 @@ class StabilityResult(Certificate):
             figures["disturbance"] = {
                 "start": start,
                 "end": end,
-                "largest_multiple": self._multiple(),
+                "largest_multiple": self.largest_multiple,
             }
         return figures
 
     def details(self) -> list[str]:
+        from gpcert.estimate.coverage import has_log, rows_near, thin_data_sentence
+        from gpcert.search.trim import limit_sentences
+
+        problem, remarks, estimates = self.problem, [], []
+        if self.basin is not None:
+            remarks = limit_sentences(problem.loop, problem.domain, self.basin.core.frame.center)
+        if (coverage := self.coverage) is not None:
+            basin = "mean's" if problem.is_about_fixed_plant else "true"
+            estimates.append(f"{coverage.sentence(basin)} {coverage.limit_sentence()}")
+            if has_log(problem.model):
+                estimates.append(thin_data_sentence(coverage.thin_data_share))
+        lines = self._lines(remarks, estimates)
+        near = None if self.equilibrium is None else rows_near(problem.loop, self.equilibrium)
+        if near is not None:
+            lines[0] += f" Logged rows of the model near it: {near}."
+        return lines
+
+    def _lines(self, remarks: list[str], estimates: list[str]) -> list[str]:
+        """The proved details, with remarks on the equilibrium and estimates about the region."""
         lines = []
         if self.equilibrium is not None:
             place = named(self.problem.states, self.equilibrium)
             lines.append(f"Equilibrium: {place}, with spectral radius {self.spectral_radius:.4g}.")
-            if (near := rows_near(self.problem.loop, self.equilibrium)) is not None:
-                lines[-1] += f" Logged rows of the model near it: {near}."
         if self.basin is not None:
-            lines += [
-                *limit_sentences(
-                    self.problem.loop, self.problem.domain, self.basin.core.frame.center
-                ),
-                *self._region_lines(self.basin.core),
-                *self._gain_lines(),
-                *self._option_lines(),
-            ]
+            lines += [*remarks, *self._region_lines(self.basin.core, estimates)]
+            lines += [*self._gain_lines(), *self._option_lines()]
         return lines
 
-    def _region_lines(self, core: Core) -> list[str]:
+    def _region_lines(self, core: Core, estimates: list[str]) -> list[str]:
         share = rounded_down(100 * self.volume / self.problem.domain.volume)
-        lines = [
+        size = (
             f"The region's volume is at least {rounded_down(self.volume)}, {share}% of the domain."
-        ]
-        if not core.inner:
-            lines.append(
-                f"Runs end within {self._reach(core, core.floor * OUTWARD)} of the equilibrium."
-            )
+        )
+        lines = [" ".join([size, *estimates[:1]])]
+        if (ends := self.end_half_widths) is not None:
+            lines.append(f"Runs end within {_within(self.problem, ends)} of the equilibrium.")
             if self.question.tolerance is None:
                 lines[-1] += " No tolerance was given, so the verdict puts no limit on that."
-        if self.coverage is not None:
-            basin = "mean's" if self.problem.is_about_fixed_plant else "true"
-            lines[0] += f" {self.coverage.sentence(basin)} {_LIMITS[self.coverage.limit]}"
-            if has_log(self.problem.model):
-                lines.append(thin_data_sentence(self.coverage.thin_data_share))
+        lines += estimates[1:]
         bounds = zip(self.problem.states, largest_disturbance(core), strict=True)
         pushes = ", ".join(f"{name} ±{rounded_down(bound, 3)}" for name, bound in bounds)
         volume = rounded_down(core.volume_lower)
@@ -306,30 +234,21 @@ class StabilityResult(Certificate):
                 f"Starts in an ellipsoid of volume {rounded_down(self.settling.volume)} are within "
                 f"{named(self.problem.states, settle.within)} of the equilibrium from {when} on."
             )
-        core, bounds = self.disturbance_core, self.question.disturbance
-        if core is not None and bounds is not None:
-            radii = disturbed_radii(core, bounds)
+        if self.disturbance_core is not None and self.question.disturbance is not None:
             outcome = "No start is proved to withstand the disturbance."
-            if radii is not None and start is not None:
+            if (ends := self.disturbed_half_widths) is not None and start is not None:
                 outcome = (
                     "Under the disturbance, runs from an ellipsoid of volume "
                     f"{rounded_down(start.volume)} "
-                    f"stay in a core, and end within {self._reach(core, radii[1] * OUTWARD)} of "
+                    f"stay in a core, and end within {_within(self.problem, ends)} of "
                     "the equilibrium."
                 )
-            multiple = rounded_down(min(self._multiple(), 1e12), 3)
+            multiple = rounded_down(min(self.largest_multiple, 1e12), 3)
             lines.append(
                 f"{outcome} That core withstands {multiple} times its largest bounds, held "
                 "constant."
             )
         return lines
-
-    def _multiple(self) -> float:
-        core, bounds = self.disturbance_core, self.question.disturbance
-        return 0.0 if core is None or bounds is None else largest_multiple(core, bounds.max(axis=0))
-
-    def _reach(self, core: Core, level: float) -> str:
-        return _within(self.problem, level * core.frame.half_widths_upper)
 
 
 def _claim(problem: Problem, core: Core) -> str:
@@ -365,14 +284,6 @@ def beyond_tolerance(problem: Problem, core: Core) -> str:
 def _within(problem: Problem, distances: Array) -> str:
     pairs = zip(problem.states, distances, strict=True)
     return ", ".join(f"{name} ±{rounded_up(distance, 3)}" for name, distance in pairs)
-
-
-def _ellipsoid(core: Core, radius: float) -> Ellipsoid | None:
-    return core.frame.ellipsoid(radius) if radius > 1e-100 else None
-
-
-def _around(core: Core, radius: float) -> Ellipsoid | None:
-    return _ellipsoid(core, radius * core.frame.ellipsoid_slack * OUTWARD)
 
 
 def _described(ellipsoid: Ellipsoid | None) -> dict[str, Any]:

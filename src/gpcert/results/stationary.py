@@ -13,8 +13,8 @@ from gpcert.estimate.propagation.limit import UNRESOLVED_RATE, LimitEstimate
 from gpcert.model.loop import Loop
 from gpcert.model.points import Points
 from gpcert.model.questions.reach import Region
+from gpcert.proof.claims.certificate import Verdict
 from gpcert.proof.claims.ergodicity import prove_ergodic
-from gpcert.results.base import Verdict
 from gpcert.results.estimate import METHOD_NAMES, DistributionEstimate
 
 # Simulation cannot measure a rate of convergence that is closer to 1 than this.

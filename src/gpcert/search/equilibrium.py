@@ -8,6 +8,7 @@ from gpcert._base.values import Array
 from gpcert.model.problem import Problem
 from gpcert.model.questions.stability import DEFAULT_TOLERANCE
 from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.proof.enclosure.jacobian import spectral_radius
 
 _NEWTON_STEPS = 40
 _SETTLING_STEPS = 200
@@ -56,10 +57,6 @@ def find_equilibrium(
         starts = np.vstack([target, nearby, domain.sample(_EXTRA_STARTS, random)])
         found += _newton(enclosure, np.vstack([starts, _settled(enclosure, starts)]))
     return min(found, key=rank, default=None)
-
-
-def spectral_radius(jacobian: Array, widths: Array) -> float:
-    return float(np.abs(np.linalg.eigvals(jacobian * widths / widths[:, None])).max())
 
 
 def _settled(enclosure: Enclosure, points: Array) -> Array:

@@ -10,12 +10,12 @@ import scipy.special
 from gpcert._base.errors import InputError
 from gpcert._base.values import Array, BoolArray, IntArray
 from gpcert.model.problem import Problem
+from gpcert.proof.claims.certificate import Certificate
+from gpcert.proof.claims.invariance.certificate import InvariantCertificate
+from gpcert.proof.claims.reach.certificate import ReachCertificate
 from gpcert.proof.claims.reach.events import is_start
+from gpcert.proof.claims.stability.certificate import StabilityCertificate
 from gpcert.proof.enclosure.arguments import controller_enclosure
-from gpcert.results.base import Certificate
-from gpcert.results.invariant import InvariantResult, question_of
-from gpcert.results.reach import ReachResult
-from gpcert.results.stability import StabilityResult
 
 # Of an input's spread in the log: how far it may be from what the controller gives.
 _INPUT_TOLERANCE = 0.02
@@ -78,16 +78,16 @@ def _with_memory(
 
 def tally(result: Certificate, runs: Runs) -> Tally | None:
     """None if the certificate claims nothing about runs."""
-    if isinstance(result, ReachResult) and (result.volume > 0 or result.verdict == "proved"):
+    if isinstance(result, ReachCertificate) and (result.volume > 0 or result.verdict == "proved"):
         return _reach(result, runs)
-    if isinstance(result, InvariantResult) and result.verdict == "proved":
+    if isinstance(result, InvariantCertificate) and result.verdict == "proved":
         return _invariant(result, runs)
-    if isinstance(result, StabilityResult) and result.verdict == "proved":
+    if isinstance(result, StabilityCertificate) and result.verdict == "proved":
         return _stability(result, runs)
     return None
 
 
-def _reach(result: ReachResult, runs: Runs) -> Tally:
+def _reach(result: ReachCertificate, runs: Runs) -> Tally:
     problem, question, states = result.problem, result.question, runs.states
     starts = result.contains(states) | (is_start(problem, states) & (result.verdict == "proved"))
     bad = ~problem.domain.contains(states)
@@ -101,14 +101,14 @@ def _reach(result: ReachResult, runs: Runs) -> Tally:
     return _count("succeed from the proved starts", runs, starts, judge, 1 - question.probability)
 
 
-def _invariant(result: InvariantResult, runs: Runs) -> Tally:
-    question, inside = question_of(result.problem), result.contains(runs.states)
+def _invariant(result: InvariantCertificate, runs: Runs) -> Tally:
+    question, inside = result.question, result.contains(runs.states)
     steps = 1 if question.horizon is None else question.horizon
     claim = f"stay in the ellipsoid for {steps} step{'s' * (steps != 1)}"
     return _count(claim, runs, inside, _judge(~inside, inside, steps), 1 - question.probability)
 
 
-def _stability(result: StabilityResult, runs: Runs) -> Tally:
+def _stability(result: StabilityCertificate, runs: Runs) -> Tally:
     if result.basin is None:
         raise InputError("the result says that it is proved, but holds no region")
     problem, model = result.problem, result.problem.model

@@ -127,3 +127,8 @@ def _argument(graph: Graph, node: int) -> tuple[object, bool]:
     edges, bias = (graph.edges_of(node), bias) if op == LINEAR else ([(node, 1.0)], 0.0)
     sign = -1.0 if edges and edges[0][1] < 0 else 1.0
     return (sign * bias, *((source, sign * weight) for source, weight in edges)), sign < 0
+
+
+def spectral_radius(jacobian: Array, widths: Array) -> float:
+    """As computed, with the states scaled by their ranges. It is a figure, not a bound."""
+    return float(np.abs(np.linalg.eigvals(jacobian * widths / widths[:, None])).max())

@@ -9,6 +9,7 @@ from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.claims.invariance import theorems
 from gpcert.proof.claims.invariance.global_proof import GlobalSet, generators, spread_out
+from gpcert.proof.claims.invariance.quantiles import needed_radius
 from gpcert.proof.enclosure.global_bounds import GlobalBound
 from gpcert.search.invariance.global_search import (
     THINNEST,
@@ -19,7 +20,6 @@ from gpcert.search.invariance.global_search import (
     rescaled,
     resting_point,
 )
-from gpcert.search.invariance.quantiles import needed_radius
 from gpcert.search.invariance.shapes import ellipsoid_of
 from gpcert.search.semidefinite import minimise
 

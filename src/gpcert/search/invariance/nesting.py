@@ -18,10 +18,10 @@ from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.claims.drift import Drift
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
 from gpcert.proof.claims.invariance.nest import MAX_LEVELS, Nest
+from gpcert.proof.claims.invariance.quantiles import RISK_MARGIN, needed_radius
 from gpcert.proof.enclosure.global_bounds import GlobalBound
 from gpcert.search.invariance.global_search import tightest
 from gpcert.search.invariance.proposals import Proposal, RiskGoal, SampledStep
-from gpcert.search.invariance.quantiles import RISK_MARGIN, needed_radius
 from gpcert.search.invariance.refinement import LARGEST_FACTOR, prove_drifts
 from gpcert.search.invariance.shapes import ellipsoid_of, enlarged, log_volume, own_reach
 from gpcert.search.invariance.whole_runs import noise_ball, self_consistent

@@ -10,9 +10,9 @@ from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
 from gpcert.proof.claims.invariance.nest import Level
+from gpcert.proof.claims.invariance.quantiles import RISK_MARGIN
 from gpcert.search.invariance.global_search import THINNEST
 from gpcert.search.invariance.proposals import Proposal, RiskGoal, SampledStep, predicted
-from gpcert.search.invariance.quantiles import RISK_MARGIN
 from gpcert.search.invariance.refinement import prove_drifts
 from gpcert.search.invariance.shapes import ellipsoid_of, enlarged, log_volume, own_reach
 

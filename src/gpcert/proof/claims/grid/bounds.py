@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from gpcert._base.budget import Progress
 from gpcert._base.errors import ProofError
+from gpcert._base.progress import Progress
 from gpcert._base.values import Array, frozen, require, require_shape
 from gpcert.model.problem import Problem
 from gpcert.model.questions.reach import Region

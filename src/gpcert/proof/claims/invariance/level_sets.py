@@ -30,7 +30,13 @@ class LevelSets(NamedTuple):
 
 
 def level_sets(problem: Problem, probability: float) -> LevelSets:
-    """Raises ModelError unless the kernels are stationary."""
+    """Bound the GPs' means and random parts at every state at once, in the states' units.
+
+    The random parts lie within their bounds with `probability`, which is strictly between 0 and 1.
+    Raises ModelError unless the kernels are stationary.
+
+    >>> gpcert.level_sets(problem, 0.95).chi_square
+    """
     require(0 < probability < 1, "probability must lie strictly between 0 and 1")
     size, risk = len(problem.states), 1 - probability
     std, mean = latent_std_upper(problem.loop), np.zeros(size)

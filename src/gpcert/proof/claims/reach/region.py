@@ -5,8 +5,8 @@ Derivation: docs/proofs/tubes.md.
 
 import numpy as np
 
-from gpcert._base.budget import Progress
 from gpcert._base.errors import ProofError
+from gpcert._base.progress import Progress
 from gpcert._base.values import Array, BoolArray, IntArray, frozen, require
 from gpcert.model.problem import Problem
 from gpcert.proof.arithmetic.cells import CellRegion

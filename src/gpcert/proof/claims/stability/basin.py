@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpcert._base.budget import Progress
 from gpcert._base.errors import ProofError
+from gpcert._base.progress import Progress
 from gpcert._base.values import Array, BoolArray, IntArray, frozen, require, require_shape
 from gpcert._jit.compiled import compiled_inline, entry_point
 from gpcert._jit.threads import for_chunks

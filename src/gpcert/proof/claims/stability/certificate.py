@@ -1,24 +1,198 @@
-"""Proving a saved stability result again."""
+"""Every run of the mean from the certificate's region stays in the domain and converges.
+
+With bounded errors or one fixed plant, it ends in the set `end` instead.
+Derivation: docs/proofs/stability.md.
+"""
 
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
-from gpcert._base.budget import Progress
 from gpcert._base.errors import ProofError
-from gpcert._base.values import Array
-from gpcert.model.problem import Problem
+from gpcert._base.progress import Progress
+from gpcert._base.values import Array, BoolArray, frozen, require, set_array, set_field
+from gpcert.model.points import Points
+from gpcert.model.problem import Problem, asked
 from gpcert.model.questions.stability import StabilityQuestion, default_tolerance
 from gpcert.model.sets.box import Box
+from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.rounding import UP
+from gpcert.proof.claims.certificate import Certificate
 from gpcert.proof.claims.core import Core, verify_core
-from gpcert.proof.claims.stability.gains import verify_gain_margins
-from gpcert.proof.claims.stability.margins import ends_within_tolerance
-from gpcert.proof.claims.stability.refutation import verify_refutation
+from gpcert.proof.claims.stability.basin import Basin
+from gpcert.proof.claims.stability.gains import GainRanges, verify_gain_margins
+from gpcert.proof.claims.stability.margins import (
+    INWARD,
+    OUTWARD,
+    disturbed_radii,
+    end_distance_upper,
+    ends_within_tolerance,
+    largest_disturbance,
+    largest_multiple,
+    settling_radius,
+)
+from gpcert.proof.claims.stability.refutation import Refutation, verify_refutation
 from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.proof.enclosure.jacobian import spectral_radius
 from gpcert.proof.enclosure.step import Step
-from gpcert.results.stability import StabilityResult
-from gpcert.search.equilibrium import spectral_radius
+
+
+@frozen
+class StabilityCertificate(Certificate):
+    """The starts whose mean runs provably stay in the domain and converge.
+
+    `equilibrium` is where they go, and `spectral_radius` is that of the loop linearised there.
+    `basin` is the region with its evidence. `settle_core` and `disturbance_core` are cores with the
+    faster rates that suit those options. `gain_margins` has a [low, high] for each input: the
+    factors on its deviation from rest with which a contracting core remains. `gain_ranges` is the
+    evidence for them, and `refutation` is the evidence for a verdict of "refuted".
+    """
+
+    section: ClassVar[str] = "stability"
+    equilibrium: Array | None = None
+    spectral_radius: float | None = None
+    basin: Basin | None = None
+    settle_core: Core | None = None
+    disturbance_core: Core | None = None
+    gain_margins: Array | None = None
+    gain_ranges: tuple[GainRanges, ...] = ()
+    refutation: Refutation | None = None
+
+    def __post_init__(self) -> None:
+        asked(self.problem.stability, "stability")
+        size = len(self.problem.states)
+        if self.equilibrium is not None:
+            set_array(self, "equilibrium", (size,))
+        if self.gain_margins is not None:
+            set_array(self, "gain_margins", (len(self.problem.model.inputs), 2))
+            require(self.basin, "only a proved result has gain margins")
+            require(self.equilibrium is not None, "gain margins need an equilibrium")
+        require(
+            (self.equilibrium is None) == (self.spectral_radius is None),
+            "the equilibrium needs its spectral radius",
+        )
+        for core in self.cores:
+            require(core.frame.dimension == size, "a core must span the loop's states")
+        if self.basin is not None and not ends_within_tolerance(self.basin.core, self.question):
+            # Files of format 1 held only the equilibrium to the tolerance.
+            set_field(self, "verdict", "unknown")
+
+    @property
+    def question(self) -> StabilityQuestion:
+        """What `[stability]` asks."""
+        return asked(self.problem.stability, "stability")
+
+    @property
+    def cores(self) -> list[Core]:
+        """The main core, then those for `settle` and `disturbance`."""
+        cores = (self.basin.core if self.basin else None, self.settle_core, self.disturbance_core)
+        return [core for core in cores if core is not None]
+
+    @property
+    def volume(self) -> float:
+        """A lower bound on the volume of the proved region, in the states' units."""
+        return self.basin.volume_lower if self.basin else 0.0
+
+    @property
+    def offset(self) -> Array | None:
+        """The equilibrium less the target."""
+        return None if self.equilibrium is None else self.equilibrium - self.question.target
+
+    @property
+    def core(self) -> Ellipsoid | None:
+        """An ellipsoid that runs never leave, and in which they approach their end."""
+        return _ellipsoid(self.basin.core, self.basin.core.radius * INWARD) if self.basin else None
+
+    @property
+    def end(self) -> Ellipsoid | None:
+        """For a loop with bounded errors: the set that every run enters, and then stays in."""
+        if self.basin is None or self.basin.core.inner:
+            return None
+        return _around(self.basin.core, self.basin.core.floor)
+
+    @property
+    def end_within(self) -> Array | None:
+        """For each state, how far from the target `end` reaches."""
+        if self.basin is None or self.basin.core.inner:
+            return None
+        return end_distance_upper(self.basin.core, self.question.target)
+
+    @property
+    def settling(self) -> Ellipsoid | None:
+        """The starts that are proved to meet `settle`."""
+        core, settle = self.settle_core, self.question.settle
+        return _ellipsoid(core, settling_radius(core, settle) * INWARD) if core and settle else None
+
+    @property
+    def disturbed(self) -> tuple[Ellipsoid | None, Ellipsoid | None]:
+        """Under `disturbance`: the starts whose runs stay in a core, and where they end."""
+        core, bounds = self.disturbance_core, self.question.disturbance
+        if core is None or bounds is None or (radii := disturbed_radii(core, bounds)) is None:
+            return None, None
+        return _ellipsoid(core, radii[0] * INWARD), _around(core, max(radii[1], 1e-12))
+
+    @property
+    def end_half_widths(self) -> Array | None:
+        """For each state, how far from the equilibrium runs may end."""
+        if self.basin is None or self.basin.core.inner:
+            return None
+        return self.basin.core.floor * OUTWARD * self.basin.core.frame.half_widths_upper
+
+    @property
+    def disturbed_half_widths(self) -> Array | None:
+        """Under `disturbance`: for each state, how far from the equilibrium runs may end."""
+        core, bounds = self.disturbance_core, self.question.disturbance
+        if core is None or bounds is None or (radii := disturbed_radii(core, bounds)) is None:
+            return None
+        return radii[1] * OUTWARD * core.frame.half_widths_upper
+
+    @property
+    def largest_multiple(self) -> float:
+        """How many times the largest bounds of `disturbance`, held constant, a core withstands."""
+        core, bounds = self.disturbance_core, self.question.disturbance
+        return 0.0 if core is None or bounds is None else largest_multiple(core, bounds.max(axis=0))
+
+    @property
+    def largest_disturbance(self) -> Array | None:
+        """For each state, what every step may add without taking a run out of `core`."""
+        return largest_disturbance(self.basin.core) if self.basin else None
+
+    def contains(self, points: Points) -> BoolArray:
+        checked = self.problem.as_points(points)
+        return self.basin.contains(checked) if self.basin else np.zeros(len(checked), bool)
+
+    def verify(self, progress: Progress | None = None) -> None:
+        problem, basin = self.problem, self.basin
+        is_proved = basin is not None and ends_within_tolerance(basin.core, self.question)
+        if (self.verdict == "proved") != is_proved or (basin is None and self.cores):
+            raise ProofError("the verdict does not match what is stored")
+        if self.verdict == "unknown" and basin is None:
+            return
+        enclosure = Enclosure(problem.loop, problem.domain)
+        _verify_equilibrium(enclosure, self)
+        if basin is None:
+            # One fixed plant may have an equilibrium that the mean lacks.
+            if self.refutation is None or problem.is_about_fixed_plant:
+                raise ProofError("a stable equilibrium near the target could not be ruled out")
+            verify_refutation(enclosure, tolerance_box(problem, self.question), self.refutation)
+            return
+        step = Step(problem, basin.uncertainty, enclosure)
+        for core in self.cores:
+            if not np.all(core.frame.center == self.equilibrium):
+                raise ProofError("a core is not centred on the stated equilibrium")
+            if bool(core.inner) == step.is_uncertain:
+                raise ProofError("a core does not prove the kind of convergence that is claimed")
+        if not is_on_target(problem, self.question, basin.core):
+            raise ProofError("the equilibrium is not within tolerance of the target")
+        for core in self.cores[1:]:
+            verify_core(step, core)
+            end = basin.core.frame.box_level_upper(core.floor * core.frame.half_widths_upper * UP)
+            if core.inner and not end <= basin.core.radius:
+                raise ProofError("two cores may hold different equilibria")
+        basin.verify(step, progress)
+        if self.gain_margins is not None:
+            verify_gain_margins(enclosure, basin.core, self.gain_margins, self.gain_ranges)
 
 
 def tolerance_of(problem: Problem, question: StabilityQuestion) -> Array:
@@ -29,8 +203,8 @@ def tolerance_of(problem: Problem, question: StabilityQuestion) -> Array:
 
 def is_on_target(problem: Problem, question: StabilityQuestion, core: Core) -> bool:
     """Whether the core's equilibrium is certainly within tolerance of the target."""
-    doubt = core.floor * core.frame.half_widths_upper if core.inner else 0.0
-    distance = (np.abs(core.frame.center - question.target) + doubt) * UP
+    error = core.floor * core.frame.half_widths_upper if core.inner else 0.0
+    distance = (np.abs(core.frame.center - question.target) + error) * UP
     return bool((distance <= tolerance_of(problem, question)).all())
 
 
@@ -42,56 +216,33 @@ def tolerance_box(problem: Problem, question: StabilityQuestion) -> Box:
     return Box(low, high)
 
 
-def verify(result: StabilityResult, progress: Progress | None = None) -> None:
-    problem, basin = result.problem, result.basin
-    is_proved = basin is not None and ends_within_tolerance(basin.core, result.question)
-    if (result.verdict == "proved") != is_proved or (basin is None and result.cores):
-        raise ProofError("the verdict does not match what is stored")
-    if result.verdict == "unknown" and basin is None:
-        return
-    enclosure = Enclosure(problem.loop, problem.domain)
-    _verify_equilibrium(enclosure, result)
-    if basin is None:
-        # One fixed plant may have an equilibrium that the mean lacks.
-        if result.refutation is None or problem.is_about_fixed_plant:
-            raise ProofError("a stable equilibrium near the target could not be ruled out")
-        verify_refutation(enclosure, tolerance_box(problem, result.question), result.refutation)
-        return
-    step = Step(problem, basin.uncertainty, enclosure)
-    for core in result.cores:
-        if not np.all(core.frame.center == result.equilibrium):
-            raise ProofError("a core is not centred on the stated equilibrium")
-        if bool(core.inner) == step.is_uncertain:
-            raise ProofError("a core does not prove the kind of convergence that is claimed")
-    if not is_on_target(problem, result.question, basin.core):
-        raise ProofError("the equilibrium is not within tolerance of the target")
-    for core in result.cores[1:]:
-        verify_core(step, core)
-        end = basin.core.frame.box_level_upper(core.floor * core.frame.half_widths_upper * UP)
-        if core.inner and not end <= basin.core.radius:
-            raise ProofError("two cores may hold different equilibria")
-    basin.verify(step, progress)
-    if result.gain_margins is not None:
-        verify_gain_margins(enclosure, basin.core, result.gain_margins, result.gain_ranges)
-
-
-def _verify_equilibrium(enclosure: Enclosure, result: StabilityResult) -> None:
+def _verify_equilibrium(enclosure: Enclosure, certificate: StabilityCertificate) -> None:
     """The equilibrium and its spectral radius are computed figures, so they are only compared."""
-    if result.equilibrium is None or result.spectral_radius is None:
+    if certificate.equilibrium is None or certificate.spectral_radius is None:
         return
-    step, widths = enclosure.at(result.equilibrium[None]), enclosure.domain.widths
+    step, widths = enclosure.at(certificate.equilibrium[None]), enclosure.domain.widths
     # Only rounding is allowed for: bounded errors would excuse any point that they can hold still.
-    rounding, controller = step.error[0], result.problem.controller
+    rounding, controller = step.error[0], certificate.problem.controller
     if controller is not None and controller.has_errors:
         exact = enclosure.with_controller(replace(controller, sensor_error=None, input_error=None))
-        rounding = exact.at(result.equilibrium[None]).error[0]
-    residual, allowed = step.value[0] - result.equilibrium, 1e-6 * widths + rounding
+        rounding = exact.at(certificate.equilibrium[None]).error[0]
+    residual, allowed = step.value[0] - certificate.equilibrium, 1e-6 * widths + rounding
     if not (np.isfinite(allowed) & (np.abs(residual) <= allowed)).all():
         raise ProofError("the stated equilibrium is not one")
-    if result.basin is not None and not result.basin.core.inner:
+    if certificate.basin is not None and not certificate.basin.core.inner:
         # A slow loop barely moves even far from its equilibrium. Newton's step says how far.
         slopes = np.eye(len(widths)) - step.slope[0] * widths / widths[:, None]
         if not (np.abs(np.linalg.solve(slopes, residual / widths)) <= 1e-3).all():
             raise ProofError("the stated equilibrium is not one")
-    if not np.isclose(spectral_radius(step.slope[0], widths), result.spectral_radius, atol=1e-3):
+    if not np.isclose(
+        spectral_radius(step.slope[0], widths), certificate.spectral_radius, atol=1e-3
+    ):
         raise ProofError("the stated spectral radius is not the equilibrium's")
+
+
+def _ellipsoid(core: Core, radius: float) -> Ellipsoid | None:
+    return core.frame.ellipsoid(radius) if radius > 1e-100 else None
+
+
+def _around(core: Core, radius: float) -> Ellipsoid | None:
+    return _ellipsoid(core, radius * core.frame.ellipsoid_slack * OUTWARD)

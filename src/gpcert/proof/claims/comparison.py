@@ -1,4 +1,4 @@
-"""Whether two problems are the same one.
+"""Two problems with no listed difference ask the same question about the same loop.
 
 Numbers that the user gave must be equal. Least squares, gain design and the search for a trim
 round differently from one machine to the next, so each entry of theirs has an allowance. It is

@@ -1,11 +1,11 @@
-"""How many standard deviations of noise a global set must withstand. The proof checks the risk."""
+"""A global set that withstands noise within `needed_radius` has about the risk that was asked."""
 
 import numpy as np
 
 from gpcert.proof.arithmetic.tails import chi_radius, chi_tail_moment
 from gpcert.proof.enclosure.global_bounds import GlobalBound
 
-# Searches aim this far below the risk allowed, so that other machines' rounding still passes.
+# Aiming this far below the allowed risk leaves room for other machines' rounding.
 RISK_MARGIN = 1 - 1e-6
 
 
