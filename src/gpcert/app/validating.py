@@ -115,9 +115,11 @@ def _require_same_units(stored: StoredLogKeys, keys: LogKeys, log: Log) -> None:
         # A changed formula may convert the unit, so it is compared only if it just names a column.
         for before, now in zip(used, used, strict=True) if old == new else [(old, new)]:
             if (fitted := stored.labels.get(before)) and (label := log.labels.get(now)):
+                # The label comes from a saved file, whose text must not steer the terminal.
+                shown = "".join(filter(str.isprintable, fitted.text[:200]))
                 require(
                     not label.contradicts(fitted),
-                    f"the log has {label.text}, but the model was fitted to {fitted.text}; convert "
+                    f"the log has {label.text}, but the model was fitted to {shown}; convert "
                     "it, or spell the units alike if they are the same",
                 )
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -19,19 +19,13 @@ _MAX_LEGEND = 12
 _NOTABLE_ESCAPE_RATE = 1e-6
 # Positive values that span this ratio get a logarithmic axis.
 _WIDE_RATIO = 30
-
-
-class _Panel(NamedTuple):
-    title: str
-    is_proved: bool
-
-
+# For each column of the table, the title of its panel and whether its figures are proved.
 _PANELS = {
-    "stability_volume": _Panel("Region of attraction: proved volume", True),
-    "reach_volume": _Panel("Likely success: proved volume", True),
-    "reach_estimated_volume": _Panel("Likely success: estimated volume", False),
-    "reach_start_lower": _Panel("Given starts: proved probability", True),
-    "invariant_volume": _Panel("Invariant set: volume (less is tighter)", True),
+    "stability_volume": ("Region of attraction: proved volume", True),
+    "reach_volume": ("Likely success: proved volume", True),
+    "reach_estimated_volume": ("Likely success: estimated volume", False),
+    "reach_start_lower": ("Given starts: proved probability", True),
+    "invariant_volume": ("Invariant set: volume (less is tighter)", True),
 }
 
 
@@ -47,24 +41,24 @@ def draw(rows: list[dict[str, Any]], axes: Sequence[SweepAxis], figure: Figure |
     figure.set_layout_engine("constrained")
     # Matplotlib would read dollar signs in a user's name as TeX.
     with matplotlib.rc_context({"text.parse_math": False, "axes.titlesize": "medium"}):
-        for number, (column, panel) in enumerate(panels.items(), 1):
+        for number, (column, (title, is_proved)) in enumerate(panels.items(), 1):
             values = np.array([row.get(column) for row in rows], float)
-            ax = figure.add_subplot(*shape, number, title=panel.title, xlabel=across.name)
-            _draw_lines(ax, across, values.reshape(len(across.values), -1).T, panel.is_proved)
+            ax = figure.add_subplot(*shape, number, title=title, xlabel=across.name)
+            _draw_lines(ax, across, values.reshape(len(across.values), -1).T, is_proved)
         _add_legend(figure, axes[1:], any(row.get(name) is None for row in rows for name in panels))
     return figure
 
 
-def _panels(rows: list[dict[str, Any]]) -> dict[str, _Panel]:
+def _panels(rows: list[dict[str, Any]]) -> dict[str, tuple[str, bool]]:
     panels = {column: panel for column, panel in _PANELS.items() if column in rows[0]}
     for column in itertools.dropwhile(lambda column: column != "stationary", rows[0]):
         if column.endswith("_std"):
             state = column.removesuffix("_std")
-            panels[column] = _Panel(f"{state}: limiting std (estimate)", False)
+            panels[column] = (f"{state}: limiting std (estimate)", False)
     # The std counts only runs that stay in the domain, so it would mislead if many runs left it.
     if any((row.get("escape_rate") or 0) > _NOTABLE_ESCAPE_RATE for row in rows):
-        panels["escape_rate"] = _Panel("Chance of leaving at a step (estimate)", False)
-    return panels or {"": _Panel("No setting gave a result", False)}
+        panels["escape_rate"] = ("Chance of leaving at a step (estimate)", False)
+    return panels or {"": ("No setting gave a result", False)}
 
 
 def _draw_lines(ax: Axes, across: SweepAxis, lines: Array, is_proved: bool) -> None:

@@ -91,12 +91,8 @@ def read_transitions(data: Any, keys: LogKeys, folder: Path = Path()) -> Log:
     if keys.next_states is not None:
         require(len(keys.next_states) == len(keys.states), "next_states needs a column per state")
         require(keys.every == 1, "every cannot be used with next_states, which fix the step")
-    names = [
-        *keys.states,
-        *keys.inputs,
-        *(keys.next_states or ()),
-        *filter(None, [keys.time, keys.episode]),
-    ]
+    names = [*keys.states, *keys.inputs, *(keys.next_states or ())]
+    names += filter(None, [keys.time, keys.episode])
     wanted, total = names_used(names, keys.columns), 0
     parts: list[Log] = []
     places = []

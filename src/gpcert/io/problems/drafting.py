@@ -81,8 +81,11 @@ def _model_keys(table: LogTable) -> tuple[dict[str, Any], list[str]]:
     keys |= {"states": states[:MAX_STATES], "inputs": inputs[:MAX_INPUTS]}
     used = keys["states"] + keys["inputs"] + keys.get("next_states", [])
     keys["columns"] = {name: sources[name] for name in used if sources[name] != name}
-    if "time" in keys and not _reads(table, keys):
-        del keys["time"]
+    if "time" in keys:
+        try:
+            table_transitions(table, LogKeys.parse(keys))
+        except InputError:  # The time may be too irregular to use.
+            del keys["time"]
     mentioned = {keys.get("time"), keys.get("episode")}
     mentioned |= {part for name in used for part in (sources[name], sources[name].split("[")[0])}
     return keys, [header for header in table.headers if header and header not in mentioned]
@@ -134,12 +137,6 @@ def _looks_like_input(values: Array) -> bool:
     """Whether it moves in large jumps, as a commanded input does. A state changes gradually."""
     moves = np.abs(np.diff(values))
     return bool(np.median(moves[moves > 0]) > 0.5 * values.std())
-
-
-def _reads(table: LogTable, keys: dict[str, Any]) -> bool:
-    with suppress(InputError):
-        return bool(table_transitions(table, LogKeys.parse(keys)))
-    return False
 
 
 def _model_section(data: str, keys: dict[str, Any], unused: list[str], steps: int) -> str:
