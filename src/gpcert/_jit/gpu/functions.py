@@ -45,12 +45,14 @@ def _counterpart(value: Any) -> Any:
 
 
 # CUDA's min and max ignore a NaN. Proof steps need a NaN in the first argument to be kept.
-def _max(first: float, second: float) -> float:
-    return second if second > first else first
+def _max(first: float, second: float, third: float | None = None) -> float:
+    larger = second if second > first else first
+    return larger if third is None else third if third > larger else larger
 
 
-def _min(first: float, second: float) -> float:
-    return second if second < first else first
+def _min(first: float, second: float, third: float | None = None) -> float:
+    smaller = second if second < first else first
+    return smaller if third is None else third if third < smaller else smaller
 
 
 def _accumulate(totals: Array, index: int, amount: float) -> None:
