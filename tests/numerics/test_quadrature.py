@@ -19,7 +19,8 @@ def test_strouds_nodes_lie_in_the_cube_with_its_second_moments(dimension):
 @pytest.mark.parametrize(("kind", "degree"), [("stroud", 3), ("gauss", 7)])
 def test_composed_rules_are_exact_to_their_degree(kind, degree, dimension):
     rule = Rule(kind, (np.array([0.0, 0.3, 1.0]),) * dimension)
-    nodes, weights = rule.nodes(), rule.weights()
+    nodes, (grid, *positions) = rule.nodes(), np.unravel_index(np.arange(rule.size), rule.shape)
+    weights = np.prod([rule.axes[1][grid, axis, at] for axis, at in enumerate(positions)], axis=0)
     for powers in itertools.product(range(degree + 1), repeat=dimension):
         if sum(powers) <= degree:
             integral = weights @ np.prod(nodes**powers, axis=1)

@@ -5,7 +5,7 @@ import pytest
 
 from gpcert._jit.compiled import entry_point
 from gpcert._jit.simd import new_block, simd_width
-from gpcert.estimate.simulation.on_packs import evaluate_pack
+from gpcert.estimate.simulation.stepping import evaluate_simd
 from gpcert.model.formula.graph import COS, EXP, LOG, SIN, TANH, Graph
 
 SIZES = np.concatenate([np.geomspace(1e-300, 1e300, 400), np.linspace(0, 40, 1500), [700, 720]])
@@ -24,7 +24,7 @@ OPERATIONS = {
 
 @entry_point
 def _evaluate(nodes, edges, values):
-    evaluate_pack(nodes, edges, values)
+    evaluate_simd(nodes, edges, values)
 
 
 def by_simd(graph, numbers):

@@ -102,7 +102,7 @@ def test_a_run_does_not_depend_on_the_others():
     assert np.array_equal(among_few, among_many, equal_nan=True)
 
 
-def test_a_run_beyond_a_table_is_stepped_by_the_sketch(monkeypatch):
+def test_a_run_beyond_a_table_is_stepped_by_the_predictor(monkeypatch):
     monkeypatch.setattr("gpcert.estimate.simulation.table._NODE_COST", -100)
     loop = random_loop(np.random.default_rng(1), "matern52")
     starts = np.array([[0.05, 0.0], [0.6, -0.5]])

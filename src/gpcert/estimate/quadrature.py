@@ -88,13 +88,7 @@ class Rule:
         return table[0], table[1]
 
     def nodes(self, numbers: IntArray | None = None) -> Array:
-        """Those nodes, or all of them: (n, D)."""
-        return self._pick(self.axes[0], numbers)
-
-    def weights(self, numbers: IntArray | None = None) -> Array:
-        return self._pick(self.axes[1], numbers).prod(axis=1)
-
-    def _pick(self, table: Array, numbers: IntArray | None) -> Array:
+        """The nodes with these numbers, or all of them: (n, D)."""
         numbers = np.arange(self.size) if numbers is None else numbers
         grid, *positions = np.unravel_index(numbers, self.shape)
-        return np.array([table[grid, axis, at] for axis, at in enumerate(positions)]).T
+        return np.array([self.axes[0][grid, axis, at] for axis, at in enumerate(positions)]).T

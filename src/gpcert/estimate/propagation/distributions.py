@@ -16,7 +16,7 @@ from gpcert.model.questions.reach import Region
 from gpcert.model.sets.box import Box
 
 _ENTRIES_PER_BATCH = 80_000
-# A wall this many standard deviations away cuts off nothing that a float can show.
+# A face of the domain this many standard deviations away cuts off nothing that a float can show.
 _FAR = 8.5
 # A point mass is given this share of the domain's width as its standard deviation.
 THIN = 1e-9
@@ -26,7 +26,7 @@ _QUANTILES = 32
 
 @frozen
 class Distribution(ABC):
-    """Axes are the positions of the loop's states."""
+    """Points are arrays in the states' own units. An axis is the position of a state."""
 
     domain: Box
 
@@ -43,16 +43,17 @@ class Distribution(ABC):
     def _sample(self, count: int, random: np.random.Generator) -> Array: ...
 
     def sample(self, count: int, random: np.random.Generator | int = 0) -> Array:
-        """(count, states), from a generator or a seed."""
+        """Draw (count, states) points, with a generator or a seed as `random`."""
         require(count >= 0, "the number of samples must not be negative")
         return self._sample(count, np.random.default_rng(random))
 
     def density(self, points: ArrayLike) -> Array:
-        """(n, states) → (n,)."""
+        """The joint density at each point: (n, states) → (n,)."""
         dimension = self.domain.dimension
         return self._density(range(dimension), as_array("points", points, (None, dimension)))
 
     def marginal(self, axis: int, values: ArrayLike) -> Array:
+        """The density of one state, at each of its `values`."""
         return self._density([axis], as_array("values", values, (None,))[:, None])
 
     def joint(self, axes: Sequence[int], first: Array, second: Array) -> Array:
@@ -61,6 +62,7 @@ class Distribution(ABC):
         return self._density(axes, pairs.reshape(-1, 2)).reshape(pairs.shape[:2])
 
     def probability(self, region: Region) -> float:
+        """The probability of a `Box` or an `Ellipsoid`, by sampling where there is no formula."""
         return float(region.contains(self.sample(_PROBABILITY_SAMPLES)).mean())
 
 
@@ -73,9 +75,9 @@ class Survivors(NamedTuple):
 
 @frozen
 class Mixture(Distribution):
-    """Gaussians with independent coordinates, cut off at the domain's walls.
+    """Gaussians with independent coordinates, truncated to the domain.
 
-    `weights` are those before the cut. `rule` is the rule whose nodes the Gaussians came from.
+    `weights` are those before truncation. `rule` is the rule whose nodes the Gaussians came from.
     """
 
     saved_as = "mixture"
@@ -89,8 +91,8 @@ class Mixture(Distribution):
         require(self.means.shape == self.stds.shape == shape, "a mixture's arrays differ in shape")
 
     @cached_property
-    def _cut(self) -> tuple[Array, Array, Array]:
-        """Each Gaussian's mass, mean and variance between the walls, by axis and then Gaussian."""
+    def _truncated(self) -> tuple[Array, Array, Array]:
+        """Each Gaussian's mass, mean and variance inside the domain, each as (axes, Gaussians)."""
         means, stds = np.array(self.means.T, order="C"), np.ascontiguousarray(self.stds.T)
         masses, variances = np.ones_like(means), stds**2
         for axis, (low, high) in enumerate(zip(self.domain.low, self.domain.high, strict=True)):
@@ -98,7 +100,9 @@ class Mixture(Distribution):
             near = np.flatnonzero(clearance < _FAR * stds[axis])
             if len(near):
                 mean, std = means[axis, near], stds[axis, near]
-                masses[axis, near], shift, shrink = cut_moments(*_standard(low, high, mean, std))
+                masses[axis, near], shift, shrink = truncated_moments(
+                    *_standard(low, high, mean, std)
+                )
                 means[axis, near] += shift * std
                 variances[axis, near] *= shrink
         return masses, means, variances
@@ -106,7 +110,7 @@ class Mixture(Distribution):
     @cached_property
     def inside(self) -> Array:
         """Each Gaussian's own probability of lying in the domain."""
-        return self._cut[0].prod(axis=0)
+        return self._truncated[0].prod(axis=0)
 
     @cached_property
     def mass(self) -> float:
@@ -120,7 +124,7 @@ class Mixture(Distribution):
 
     @cached_property
     def moments(self) -> tuple[Array, Array]:
-        _, means, variances = self._cut
+        _, means, variances = self._truncated
         mean = means @ self.shares
         return mean, np.sqrt((variances + (means - mean[:, None]) ** 2) @ self.shares)
 
@@ -152,18 +156,25 @@ class Mixture(Distribution):
 
     def _weights_over(self, axes: Sequence[int]) -> Array:
         """The weights once all other axes are integrated out."""
-        return self.weights * np.delete(self._cut[0], list(axes), axis=0).prod(axis=0) / self.mass
+        return (
+            self.weights
+            * np.delete(self._truncated[0], list(axes), axis=0).prod(axis=0)
+            / self.mass
+        )
 
     def _factors(self, axis: int, values: Array, part: slice) -> Array:
-        """The density on one axis, by value and then by Gaussian."""
+        """The densities on one axis, with a row for each value and a column for each Gaussian."""
         stds = np.maximum(self.stds[part, axis], THIN * self.domain.widths[axis])
         within = (values >= self.domain.low[axis]) & (values <= self.domain.high[axis])
-        return bell((values[:, None] - self.means[part, axis]) / stds) * (within[:, None] / stds)
+        return normal_density((values[:, None] - self.means[part, axis]) / stds) * (
+            within[:, None] / stds
+        )
 
     def _sample(self, count: int, random: np.random.Generator) -> Array:
         chosen = random.choice(len(self.weights), count, p=self.shares)
         means, stds = self.means[chosen], self.stds[chosen]
         low, high = _standard(self.domain.low, self.domain.high, means, stds)
+        # Invert the truncated distribution function, reflecting upper tails to keep them accurate.
         side = np.where(low > 0, -1.0, 1.0)
         masses = mass_between(low, high) * random.random(means.shape)
         z = side * ndtri(ndtr(side * low) + side * masses)
@@ -171,7 +182,7 @@ class Mixture(Distribution):
 
 
 def _standard(low: Array, high: Array, means: Array, stds: Array) -> tuple[Array, Array]:
-    """Closed bounds in standard deviations, which may be zero."""
+    """The bounds, in standard deviations from the mean. A point mass on a bound is inside."""
     with np.errstate(divide="ignore", invalid="ignore"):
         below, above = (low - means) / stds, (high - means) / stds
     return np.where(np.isnan(below), -np.inf, below), np.where(np.isnan(above), np.inf, above)
@@ -180,7 +191,7 @@ def _standard(low: Array, high: Array, means: Array, stds: Array) -> tuple[Array
 def gaussians_in(
     domain: Box, weights: Array, means: Array, stds: Array, rule: Rule | None = None
 ) -> Mixture:
-    """A mixture in which a Gaussian that is not finite has escaped."""
+    """A mixture in which any Gaussian that is not finite counts as having left the domain."""
     if not np.isfinite(means.sum() + stds.sum()):
         defined = np.isfinite((means + stds).sum(axis=1, keepdims=True))
         means = np.where(defined, means, domain.high + 100 * domain.widths)
@@ -228,9 +239,9 @@ class Samples(Distribution):
 
 
 def _peak_width(values: Array) -> float:
-    """The standard deviation of a Gaussian sample, but near that of the sharpest mode of others.
+    """Roughly the standard deviation of a sample's sharpest mode, if it has several.
 
-    It comes from the mean of the density's fourth power, between quantiles.
+    It comes from the mean fourth power of the density, as estimated from the gaps of quantiles.
     """
     gaps = np.diff(np.quantile(values, np.linspace(0, 1, _QUANTILES + 1)))
     if not (least := gaps.min()):
@@ -241,7 +252,7 @@ def _peak_width(values: Array) -> float:
 
 @frozen
 class Gaussian(Distribution):
-    """One Gaussian that stands for the whole distribution. Its tails may cross the walls."""
+    """One Gaussian that stands for the whole distribution. Its tails may leave the domain."""
 
     saved_as = "gaussian"
     mean: Array
@@ -267,32 +278,38 @@ class Gaussian(Distribution):
         padded = np.hstack([self.root, np.diag(THIN * self.domain.widths)])[kept]
         upper = np.linalg.qr(padded.T)[1]
         z = np.linalg.solve(upper.T, (points - self.mean[kept]).T)
-        return bell(z).prod(axis=0) / np.abs(upper.diagonal()).prod()
+        return normal_density(z).prod(axis=0) / np.abs(upper.diagonal()).prod()
 
     def _sample(self, count: int, random: np.random.Generator) -> Array:
         return self.mean + random.standard_normal((count, len(self.mean))) @ self.root.T
 
 
 def _batches(count: int, width: int) -> list[slice]:
-    """Slices of so few points that `width` numbers for each stay in the processor's cache."""
+    """Slices of `count` items, short enough that `width` numbers an item fit in the CPU's cache."""
     size = 128 * max(1, round(_ENTRIES_PER_BATCH / width / 128))
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
-def bell(z: Array) -> Array:
-    """The standard normal density."""
+def normal_density(z: Array) -> Array:
+    """The standard normal density. The cap on the exponent avoids slow subnormal numbers."""
     return np.exp(-0.5 * np.minimum(z * z, 600.0)) / math.sqrt(2 * math.pi)
 
 
 def mass_between(low: Array, high: Array) -> Array:
-    """Of a standard normal. Reflecting the upper tail keeps small masses accurate."""
+    """A standard normal's mass. Reflecting the upper tail keeps small masses accurate."""
     return np.abs(ndtr(np.where(low > 0, -low, low)) - ndtr(np.where(low > 0, -high, high)))
 
 
-def cut_moments(low: Array, high: Array) -> tuple[Array, Array, Array]:
+def truncated_moments(low: Array, high: Array) -> tuple[Array, Array, Array]:
     """The mass of a standard normal between two bounds, and its mean and variance there."""
     low, high = np.clip(low, -24.0, 24.0), np.clip(high, -24.0, 24.0)
     mass = mass_between(low, high)
     inverse = 1 / np.maximum(mass, 1e-200)
-    mean = (bell(low) - bell(high)) * inverse
-    return mass, mean, np.clip(1 + (low * bell(low) - high * bell(high)) * inverse - mean**2, 0, 1)
+    mean = (normal_density(low) - normal_density(high)) * inverse
+    return (
+        mass,
+        mean,
+        np.clip(
+            1 + (low * normal_density(low) - high * normal_density(high)) * inverse - mean**2, 0, 1
+        ),
+    )

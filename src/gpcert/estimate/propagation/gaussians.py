@@ -21,8 +21,8 @@ from gpcert.estimate.propagation.distributions import (
     Gaussian,
     Mixture,
     Survivors,
-    bell,
-    cut_moments,
+    normal_density,
+    truncated_moments,
 )
 from gpcert.estimate.quadrature import gauss_legendre
 from gpcert.estimate.simulation.simulator import Simulator
@@ -30,16 +30,15 @@ from gpcert.model.formula.graph import CLIP, LINEAR, Graph
 from gpcert.model.gp.posterior import Posterior
 from gpcert.model.loop import Loop
 
-_DIFFERENCE = 1e-6
+_DIFFERENCE = 1e-6  # the step of central differences, as a share of the domain's width
 _CUBATURE_POINTS = 2**15
 
 # The mean and covariance after the given step.
 Advance = Callable[[Simulator, Gaussian, int], tuple[Array, Array]]
 
-_REACH = 7.0
-_ORDER = 8
-_MAX_PIECE = 3.0
-# Kernel pairs for one step, past which cubature is quicker.
+# The Gauss rule across a clip: its extent and widest piece, in standard deviations, and its order.
+_REACH, _MAX_PIECE, _ORDER = 7.0, 3.0, 8
+# If one step needs more pairs of kernel values than this, cubature is quicker.
 _MAX_WORK = 2e8
 
 
@@ -47,12 +46,12 @@ def gaussian_steps(
     simulator: Simulator, start: Mixture, horizon: int, advance: Advance
 ) -> Iterator[Survivors]:
     """Steps 0 to `horizon`, or until the Gaussian has left the domain."""
-    mean, covariance = _pooled(start.weights, start.means, start.stds)
+    mean, covariance = _pooled(start.weights, start.means, np.diag(start.weights @ start.stds**2))
     survival = 1.0
     for step in range(horizon + 1):
         if not np.isfinite(mean.sum() + covariance.sum()):
             return
-        mass, gaussian = _within_walls(Gaussian(start.domain, mean, covariance))
+        mass, gaussian = _truncated(Gaussian(start.domain, mean, covariance))
         if not (survival := survival * mass):
             return
         yield Survivors(survival, gaussian)
@@ -76,7 +75,8 @@ def match_moments(simulator: Simulator, gaussian: Gaussian, step: int) -> tuple[
     if moments := closed_form_moments(simulator.loop_at(step), gaussian):
         return moments
     points = gaussian.mean + _standard_points(len(gaussian.mean)) @ gaussian.root.T
-    return _pooled(np.full(len(points), 1 / len(points)), *simulator.moments(points, step))
+    weights, (means, stds) = np.full(len(points), 1 / len(points)), simulator.moments(points, step)
+    return _pooled(weights, means, np.diag(weights @ stds**2))
 
 
 @functools.cache
@@ -89,22 +89,22 @@ def _standard_points(dimension: int) -> Array:
     return np.vstack([half, -half])
 
 
-def _pooled(weights: Array, means: Array, stds: Array) -> tuple[Array, Array]:
-    """The mean and covariance of a mixture."""
+def _pooled(weights: Array, means: Array, within: Array) -> tuple[Array, Array]:
+    """The mean and covariance of a mixture, given the average covariance `within` its parts."""
     mean = weights @ means
     offsets = means - mean
-    return mean, (offsets.T * weights) @ offsets + np.diag(weights @ stds**2)
+    return mean, (offsets.T * weights) @ offsets + within
 
 
-def _within_walls(gaussian: Gaussian) -> tuple[float, Gaussian]:
-    """The mass inside the domain, and the moments there, by cutting one axis at a time."""
+def _truncated(gaussian: Gaussian) -> tuple[float, Gaussian]:
+    """The mass inside the domain, and the moments there, by truncating one axis at a time."""
     domain, mean, covariance, total = gaussian.domain, gaussian.mean, gaussian.covariance, 1.0
     for axis, (low, high) in enumerate(zip(domain.low, domain.high, strict=True)):
         if covariance[axis, axis] <= 0:
             total *= low <= mean[axis] <= high
             continue
         std = np.sqrt(covariance[axis, axis])
-        mass, shift, shrink = cut_moments((low - mean[axis]) / std, (high - mean[axis]) / std)
+        mass, shift, shrink = truncated_moments((low - mean[axis]) / std, (high - mean[axis]) / std)
         gain = covariance[axis] / std
         mean, covariance = mean + shift * gain, covariance - (1 - shrink) * np.outer(gain, gain)
         total *= float(mass)
@@ -138,8 +138,7 @@ def closed_form_moments(loop: Loop, gaussian: Gaussian) -> tuple[Array, Array] |
             part[a, b] += _covariance(expectations[a], expectations[b])
             part[b, a] = part[a, b]
         covariance += weight * part
-    offsets = means - weights @ means
-    return weights @ means, covariance + (offsets.T * weights) @ offsets
+    return _pooled(weights, means, covariance)
 
 
 def _is_squared_exponential(gp: Posterior) -> bool:
@@ -152,7 +151,7 @@ def _lengthscales(gp: Posterior) -> Array:
 
 
 def _slopes(graph: Graph) -> Array | None:
-    """Each node's gradient with every clip open. None unless all is affine but unnested clips."""
+    """Each node's gradient, ignoring clips. None unless all is affine but for unnested clips."""
     slopes, clipped = np.eye(len(graph.nodes), graph.variable_count), set()
     for number in range(graph.variable_count, len(graph.nodes)):
         op, edges = graph.nodes[number][0], graph.edges_of(number)
@@ -166,7 +165,7 @@ def _slopes(graph: Graph) -> Array | None:
 
 
 def _kinks(graph: Graph, slopes: Array, gaussian: Gaussian) -> list[tuple[Array, Array]]:
-    """The clips that may act: a unit vector in the Gaussian's own coordinates, and two limits."""
+    """For each clip that may saturate, a unit direction and two limits, in standard deviations."""
     kinks = []
     for op, first, _, low, high in graph.nodes:
         if op == CLIP:
@@ -182,7 +181,7 @@ def _kinks(graph: Graph, slopes: Array, gaussian: Gaussian) -> list[tuple[Array,
 def _slices(
     gaussian: Gaussian, kinks: list[tuple[Array, Array]], scaled_slopes: Array
 ) -> tuple[Array, Array, Array]:
-    """Weights, centres and a shared root, of Gaussians on which no clip bends."""
+    """Split a Gaussian into slices on which the clip is affine: weights, centres and one root."""
     if not kinks:
         return np.ones(1), gaussian.mean[None], gaussian.root
     direction, limits = kinks[0]
@@ -191,7 +190,7 @@ def _slices(
     rate = max(1.0, float(np.linalg.norm(scaled_slopes @ along)))
     even = np.linspace(-_REACH, _REACH, min(math.ceil(2 * _REACH * rate / _MAX_PIECE), 10**4) + 1)
     z, weights = gauss_legendre(np.union1d(even, np.clip(limits, -_REACH, _REACH)), _ORDER)
-    weights *= bell(z)
+    weights *= normal_density(z)
     root = gaussian.root - np.outer(along, direction)
     return weights / weights.sum(), gaussian.mean + np.outer(z, along), root
 
@@ -209,14 +208,14 @@ class _Expectations(NamedTuple):
 def _expectations(gp: Posterior, center: Array, root: Array) -> _Expectations:
     offsets, scaled = (gp.rows - center) / _lengthscales(gp), root / _lengthscales(gp)[:, None]
     pull, curvature = offsets @ scaled, scaled.T @ scaled
-    inverse, log_scale = _tilt(curvature)
+    inverse, log_scale = _inverse_and_log_scale(curvature)
     slope = pull @ inverse
     exponents = log_scale + 0.5 * (np.sum(pull * slope, axis=1) - np.sum(offsets**2, axis=1))
     kernel = gp.kernel.terms[0].signal_std ** 2 * np.exp(exponents)
     return _Expectations(gp, pull, kernel, slope, curvature)
 
 
-def _tilt(curvature: Array) -> tuple[Array, float]:
+def _inverse_and_log_scale(curvature: Array) -> tuple[Array, float]:
     """(I + curvature)⁻¹, and −½ log det(I + curvature)."""
     eigenvalues, vectors = np.linalg.eigh(curvature)
     return vectors / (1 + eigenvalues) @ vectors.T, -0.5 * np.log1p(eigenvalues).sum()
@@ -228,12 +227,12 @@ def _covariance(a: _Expectations, b: _Expectations) -> float:
     The kernels' covariance is formed by expm1, and never as E[k k] − E k·E k, whose rounding the
     Gram matrix's inverse would magnify far past the noise.
     """
-    inverse, log_scale = _tilt(a.curvature + b.curvature)
+    inverse, log_scale = _inverse_and_log_scale(a.curvature + b.curvature)
     exponents = a.pull @ inverse @ b.pull.T
     for side, view in ((a, exponents.T), (b, exponents)):
         own = 0.5 * np.sum(side.pull * (side.pull @ inverse - side.slope), axis=1)
-        view += own + 0.5 * log_scale - _tilt(side.curvature)[1]
-    # Where the exponent is capped, the product of the kernels is nil either way.
+        view += own + 0.5 * log_scale - _inverse_and_log_scale(side.curvature)[1]
+    # Where the exponent is capped, the product of the kernels is zero either way.
     spread = np.expm1(np.minimum(exponents, 600.0, out=exponents), out=exponents)
     total = (a.kernel * a.gp.weights) @ spread @ (b.kernel * b.gp.weights)
     if a is b:

@@ -12,8 +12,8 @@ from gpcert.estimate.propagation.transition import Transition
 from gpcert.estimate.quadrature import Rule
 from gpcert.estimate.simulation.simulator import Simulator
 
-MAX_GAUSSIANS = 2**21
-# Predicting at a node, and keeping its books, in multiplications.
+_MAX_GAUSSIANS = 2**21
+# The cost of one node's prediction and bookkeeping, in multiplications.
 _NODE_WORK = 300
 _MAX_SEPARATE_STARTS = 1000
 
@@ -21,7 +21,7 @@ _MAX_SEPARATE_STARTS = 1000
 def mixture_steps(
     simulator: Simulator, start: Mixture, horizon: int, resolution: Resolution, step_work: float
 ) -> Iterator[Survivors]:
-    """Steps 0 to `horizon`, or to the first with no mass. Each may take `step_work`."""
+    """Steps 0 to `horizon`, or to the first with no mass. Each may take `step_work` products."""
     mixture, survival = start, start.mass
     for step in range(horizon + 1):
         yield Survivors(survival, mixture if survival > 0 else None)
@@ -30,7 +30,7 @@ def mixture_steps(
         discretise = _start_nodes if step == 0 else _nodes
         widest = widest_stds(simulator, mixture, step)
         nodes, masses, rule = discretise(mixture, resolution, widest, step_work)
-        require_affordable(len(nodes), min(MAX_GAUSSIANS, step_work / _NODE_WORK), "Gaussians")
+        require_affordable(len(nodes), min(_MAX_GAUSSIANS, step_work / _NODE_WORK), "Gaussians")
         if not len(nodes):
             return
         means, stds = simulator.moments(nodes, step)
@@ -56,7 +56,7 @@ def _nodes(
 def _start_nodes(
     start: Mixture, resolution: Resolution, widest: Array, step_work: float
 ) -> tuple[Array, Array, Rule | None]:
-    """The start's Gaussians may be flat, or far apart, so each gets a rule of its own."""
+    """The start's Gaussians may be degenerate or far apart, so each gets a rule of its own."""
     domain, alive = start.domain, start.shares > 0
     if not start.stds.any():
         return start.means[alive], start.shares[alive], None

@@ -13,11 +13,11 @@ from gpcert.estimate.propagation.distributions import Mixture, Samples, Survivor
 from gpcert.estimate.simulation.simulator import Simulator
 
 CONFIDENCE = 0.99
-_Z = 2.576
+_Z = 2.576  # the standard normal's quantile for that confidence, on both sides
 
 
 def draw_starts(start: Mixture, runs: int, seed: int) -> Array:
-    """From the start before it is cut at the walls."""
+    """Draw from the whole start distribution, including any part outside the domain."""
     random = np.random.default_rng(seed)
     chosen = random.choice(len(start.weights), runs, p=start.weights)
     means, stds = start.means[chosen], start.stds[chosen]
@@ -29,7 +29,7 @@ def population_steps(
 ) -> Iterator[Survivors]:
     """Steps 0 to `horizon`, or to the first with no survivor."""
     states, ancestors, weight = np.asfortranarray(starts), np.arange(len(starts)), 1 / len(starts)
-    plant = simulator.prepare(starts, horizon)
+    packed = simulator.prepare(starts, horizon)
     for step in range(horizon + 1):
         if not (inside := simulator.domain.contains(states)).all():
             ancestors, states = ancestors[inside], states.T.compress(inside, axis=1).T
@@ -41,11 +41,11 @@ def population_steps(
         if (copies := len(starts) // len(states)) > 1:
             states, ancestors = states.T.repeat(copies, axis=1).T, ancestors.repeat(copies)
             weight /= copies
-        states = simulator.step(states, step, ancestors, plant, seed)
+        states = simulator.step(states, step, ancestors, packed, seed)
 
 
 def half_widths(step: Survivors, runs: int) -> tuple[Array, Array, float]:
-    """Of the confidence intervals for the mean, the standard deviation and the survival.
+    """The half-widths of the confidence intervals for the mean, the deviation and the survival.
 
     Copies of one run are not independent, so each ancestor's terms are summed before squaring.
     """

@@ -19,7 +19,7 @@ from gpcert.estimate.simulation.simulator import Simulator
 from gpcert.model.questions.reach import RuleKind
 from gpcert.model.sets.box import Box
 
-MAX_NODES = 2**24
+_MAX_NODES = 2**24
 _MAX_CELLS = 2**18
 # Nodes may be this far apart, in deviations of the next step, after the dynamics stretch them.
 _STRETCH = 1.25
@@ -69,9 +69,7 @@ def adapted_rule(mixture: Mixture, resolution: Resolution, widest: Array) -> Rul
         highs = np.clip(means + resolution.reach * stds, domain.low[axis], domain.high[axis])
         widths = resolution.cell_width(domain.dimension) * np.minimum(stds, widest[axis])
         edges.append(_bisected(lows, highs, widths))
-    rule = Rule(resolution.kind, tuple(edges))
-    require_affordable(rule.size, MAX_NODES, "nodes")
-    return rule
+    return _affordable_rule(resolution.kind, edges)
 
 
 def _bisected(lows: Array, highs: Array, widths: Array) -> Array:
@@ -83,6 +81,8 @@ def _bisected(lows: Array, highs: Array, widths: Array) -> Array:
     if cells <= 1:
         return np.array([low, high])
     finest = (high - low) / cells
+    # A range of level k needs cells at most 2ᵏ times the finest. Each level marks the edges of its
+    # lattice that its ranges cover, by a running count of the ranges that have opened and closed.
     levels = np.frexp(widths / widths.min())[1] - 1
     firsts = ((lows - low) / finest).astype(np.int64)
     lasts = ((highs - low) / finest).astype(np.int64)
@@ -105,8 +105,12 @@ def even_rule(breaks: list[Array], stds: Array, resolution: Resolution) -> Rule:
     for cuts, count in zip(breaks, counts, strict=True):
         positions = np.append(0, np.cumsum(count))
         edges.append(np.interp(np.arange(positions[-1] + 1), positions, cuts))
-    rule = Rule(resolution.kind, tuple(edges))
-    require_affordable(rule.size, MAX_NODES, "nodes")
+    return _affordable_rule(resolution.kind, edges)
+
+
+def _affordable_rule(kind: RuleKind, edges: list[Array]) -> Rule:
+    rule = Rule(kind, tuple(edges))
+    require_affordable(rule.size, _MAX_NODES, "nodes")
     return rule
 
 
@@ -129,7 +133,7 @@ def widest_stds(simulator: Simulator, mixture: Mixture, step: int) -> Array:
 
 
 def narrowest_stds(simulator: Simulator, box: Box) -> Array:
-    """The least noise on each axis, from anywhere in a box, but a fraction of the box at most."""
+    """The least standard deviation of a step from anywhere in a box, capped at 1/8 of its width."""
     stds = [probe_mixture(simulator, box).stds, box.widths / 8]
     # The noise is least at the data, which points spread over a large box may all miss.
     if learned := simulator.loop.model.learned:

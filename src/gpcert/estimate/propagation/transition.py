@@ -16,31 +16,33 @@ from gpcert._jit.ranges import PerThread, accumulate, for_ranges
 from gpcert.estimate.quadrature import MAX_DIMENSION, Rule
 
 MAX_REACH = 8.0
-_STEPS = 256
-# exp(−z²/2) at z = 0, 1/_STEPS, …, which interpolates to 2e-6.
-_BELL = np.exp(-0.5 * (np.arange(int(MAX_REACH * _STEPS) + 3) / _STEPS) ** 2)
+_PER_STD = 256
+# A table of exp(−z²/2), with so many entries to a unit of z that it interpolates to within 2e-6.
+_DENSITIES = np.exp(-0.5 * (np.arange(int(MAX_REACH * _PER_STD) + 3) / _PER_STD) ** 2)
 _CHUNK = 4096
 _WORK_SAMPLE = 512
 
 
-class _Packed(NamedTuple):
-    """A rule, with axes of length 1 in front so that it has four."""
+class _PackedRule(NamedTuple):
+    """A rule flattened to arrays, with axes of length 1 put in front so that it always has four."""
 
     coordinates: Array
     weights: Array
     lengths: IntArray
-    bell: Array
+    densities: Array
     reach: float
 
 
 class Transition:
-    """From Gaussians, (n, D) each of means and stds, to the nodes within `reach` deviations."""
+    """Links n Gaussians, with (n, D) `means` and `stds`, to the nodes within `reach` deviations."""
 
     def __init__(self, rule: Rule, means: Array, stds: Array, reach: float) -> None:
         self.rule = rule
         self._means, self._stds = np.ascontiguousarray(means.T), np.ascontiguousarray(stds.T)
         lengths = (1,) * (MAX_DIMENSION - len(rule.edges)) + rule.shape[1:]
-        self._packed = _Packed(*rule.axes, np.array(lengths), _BELL, min(float(reach), MAX_REACH))
+        self._packed = _PackedRule(
+            *rule.axes, np.array(lengths), _DENSITIES, min(float(reach), MAX_REACH)
+        )
 
     @property
     def work(self) -> float:
@@ -77,7 +79,7 @@ class Transition:
 
 @entry_point
 def _apply(
-    rule: _Packed,
+    rule: _PackedRule,
     means: Array,
     stds: Array,
     at_sources: Array,
@@ -105,9 +107,18 @@ def _apply(
 
 @compiled_inline
 def _fill_axis(
-    rule: _Packed, grid: int, axis: int, mean: float, std: float, factors: Array, windows: IntArray
+    rule: _PackedRule,
+    grid: int,
+    axis: int,
+    mean: float,
+    std: float,
+    factors: Array,
+    windows: IntArray,
 ) -> float:
-    """Find one axis's nodes within reach, as a first and a count, and sum their factors."""
+    """Find the window of one axis's nodes that a Gaussian reaches, as a first node and a count.
+
+    Store each node's factor, which is its weight times the density there, and return their sum.
+    """
     slot = axis + MAX_DIMENSION - rule.coordinates.shape[1]
     nodes, length = rule.coordinates[grid, axis], rule.lengths[slot]
     # Neighbouring sources have neighbouring windows, so the search starts from the last one.
@@ -116,14 +127,14 @@ def _fill_axis(
         first -= 1
     while first < length and nodes[first] < low:
         first += 1
-    count, total, scale = 0, 0.0, _STEPS / std
+    count, total, scale = 0, 0.0, _PER_STD / std
     while first + count < length:
         at = np.uint64(first + count)
         position = abs(nodes[at] - mean) * scale
-        if not 0 <= position <= rule.reach * _STEPS + 0.5:
+        if not 0 <= position <= rule.reach * _PER_STD + 0.5:
             break
         step = np.uint32(position)
-        below, above = rule.bell[step], rule.bell[step + np.uint32(1)]
+        below, above = rule.densities[step], rule.densities[step + np.uint32(1)]
         factor = (below + (position - step) * (above - below)) * rule.weights[grid, axis, at]
         factors[grid, slot, count] = factor
         total += factor
@@ -151,7 +162,7 @@ def _visit_box(
             at_j = at_i * lengths[1] + window[1, 0] + j
             outer = scale * factor[0, i] * factor[1, j]
             for k in range(window[2, 1]):
-                # Unsigned indices spare the test for negative ones.
+                # With unsigned indices, Numba leaves out its test for negative ones.
                 at = np.uint64((at_j * lengths[2] + window[2, 0] + k) * lengths[3] + window[3, 0])
                 weight = outer * factor[2, k]
                 if forward:

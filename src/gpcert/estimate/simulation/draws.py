@@ -53,7 +53,7 @@ class FunctionBasis:
         return self._mixing @ self.posterior.kernel(self._centers, points)
 
     def as_predictor(self) -> Predictor:
-        """One whose W·k are the features, and whose mean is zero."""
+        """A predictor with zero mean whose product W·k gives the features, for compiled code."""
         gp, centers, mixing = self.posterior, self._centers, self._mixing
         if form := low_rank(gp.kernel, gp.rows, gp.noise_variance, _ROWS_LEFTOVER):
             of_rows, of_anchors = np.hsplit(mixing, [len(gp.rows)])

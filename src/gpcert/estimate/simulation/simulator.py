@@ -10,8 +10,8 @@ from gpcert._jit.ranges import read_only
 from gpcert._jit.streams import stream_key
 from gpcert._jit.threads import one_blas_thread
 from gpcert.estimate.simulation.draws import FunctionBasis
-from gpcert.estimate.simulation.runs import Records, Runs, follow, pack_rules
-from gpcert.estimate.simulation.stepping import Plant, SimulatedGp, pack_plant
+from gpcert.estimate.simulation.runs import RunBatch, RunRecords, follow, pack_rules
+from gpcert.estimate.simulation.stepping import PackedSimulator, SimulatedGp, pack_simulator
 from gpcert.estimate.simulation.table import tabulate
 from gpcert.model.control.controller import Controller
 from gpcert.model.control.laws import LinearLaw
@@ -22,11 +22,12 @@ from gpcert.model.priors import prior_graph
 from gpcert.model.questions.reach import Region
 from gpcert.model.sets.box import Box
 
+# Tables and drawn functions are made accurate at so many likely arguments of the GPs.
 _ANCHORS = 1500
 # A drawn function may leave out these shares of the noise's variance and of its own.
 _FUNCTION_LEFTOVERS = 1e-3, 0.01
 _MAX_FUNCTION_RANK = 300
-# Steps of single runs, from which a table may repay its cost.
+# Below this many runs × steps, a table would not repay the cost of making it.
 _TABLE_WORK = 2**19
 _PILOT_RUNS, _PILOT_STEPS = 200, 50
 
@@ -36,7 +37,7 @@ Reading = Literal["mean", "redrawn", "fixed"]
 
 
 class Simulator:
-    """Runs that end when they leave `domain`. GPs are evaluated by their sketches or by tables.
+    """A run ends when it leaves `domain`. GPs are evaluated in reduced-rank form, or from tables.
 
     With `inputs`, a row for each step, those drive the model in place of the controller.
     """
@@ -45,7 +46,7 @@ class Simulator:
         self, loop: Loop, domain: Box, reading: Reading = "redrawn", inputs: Array | None = None
     ) -> None:
         self.loop, self.domain, self.reading, self.inputs = loop, domain, reading, inputs
-        self._sketches = [(state, gp.reduced_rank) for state, gp in loop.model.learned]
+        self._predictors = [(state, gp.reduced_rank) for state, gp in loop.model.learned]
 
     def moments(self, points: Array, step: int = 0) -> tuple[Array, Array]:
         """The mean and standard deviation of the next state, as in `Loop.predict`."""
@@ -53,8 +54,8 @@ class Simulator:
         values = graph.evaluate(points, seen + outputs)
         rows, means = np.array(values[:, : len(seen)]), np.asfortranarray(values[:, len(seen) :])
         variances = np.full_like(means, self.loop.noise_std**2)
-        for state, sketch in self._sketches:
-            mean, variance = sketch.predict(rows)
+        for state, predictor in self._predictors:
+            mean, variance = predictor.predict(rows)
             means[:, state] += mean
             variances[:, state] += variance
         return means, np.sqrt(variances, out=variances)
@@ -70,7 +71,7 @@ class Simulator:
 
     def trajectories(self, starts: Array, steps: int, seed: int = 0) -> Array:
         """(steps + 1, runs, states), with NaN once a run has left the domain."""
-        runs, rules = _runs(starts, 1, steps, seed), pack_rules(self.domain, "end", None, ())
+        runs, rules = _batch(starts, 1, steps, seed), pack_rules(self.domain, "end", None, ())
         return follow(self.prepare(starts, steps), rules, runs, steps + 1).paths.swapaxes(1, 2)
 
     def arrivals(self, starts: Array, steps: int, goal: Region) -> BoolArray:
@@ -100,36 +101,42 @@ class Simulator:
         avoid: Sequence[Region] = (),
         runs: int = 100,
         seed: int = 0,
-    ) -> Records:
-        """How each of those runs ends."""
-        plant = self.prepare(starts, steps, runs)
+    ) -> RunRecords:
+        """How and when each run ends, given the same arguments as `success`."""
+        packed = self.prepare(starts, steps, runs)
         rules = pack_rules(self.domain, when, target, avoid)
-        return follow(plant, rules, _runs(starts, runs, steps, seed))
+        return follow(packed, rules, _batch(starts, runs, steps, seed))
 
-    def step(self, states: Array, step: int, runs: IntArray, plant: Plant, seed: int) -> Array:
-        """One step of many runs, or NaN for those that leave. Equal `runs` share a function."""
-        one_step = _runs(states, 1, step + 1, seed)._replace(
+    def step(
+        self, states: Array, step: int, runs: IntArray, packed: PackedSimulator, seed: int
+    ) -> Array:
+        """One step of many runs; NaN where one leaves. Equal `runs` share a drawn function."""
+        one_step = _batch(states, 1, step + 1, seed)._replace(
             first_step=step, noise_key=stream_key(seed, 2, step), functions=runs
         )
-        return follow(plant, pack_rules(self.domain, "end", None, ()), one_step, 1).paths[0].T
+        return follow(packed, pack_rules(self.domain, "end", None, ()), one_step, 1).paths[0].T
 
-    def prepare(self, starts: Array, steps: int, runs: int = 1) -> Plant:
+    def prepare(self, starts: Array, steps: int, runs: int = 1) -> PackedSimulator:
         """The loop, made ready for so many runs from each start."""
         model, work = self.loop.model, len(starts) * runs * steps
         if self.reading == "mean":
-            gps = [SimulatedGp(state, sketch.packed_mean) for state, sketch in self._sketches]
+            gps = [
+                SimulatedGp(state, predictor.packed_mean) for state, predictor in self._predictors
+            ]
         else:
             with one_blas_thread():
-                wanted = self._sketches and work >= (1 if self.reading == "fixed" else _TABLE_WORK)
+                wanted = self._predictors and work >= (
+                    1 if self.reading == "fixed" else _TABLE_WORK
+                )
                 anchors = self._likely_rows(starts, steps) if wanted else np.zeros((0, 0))
                 gps = [self._noisy_gp(*pair, anchors, work) for pair in model.learned]
         noise_std = None if self.reading == "mean" else self.loop.noise_std
         if self.inputs is None:
-            return pack_plant(self.loop.graph, gps, noise_std, np.zeros((0, 0)))
+            return pack_simulator(self.loop.graph, gps, noise_std, np.zeros((0, 0)))
         require(len(self.inputs) >= steps, "inputs needs a row for each step")
         graph, outputs = prior_graph(model.prior, model.variables)
         open_loop = LoopGraph(graph, list(range(len(model.variables))), outputs)
-        return pack_plant(open_loop, gps, noise_std, self.inputs)
+        return pack_simulator(open_loop, gps, noise_std, self.inputs)
 
     def _noisy_gp(self, state: int, posterior: Posterior, anchors: Array, work: int) -> SimulatedGp:
         predictor = posterior.reduced_rank
@@ -145,7 +152,7 @@ class Simulator:
 
     @np.errstate(all="ignore")
     def _likely_rows(self, starts: Array, steps: int) -> Array:
-        """What the GPs will see: half where some pilot runs go, and half all over the domain."""
+        """Likely arguments of the GPs: half from pilot runs, half from all over the domain."""
         random = np.random.default_rng(0)
         pilot = Simulator(self.loop, self.domain, "redrawn", self.inputs)
         paths = pilot.trajectories(random.choice(starts, _PILOT_RUNS), min(steps, _PILOT_STEPS))
@@ -158,6 +165,6 @@ class Simulator:
         return rows[np.isfinite(rows).all(axis=1)]
 
 
-def _runs(starts: Array, each: int, steps: int, seed: int) -> Runs:
+def _batch(starts: Array, each: int, steps: int, seed: int) -> RunBatch:
     keys = stream_key(seed, 0), stream_key(seed, 1)
-    return Runs(read_only(starts.T), int(each), 0, int(steps), *keys, np.zeros(0, np.int64))
+    return RunBatch(read_only(starts.T), int(each), 0, int(steps), *keys, np.zeros(0, np.int64))

@@ -1,4 +1,7 @@
-"""One step of a pack of simulated runs: the controller, the prior mean, the GPs and the noise."""
+"""One step of simulated runs, compiled: the controller, the prior mean, the GPs and the noise.
+
+Several runs are stepped at once, one in each column of a SIMD vector.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,14 +10,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpcert._base.values import Array, IntArray
+from gpcert._jit import simd_math  # noqa: F401 (it registers NumPy's functions)
 from gpcert._jit.compiled import compiled, compiled_inline
 from gpcert._jit.ragged import joined, span
 from gpcert._jit.simd import Simd, broadcast, load, new_block, store, where_less
 from gpcert._jit.simd_products import HEIGHT
 from gpcert._jit.streams import draw_normals, uniform_pair
-from gpcert.estimate.simulation.on_packs import evaluate_pack
-from gpcert.estimate.simulation.table import NO_TABLE, Table, interpolate
-from gpcert.model.formula.graph import UNCERTAIN
+from gpcert.estimate.simulation.table import NO_TABLE, InterpolationTable, interpolate
+from gpcert.model.formula.graph import (
+    CLIP,
+    COS,
+    EXP,
+    LINEAR,
+    LOG,
+    POWER,
+    PRODUCT,
+    SIN,
+    TANH,
+    UNCERTAIN,
+)
 from gpcert.model.gp.predictor import (
     NO_PREDICTOR,
     PackedPredictor,
@@ -25,53 +39,53 @@ from gpcert.model.gp.predictor import (
 )
 from gpcert.model.loop import LoopGraph
 
-IDLE = -1  # in the place of a run's number
+IDLE = -1  # stands for the run's number in a column that holds no run
 
 
 class SimulatedGp(NamedTuple):
-    """One state's GP. With a `basis`, each run has a function of its own."""
+    """One state's GP. With a `basis`, each run keeps a function of its own, drawn from the GP."""
 
     state: int
-    sketch: PackedPredictor
-    table: Table = NO_TABLE
+    predictor: PackedPredictor
+    table: InterpolationTable = NO_TABLE
     basis: PackedPredictor = NO_PREDICTOR
 
 
-class Plant(NamedTuple):
-    """A loop, packed. The graph's variables are its states, and then any given inputs."""
+class PackedSimulator(NamedTuple):
+    """A loop flattened to arrays. Its graph's variables are the states, then any given inputs."""
 
     nodes: Any
     edges: Any
-    seen: IntArray  # the nodes that the GPs see
+    seen: IntArray  # the nodes that are the GPs' arguments
     outputs: IntArray
-    uncertain: IntArray  # the nodes that are drawn
+    uncertain: IntArray  # the nodes that are bounded errors
     inputs: Array  # a row for each step
     noise_variances: Array  # empty for the mean dynamics
     learned: IntArray  # the states that have a GP
-    sketches: Any  # the GPs' fields, each `joined`
+    predictors: Any  # this and the next two hold one field of every `SimulatedGp`, `joined`
     tables: Any
     bases: Any
 
 
-class Lanes(NamedTuple):
-    """The runs that a thread has in hand, one in each lane, and its scratch space."""
+class ActiveRuns(NamedTuple):
+    """The runs that one thread is stepping, one in each column, and its scratch space."""
 
     runs: IntArray
     steps: IntArray
-    streams: Any
-    coefficients: Array  # of the runs' own functions
+    streams: Any  # of random numbers
+    coefficients: Array  # of the runs' drawn functions
     values: Array  # of the graph's nodes, which start with the states
     means: Array
     variances: Array
     normals: Array
-    found: Array  # in a table
+    found: Array  # the mean and the standard deviation from a table
     space: PredictionBlocks
 
 
-def pack_plant(
+def pack_simulator(
     loop: LoopGraph, gps: Sequence[SimulatedGp], noise_std: Array | None, inputs: Array
-) -> Plant:
-    """With no `noise_std`, the mean dynamics."""
+) -> PackedSimulator:
+    """Without `noise_std`, it simulates the mean dynamics."""
     nodes, edges = loop.graph.packed()
     uncertain = np.flatnonzero((nodes["op"] == UNCERTAIN) & (noise_std is not None))
     variances = np.zeros(0) if noise_std is None else noise_std**2
@@ -79,100 +93,143 @@ def pack_plant(
     # One more GP, which nothing uses, gives the arrays their types even if there is no other.
     _, *parts = zip(*gps, SimulatedGp(0, NO_PREDICTOR), strict=True)
     graph = nodes, edges, np.array(loop.rows), np.array(loop.outputs), uncertain
-    return Plant(
+    return PackedSimulator(
         *graph, np.array(inputs, float, order="C"), variances, learned, *map(joined, parts)
     )
 
 
-def new_lanes(plant: Plant, count: int) -> Lanes:
-    states, strips = len(plant.outputs), len(plant.bases.lengths.values)
+def new_active_runs(packed: PackedSimulator, count: int) -> ActiveRuns:
+    states, coefficients = len(packed.outputs), HEIGHT * len(packed.bases.lengths.values)
     gps = [
         predictor_at(each, number)
-        for each in (plant.sketches, plant.bases)
-        for number in range(len(plant.learned) + 1)
+        for each in (packed.predictors, packed.bases)
+        for number in range(len(packed.learned) + 1)
     ]
-    return Lanes(
+    return ActiveRuns(
         runs=np.full(count, IDLE),
         steps=np.zeros(count, np.int64),
         streams=np.zeros(count, np.uint64),
-        coefficients=new_block(HEIGHT * strips, count),
-        values=new_block(len(plant.nodes), count),
+        coefficients=new_block(coefficients, count),
+        values=new_block(len(packed.nodes), count),
         means=new_block(states, count),
         variances=new_block(states, count),
-        normals=new_block(len(plant.noise_variances), count),
+        normals=new_block(len(packed.noise_variances), count),
         found=new_block(2, count),
-        space=new_prediction_blocks(gps, len(plant.seen), count),
+        space=new_prediction_blocks(gps, len(packed.seen), count),
     )
 
 
 @compiled
-def advance(plant: Plant, lanes: Lanes) -> None:
-    """Move the states, at the head of `lanes.values`, on by one step."""
-    values = lanes.values
-    for lane in range(len(lanes.runs)):
-        if lanes.runs[lane] != IDLE:
-            _draw(plant, lanes, lane)
-            lanes.steps[lane] += 1
-    evaluate_pack(plant.nodes, plant.edges, values)
-    for variable in range(len(plant.seen)):
-        store(lanes.space.points, variable, load(values, plant.seen[variable]))
-    for state in range(len(plant.outputs)):
-        store(lanes.means, state, load(values, plant.outputs[state]))
-        store(lanes.variances, state, broadcast(0.0))
-    for number in range(len(plant.learned)):
-        state, (mean, variance) = plant.learned[number], _own_moments(plant, lanes, number)
-        store(lanes.means, state, load(lanes.means, state) + mean)
-        store(lanes.variances, state, max(variance, 0.0))
-    for state in range(len(plant.outputs)):
-        after = load(lanes.means, state)
-        if len(plant.noise_variances):
-            std = np.sqrt(load(lanes.variances, state) + plant.noise_variances[state])
-            after += std * load(lanes.normals, state)
+def advance(packed: PackedSimulator, active: ActiveRuns) -> None:
+    """Move the states, which are the first rows of `active.values`, on by one step."""
+    values = active.values
+    for column in range(len(active.runs)):
+        if active.runs[column] != IDLE:
+            _draw(packed, active, column)
+            active.steps[column] += 1
+    evaluate_simd(packed.nodes, packed.edges, values)
+    for variable in range(len(packed.seen)):
+        store(active.space.points, variable, load(values, packed.seen[variable]))
+    for state in range(len(packed.outputs)):
+        store(active.means, state, load(values, packed.outputs[state]))
+        store(active.variances, state, broadcast(0.0))
+    for number in range(len(packed.learned)):
+        state, (mean, variance) = (
+            packed.learned[number],
+            _drawn_function_moments(packed, active, number),
+        )
+        store(active.means, state, load(active.means, state) + mean)
+        store(active.variances, state, max(variance, 0.0))
+    for state in range(len(packed.outputs)):
+        after = load(active.means, state)
+        if len(packed.noise_variances):
+            std = np.sqrt(load(active.variances, state) + packed.noise_variances[state])
+            after += std * load(active.normals, state)
         store(values, state, after)
 
 
 @compiled_inline
-def _draw(plant: Plant, lanes: Lanes, lane: int) -> None:
+def _draw(packed: PackedSimulator, active: ActiveRuns, column: int) -> None:
     """Set what comes into one run from outside: given inputs, bounded errors and noise."""
-    for number in range(plant.inputs.shape[1]):
-        lanes.values[len(plant.outputs) + number, lane] = plant.inputs[lanes.steps[lane], number]
-    stream = lanes.streams[lane]
-    for node in plant.uncertain:
+    for number in range(packed.inputs.shape[1]):
+        active.values[len(packed.outputs) + number, column] = packed.inputs[
+            active.steps[column], number
+        ]
+    stream = active.streams[column]
+    for node in packed.uncertain:
         stream, side, _ = uniform_pair(stream)
-        lanes.values[node, lane] = plant.nodes[node]["a"] * (1.0 if side > 0 else -1.0)
-    lanes.streams[lane] = draw_normals(stream, lanes.normals, lane)
+        active.values[node, column] = packed.nodes[node]["a"] * (1.0 if side > 0 else -1.0)
+    active.streams[column] = draw_normals(stream, active.normals, column)
 
 
 @compiled_inline
-def _own_moments(plant: Plant, lanes: Lanes, number: int) -> tuple[Simd, Simd]:
-    """A GP's mean for each run, and the variance that is left to draw afresh."""
-    mean, variance = _moments(plant, lanes, number)
-    basis = predictor_at(plant.bases, number)
+def _drawn_function_moments(
+    packed: PackedSimulator, active: ActiveRuns, number: int
+) -> tuple[Simd, Simd]:
+    """The value of each run's drawn function, or else the GP's mean, and the variance left over."""
+    mean, variance = _moments(packed, active, number)
+    basis = predictor_at(packed.bases, number)
     if not len(basis.lengths):
         return mean, variance
-    coefficients = lanes.coefficients[HEIGHT * plant.bases.lengths.starts[number] :]
-    _, _, explained, own = predict_simd(basis, lanes.space, coefficients)
+    coefficients = active.coefficients[HEIGHT * packed.bases.lengths.starts[number] :]
+    _, _, explained, own = predict_simd(basis, active.space, coefficients)
     return mean + own, variance - explained
 
 
 @compiled_inline
-def _moments(plant: Plant, lanes: Lanes, number: int) -> tuple[Simd, Simd]:
-    """From the GP's table where that reaches, and otherwise from its sketch."""
-    axes, nodes = plant.tables
-    table = Table(axes.values[span(axes, number)], nodes.values[span(nodes, number)])
-    found, reaches_all = lanes.found, len(table.axes) > 0
+def _moments(packed: PackedSimulator, active: ActiveRuns, number: int) -> tuple[Simd, Simd]:
+    """A GP's mean and variance: from its table where that covers the point, else its predictor."""
+    axes, nodes = packed.tables
+    table = InterpolationTable(axes.values[span(axes, number)], nodes.values[span(nodes, number)])
+    found, covers_all = active.found, len(table.axes) > 0
     mean, variance = broadcast(np.nan), broadcast(np.nan)
-    if reaches_all:
-        for lane in range(len(lanes.runs)):
-            if lanes.runs[lane] != IDLE:
-                found[0, lane], found[1, lane] = interpolate(table, lanes.space.points, lane)
-                reaches_all &= not math.isnan(found[0, lane])
+    if covers_all:
+        for column in range(len(active.runs)):
+            if active.runs[column] != IDLE:
+                found[0, column], found[1, column] = interpolate(table, active.space.points, column)
+                covers_all &= not math.isnan(found[0, column])
         mean, std = load(found, 0), load(found, 1)
-        variance = std * std - plant.noise_variances[plant.learned[number]]
-    if reaches_all:
+        variance = std * std - packed.noise_variances[packed.learned[number]]
+    if covers_all:
         return mean, variance
-    sketch = predictor_at(plant.sketches, number)
-    exact, prior, explained, _ = predict_simd(sketch, lanes.space, found[:0])
-    # The comparison fails only for a NaN.
+    predictor = predictor_at(packed.predictors, number)
+    exact, prior, explained, _ = predict_simd(predictor, active.space, found[:0])
+    # Only NaN is not less than infinity, so this keeps whatever the table did give.
     variance = where_less(variance, np.inf, variance, prior - explained)
     return where_less(mean, np.inf, mean, exact), variance
+
+
+@compiled
+def evaluate_simd(nodes: Any, edges: Any, values: Array) -> None:
+    """Evaluate a graph into `values`, a row a node. Variables and bounded errors are set before."""
+    for number in range(len(nodes)):
+        node = nodes[number]
+        sources = edges[node["first"] : node["stop"]]
+        if node["op"] == LINEAR:
+            total = broadcast(node["a"])
+            for edge in sources:
+                total += edge["weight"] * load(values, edge["source"])
+            store(values, number, total)
+        elif node["op"] == PRODUCT:
+            left, right = load(values, sources[0]["source"]), load(values, sources[1]["source"])
+            store(values, number, left * right)
+        elif len(sources):
+            store(values, number, _applied(node, load(values, sources[0]["source"])))
+
+
+@compiled_inline
+def _applied(node: Any, x: Simd) -> Simd:
+    op = node["op"]
+    if op == CLIP:
+        return min(max(x, node["a"]), node["b"])
+    if op == POWER:
+        return x ** node["a"]
+    if op == SIN:
+        return np.sin(x)
+    if op == COS:
+        return np.cos(x)
+    if op == TANH:
+        return np.tanh(x)
+    if op == EXP:
+        return np.exp(x)
+    return np.log(x) if op == LOG else broadcast(np.nan)

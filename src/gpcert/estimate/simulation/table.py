@@ -14,37 +14,37 @@ from gpcert._jit.scratch import scratch
 from gpcert.model.gp.predictor import Predictor
 
 MAX_VARIABLES = 4
-# In standard deviations, noise included: along each axis, and in all.
+# The error allowed along one axis, and in all, in standard deviations of the next state.
 _AXIS_TOLERANCE, _TOLERANCE = 0.004, 0.01
 _MAX_NODES = 2**19
 _MAX_CELLS = 2**12
 _AXIS_PROBES = 256
 _MARGIN = 0.02
-# What a point costs a table, in a predictor's products: in all, and for each node that it reads.
+# The cost of interpolating, in the unit of a predictor's `cost`: for a point, and for each node.
 _POINT_COST, _NODE_COST = 1500, 40
-_FOUR = (0, 0, 0, 0)
+_FOUR = (0, 0, 0, 0)  # `scratch` takes each length as a tuple that long
 
 # A point's position among an axis's nodes is (x[variable] − origin)·scale.
 _AXIS = np.dtype([("variable", "i8"), ("length", "i8"), ("origin", "f8"), ("scale", "f8")])
 
 
-class Table(NamedTuple):
+class InterpolationTable(NamedTuple):
     axes: Any
     values: Array  # the mean and the standard deviation, noise included, at each node in turn
 
     def at(self, points: Array) -> Array:
-        """Those two in a row for each point. NaN outside the table's box."""
+        """A row for each point: the mean and the standard deviation, or NaN outside the table."""
         found = np.empty((len(points), 2))
         _interpolate_points(self, np.array(points.T, order="C"), found)
         return found
 
 
-NO_TABLE = Table(np.zeros(0, _AXIS), np.zeros(0))
+NO_TABLE = InterpolationTable(np.zeros(0, _AXIS), np.zeros(0))
 
 
 def tabulate(
     predictor: Predictor, noise_variance: float, probes: Array, evaluations: float
-) -> Table | None:
+) -> InterpolationTable | None:
     """A table over the box of the `probes`, within 1% of a standard deviation at each of them.
 
     None if there is none that would speed up so many `evaluations`.
@@ -71,13 +71,13 @@ def tabulate(
 
 def _table_over(
     predictor: Predictor, noise_variance: float, low: Array, high: Array, cells: IntArray
-) -> Table:
+) -> InterpolationTable:
     variables = np.flatnonzero(cells)
     steps, lengths = (high - low)[variables] / cells[variables], cells[variables] + 3
     origin, nodes = low[variables] - steps, np.tile(low, (math.prod(lengths), 1))
     nodes[:, variables] = origin + steps * np.indices(tuple(lengths)).reshape(len(lengths), -1).T
     axes = np.array(list(zip(variables, lengths, origin, 1 / steps, strict=True)), _AXIS)
-    return Table(axes, _mean_and_std(predictor, noise_variance, nodes).ravel())
+    return InterpolationTable(axes, _mean_and_std(predictor, noise_variance, nodes).ravel())
 
 
 def _mean_and_std(predictor: Predictor, noise_variance: float, points: Array) -> Array:
@@ -96,18 +96,19 @@ def _cells_along(predictor: Predictor, noise_variance: float, probes: Array, sid
         excess = (np.abs(found - exact) / exact[:, 1:]).max() / _AXIS_TOLERANCE
         if not excess > 1:
             break
+        # A cubic's error falls as the fourth power of the cell's width.
         cells = math.ceil(cells * min(max(excess**0.25, 1.15), 3.0))
     return cells
 
 
 @entry_point
-def _interpolate_points(table: Table, points: Array, found: Array) -> None:
+def _interpolate_points(table: InterpolationTable, points: Array, found: Array) -> None:
     for point in range(len(found)):
         found[point, 0], found[point, 1] = interpolate(table, points, point)
 
 
 @compiled
-def interpolate(table: Table, points: Array, lane: int) -> tuple[float, float]:
+def interpolate(table: InterpolationTable, points: Array, column: int) -> tuple[float, float]:
     """Lagrange's cubic through four nodes on each axis, at one column of `points`."""
     axes, count, corner = table.axes, len(table.axes), 0
     # Axes that the table lacks come first, and have one node of weight 1.
@@ -115,7 +116,7 @@ def interpolate(table: Table, points: Array, lane: int) -> tuple[float, float]:
     weights[0, 0] = weights[1, 0] = weights[2, 0] = 1.0
     for number in range(count):
         axis = axes[number]
-        position = (points[axis["variable"], lane] - axis["origin"]) * axis["scale"]
+        position = (points[axis["variable"], column] - axis["origin"]) * axis["scale"]
         if not 1 <= position < axis["length"] - 2:
             return np.nan, np.nan
         cell = int(position)
