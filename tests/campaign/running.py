@@ -20,7 +20,7 @@ _HUNTS = {"stability": stability.hunt, "reach": reach.hunt, "invariant": invaria
 # The searches' caps on work, lowered so that a loop takes under a second. Any value is sound.
 CAPS = {
     "search.stability.growth._MAX_EFFORT": 3e7,
-    "search.stability.witnesses.MAX_STEPS": 250,
+    "search.stability.pilot_runs.MAX_STEPS": 250,
     "search.stability.refutation._MAX_CELLS": 10_000,
     "search.reach.growth._MAX_EFFORT": 2e7,
     "search.reach.prover._TRIAL_POINTS": 48,

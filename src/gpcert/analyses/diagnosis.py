@@ -11,7 +11,7 @@ from gpcert.proof.claims.stability.certificate import tolerance_of
 from gpcert.proof.enclosure.step import Step
 from gpcert.results.stability import REFUTATION
 from gpcert.search.equilibrium import Equilibrium
-from gpcert.search.stability.feedforward import mending_feedforward
+from gpcert.search.stability.feedforward import corrected_feedforward
 from gpcert.search.trim import rest_within
 
 
@@ -45,7 +45,7 @@ def _advice(
         return "" if is_unstable else f"If that is right, {move}", None
     target, tolerance = question.target, tolerance_of(problem, question)
     rest = rest_within(problem.loop, problem.domain, target, tolerance)
-    mended = None if rest is None else mending_feedforward(problem, rest, target, tolerance)
+    mended = None if rest is None else corrected_feedforward(problem, rest, target, tolerance)
     if mended is not None and mended.equilibrium.spectral_radius < 1:
         numbers = ", ".join(f"{value:.15g}" for value in mended.feedforward)
         return (

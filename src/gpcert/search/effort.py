@@ -10,7 +10,7 @@ def step_cost(step: Step) -> float:
     cost = (
         200 + 4 * size**3 + 2**size + 30 * len(packed.graph.nodes) + size * len(packed.graph.edges)
     )
-    # A kernel this rough has no lattice that helps, so each step visits all of its data.
+    # Cached Taylor polynomials do not help a kernel this rough, so each step sums over its data.
     coarsest = packed.means.levels[:, 0]
     is_rough = (coarsest["order"] <= 1) | ((coarsest["two_nu"] == 3) & (variables > 3))
     rows = (terms["data_stop"] - terms["data_first"])[is_rough].sum()

@@ -60,11 +60,11 @@ def find_equilibrium(
 
 
 def _settled(enclosure: Enclosure, points: Array) -> Array:
-    """Where the runs from these points have got to, of those that stay in the domain."""
+    """Simulate from these points, and return the last states of the runs that stay inside."""
     for _ in range(_SETTLING_STEPS):
-        step = enclosure.at(points, 1e-6)
-        stays = np.isfinite(step.error).all(axis=1) & enclosure.domain.contains(step.value)
-        points = step.value[stays]
+        image = enclosure.at(points, 1e-6)
+        stays = np.isfinite(image.error).all(axis=1) & enclosure.domain.contains(image.value)
+        points = image.value[stays]
     return points
 
 
@@ -72,24 +72,26 @@ def _newton(enclosure: Enclosure, points: Array) -> list[Equilibrium]:
     """The equilibria that Newton's method reaches from these points, in units of the domain."""
     widths, identity, found = enclosure.domain.widths, np.eye(points.shape[1]), []
     for _ in range(_NEWTON_STEPS):
-        step = enclosure.at(points)
-        defined = np.isfinite(step.error).all(axis=1)
-        residuals = (step.value - points) / widths
-        jacobians = step.slope * widths / widths[:, None]
+        image = enclosure.at(points)
+        defined = np.isfinite(image.error).all(axis=1)
+        residuals = (image.value - points) / widths
+        jacobians = image.slope * widths / widths[:, None]
         moves = (np.linalg.pinv(identity - jacobians) @ residuals[..., None])[..., 0]
-        floor = 1e-13 + np.minimum(step.error / widths, 1e-7)
+        # A residual cannot be driven below the rounding error of the mean itself.
+        floor = 1e-13 + np.minimum(image.error / widths, 1e-7)
         done = defined & (np.abs(residuals) <= floor).all(axis=1)
+        # No move may exceed a quarter of the domain.
         moves *= 0.25 / np.maximum(np.abs(moves).max(axis=1, keepdims=True), 0.25)
         pairs = np.stack([points + moves * widths, points], axis=1)
-        found += [_stillest(enclosure, pair) for pair in pairs[done]]
+        found += [_least_moving(enclosure, pair) for pair in pairs[done]]
         points = pairs[defined & ~done, 0]
         if not len(points):
             break
     return found
 
 
-def _stillest(enclosure: Enclosure, points: Array) -> Equilibrium:
+def _least_moving(enclosure: Enclosure, points: Array) -> Equilibrium:
     """The point that moves least, with its own Jacobian: the last move may have crossed a kink."""
-    step, widths = enclosure.at(points), enclosure.domain.widths
-    best = ((np.abs(step.value - points) + step.error) / widths).max(axis=1).argmin()
-    return Equilibrium(points[best], step.slope[best], spectral_radius(step.slope[best], widths))
+    image, widths = enclosure.at(points), enclosure.domain.widths
+    best = ((np.abs(image.value - points) + image.error) / widths).max(axis=1).argmin()
+    return Equilibrium(points[best], image.slope[best], spectral_radius(image.slope[best], widths))

@@ -18,13 +18,29 @@ from gpcert.model.sets.box import Box
 
 Batched = Callable[[Array], Array]
 
-# All of these are shares of a variable's scale.
-_AT_REST = 1e-8
-_DIFFERENCE = 1e-4
-_NEAR = 0.05
-_AT_LIMIT = 0.01
+# These four are shares of a variable's range.
+_AT_REST = 1e-8  # the most that a state may move in a step, and still be at rest
+_DIFFERENCE = 1e-4  # the step of central differences
+_NEAR = 0.05  # how far a trim may be from the set point
+_AT_LIMIT = 0.01  # an input this close to a limit is reported as resting at it
 _STARTS = 8
 _REWEIGHTINGS = 12
+
+
+class _RestSolver:
+    """Looks for a row of states and inputs at which the plant's mean does not move."""
+
+    def __init__(self, model: Model, domain: Box, limits: Box) -> None:
+        self.model, self.domain, self.limits = model, domain, limits
+        self.usual_inputs = _usual_inputs(model, domain, limits)
+        self.scales = np.append(domain.widths, self.usual_inputs.widths)
+
+    def motion(self, rows: Array) -> Array:
+        """The change of each state in one step, as a share of its range."""
+        return (self.model.mean(rows) - rows[:, : self.domain.dimension]) / self.domain.widths
+
+    def solve(self, start: Array, states: Box, inputs: Box) -> tuple[Array, float]:
+        return _gauss_newton(self.motion, start, self.scales, _joined(states, inputs))
 
 
 def lqr_controller(
@@ -40,10 +56,8 @@ def lqr_controller(
     By default each state is weighed against half its range, and each input likewise.
     """
     count = len(model.states)
-    limits = Box(*wanted.limits.T)
-    inputs = _usual_inputs(model, domain, limits)
-    scales = np.concatenate([domain.widths, inputs.widths])
-    trim = _plant_trim(model, domain, inputs, limits, wanted.setpoint, named)
+    solver = _RestSolver(model, domain, Box(*wanted.limits.T))
+    trim, scales = _plant_trim(solver, wanted.setpoint, named), solver.scales
     slopes = _jacobian(model.mean, trim, scales) / scales[:count, None]
     weights = [
         np.eye(len(part)) if given is None else given * np.outer(part, part) / 4
@@ -58,12 +72,15 @@ def lqr_controller(
     )
 
 
-def loop_rest(loop: Loop, start: Array, scales: Array) -> Array:
-    """An equilibrium of the loop near `start`, or the nearest that it comes to one."""
+def loop_rest(loop: Loop, start: Array, scales: Array, held: int = 0) -> Array:
+    """An equilibrium of the loop near `start`, or the nearest that it comes to one.
+
+    The first `held` states stay as they are in `start`, and need not be at rest.
+    """
     # A saturated input hides which way the equilibrium lies.
-    loop = loop.without_limits()
-    anywhere = Box(*unlimited(len(start)).T)
-    return _settle(lambda points: (loop.mean(points) - points) / scales, start, scales, anywhere)[0]
+    loop, free = loop.without_limits(), np.arange(len(start)) >= held
+    bounds = Box(np.where(free, -np.inf, start), np.where(free, np.inf, start))
+    return _gauss_newton(lambda x: (loop.mean(x) - x) / scales * free, start, scales, bounds)[0]
 
 
 @np.errstate(all="ignore")
@@ -76,50 +93,29 @@ def rest_within(loop: Loop, domain: Box, target: Array, tolerance: Array) -> Arr
     assert loop.controller is not None
     model, limits, count = loop.model, Box(*loop.controller.limits.T), len(loop.model.states)
     states, aim = Box(domain.low[:count], domain.high[:count]), target[:count]
-    inputs = _usual_inputs(model, states, limits)
-    scales = np.append(states.widths, inputs.widths)
-    bounds = Box(np.append(states.low, limits.low), np.append(states.high, limits.high))
+    solver, bounds = _RestSolver(model, states, limits), _joined(states, limits)
     allowed = np.maximum(tolerance[:count], _AT_REST * states.widths)
 
-    def drift(rows: Array) -> Array:
-        return (model.mean(rows) - rows[:, :count]) / states.widths
+    def motion_and_offset(weights: Array, rows: Array) -> Array:
+        return np.hstack([solver.motion(rows), weights * (rows[:, :count] - aim) / allowed])
 
-    def drift_and_offset(weights: Array, rows: Array) -> Array:
-        return np.hstack([drift(rows), weights * (rows[:, :count] - aim) / allowed])
-
-    for start in (loop.rows(target[None])[0, count:], inputs.center):
+    for start in (loop.rows(target[None])[0, count:], solver.usual_inputs.center):
         point, weights = np.append(aim, start), np.ones(count)
         for _ in range(_REWEIGHTINGS):
-            # The offset counts for less each time, until only the drift is left.
+            # The offset counts for less each time, until only the motion is left.
             for pull in (1e-2, 1e-4, 1e-6):
-                point = _settle(partial(drift_and_offset, pull * weights), point, scales, bounds)[0]
-            point, left = _settle(drift, point, scales, bounds)
+                residuals = partial(motion_and_offset, pull * weights)
+                point = _gauss_newton(residuals, point, solver.scales, bounds)[0]
+            point, left = solver.solve(point, states, limits)
             misses = np.abs(point[:count] - aim) / allowed
             if left <= _AT_REST and misses.max() <= 1:
                 return point
-            # Lawson's weights lead from least squares towards the least worst miss.
+            # Lawson's reweighting turns least squares into minimising the largest miss. If even the
+            # weighted mean square exceeds 1, no weights will bring every miss within tolerance.
             if not (left <= _AT_REST and weights**2 @ misses**2 <= weights @ weights):
                 break
             weights *= np.sqrt(misses / misses.max())
     return None
-
-
-@np.errstate(all="ignore")
-def feedforward_at(loop: Loop, domain: Box, rest: Array, guess: Array) -> Array:
-    """The feed-forward with which the controller gives the inputs of `rest` at its states.
-
-    `guess` is a state of the loop, from which the controller's own states settle.
-    """
-    assert loop.controller is not None
-    count, free = len(loop.model.states), loop.without_limits()
-    point, held = np.append(rest[:count], guess[count:]), np.arange(loop.dimension) < count
-    bounds = Box(np.where(held, point, -np.inf), np.where(held, point, np.inf))
-
-    def drift(points: Array) -> Array:
-        return (free.mean(points) - points) / domain.widths * ~held
-
-    point = _settle(drift, point, domain.widths, bounds)[0]
-    return loop.controller.feedforward + rest[count:] - free.rows(point[None])[0, count:]
 
 
 def limit_sentences(loop: Loop, domain: Box, rest: Array) -> list[str]:
@@ -130,38 +126,29 @@ def limit_sentences(loop: Loop, domain: Box, rest: Array) -> list[str]:
     inputs = loop.rows(points)[:, len(loop.model.states) :].T
     sentences = []
     for name, values, limits in zip(loop.model.inputs, inputs, loop.controller.limits, strict=True):
-        rooms = np.abs(limits - values[0])
-        if rooms.min() <= _AT_LIMIT * np.ptp(values[np.isfinite(values)]):
+        margins = np.abs(limits - values[0])
+        if margins.min() <= _AT_LIMIT * np.ptp(values[np.isfinite(values)]):
             sentences.append(
-                f"The input {name} rests at its limit of {limits[rooms.argmin()]:g}, with "
-                f"{rooms.min():.2g} to spare, so it can correct in one direction only."
+                f"The input {name} rests at its limit of {limits[margins.argmin()]:g}, with "
+                f"{margins.min():.2g} to spare, so it can correct in one direction only."
             )
     return sentences
 
 
-def _plant_trim(
-    model: Model, domain: Box, inputs: Box, limits: Box, setpoint: Array, named: BoolArray
-) -> Array:
+def _plant_trim(solver: _RestSolver, setpoint: Array, named: BoolArray) -> Array:
     """States and inputs at rest, within the limits, at the named states or as near as may be."""
-    count, scales = len(setpoint), np.concatenate([domain.widths, inputs.widths])
-
-    def drift(rows: Array) -> Array:
-        return (model.mean(rows) - rows[:, :count]) / domain.widths
-
-    def within(states: Box, inputs: Box) -> Box:
-        return Box(np.append(states.low, inputs.low), np.append(states.high, inputs.high))
-
+    model, domain, limits, count = solver.model, solver.domain, solver.limits, len(setpoint)
     held = Box(np.where(named, setpoint, domain.low), np.where(named, setpoint, domain.high))
-    usual = within(held, inputs)
+    usual = _joined(held, solver.usual_inputs)
     starts = [usual.center, *usual.sample(_STARTS - 1, np.random.default_rng(0))]
     attempts = []
     for start in starts:
-        attempts.append(_settle(drift, start, scales, within(held, limits)))
+        attempts.append(solver.solve(start, held, limits))
         if attempts[-1][1] <= _AT_REST:
             return attempts[-1][0]
     best = min(attempts, key=lambda attempt: attempt[1])[0]
     # With more named states than inputs, a learned model is never at rest exactly there.
-    near, miss = _settle(drift, best, scales, within(domain, limits))
+    near, miss = solver.solve(best, domain, limits)
     inside = ((near[count:] > limits.low) & (near[count:] < limits.high)).all()
     is_close = (np.abs(near - best)[:count] <= _NEAR * domain.widths)[named].all()
     if miss <= _AT_REST and inside and is_close:
@@ -171,7 +158,7 @@ def _plant_trim(
         return ", ".join(f"{model.variables[at]} = {row[at]:.4g}" for at in np.flatnonzero(shown))
 
     message = f"[controller]: no trim: no input within the limits holds {listed(best, named)}"
-    needed, left = _settle(drift, best, scales, within(held, Box(*unlimited(len(model.inputs)).T)))
+    needed, left = solver.solve(best, held, Box(*unlimited(len(model.inputs)).T))
     if left <= _AT_REST:
         message += f"; that would take {listed(needed, np.arange(len(needed)) >= count)}"
     elif miss <= _AT_REST:
@@ -179,8 +166,12 @@ def _plant_trim(
     raise ModelError(f"{message}. Move the setpoint, name fewer states in it, or widen the limits.")
 
 
+def _joined(states: Box, inputs: Box) -> Box:
+    return Box(np.append(states.low, inputs.low), np.append(states.high, inputs.high))
+
+
 def _usual_inputs(model: Model, domain: Box, limits: Box) -> Box:
-    """The limits, else the logged range, else what moves a state by a tenth of its range."""
+    """Each input's limits, else its logged range, else what moves a state by a tenth of its own."""
     count = len(model.states)
     middle = np.clip(0.0, limits.low, limits.high)
     if model.learned:
@@ -219,19 +210,25 @@ def _jacobian(function: Batched, point: Array, scales: Array) -> Array:
     return (after - before).T / (2 * _DIFFERENCE)
 
 
-def _settle(drift: Batched, start: Array, scales: Array, bounds: Box) -> tuple[Array, float]:
-    """Gauss–Newton by the shortest steps that stay within bounds: the point, and its drift."""
+def _gauss_newton(
+    function: Batched, start: Array, scales: Array, bounds: Box
+) -> tuple[Array, float]:
+    """Minimise ‖function‖ within bounds, and return the point and the norm there.
+
+    Each step is the shortest that solves the linearised problem, so among many solutions it finds
+    one near `start`. A variable at a bound is held if it would move outward.
+    """
     point = np.clip(start, bounds.low, bounds.high)
-    residual = drift(point[None])[0]
+    residual = function(point[None])[0]
     for _ in range(50):
-        slopes = _jacobian(drift, point, scales)
+        slopes = _jacobian(function, point, scales)
         if not (np.isfinite(slopes).all() and np.isfinite(residual).all()):
             return point, np.inf
         downhill = -slopes.T @ residual
         stuck = np.where(downhill > 0, point >= bounds.high, point <= bounds.low)
         step = np.linalg.lstsq(slopes * ~stuck, -residual, rcond=1e-10)[0] * scales
         trials = np.clip(point + np.outer(0.5 ** np.arange(12), step), bounds.low, bounds.high)
-        residuals = drift(trials)
+        residuals = function(trials)
         better = np.linalg.norm(residuals, axis=1) < (1 - 1e-6) * np.linalg.norm(residual)
         if not better.any():
             break

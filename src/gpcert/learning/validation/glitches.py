@@ -8,7 +8,8 @@ from gpcert._base.values import Array, BoolArray
 from gpcert.model.dynamics import Model
 
 GLITCH_SIGMAS = 4.0
-_STEPS_PER_GLITCH = 20  # More frequent ones are the sensor's noise, which the model must state.
+# At most one step in so many may be a glitch. More are sensor noise, which the model must include.
+_STEPS_PER_GLITCH = 20
 _SPAN = 4  # the steps that one reading can spoil, through delayed or differenced states
 _RUNS = 32
 _MARGIN = 9.0  # in squared standard deviations: a likelihood ratio of 90
@@ -21,6 +22,7 @@ def glitched_steps(
     glitched, most = np.zeros(len(rows), bool), len(rows) // _STEPS_PER_GLITCH
     if not most or large.sum() > _SPAN * most:
         return glitched
+    # Whether each step starts where the one before ended, and so belongs to the same run.
     follows = np.append(False, (rows[1:, : len(model.states)] == successors[:-1]).any(axis=1))
     inherited, count = np.zeros_like(glitched), 0
     # A glitch may be within the noise of its own state, and show a step later in another.
@@ -35,7 +37,8 @@ def glitched_steps(
             inherited[first] = cause == "plant" and follows[first]
     if count > most:
         return np.zeros_like(glitched)
-    # Where the log cannot tell, as at the end of a run, only a few get the benefit of the doubt.
+    # Some errors have no clear cause, as at the end of a run. Excuse only about as many of those as
+    # there were clear glitches.
     glitched[np.flatnonzero(large & ~glitched & ~inherited)[: 1 + count]] = True
     return glitched
 
@@ -43,7 +46,7 @@ def glitched_steps(
 def _cause(
     model: Model, rows: Array, successors: Array, std: Array
 ) -> tuple[Literal["sensor", "plant", "unknown"], int]:
-    """Of the first step's error, and the number of steps that a glitch has spoilt.
+    """The cause of the first step's error, and the number of steps that a glitch has spoilt.
 
     The model is run on the logged inputs, both ignoring and believing that step's reading.
     """

@@ -20,6 +20,7 @@ from gpcert.model.gp.posterior import Posterior
 BAND_SIGMAS = 2.576  # holds 99% of a normal distribution
 _TAIL_SIGMAS = 3.0
 
+# A long log is tested in blocks of steps, since the cost grows as the cube of their length.
 _BLOCK, _MAX_BLOCKS = 1000, 20
 # The noise may be this much larger than stated, besides three standard errors of its estimate.
 _NOISE_ALLOWANCE = 0.1
@@ -43,17 +44,17 @@ class StateFit(NamedTuple):
     excused: int  # of the `glitches`, those that were put down to the sensor and not tested
 
 
-class _Test(NamedTuple):
+class _PValues(NamedTuple):
     size_p: float
     trend_p: float
-    strongest: int  # of the offset and the variables
+    strongest: int  # the regressor with the strongest trend: 0 for the offset, then the variables
     tail_p: float
 
 
 def fit_of_states(
     model: Model, rows: Array, successors: Array, ranges: Array, *, fixed_plant: bool
 ) -> dict[str, StateFit]:
-    """Unless the claim is about one fixed plant, errors that are drawn afresh will also do."""
+    """Test each state. Unless `fixed_plant`, it may also fit the GP drawn afresh at each step."""
     means, stds = model.moments(rows)
     floors = np.where(model.noise_std > 0, 0.0, _EXACT_NOISE * ranges + 1e-150)
     # Where the model is not even defined, the step is as wrong as can be.
@@ -81,8 +82,8 @@ def fit_of_states(
 
 def _test_blocks(
     posterior: Posterior | None, noise: float, rows: Array, errors: Array, fixed_plant: bool
-) -> _Test:
-    """The strongest evidence of any block, under the reading that fits best."""
+) -> _PValues:
+    """The least p-values of any block, with one function or fresh draws, whichever fits better."""
     blocks = np.array_split(np.arange(len(rows)), math.ceil(len(rows) / _BLOCK))
     blocks = blocks[:: math.ceil(len(blocks) / _MAX_BLOCKS)]
     estimated = 0.0 if posterior is None else 3 / math.sqrt(2 * len(posterior.rows))
@@ -98,17 +99,14 @@ def _test_blocks(
     return max(readings, key=lambda test: min(test.size_p, test.trend_p, test.tail_p))
 
 
-def _combined(tests: list[_Test]) -> _Test:
-    """By Bonferroni's inequality."""
-    size_p, trend = min(test.size_p for test in tests), min(tests, key=lambda test: test.trend_p)
-    tail_p = min(1.0, len(tests) * min(test.tail_p for test in tests))
-    return _Test(
-        min(1.0, len(tests) * size_p), min(1.0, len(tests) * trend.trend_p), trend.strongest, tail_p
-    )
+def _combined(tests: list[_PValues]) -> _PValues:
+    """The p-values of all blocks together, by Bonferroni's inequality."""
+    size_p, trend_p, _, tail_p = np.minimum(len(tests) * np.min(tests, axis=0), 1.0).tolist()
+    return _PValues(size_p, trend_p, min(tests, key=lambda test: test.trend_p).strongest, tail_p)
 
 
-def _test(covariance: Array, rows: Array, errors: Array, allowance: float) -> _Test:
-    """Of errors that should have this covariance, or be at most `allowance` times as large."""
+def _test(covariance: Array, rows: Array, errors: Array, allowance: float) -> _PValues:
+    """Test errors that should have this covariance, or be at most `allowance` times as large."""
     # Only the test of the tails sees outliers in full, so that they do not pass for a trend.
     limits = 2 * GLITCH_SIGMAS * np.sqrt(np.diag(covariance))
     columns = np.column_stack([errors.clip(-limits, limits), _regressors(rows, rows), errors])
@@ -117,7 +115,7 @@ def _test(covariance: Array, rows: Array, errors: Array, allowance: float) -> _T
     size_p = float(scipy.special.chdtrc(len(scores), scores @ scores / allowance**2))
     strengths = np.abs(scores @ design) / (np.linalg.norm(design, axis=0) + 1e-300)
     tail_p = _tail_p(np.abs(whitened[:, -1]) / allowance)
-    return _Test(size_p, _trend_p(scores, design), int(strengths.argmax()), tail_p)
+    return _PValues(size_p, _trend_p(scores, design), int(strengths.argmax()), tail_p)
 
 
 def _tail_p(sizes: Array) -> float:
@@ -148,7 +146,7 @@ def _regressors(rows: Array, reference: Array) -> Array:
 
 
 def _trend_covariance(posterior: Posterior | None, rows: Array) -> Array | float:
-    """Of the error in a fitted mean's linear part, in units of the noise's variance."""
+    """The covariance of the error in a fitted mean's linear part, over the noise's variance."""
     if posterior is None:
         return 0.0
     # Far beyond the data the allowance stops growing, or it would excuse anything.
@@ -157,7 +155,7 @@ def _trend_covariance(posterior: Posterior | None, rows: Array) -> Array | float
 
 
 def _function_covariance(posterior: Posterior | None, rows: Array) -> Array:
-    """Of the unknown function at these rows, with enough on the diagonal to cover rounding."""
+    """The GP's posterior covariance at these rows, with enough jitter to cover rounding."""
     if posterior is None:
         return np.zeros((len(rows), len(rows)))
     kernel = posterior.kernel

@@ -1,4 +1,4 @@
-"""What is worked out for single starts when they are asked about."""
+"""Lower bounds and estimates of success, for the single starts that a user queries."""
 
 import numpy as np
 
@@ -9,7 +9,8 @@ from gpcert.proof.claims.reach.events import question_of
 from gpcert.search.reach.prover import TubeProver
 
 _CLOSE = 0.03  # between bounds this near, their middle is as good as a simulation
-# The runs from each start, and from one where their fates differ. A drawn plant's steps cost more.
+# The runs from each start: at first, and again if only some succeeded. A drawn function makes each
+# step dearer, so it gets fewer.
 _RUNS = {"redrawn": (64, 960), "fixed": (32, 160)}
 _MAX_STEPS = 2000
 _POINTS_PER_BATCH = 1024
@@ -24,7 +25,7 @@ class PointBounds:
         self._runs = _RUNS["fixed" if problem.is_about_fixed_plant else "redrawn"]
 
     def estimate(self, points: Array, lower: Array, upper: Array) -> Array:
-        """By simulation where the bounds are far apart, with more runs where their fates differ."""
+        """The middle of the bounds or, where they are far apart, a simulation."""
         estimate = 0.5 * (lower + upper)
         apart = np.flatnonzero(upper - lower > _CLOSE)
         for first in range(0, len(apart), _POINTS_PER_BATCH):

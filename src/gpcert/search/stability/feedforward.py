@@ -9,38 +9,44 @@ from gpcert._base.values import Array
 from gpcert.model.problem import Problem
 from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.search.equilibrium import Equilibrium, find_equilibrium
-from gpcert.search.trim import feedforward_at
+from gpcert.search.trim import loop_rest
 
+# The user will type the number, so it is rounded to the fewest of these digits that will do.
 _DIGITS = (2, 3, 4, 6, 9, 15)
 # Rounding may move the equilibrium by this share of the tolerance.
 _ROUNDING_COST = 0.02
 
 
-class Mended(NamedTuple):
+class CorrectedFeedforward(NamedTuple):
     feedforward: Array
     equilibrium: Equilibrium
 
 
-def mending_feedforward(
+def corrected_feedforward(
     problem: Problem, rest: Array, target: Array, tolerance: Array
-) -> Mended | None:
-    """A feed-forward of few digits for the plant's `rest`, if it is seen to meet the tolerance."""
+) -> CorrectedFeedforward | None:
+    """A feed-forward that holds the plant at `rest`, if its equilibrium meets the tolerance."""
     controller, loop, domain = problem.controller, problem.loop, problem.domain
     assert controller is not None
-    exact, plant = feedforward_at(loop, domain, rest, target), len(loop.model.states)
+    plant = len(loop.model.states)
+    # Let the controller's own states settle with the plant held at rest. The feed-forward must make
+    # up the difference between the inputs of `rest` and those that the controller then gives.
+    with np.errstate(all="ignore"):
+        point = loop_rest(loop, np.append(rest[:plant], target[plant:]), domain.widths, held=plant)
+        given = loop.without_limits().rows(point[None])[0, plant:]
+        exact = controller.feedforward + rest[plant:] - given
     if not np.isfinite(exact).all():
         return None
     enclosure, best = Enclosure(loop, domain), None
     for digits in _DIGITS:
         feedforward = np.array([float(f"{value:.{digits}g}") for value in exact])
-        mended = enclosure.with_controller(replace(controller, feedforward=feedforward))
-        found = find_equilibrium(mended, target, tolerance)
+        corrected = enclosure.with_controller(replace(controller, feedforward=feedforward))
+        found = find_equilibrium(corrected, target, tolerance)
         if found is None or not domain.contains(found.point):
             continue
         if (np.abs(found.point - target) <= tolerance).all():
-            best = Mended(feedforward, found)
-            if (
-                np.abs(found.point[:plant] - rest[:plant]) <= _ROUNDING_COST * tolerance[:plant]
-            ).all():
+            best = CorrectedFeedforward(feedforward, found)
+            shifts = np.abs(found.point[:plant] - rest[:plant])
+            if (shifts <= _ROUNDING_COST * tolerance[:plant]).all():
                 break
     return best

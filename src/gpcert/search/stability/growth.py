@@ -1,6 +1,6 @@
 """The search that grows a core to nearly the whole basin.
 
-Each round divides the leaves that promise most and tries their parts. A round's cells see only
+Each round divides the leaves of highest priority and tries their parts. A round's cells see only
 what earlier rounds proved, so the result does not depend on how they are divided among workers.
 """
 
@@ -17,22 +17,22 @@ from gpcert.proof.claims.stability.landing import NEVER
 from gpcert.proof.enclosure.step import Step
 from gpcert.search.effort import step_cost
 from gpcert.search.leaves import Leaves, refined
+from gpcert.search.stability.pilot_runs import find_converging_starts
 from gpcert.search.stability.share import Share, estimate_share
 from gpcert.search.stability.trial import DIVERGES, FAILED, LOST, Trials, basin_settings, try_cells
-from gpcert.search.stability.witnesses import find_witnesses
 from gpcert.search.tree import GrowingTree
 from gpcert.search.workers import WorkerPool
 
-# The search is content to miss a share of the basin that rises with the steps it has taken: it
-# stops at 0.01% if that is cheap, and at 1.7% at the latest.
+# The search stops once the share of the basin that it misses is small enough. That allowance grows
+# with the steps taken, from 0.01% to at most 1.7%.
 _LEAST_MISS, _MISS_PER_STEP, _MOST_MISS = 1e-4, 5e-9, 0.017
 # The cap on work, in rough nanoseconds of one core.
 _MAX_EFFORT = 6e10
 # The part of that after which a search that has proved no cell gives up.
 _FRUITLESS = 0.2
 _MAX_TREE_NUMBERS = 24_000_000
-# With errors: the gain that doubling the work must bring, and the steps to take regardless, for
-# each squared state, once a cell has been proved and before.
+# With bounded errors or a band, the search also stops once doubling the work has gained less than
+# `_LEAST_GAIN`. First it takes `_PATIENCE` × states² steps: the second number if no cell is proved.
 _LEAST_GAIN, _PATIENCE = 0.03, (2e4, 3e5)
 _LARGEST_ROUND = 2**15
 
@@ -40,17 +40,16 @@ _LARGEST_ROUND = 2**15
 class Growth:
     """After `run`, `share` estimates the part of the basin proved, and `limit` says why no more."""
 
-    def __init__(
-        self, enclosure: Step, core: Core, spectral_radius: float, pool: WorkerPool
-    ) -> None:
-        self.enclosure, self.core, self.pool = enclosure, core, pool
-        self.tree = GrowingTree(enclosure.domain, NEVER)
-        self.witnesses, self.weights, self.max_steps = find_witnesses(
-            enclosure, core, spectral_radius
+    def __init__(self, step: Step, core: Core, spectral_radius: float, pool: WorkerPool) -> None:
+        self.step, self.core, self.pool = step, core, pool
+        self.tree = GrowingTree(step.domain, NEVER)
+        self.starts, self.weights, self.max_steps = find_converging_starts(
+            step, core, spectral_radius
         )
-        self.homes = np.zeros(len(self.witnesses), np.int64)  # the leaf of each witness
-        # Two corners tell less about a cell in more dimensions, so its priority fades more slowly.
-        self.fading = 0.2 if enclosure.loop.dimension <= 2 else 0.55
+        self.start_leaves = np.zeros(len(self.starts), np.int64)
+        # A cell in which no converging start is seen inherits this share of its parent's priority.
+        # In more dimensions such starts are more easily missed, so the share is larger.
+        self.fading = 0.2 if step.loop.dimension <= 2 else 0.55
         self.rounds = self.steps = 0
         self.whole = 0.0  # the share of the domain in uncut cells
         self.share = Share(None, None)
@@ -60,8 +59,8 @@ class Growth:
         self.open = self._try(np.zeros(1, np.int64), np.ones(1))
 
     def run(self, budget: Budget) -> Basin:
-        max_steps = _MAX_EFFORT / step_cost(self.enclosure)
-        max_nodes = _MAX_TREE_NUMBERS // (self.enclosure.loop.dimension + 4)
+        max_steps = _MAX_EFFORT / step_cost(self.step)
+        max_nodes = _MAX_TREE_NUMBERS // (self.step.loop.dimension + 4)
         with budget.interruptible():
             while True:
                 accuracy = self._accuracy()
@@ -83,28 +82,28 @@ class Growth:
         priority = np.zeros(self.tree.count)
         priority[self.open.cells] = self.open.priority
         is_lost = self.tree.nodes["rank"][: self.tree.count] == DIVERGES
-        return estimate_share(self.enclosure, basin, is_lost, priority, self.steps)
+        return estimate_share(self.step, basin, is_lost, priority, self.steps)
 
     def _accuracy(self) -> float:
-        """How near the search is to its target, which is 1, by its own guesses."""
+        """Progress towards the target accuracy, by the search's own estimates: 1 once met."""
         leaves, shares = self.open, self.tree.shares(self.open.cells)
         covered = self.whole + float((shares * leaves.kept).sum())
         covered = max(covered, self.core.volume_lower / self.tree.domain.volume)
         share = covered / (covered + float((shares * leaves.missed).sum()))
         # Accuracy costs more steps, and dearer ones, with each further state.
-        tolerated = _MISS_PER_STEP * self.enclosure.loop.dimension * self.steps
+        tolerated = _MISS_PER_STEP * self.step.loop.dimension * self.steps
         allowed = min(max(_LEAST_MISS, tolerated), _MOST_MISS)
-        # One large cell in doubt would make that guess worthless.
-        doubt = 30 * (shares * leaves.priority).max(initial=0.0) / covered
-        return max(allowed / max(1 - share, doubt, 1e-12), self._stalling(covered))
+        # That estimate is unreliable while any one large cell is still undecided.
+        largest_open = 30 * (shares * leaves.priority).max(initial=0.0) / covered
+        return max(allowed / max(1 - share, largest_open, 1e-12), self._stalling(covered))
 
     def _stalling(self, covered: float) -> float:
         """With errors, part of the mean's basin is out of reach, so stop once little is gained."""
         self.history.append((self.steps, covered))
         earlier = [before for steps, before in self.history if 2 * steps <= self.steps]
-        if not (self.enclosure.is_uncertain and earlier):
+        if not (self.step.is_uncertain and earlier):
             return 0.0
-        patience = _PATIENCE[0 if self.whole else 1] * self.enclosure.loop.dimension**2
+        patience = _PATIENCE[0 if self.whole else 1] * self.step.loop.dimension**2
         return min(self.steps / patience, _LEAST_GAIN / max(1 - earlier[-1] / covered, 1e-12))
 
     def _try(self, cells: IntArray, parents_priority: Array) -> Leaves:
@@ -118,11 +117,11 @@ class Growth:
         self._rank(cells[landed & ~is_cut], self.rounds, least=0)
         self._rank(cells[trials.steps == LOST], DIVERGES, least=DIVERGES)
 
-        self.homes = tree.leaves_below(self.homes, self.witnesses)
-        is_new = self.homes >= cells[0]
-        seen = np.bincount(self.homes[is_new] - cells[0], self.weights[is_new], len(cells))
-        by_witnesses = np.minimum(seen / shares, 0.5)
-        missed = np.where(is_cut | (trials.missed > 0), trials.missed, by_witnesses)
+        self.start_leaves = tree.leaves_below(self.start_leaves, self.starts)
+        is_new = self.start_leaves >= cells[0]
+        seen = np.bincount(self.start_leaves[is_new] - cells[0], self.weights[is_new], len(cells))
+        by_starts = np.minimum(seen / shares, 0.5)
+        missed = np.where(is_cut | (trials.missed > 0), trials.missed, by_starts)
         priority = np.where(is_cut | (missed > 0), missed, parents_priority * self.fading)
         stays = ((trials.steps == FAILED) | is_cut) & tree.can_split(cells, trials.gains.argmax(1))
         return Leaves(cells, trials.gains, trials.kept, missed, priority).where(stays)
@@ -147,5 +146,5 @@ class Growth:
     def _basin(self) -> Basin:
         cells, claims = self.tree.region(), np.concatenate(self.landings)
         ranks, steps = claims[cells.accepted[claims[:, 0]], 1:].T.astype(np.int16)
-        settings = basin_settings(self.enclosure, self.core)
-        return Basin(self.core, cells, ranks, steps, settings, self.enclosure.plan)
+        settings = basin_settings(self.step, self.core)
+        return Basin(self.core, cells, ranks, steps, settings, self.step.plan)

@@ -1,6 +1,6 @@
 """An estimate of the share of the basin that a region holds. It proves nothing.
 
-The starts are drawn once the search has ended, so it cannot have steered by them. They come from
+The starts are drawn once the search has ended, so it cannot have been tuned to them. They come from
 the leaves that are not wholly proved, and each counts for the volume that it stands for.
 """
 
@@ -12,13 +12,14 @@ from gpcert._base.values import Array, BoolArray, IntArray
 from gpcert.model.sets.ellipsoid import sample_ball
 from gpcert.proof.claims.stability.basin import Basin
 from gpcert.proof.enclosure.step import Step
-from gpcert.search.stability.witnesses import UNDECIDED, arrival_times
+from gpcert.search.stability.pilot_runs import UNDECIDED, arrival_times
 
 # An estimate that may be further off than this is not given.
 _MAX_ERROR = 0.1
-# How the starts are divided among all leaves, those that are not lost, and those that promise most.
+# The shares of the starts that are drawn from all unproved leaves, from those that may converge,
+# and in proportion to the search's priority.
 _MIXTURE = (0.1, 0.6, 0.3)
-# A part that no start has hit is unlikely to be larger than this many starts stand for.
+# The rule of three: a part that no start has hit is unlikely to outweigh three starts.
 _UNSEEN = 3
 # A start is drawn for every so many steps of the search, within these numbers.
 _STEPS_PER_START, _STARTS = 400, (2048, 2**17)
@@ -35,7 +36,7 @@ class Share(NamedTuple):
 
 
 def estimate_share(
-    enclosure: Step, basin: Basin, is_lost: BoolArray, priority: Array, search_steps: int
+    step: Step, basin: Basin, is_lost: BoolArray, priority: Array, search_steps: int
 ) -> Share:
     """Estimate with a small part of the work that the search took.
 
@@ -54,7 +55,7 @@ def estimate_share(
     leaves, starts = _draw(basin, odds, count)
     weights = volumes[leaves] * odds.sum() / (odds[leaves] * count)
     steps = max(_WORK_SHARE * search_steps, _LEAST_STEPS)
-    times = arrival_times(enclosure, basin.core, starts, basin.contains, steps)
+    times = arrival_times(step, basin.core, starts, basin.contains, steps)
 
     known = basin.volume_lower / cells.domain.volume
     held = np.maximum(volumes[is_whole].sum() + _total(weights * (times == 0)), known)
@@ -91,6 +92,6 @@ def _draw(basin: Basin, odds: Array, count: int) -> tuple[IntArray, Array]:
 
 
 def _total(terms: Array) -> Array:
-    """A sum of independent terms, between itself less and plus two standard errors."""
+    """A sum of independent terms: two standard errors below it, the sum, and two above."""
     spread = 2 * terms.std() * np.sqrt(len(terms))
     return np.maximum(terms.sum() + np.array([-spread, 0.0, spread]), 0.0)

@@ -1,4 +1,4 @@
-"""Simulated starts. They steer the search and estimate what it has missed, and prove nothing."""
+"""Simulated runs of the mean. They steer the search and estimate its misses, but prove nothing."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,79 +14,81 @@ from gpcert.search.stability.trial import basin_settings
 
 MAX_STEPS = 20_000
 _SAMPLES = 4096
-# While fewer starts than this arrive, more are drawn from a box of this share of the last volume.
+# While fewer starts than this reach the core, more are drawn from a box around it, with this share
+# of the last box's volume.
 _ENOUGH, _ZOOM = 4, 1 / 64
 # The fates of a run that has not arrived: it left the domain or settled, or it was still moving.
 ELSEWHERE, UNDECIDED = -1, -2
-# The work that witnesses may take, in rough nanoseconds.
+# The work that finding converging starts may take, in rough nanoseconds.
 _MAX_EFFORT = 3e9
 # Once its steps are spent, a simulation goes on with only a few runs, to find how long they take.
 _FEW = 64
-# Runs are stragglers once they are this few beside those that have arrived.
+# The runs still going may be given up once they are this share of those that have arrived.
 _STRAGGLERS = 0.01
 # A run has settled once its range changes by less than this share of its distance, per step.
 _SETTLED = 0.1 / MAX_STEPS
-# Runs are looked at only this often, since a look costs as much as a step.
+# Runs are tested for arrival only every so many steps, since the test costs as much as a step.
 _STRIDE = 4
 
 
-class Witnesses(NamedTuple):
+class ConvergingStarts(NamedTuple):
     points: Array
     weights: Array  # the share of the domain that each stands for
     max_steps: int  # well above the time that the slowest took to reach the core
 
 
-def find_witnesses(enclosure: Step, core: Core, spectral_radius: float) -> Witnesses:
+def find_converging_starts(step: Step, core: Core, spectral_radius: float) -> ConvergingStarts:
     """Starts whose runs reach the core: from the domain, then from smaller boxes until some do."""
-    domain, center, random = enclosure.domain, core.frame.center, np.random.default_rng(0)
+    domain, center, random = step.domain, core.frame.center, np.random.default_rng(0)
     patience = int(min(40 + 2 / (1 - spectral_radius), MAX_STEPS))
-    box, count, steps = domain, _SAMPLES, _MAX_EFFORT / step_cost(enclosure)
+    box, count, steps = domain, _SAMPLES, _MAX_EFFORT / step_cost(step)
     points, weights, slowest = np.zeros((0, len(center))), np.zeros(0), 0
     reach, least = domain.widths, core.radius * core.frame.half_widths_upper
     while True:
         starts = box.sample(count, random)
-        times = arrival_times(enclosure, core, starts, core.contains, steps, patience)
+        times = arrival_times(step, core, starts, core.contains, steps, patience)
         found, outside = starts[times >= 0], ~box.contains(points)
         weight = np.prod(box.widths / domain.widths) / count
         points = np.vstack([points[outside], found])
         weights = np.append(weights[outside], np.full(len(found), weight))
         slowest = max(slowest, times.max())
         if len(found) >= _ENOUGH or (reach <= least).all():
-            return Witnesses(points, weights, _last_step(slowest, patience))
+            return ConvergingStarts(points, weights, _last_step(slowest, patience))
         reach = np.maximum(reach * _ZOOM ** (1 / len(center)), least)
         box = Box(*np.clip([center - reach, center + reach], domain.low, domain.high))
         count, steps = _SAMPLES // 4, steps / 2
 
 
 def arrival_times(
-    enclosure: Step,
+    step: Step,
     core: Core,
     starts: Array,
     in_goal: Callable[[Array], BoolArray],
     steps: float,
     patience: int = MAX_STEPS,
 ) -> IntArray:
-    """A step at which each run is in the goal, or else ELSEWHERE or UNDECIDED.
+    """A time step at which each run is in the goal, or else ELSEWHERE or UNDECIDED.
 
     A run goes on for as long as it keeps moving, so a small goal or a slow loop hides no arrival.
-    Only the last stragglers are given up after `patience`. `steps` limits the work.
+    Only the last few are given up, `patience` steps or more after the latest arrival.
+    `steps` limits the work, summed over the runs.
     """
-    domain, tolerance = enclosure.domain, min(basin_settings(enclosure, core).tolerance, 1e-4)
+    domain, tolerance = step.domain, min(basin_settings(step, core).tolerance, 1e-4)
     points, running, times = starts, np.arange(len(starts)), np.full(len(starts), UNDECIDED)
-    ranges = _Ranges(core, len(starts))
-    step, last, spent = 0, MAX_STEPS, 0
-    while len(running) and step < MAX_STEPS and spent < 1.5 * steps:
-        if step % _STRIDE == 0:
-            arrived, settled = in_goal(points), ranges.have_settled(step, running, points)
-            times[running[settled]], times[running[arrived]] = ELSEWHERE, step
-            last = _last_step(step, patience) if arrived.any() else last
+    swept = _SweptBoxes(core, len(starts))
+    time, last, spent = 0, MAX_STEPS, 0
+    while len(running) and time < MAX_STEPS and spent < 1.5 * steps:
+        if time % _STRIDE == 0:
+            arrived, settled = in_goal(points), swept.have_settled(time, running, points)
+            times[running[settled]], times[running[arrived]] = ELSEWHERE, time
+            last = _last_step(time, patience) if arrived.any() else last
             points, running = points[~(arrived | settled)], running[~(arrived | settled)]
-            if step >= last and len(running) <= _STRAGGLERS * (times >= 0).sum():
+            if time >= last and len(running) <= _STRAGGLERS * (times >= 0).sum():
                 break
-        successors = enclosure.at(points, tolerance)
+        successors = step.at(points, tolerance)
         stays = np.isfinite(successors.error[:, 0]) & domain.contains(successors.value)
         times[running[~stays]] = ELSEWHERE
-        points, running, step = successors.value[stays], running[stays], step + 1
+        points, running, time = successors.value[stays], running[stays], time + 1
         if (spent := spent + max(len(running), _FEW)) > steps:
             points, running = points[:_FEW], running[:_FEW]
     return times
@@ -96,7 +98,7 @@ def _last_step(arrival: int, patience: int) -> int:
     return int(min(arrival + arrival // 2 + patience, MAX_STEPS))
 
 
-class _Ranges:
+class _SweptBoxes:
     """The box that each run sweeps, in the core's coordinates, over windows that double in length.
 
     At rest the box is a point, and on a cycle it is the same as in the window before.
@@ -108,13 +110,13 @@ class _Ranges:
         self.boxes = np.full((count, 2 * core.frame.dimension), -np.inf)
         self.earlier = self.boxes.copy()
 
-    def have_settled(self, step: int, running: IntArray, points: Array) -> BoolArray:
+    def have_settled(self, time: int, running: IntArray, points: Array) -> BoolArray:
         offsets = (points - self.frame.center) @ self.frame.metric.T
         corners = np.hstack([offsets, -offsets])
         self.boxes[running] = boxes = np.maximum(self.boxes[running], corners)
-        if step < self.window_end:
+        if time < self.window_end:
             return np.zeros(len(running), bool)
         sizes = np.add(*np.hsplit(boxes, 2)).max(axis=1)
         changes = np.abs(boxes - self.earlier[running]).max(axis=1)
-        self.earlier[running], self.boxes[running], self.window_end = boxes, corners, 2 * step
-        return np.minimum(sizes, changes) <= _SETTLED * step / 2 * boxes.max(axis=1)
+        self.earlier[running], self.boxes[running], self.window_end = boxes, corners, 2 * time
+        return np.minimum(sizes, changes) <= _SETTLED * time / 2 * boxes.max(axis=1)
