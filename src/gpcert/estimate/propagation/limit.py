@@ -45,6 +45,8 @@ _REACH = 6.5
 # fall back on simulation, and when quadrature is asked for by name.
 _PRODUCT_WORK_BY_DEFAULT, _PRODUCT_WORK = 1e8, 2e9
 _MAX_PRODUCTS = 5000
+# An eigenvalue below 0.5, to this power, is smaller than rounding.
+_CHECKING_STEPS = 64
 _FEW_NODES = 5000
 _MAX_LEAK = 1e-8
 _PILOT_RUNS, _PILOT_STEPS = 2048, 256
@@ -115,7 +117,7 @@ class _Eigenproblem:
         guess += 1e-6 / rule.size
         self._eigenvalue, vector = _dominant(self._step, guess, "LR")
         self._vector = np.abs(vector) / np.abs(vector).sum()
-        if not np.abs(self._step(self._vector) / self._eigenvalue - self._vector).sum() < 1e-4:
+        if not self._keeps_its_shape():
             raise Unsuited(_TOO_QUICK)
         self.mixture = gaussians_in(simulator.domain, self._vector, *gaussians, rule)
         self.leak = self.mixture.mass - self._vector @ self._staying
@@ -131,6 +133,17 @@ class _Eigenproblem:
         if np.abs(deflated(guess)).sum() < 1e-9 * guess.sum():
             return 0.0
         return min(_dominant(deflated, guess, "LM")[0] / self._eigenvalue, 1.0)
+
+    def _keeps_its_shape(self) -> bool:
+        """Whether the vector that was found really is an eigenvector.
+
+        If every run leaves within a few steps there is none. Rounding then yields a small false
+        eigenvalue, whose vector passes for one step but is gone after those few.
+        """
+        masses = self._vector
+        for _ in range(_CHECKING_STEPS if self._eigenvalue < 0.5 else 1):
+            masses = self._step(masses) / self._eigenvalue
+        return bool(np.abs(masses - self._vector).sum() < 1e-4)
 
     def _step(self, masses: Array) -> Array:
         count = next(self._products)
