@@ -146,6 +146,7 @@ class Model:
         return prior_graph(self.prior, self.variables)
 
     def prior_mean(self, rows: Array) -> Array:
+        """The mean of the next state, less the GPs: (n, states + inputs) → (n, states)."""
         graph, outputs = self._prior_graph
         return graph.evaluate(rows, outputs)
 
@@ -176,14 +177,20 @@ class Model:
     def predict(self, rows: Points, *, device: str | None = None) -> tuple[Array, Array]:
         """The mean and standard deviation of the next state, noise included.
 
-        (n, states + inputs) → two arrays (n, states).
+        Each of the n `rows` holds the states and then the inputs, in the log's units, by position
+        or by name. Both results are (n, states). `device` chooses the CPU or a GPU.
+
+        Example: `mean, std = model.predict({"angle": [0.1], "spin": [0.0], "torque": [0.5]})`.
         """
         ordered = by_name(rows, self.variables)
         with using_device(device):
             return self.moments(as_array("rows", ordered, (None, len(self.variables))))
 
     def accepting(self, checks: Sequence[str]) -> "Model":
-        """The same model, with the named checks no longer blocking."""
+        """The same model, with the named `checks` no longer blocking. Results then warn of it.
+
+        Example: `model.accepting(["excitation"])`.
+        """
         for name in checks:
             require_known(name, CHECKS, "check")
         findings = tuple(
@@ -206,6 +213,7 @@ class Model:
             )
 
     def save(self, path: PathLike) -> None:
+        """Write a file that `gpcert.load` opens, as in `model.save("pendulum.gpcert")`."""
         archive.write(path, self)
 
     def __repr__(self) -> str:

@@ -37,7 +37,9 @@ _NARROWEST = 1e-14  # range, beside the size of its ends
 
 @frozen
 class Problem:
-    """`domain` and the questions span the loop's states: the plant's, then the controller's.
+    """A model, a controller, a domain and the questions that are asked of them.
+
+    `domain` and the questions span the loop's states: the plant's, then the controller's.
 
     `trim` is where the controller's own states start when a point leaves them out. `typed` names
     what gpcert can compute but was given: `prior_mean`, `gain`, and `setpoint.STATE`.
@@ -100,7 +102,12 @@ class Problem:
         return self.uncertainty == "fixed" and bool(self.model.learned)
 
     def as_points(self, points: Points) -> Array:
-        """Checked points of the loop, with the controller's states at trim if they are left out."""
+        """Points, given by position or by name, as a checked array (n, states).
+
+        The controller's states are at trim if they are left out.
+
+        Example: `problem.domain.contains(problem.as_points({"angle": [0.1], "spin": [0.0]}))`.
+        """
         ordered = by_name(points, self.states, self.trims)
         array = as_array("points", ordered, (None, None), infinite=True)
         if self.trim is not None and array.shape[1] == len(self.model.states) < len(self.states):
@@ -109,7 +116,13 @@ class Problem:
         return array
 
     def predict(self, points: Points, *, device: str | None = None) -> tuple[Array, Array]:
-        """The mean and standard deviation after one step of the closed loop."""
+        """The mean and standard deviation after one step of the closed loop, noise included.
+
+        `points` are n states, as `as_points` takes them. Both results are (n, states), in the
+        states' own units. `device` chooses the CPU or a GPU.
+
+        Example: `mean, std = problem.predict([[0.1, 0.0]])`.
+        """
         with using_device(device):
             return self.loop.predict(self.as_points(points))
 

@@ -7,7 +7,10 @@ from gpcert._base.values import Array, BoolArray, frozen, require, set_array
 
 @frozen
 class Box:
-    """The points with low ≤ x ≤ high. A side may be infinite."""
+    """The points with low ≤ x ≤ high, in the states' own units. A side may be infinite.
+
+    Example: `Box([-1, -np.inf], [1, np.inf])` bounds the first of two states.
+    """
 
     saved_as = "box"
     low: Array
@@ -36,7 +39,15 @@ class Box:
         return float(np.prod(self.widths))
 
     def contains(self, points: Array) -> BoolArray:
+        """Whether each point is in the box or on its boundary: (n, states) → (n,).
+
+        Example: `Box([0], [1]).contains(np.array([[0.5], [2.0]]))` is [True, False].
+        """
         return np.all((points >= self.low) & (points <= self.high), axis=-1)
 
     def sample(self, count: int, random: np.random.Generator) -> Array:
+        """Draw `count` points uniformly from a finite box: (count, states).
+
+        Example: `box.sample(100, np.random.default_rng(0))`.
+        """
         return self.low + self.widths * random.random((count, self.dimension))

@@ -23,6 +23,9 @@ class Ellipsoid:
     """The points with (x − center)ᵀ shape (x − center) ≤ 1.
 
     A row and column of zeros leaves that coordinate free. The rest must be positive definite.
+    `center` is in the states' own units, and shape[i, j] is per unit of state i and of state j.
+
+    Example: `Ellipsoid([0, 0], np.diag([1 / 2**2, 1 / 0.5**2]))` has the semi-axes 2 and 0.5.
     """
 
     saved_as = "ellipsoid"
@@ -46,6 +49,7 @@ class Ellipsoid:
 
     @property
     def bounded_axes(self) -> BoolArray:
+        """For each state, whether the ellipsoid bounds it."""
         return np.any(self.shape != 0, axis=0)
 
     @property
@@ -53,5 +57,9 @@ class Ellipsoid:
         return ball_volume(self.dimension) * math.exp(-0.5 * np.linalg.slogdet(self.shape)[1])
 
     def contains(self, points: Array) -> BoolArray:
+        """Whether each point is in the ellipsoid or on its boundary: (n, states) → (n,).
+
+        Example: `Ellipsoid([0], [[4]]).contains(np.array([[0.4], [0.6]]))` is [True, False].
+        """
         offsets = points - self.center
         return np.sum((offsets @ self.shape) * offsets, axis=-1) <= 1
