@@ -60,7 +60,7 @@ def held_log(period, phase):
     return {"x": x[updated][phase:], "u": u[phase:]}
 
 
-@pytest.mark.parametrize(("period", "phase"), [(2, 0), (4, 0)])
+@pytest.mark.parametrize(("period", "phase"), [(2, 1), (4, 0), (4, 1), (4, 3)])
 def test_the_advice_mends_a_held_reading(period, phase):
     log = held_log(period, phase)
     keys = advice(fitted(log), "held_reading")

@@ -13,7 +13,7 @@ from gpcert._base.errors import InputError, located
 from gpcert._base.values import Array, BoolArray, require, require_moderate
 from gpcert.io.logs.columns import Columns, names_used
 from gpcert.io.logs.headers import without_unit
-from gpcert.io.logs.steps import episode_starts, find_steps, row_spacing
+from gpcert.io.logs.steps import aligned_with_updates, episode_starts, find_steps, row_spacing
 from gpcert.io.logs.table import MAX_ROWS, LogTable
 from gpcert.io.logs.table_files import read_table
 from gpcert.io.logs.times import Clock, read_clock, require_unit_of_dates, time_headers
@@ -160,6 +160,9 @@ def table_transitions(table: LogTable, keys: LogKeys) -> Log:
     starts = starts | is_blank | np.roll(is_blank, 1)
     clock = _clock(table, keys, starts)
     steps = find_steps(starts, clock.times if clock else None, keys.every)
+    if keys.every > 1:
+        states = _stacked(Columns(table, keys.columns, keys.inputs, steps), keys.states, count)
+        steps = aligned_with_updates(steps, starts, states)
     columns, used = Columns(table, keys.columns, keys.inputs, steps), steps.used & ~is_blank
     rows = _stacked(columns, keys.states + keys.inputs, count)
     if keys.next_states is None:

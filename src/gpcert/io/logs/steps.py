@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpcert._base.values import Array, BoolArray
+from gpcert.learning.checks.recording import hold_period
 
 
 class Steps(NamedTuple):
@@ -37,6 +38,20 @@ class Steps(NamedTuple):
         is_full = np.diff(firsts, append=len(values)) == self.every
         means[firsts] = np.where(is_full, np.add.reduceat(values, firsts) / self.every, np.nan)
         return means
+
+
+def aligned_with_updates(steps: Steps, starts: BoolArray, states: Array) -> Steps:
+    """Begin steps where a held reading is fresh, or it would be paired with later inputs."""
+    runs, rows = np.cumsum(starts), np.arange(len(starts))
+    changes = (np.abs(np.diff(states, axis=0, prepend=states[:1])) > 0).T & ~starts
+    periods = [hold_period(np.flatnonzero(changed), runs) for changed in changes]
+    period, changed = max(periods), changes[np.argmax(periods)]
+    if period == 1 or steps.every % period:
+        return steps
+    # A reading may also be updated to the value that it had.
+    latest = np.maximum.accumulate(np.where(changed | starts, rows, 0))
+    is_fresh = changed[latest] & ((rows - latest) % period == 0)
+    return steps._replace(used=is_fresh & (np.cumsum(is_fresh) % (steps.every // period) == 0))
 
 
 def episode_starts(labels: np.ndarray) -> BoolArray:
