@@ -94,3 +94,39 @@ def test_an_old_file_with_an_integral_is_still_about_its_problem():
     old = gpcert.load(make.HOME / "v1" / "stability-pid.gpcert").problem
     sections = {"model": cases.KNOWN, "controller": cases.PID, "domain": {"box": [[-0.7, 0.7]]}}
     assert not differences(old, gpcert.make_problem(sections | {"stability": {}}), "stability")
+
+
+@pytest.mark.parametrize("stiffness", [0.0, 4.0])
+def test_a_start_that_is_thinner_along_an_integral_is_another_problem(stiffness):
+    def with_start(entry):
+        start = {"center": [0, 0], "shape": [[6.25, 0], [0, entry]]}
+        sections = {"model": cases.KNOWN, "controller": cases.PID, "domain": {"box": [[-1, 1]]}}
+        return gpcert.make_problem(sections | {"reach": cases.REACH | {"start": [start]}})
+
+    assert differences(with_start(1e6), with_start(stiffness), "reach") == ["reach.start[0].shape"]
+
+
+def in_a_vast_domain(**questions):
+    """The set point leaves the state out, so a centre may default to the computed rest."""
+    model = cases.KNOWN | {"prior_mean": ["0.5*x + u"]}
+    law = {"type": "linear", "gain": [[-0.2]], "setpoint": {}}
+    sections = {"model": model, "controller": law, "domain": {"box": [[-1e9, 1e9]]}}
+    return gpcert.make_problem(sections | questions)
+
+
+@pytest.mark.parametrize(
+    ("section", "keys"),
+    [
+        ("reach", lambda ball: cases.REACH | {"target": ball}),
+        ("reach", lambda ball: cases.REACH | {"avoid": [ball]}),
+        ("reach", lambda ball: cases.REACH | {"start": [ball]}),
+        ("invariant", lambda ball: {"set": ball, "probability": 0.9}),
+        ("stability", lambda ball: {"target": ball["center"], "tolerance": [0.1]}),
+    ],
+)
+def test_a_vast_domain_does_not_excuse_a_moved_set(section, keys):
+    stored, given = (
+        in_a_vast_domain(**{section: keys(cases.BALL | {"center": [center]})}) for center in (0, 1)
+    )
+    assert differences(stored, given, section)
+    assert not differences(given, given, section)

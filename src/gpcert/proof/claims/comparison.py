@@ -17,6 +17,7 @@ from gpcert.model.control.laws import LinearLaw
 from gpcert.model.priors import LinearPrior
 from gpcert.model.problem import SECTIONS, Problem
 from gpcert.model.questions.stability import default_tolerance
+from gpcert.model.sets.ellipsoid import Ellipsoid
 
 # For each key of [model] that may be left out to be fitted, the fields that hold it.
 _FITTED_FIELDS = {
@@ -30,6 +31,8 @@ _DERIVED_FIELDS = {"weights", "findings", "scores", "log_settings"}
 _OF_SCALE, _OF_SIZE = 1e-9, 1e-14
 # A slope's scale is its own size, or for one near zero this share of the ratio of the ranges.
 _NEAR_ZERO = 0.01
+# However wide the domain, a centre's scale is at most this many times its set's own size.
+_SET_SIZES = 1e3
 
 
 @np.errstate(all="ignore")
@@ -53,7 +56,7 @@ def differences(
                 continue
             # No fit chooses which variables a GP sees.
             one, other = np.isinf(one), np.isinf(other)
-        if not _same(one, other, scales.get(re.sub(r"(start|avoid)\[\d+]", r"\1", place))):
+        if not _same(one, other, scales.get(place)):
             places.append(place)
     return places
 
@@ -105,17 +108,37 @@ def _loop_scales(problem: Problem) -> dict[str, Any]:
     widths, plant = problem.domain.widths, len(problem.model.states)
     at_rest = widths * [f"setpoint.{name}" not in problem.typed for name in problem.states]
     memory = widths * (np.arange(len(widths)) >= plant)
-    centers = [f"reach.{key}.center" for key in ("start", "target", "avoid")]
-    edges = [f"{box}.{side}" for box in ("domain", "reach.start") for side in ("low", "high")]
-    scales = dict.fromkeys(["stability.target", "invariant.set.center", *centers], at_rest)
-    scales |= dict.fromkeys(edges, memory)
-    scales |= {"controller.setpoint": at_rest[:plant], "trim": widths[plant:]}
-    # An ellipsoid of starts at trim is a billionth of the domain thick, and its shape follows.
-    scales["reach.start.shape"] = np.diag(np.where(memory > 0, (1e-9 * widths) ** -2.0, 0.0))
+    scales = {"domain.low": memory, "domain.high": memory, "trim": widths[plant:]}
+    scales |= {"controller.setpoint": at_rest[:plant]} | _question_scales(problem, at_rest, memory)
     if isinstance(law := problem.controller.law, LinearLaw) and "gain" not in problem.typed:
         swings = np.abs(law.gain) @ widths[:plant]
         scales["controller.law.gain"] = _slopes(law.gain, swings, widths[:plant])
         scales["controller.feedforward"] = swings
+    return scales
+
+
+def _question_scales(problem: Problem, at_rest: Array, memory: Array) -> dict[str, Array]:
+    """Of the questions' centres, and of starts at trim. `memory` is zero for the plant's states."""
+    scales: dict[str, Array] = {}
+    sets: dict[str, object] = {}
+    if (stability := problem.stability) is not None:
+        tolerance = np.inf if stability.tolerance is None else stability.tolerance
+        scales["stability.target"] = np.minimum(at_rest, _SET_SIZES * tolerance)
+    if problem.invariant is not None:
+        sets["invariant.set"] = problem.invariant.set
+    if (reach := problem.reach) is not None:
+        sets["reach.target"] = reach.target
+        sets |= {f"reach.avoid[{number}]": region for number, region in enumerate(reach.avoid)}
+        sets |= {f"reach.start[{number}]": region for number, region in enumerate(reach.start)}
+    for place, region in sets.items():
+        # Along the controller's states, a start at trim is a point, or a very thin ellipsoid.
+        at_trim = memory * place.startswith("reach.start")
+        scales[f"{place}.low"] = scales[f"{place}.high"] = at_trim
+        if isinstance(region, Ellipsoid):
+            diagonal = np.diag(region.shape)
+            sizes = np.minimum(at_rest, _SET_SIZES / np.sqrt(diagonal))
+            scales[f"{place}.center"] = np.maximum(sizes, at_trim)
+            scales[f"{place}.shape"] = np.diag(diagonal * (at_trim > 0))
     return scales
 
 
