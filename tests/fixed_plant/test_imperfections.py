@@ -78,7 +78,7 @@ def test_gain_margins_are_just_inside_the_linear_ones(controller, exact):
     assert 0.99 * exact[1] < high < exact[1]
     assert "Gain margins" in result.describe()
     gpcert.check(result)
-    for edited in ([exact[0], high], [low, exact[1]]):
+    for edited in ([exact[0], high], [low, exact[1]], [50.0, 0.01]):
         with pytest.raises(gpcert.ProofError, match="gain"):
             gpcert.check(replace(result, gain_margins=[edited]))
 

@@ -51,7 +51,7 @@ def verify_gain_margins(
         raise ProofError("the gain margins have no evidence")
     for which, ((low, high), own) in enumerate(zip(margins, ranges, strict=True)):
         factors, fits = own.factors, own.shapes.shape[1:] == core.frame.metric.shape
-        if not (fits and factors[0] <= low and high <= factors[-1]):
+        if not (fits and factors[0] <= low <= 1 <= high <= factors[-1]):
             raise ProofError("the gain margins could not be proved")
         jacobians = gain_jacobians(enclosure, core, which)
         if not jacobians.contract(factors[:-1], factors[1:], own.shapes).all():
