@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from loops import random_loop
+from saved import cases
 
+import gpcert
 from gpcert import InputError, ProofError
 from gpcert.model.problem import Problem
 from gpcert.model.sets.box import Box
@@ -116,3 +118,18 @@ def test_any_grid_and_any_lattice_give_true_bounds(seed):
             assert uncertainty.fill()
     assert (stds <= np.hypot(latent, problem.loop.noise_std) * 1.0001).all()
     assert not uncertainty.band_widths(rows, rows).any()
+
+
+def test_a_region_and_its_given_starts_cannot_each_spend_the_whole_risk():
+    keys = cases.REACH | {"start": [{"box": [[0.0, 0.1]]}]}
+    result = cases.answer("reach", keys, model=cases.learned(uncertainty="fixed"))
+    assert result.tubes.volume > 0
+    assert result.cover.lower > 0
+    gpcert.check(result)
+
+    plan = result.cover.plan
+    other = with_band(plan.uncertainty, factor=1.0001 * plan.uncertainty.zones[-1].band.factor)
+    cover = replace(result.cover, plan=replace(plan, uncertainty=other), lower=0.9)
+    gpcert.check(replace(result, cover=cover, tubes=None))
+    with pytest.raises(ProofError, match="different bands"):
+        gpcert.check(replace(result, cover=cover))

@@ -61,6 +61,11 @@ def differences(
     return places
 
 
+def are_identical(one: object, other: object) -> bool:
+    """Whether two frozen values hold exactly the same numbers."""
+    return all(np.array_equal(left, right) for _, left, right in _leaves(one, other, ""))
+
+
 def _leaves(stored: Any, given: Any, place: str) -> Iterator[tuple[str, Any, Any]]:
     if dataclasses.is_dataclass(given) and type(stored) is type(given):
         for name in (field.name for field in dataclasses.fields(given)):

@@ -12,6 +12,7 @@ from gpcert.model.points import Points
 from gpcert.model.questions.reach import ReachQuestion
 from gpcert.proof.arithmetic.frame import bounding_box
 from gpcert.proof.claims.certificate import Certificate, Verdict
+from gpcert.proof.claims.comparison import are_identical
 from gpcert.proof.claims.grid.bounds import GridBounds
 from gpcert.proof.claims.reach.events import is_hopeless, is_start, question_of, start_events
 from gpcert.proof.claims.reach.region import StartCover, TubeRegion
@@ -117,6 +118,11 @@ class ReachCertificate(Certificate):
 
     def verify(self, progress: Progress | None = None) -> None:
         """Raise ProofError unless every bound and the verdict can be proved."""
+        if self.problem.is_about_fixed_plant and self.tubes and self.cover:
+            # Each band may spend all of 1 − confidence, so two of them would not hold together.
+            plans = self.tubes.plan.uncertainty, self.cover.plan.uncertainty
+            if not are_identical(*plans):
+                raise ProofError("the region and the given starts rest on different bands")
         for evidence in (self.grid, self.tubes, self.cover):
             if evidence is not None:
                 evidence.verify(self.problem, progress)
