@@ -130,3 +130,10 @@ def test_a_vast_domain_does_not_excuse_a_moved_set(section, keys):
     )
     assert differences(stored, given, section)
     assert not differences(given, given, section)
+
+
+def test_a_file_that_states_no_step_length_fits_a_problem_that_does():
+    given = gpcert.make_problem({"model": cases.learned(), "controller": cases.LINEAR})
+    for dt, places in ((None, []), (0.2, ["model.dt"])):
+        stored = replace(given, model=replace(given.model, dt=dt))
+        assert differences(stored, given, "stability") == places

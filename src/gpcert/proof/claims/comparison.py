@@ -43,6 +43,9 @@ def differences(
     for key in fitted:
         require_known(key, _FITTED_FIELDS, "hyperparameter")
     free = _DERIVED_FIELDS.union(*(_FITTED_FIELDS[key] for key in fitted))
+    if stored.model.dt is None:
+        # Its claims are then in steps alone. Format 1 often left `dt` out though the log gave it.
+        free |= {"dt", "dt_in_seconds"}
     scales, places = _model_scales(given) | _loop_scales(given), []
     for place, one, other in _leaves(stored, given, ""):
         part, name = place.split(".")[0], place.split(".")[-1]
