@@ -40,7 +40,8 @@ def rows(python):
     began = time.perf_counter()
     result = gpcert.reach(problem)
     seconds = time.perf_counter() - began
-    yield "gpcert", result.grid.mesh.describe(), "", f"{reach.share(result):.1%}", "", seconds, ""
+    counts = " × ".join(map(str, result.grid.mesh.cell_counts))
+    yield "gpcert", counts, "", f"{reach.share(result):.1%}", "", seconds, ""
 
     points, probabilities = reach.truth(problem)
     wanted, domain = problem.reach.probability, problem.domain

@@ -9,7 +9,7 @@ from gpcert._base.budget import Budget, Progress
 from gpcert._base.errors import InputError
 from gpcert.model.problem import Problem
 from gpcert.proof.claims.grid.bounds import obstacle
-from gpcert.proof.claims.reach.events import is_hopeless, question_of
+from gpcert.proof.claims.reach.events import is_target_excluded, question_of
 from gpcert.results.reach import ReachResult
 from gpcert.search.reach.covering import cover_starts
 from gpcert.search.reach.grid import is_slow, search_grid
@@ -39,7 +39,7 @@ def reach(
         raise InputError(f'[reach]: method = "grid": {reason}')
 
     result = ReachResult(problem, "unknown", "", limit="accuracy")
-    if is_hopeless(problem):
+    if is_target_excluded(problem):
         return _concluded(result)
     if reason or question.method == "tubes" or _tubes_suffice(problem):
         result = replace(result, limit="tubes")

@@ -108,6 +108,7 @@ def _basin(file: Version1, fields: Fields) -> Fields:
 
 
 def _tubes(file: Version1, fields: Fields) -> Fields:
+    """Version 1 called the terminal set `hub`, and the tubes' settings `style`."""
     terminal, style = fields.pop("hub"), fields.pop("style")
     if terminal is not None:
         terminal = file.read(terminal, Core if "rate" in terminal else Frame)

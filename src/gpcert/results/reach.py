@@ -16,7 +16,7 @@ from gpcert.model.points import Points
 from gpcert.model.questions.reach import ReachQuestion
 from gpcert.proof.claims.grid.bounds import obstacle
 from gpcert.proof.claims.reach.certificate import ReachCertificate
-from gpcert.proof.claims.reach.events import is_hopeless
+from gpcert.proof.claims.reach.events import is_target_excluded
 from gpcert.results.base import CertifiedResult
 from gpcert.results.conditions import INTERRUPTED_SEARCH, memory_at_start
 
@@ -139,8 +139,9 @@ class ReachResult(ReachCertificate, CertifiedResult):
             estimate = "The grid is too coarse to estimate the true region's volume."
             if (volume := figures["estimated_volume"]) is not None:
                 estimate = f"The true region's volume is estimated at {volume:.2g}."
+            counts = " × ".join(map(str, self.grid.mesh.cell_counts))
             lines.append(
-                f"{estimate} On a grid of {self.grid.mesh.describe()} cells, the bounds are "
+                f"{estimate} On a grid of {counts} cells, the bounds are "
                 f"{figures['mean_gap']:.2g} apart on average."
             )
         if has_log(self.problem.model) and figures["thin_data_share"] is not None:
@@ -165,7 +166,7 @@ class ReachResult(ReachCertificate, CertifiedResult):
         if self.witness is not None:
             place = named(self.problem.states, self.witness)
             return f"From a given start near {place}, the probability of success is below {wanted}."
-        if is_hopeless(self.problem):
+        if is_target_excluded(self.problem):
             return "The target lies outside the domain, or in a set to avoid."
         return f"From every start, the probability of success is below {wanted}."
 

@@ -18,7 +18,7 @@ from gpcert.proof.arithmetic.cuts import within_cuts
 from gpcert.proof.arithmetic.rounding import DOWN
 
 MAX_DEPTH = 400
-_TOGETHER = 16
+_POINTS_PER_GROUP = 16
 
 # A node is halved at `split` along `axis`, into `child` and `child` + 1. A leaf's `child` is 0.
 # `rank` belongs to the tree's user.
@@ -150,11 +150,11 @@ def leaf_of(nodes: Any, point: Array) -> int:
 @compiled_inline
 def _descend(nodes: Any, points: Array, numbers: IntArray) -> None:
     """`leaf_of` for each point. Points descend together, so that their waits for memory overlap."""
-    for first in range(0, len(points), _TOGETHER):
+    for first in range(0, len(points), _POINTS_PER_GROUP):
         moved = True
         while moved:
             moved = False
-            for index in range(first, min(first + _TOGETHER, len(points))):
+            for index in range(first, min(first + _POINTS_PER_GROUP, len(points))):
                 node = nodes[numbers[index]]
                 child = node["child"] + (points[index, node["axis"]] > node["split"])
                 # A child's number is above its parent's, and a leaf's `child` is 0.

@@ -76,12 +76,8 @@ class Step:
     def __init__(
         self, problem: Problem, plan: UncertaintyPlan, mean: Enclosure | None = None
     ) -> None:
-        self.problem, self.plan, self.loop, self.domain = (
-            problem,
-            plan,
-            problem.loop,
-            problem.domain,
-        )
+        self.problem, self.plan = problem, plan
+        self.loop, self.domain = problem.loop, problem.domain
         self.mean = mean or Enclosure(problem.loop, problem.domain)
         self.uncertainty = Uncertainty(problem, self.mean, plan)
         self.has_band = problem.is_about_fixed_plant
@@ -114,7 +110,7 @@ class Step:
         """For each of those sets, a lower and an upper bound on the noise's standard deviations."""
         return self.uncertainty.std_bounds(found.low, found.high)
 
-    # The rest serves `enclose_step`.
+    # The members below supply the arguments of `enclose_step`, for compiled tubes.
 
     @property
     def columns(self) -> tuple[int, ...]:

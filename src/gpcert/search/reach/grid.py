@@ -59,7 +59,7 @@ def search_grid(problem: Problem, budget: Budget) -> GridOutcome:
         if mesh is None:
             return GridOutcome(None, "noise")
         while True:
-            stage = f"Sweeping a grid of {mesh.describe()} cells"
+            stage = f"Sweeping a grid of {' × '.join(map(str, mesh.cell_counts))} cells"
             sweeper = GridSweeper(loop, mesh, monitor)
             recursion, lower = sweeper.recursion, sweeper.lower()
             if bounds is None:  # in case of an interrupt

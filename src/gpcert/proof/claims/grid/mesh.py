@@ -57,9 +57,9 @@ class Mesh:
         """All the nodes, row by row: (n, axes)."""
         return _crossings(self.nodes).reshape(-1, len(self.edges))
 
-    def describe(self) -> str:
-        """The numbers of cells, such as `30 × 45`."""
-        return " × ".join(str(CELLS * count) for count in self.tiles)
+    @property
+    def cell_counts(self) -> tuple[int, ...]:
+        return tuple(CELLS * count for count in self.tiles)
 
     def cell_widths(self, axis: int) -> Array:
         return np.diff(self.nodes[axis].reshape(-1, NODES))

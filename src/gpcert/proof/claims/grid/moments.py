@@ -123,6 +123,8 @@ def loss_coefficients(moments: TileMoments, blur: Array) -> Array:
     domination = np.exp(logs.sum(axis=0))
     largest = domination.max(axis=(1, 2))
 
+    # The losses from interpolating between corners (`curvature` ± `leeway`), from raising the
+    # variance (`heat`, by the heat equation), and from the error of the mean (`drift`).
     curvature = _products(middle, middle) * largest / 6
     leeway = _products(radius, 2 * np.abs(middle) + radius).sum(axis=0) * largest / 6
     heat = (0.5 * (widest - least) * domination).max(axis=(2, 3))

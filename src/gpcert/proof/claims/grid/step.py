@@ -28,7 +28,8 @@ from gpcert.proof.claims.grid.mesh import NODES, Mesh
 from gpcert.proof.claims.grid.moments import GridLoop, TileMoments, loss_coefficients
 
 _MAX_TILES_PER_BATCH = 512
-# Past these, a tile gets only a constant bound.
+# A tile gets only a constant bound if its lattice has more points than this along an axis, or if
+# its loss coefficients add up to more than this.
 _MAX_LATTICE = 192
 _MAX_GAIN = 1000.0
 
@@ -91,11 +92,8 @@ def prepare_step(
     loop: GridLoop, plane: Mesh, settings: GridSettings, report: Callable[[float], None]
 ) -> tuple[PackedGridStep, Array, Array]:
     """The step; and for each axis and tile, the blur and the mean of `TileMoments.excess`."""
-    count, precision, tolerances = (
-        math.prod(plane.tiles),
-        settings.precision,
-        settings.std_tolerances,
-    )
+    count = math.prod(plane.tiles)
+    precision, tolerances = settings.precision, settings.std_tolerances
     suits_tiles = count / _MAX_TILES_PER_BATCH <= len(tolerances) <= count
     if not (suits_tiles and tolerances.shape[1] == len(loop.problem.model.learned)):
         raise ProofError("the grid's tolerances do not match its tiles and the model")

@@ -39,8 +39,9 @@ class SweepRules(NamedTuple):
 class TileScratch(NamedTuple):
     halfway: Array  # blurred along axis 0 only, and transposed
     fields: Array  # the blurred function and its five derivatives, transposed
-    weights: Array  # a row for each member of a team, as in `lanes`
-    lanes: Array
+    # These two have a row for each of the threads that share a tile.
+    weights: Array
+    row_sums: Array  # the MIX_WIDTH results of one call of `mix_rows`
     nodes: Array
 
 
@@ -50,10 +51,10 @@ def new_scratch(step: PackedGridStep) -> TileScratch:
     span = _padded(NODES * (tiles["read"]["stop"] - tiles["read"]["start"])[:, 1])
     sizes = (3 * stride * span, 6 * stride * columns + MIX_WIDTH)
     halfway, fields = (np.zeros(size.max(initial=0)) for size in sizes)
-    weights, lanes = (
+    weights, row_sums = (
         np.zeros((MAX_TEAM_SIZE, size)) for size in (columns.max(initial=0), MIX_WIDTH)
     )
-    return TileScratch(halfway, fields, weights, lanes, np.zeros(NODES**2))
+    return TileScratch(halfway, fields, weights, row_sums, np.zeros(NODES**2))
 
 
 @compiled_inline
@@ -115,7 +116,7 @@ def _blur(
     """Fill the fields in the order Γ, Γ₀, Γ₀₀, Γ₁, Γ₀₁, Γ₁₁, and return their rows' stride."""
     first, count, at, weights = step.blur
     member, members = team_position()
-    halfway, lanes = scratch.halfway, scratch.lanes[member]
+    halfway, row_sums = scratch.halfway, scratch.row_sums[member]
     top, left, rows, columns = tile["row"][0], tile["row"][1], tile["points"][0], tile["points"][1]
     begin, stride = first[left], _padded(rows)
     span = _padded(first[left + columns - 1] + count[left + columns - 1] - begin)
@@ -124,10 +125,10 @@ def _blur(
             for point in range(member, rows, members):
                 line = top + point
                 source = first[line] * width + begin + column
-                mix_rows(lanes, 0, weights[order], at[line], count[line], values, source, width)
+                mix_rows(row_sums, 0, weights[order], at[line], count[line], values, source, width)
                 target = (order * span + column) * stride + point
-                for lane in range(MIX_WIDTH):
-                    halfway[np.uint64(target + lane * stride)] = lanes[lane]
+                for k in range(MIX_WIDTH):
+                    halfway[np.uint64(target + k * stride)] = row_sums[k]
     team_barrier()
     field = 0
     for order in range(3):
@@ -136,9 +137,9 @@ def _blur(
             for line in range(left + member, left + columns, members):
                 target = (field * columns + line - left) * stride
                 source = (earlier * span + first[line] - begin) * stride
-                for lane in range(source, source + stride, MIX_WIDTH):
+                for start in range(source, source + stride, MIX_WIDTH):
                     mix_rows(
-                        scratch.fields, target, own, at[line], count[line], halfway, lane, stride
+                        scratch.fields, target, own, at[line], count[line], halfway, start, stride
                     )
                     target += MIX_WIDTH
             field += 1
@@ -163,7 +164,7 @@ def _subtract_loss(c: Array, fields: Array, size: int) -> None:
 @compiled_inline
 def _sum_at_nodes(sums: Array, tile: np.void, stride: int, scratch: TileScratch) -> None:
     (member, members), rows, columns = team_position(), tile["taps"][0], tile["taps"][1]
-    weights, lanes = scratch.weights[member], scratch.lanes[member]
+    weights, row_sums = scratch.weights[member], scratch.row_sums[member]
     for node in range(member, NODES * NODES, members):
         weight, ratio, decay = sums[node, 1, WEIGHT], sums[node, 1, RATIO], sums[node, 1, DECAY]
         for tap in range(columns):
@@ -172,9 +173,9 @@ def _sum_at_nodes(sums: Array, tile: np.void, stride: int, scratch: TileScratch)
         weight, ratio, decay = sums[node, 0, WEIGHT], sums[node, 0, RATIO], sums[node, 0, DECAY]
         source, total = int(sums[node, 1, FIRST]) * stride + int(sums[node, 0, FIRST]), 0.0
         for done in range(0, rows, MIX_WIDTH):
-            mix_rows(lanes, 0, weights, 0, columns, scratch.fields, source + done, stride)
-            for lane in range(min(MIX_WIDTH, rows - done)):
-                total += weight * lanes[lane]
+            mix_rows(row_sums, 0, weights, 0, columns, scratch.fields, source + done, stride)
+            for k in range(min(MIX_WIDTH, rows - done)):
+                total += weight * row_sums[k]
                 weight, ratio = weight * ratio, ratio * decay
         scratch.nodes[node] = total
 

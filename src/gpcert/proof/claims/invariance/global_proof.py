@@ -45,12 +45,12 @@ class GlobalSet:
     def stretch_upper(self, bound: GlobalBound) -> float:
         """The largest level that one step can reach, by Cauchy–Schwarz with these multipliers."""
         metric, hull = Frame.inside(self.ellipsoid).metric, Frame.around(self.ellipsoid).hull
-        pushes, size = generators(bound, self.ellipsoid.center), len(hull)
-        if len(self.multipliers) != pushes.shape[1] + 2:
+        disturbances, size = generators(bound, self.ellipsoid.center), len(hull)
+        if len(self.multipliers) != disturbances.shape[1] + 2:
             return np.inf
         roots = np.sqrt(spread_out(self.multipliers, size))
         noise = np.diag(self.noise_radius * bound.std)
-        columns = np.hstack([bound.matrix @ hull, pushes, noise]) / roots
+        columns = np.hstack([bound.matrix @ hull, disturbances, noise]) / roots
         errors = gamma(size + 6) * np.abs(columns) + TINY
         matrix_error = bound.matrix_error + gamma(size) * np.abs(bound.matrix)
         errors[:, :size] += matrix_error @ np.abs(hull) / roots[0]

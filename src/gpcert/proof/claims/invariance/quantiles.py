@@ -5,7 +5,7 @@ import numpy as np
 from gpcert.proof.arithmetic.tails import chi_radius, chi_tail_moment
 from gpcert.proof.enclosure.global_bounds import GlobalBound
 
-# Aiming this far below the allowed risk leaves room for other machines' rounding.
+# Aiming this far below the allowed risk allows for other machines' rounding.
 RISK_MARGIN = 1 - 1e-6
 
 

@@ -40,8 +40,10 @@ def ball_parts(bound: GlobalBound, center: Array) -> Array:
 def solves(method: str, bound: GlobalBound, found: GlobalSet, risk: float) -> bool:
     """As computed. The set's probability does not rest on this, only its name."""
     frame, kept = Frame.around(found.ellipsoid), found.multipliers[0]
-    pushes = np.diag(np.sqrt(disturbance(method, bound, frame.center, risk)))
+    disturbances = np.diag(np.sqrt(disturbance(method, bound, frame.center, risk)))
     if not kept < 1:
         return False
-    columns = np.hstack([bound.matrix @ frame.hull / np.sqrt(kept), pushes / np.sqrt(1 - kept)])
+    columns = np.hstack(
+        [bound.matrix @ frame.hull / np.sqrt(kept), disturbances / np.sqrt(1 - kept)]
+    )
     return bool(norm_upper(frame.metric @ columns) <= 1)

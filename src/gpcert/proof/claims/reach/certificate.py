@@ -14,7 +14,7 @@ from gpcert.proof.arithmetic.frame import bounding_box
 from gpcert.proof.claims.certificate import Certificate, Verdict
 from gpcert.proof.claims.comparison import are_identical
 from gpcert.proof.claims.grid.bounds import GridBounds
-from gpcert.proof.claims.reach.events import is_hopeless, is_start, question_of, start_events
+from gpcert.proof.claims.reach.events import is_start, is_target_excluded, question_of, start_events
 from gpcert.proof.claims.reach.region import StartCover, TubeRegion
 
 
@@ -92,7 +92,10 @@ class ReachCertificate(Certificate):
             lower, estimate, upper = self.grid.at(problem, points)
         else:
             settled = start_events(problem, points, points)
-            lower, upper = settled.lower(0.0), settled.upper(0.0 if is_hopeless(problem) else 1.0)
+            lower, upper = (
+                settled.lower(0.0),
+                settled.upper(0.0 if is_target_excluded(problem) else 1.0),
+            )
             estimate = np.where(lower == upper, lower, np.nan)
         if self.tubes:
             lower = np.maximum(lower, self.question.probability * self.tubes.contains(points))
@@ -106,7 +109,7 @@ class ReachCertificate(Certificate):
             return "proved"
         refuted = (
             (self.witness is not None and self.is_refuted_at(self.witness))
-            or is_hopeless(self.problem)
+            or is_target_excluded(self.problem)
             or ((highest := self.highest_upper) is not None and highest < wanted)
         )
         return "refuted" if refuted else "unknown"

@@ -1,6 +1,6 @@
 """Bounds the risks of a run from each level of a contracting core.
 
-Derivation: docs/proofs/tubes.md. It is the terminal set of loops that bend too much for tubes.
+Derivation: docs/proofs/tubes.md. It is the terminal set of loops that are too nonlinear for tubes.
 """
 
 import numpy as np

@@ -80,7 +80,7 @@ def is_target(start: Region, problem: Problem) -> bool:
     )
 
 
-def is_hopeless(problem: Problem) -> bool:
+def is_target_excluded(problem: Problem) -> bool:
     """Whether the target has no point at which a run could be without having failed."""
     domain, outer = problem.domain, bounding_box(question_of(problem).target or problem.domain)
     low, high = np.maximum(outer.low, domain.low), np.minimum(outer.high, domain.high)

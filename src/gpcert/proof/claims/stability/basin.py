@@ -31,8 +31,8 @@ from gpcert.proof.enclosure.uncertainty import UncertaintyPlan
 
 # Another machine's rounding may delay a landing, so a tube may take this many steps more.
 _EXTRA_STEPS = 50
-# An edited file may overstate the steps, so a landing is also looked for this often before them.
-_EARLY_LOOK = 64
+# An edited file may overstate the steps, so a landing is also tested for at this interval.
+_LANDING_TEST_PERIOD = 64
 # Cells are proved in batches of about this many steps, and the first that fails ends the check.
 _BATCH_STEPS = 2**19
 
@@ -175,7 +175,7 @@ def _prove_cells(
         tolerance = tolerance_for(tolerances, walls, low[cell], high[cell])
         start_in_box(tube, low[cell], high[cell])
         for time in range(steps + _EXTRA_STEPS):
-            is_due = time >= steps or (time + 1) % _EARLY_LOOK == 0
+            is_due = time >= steps or (time + 1) % _LANDING_TEST_PERIOD == 0
             if is_due and has_landed(landing, tube, rank, stack):
                 proved[index] = not tube.status[INCOMPLETE]
                 break
