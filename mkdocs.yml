@@ -56,7 +56,7 @@ nav:
       - The drift lemma: proofs/contraction.md
       - The stochastic core: proofs/stochastic-core.md
       - The standard deviation over a box: proofs/deviation.md
-      - The band round one fixed plant: proofs/band.md
+      - The band around one fixed plant: proofs/band.md
       - The band on an ellipsoid: proofs/series.md
       - Invariant sets: proofs/invariance.md
       - Propagation: proofs/propagation.md
