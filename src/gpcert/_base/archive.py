@@ -187,7 +187,7 @@ def _fits(stored: Any, hint: Any) -> bool:
     if dataclasses.is_dataclass(hint):
         return isinstance(stored, dict) and stored.get(TAG) in list(family(hint))
     if type(stored) is str:
-        stored.encode()  # JSON can spell half a character, which could never be printed.
+        stored.encode()  # JSON allows a lone surrogate, which cannot be printed. This raises on it.
     if type(stored) is int:
         return hint in (int, float) and abs(stored) < 2**63
     return type(stored) is (list if typing.get_origin(hint) is tuple else hint)

@@ -15,7 +15,10 @@ from gpcert._base.values import require
 
 
 class Budget:
-    """Without `seconds`, a search stops on its own target or cap on work, so it repeats exactly."""
+    """The limits on one search, with its executor and its `progress` function.
+
+    Without `seconds`, a search stops on its own target or cap on work, so it repeats exactly.
+    """
 
     def __init__(
         self,

@@ -10,23 +10,40 @@ INTERRUPTED = 130
 
 
 class GpcertError(Exception):
-    """An error whose message is meant for the user."""
+    """The base of the errors that gpcert raises on purpose. Its message is meant for the user.
+
+    `exit_status` is the status with which a command ends on it.
+
+    >>> try:
+    ...     region = gpcert.stability(gpcert.load_problem("problem.toml"))
+    ... except gpcert.GpcertError as error:
+    ...     print(error, error.exit_status)
+    """
 
     exit_status = 1
 
 
 class InputError(GpcertError, ValueError):
-    """Bad input. The message names the place and the cause."""
+    """Bad input, such as an unknown key in a problem file, or points of the wrong shape.
+
+    The message names the place and the cause. It is also a ValueError.
+    """
 
     exit_status = 2
 
 
 class ModelError(GpcertError):
-    """The input is well formed, but the model is unfit for what was asked."""
+    """The input is well formed, but the model is unfit for what was asked.
+
+    For example, `gpcert.stability` raises it if the model failed a blocking check.
+    """
 
 
 class ProofError(GpcertError):
-    """A certificate could not be proved again."""
+    """A certificate could not be proved again.
+
+    For example, `gpcert.check` raises it if a saved region was enlarged by editing the file.
+    """
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from gpcert._base.values import require
 
 PathLike = str | os.PathLike[str]
 
-# Marks: patterns for the first bytes of a kind of file, by which gpcert knows one that it wrote.
+# A mark is a pattern for a file's first bytes, by which gpcert recognises its own output.
 SAVED_MARK = rb'PK\x03\x04.{26}manifest\.json\{\s*"format": "gpcert"'
 PICTURE_MARK = rb"\x89PNG.{,100}Software\x00Matplotlib"
 _MARK_BYTES = 2**16
@@ -82,7 +82,10 @@ def require_own(path: PathLike, mark: bytes) -> None:
 
 @contextmanager
 def sparing_inputs(outputs: Iterable[PathLike]) -> Iterator[None]:
-    """As the block ends, refuse any output that is a file read in it, under whatever name."""
+    """Refuse, as the block ends, any output that would overwrite a file that the block read.
+
+    Links are followed, so another name for the same file is refused too.
+    """
     inputs: list[Path] = []
     token = _files_read.set(inputs)
     try:

@@ -23,7 +23,11 @@ from gpcert._base.signals import uninterrupted
 
 
 class Layout(NamedTuple):
-    """The files that sum a run up, with their marks, and regular expressions for results' stems."""
+    """The files of one run.
+
+    `summaries` gives the name of each file about the whole run, with the mark that its first bytes
+    match. `results` are regular expressions for the names of saved results, less their suffix.
+    """
 
     summaries: Mapping[str, bytes]
     results: tuple[str, ...]

@@ -22,7 +22,8 @@ Shape = tuple[int | None, ...]
 
 T = TypeVar("T")
 
-# A product of six such numbers is still a float, and no system of units comes near them.
+# The range of sizes that gpcert accepts. A product of six such numbers neither overflows nor
+# underflows, and no system of units comes near them.
 SMALLEST, LARGEST = 1e-50, 1e50
 
 

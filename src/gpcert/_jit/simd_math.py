@@ -27,7 +27,10 @@ _ONE_BITS, _ROOT_HALF_BITS = np.array([1, math.sqrt(0.5)]).view(np.int64).tolist
 
 
 def _economised(taylor: list[float], low: float, high: float, count: int) -> tuple[tuple, ...]:
-    """The `count` coefficients that match a series at Chebyshev's nodes, in fours from the top."""
+    """A polynomial with `count` coefficients that matches a series at Chebyshev's nodes.
+
+    The coefficients come in groups of four, from the highest power down.
+    """
     nodes = low + (high - low) * np.cos(np.pi * (np.arange(count) + 0.5) / (2 * count)) ** 2
     series, nodal = np.array(taylor[::-1]), np.poly(nodes)
     for top in range(len(series) - count):

@@ -54,6 +54,6 @@ def multiply(
 
 @compiled
 def _six(x: Array, at: np.uint64) -> tuple[float, ...]:
-    """With unsigned indices Numba omits its test for negative ones."""
+    """Six consecutive entries. With unsigned indices, Numba omits its test for negative ones."""
     u = np.uint64
     return x[at], x[at + u(1)], x[at + u(2)], x[at + u(3)], x[at + u(4)], x[at + u(5)]

@@ -74,9 +74,9 @@ def why_no_core(enclosure: Step, found: Equilibrium, core: Core | None) -> str:
             "The equilibrium is too near the edge of the tolerance to be proved within it; widen "
             "`tolerance`."
         )
-    room = np.minimum(domain.high - found.point, found.point - domain.low) / domain.widths
-    if room.min() < 1e-6:
-        name = enclosure.loop.states[room.argmin()]
+    to_walls = np.minimum(domain.high - found.point, found.point - domain.low) / domain.widths
+    if to_walls.min() < 1e-6:
+        name = enclosure.loop.states[to_walls.argmin()]
         return (
             "The equilibrium is not strictly inside the domain, so no core fits; widen the range "
             f"of {name!r}."

@@ -39,9 +39,10 @@ def invariant(
 ) -> InvariantResult:
     """Find an ellipsoid that holds the state, with the probability that `[invariant]` asks.
 
-    From any start in it, the state at each single step lies in it with that probability. With
-    `horizon`, the whole run does. With `set`, that ellipsoid is tested instead. `seconds` and
-    `progress` are as for `gpcert.stability`.
+    `problem` must have that section. From any start in the ellipsoid, the state at each single step
+    lies in it with that probability. With `horizon`, the whole run does. With `set`, that ellipsoid
+    is tested instead. The answer is in the states' own units. `seconds` and `progress` are as for
+    `gpcert.stability`.
 
     >>> held = gpcert.invariant(problem)
     >>> held.verdict, held.half_widths

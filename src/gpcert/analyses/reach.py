@@ -18,9 +18,9 @@ from gpcert.search.reach.points import PointBounds
 from gpcert.search.reach.prover import TubeProver
 from gpcert.search.reach.witness import worst_start
 
-# Tubes join a grid if their trial proves this many more starts, for each one that the grid proves.
+# Tubes are added to a grid if, on a sample of starts, they prove this share more than it does.
 _WORTHWHILE_GAIN = 0.02
-# They replace a slow grid if it proves this share of the starts that simulation finds good.
+# They replace a slow grid if they prove this share of the starts that simulation finds good.
 _SUFFICIENT_SHARE = 0.97
 
 

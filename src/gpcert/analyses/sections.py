@@ -76,7 +76,8 @@ def stability(
 ) -> "StabilityResult":
     """Prove from which starts the mean dynamics converge without leaving the domain.
 
-    `problem` must have a `[stability]` section. The other analyses take these options too:
+    `problem` must have a `[stability]` section. The region is in the states' own units. The other
+    analyses share these options:
 
     - `seconds` is how long to search, by the clock. Without it, the search stops on its own target
       for accuracy or its cap on work, and gives the same result every time.
@@ -104,8 +105,9 @@ def reach(
 ) -> "ReachResult | ReachEstimate":
     """Prove from which starts a run succeeds with the probability that `[reach]` asks.
 
-    With `method = "quadrature"` the answer is an estimate instead, and proves nothing. The options
-    are as for `gpcert.stability`.
+    `problem` must have that section. Starts are in the states' own units, and the horizon is in
+    steps. With `method = "quadrature"` the answer is an estimate instead, and proves nothing.
+    `seconds`, `progress`, `executor` and `device` are as for `gpcert.stability`.
 
     >>> likely = gpcert.reach(problem, seconds=60)
     >>> lower, estimate, upper = likely.bounds([[0.1, 0.0]])
@@ -120,7 +122,15 @@ def propagate(
     progress: Progress | None = None,
     device: str | None = None,
 ) -> "Propagation":
-    """Estimate the state's distribution at each step, from the start in `problem.propagate`."""
+    """Estimate the state's distribution at each step, from the start that `[propagate]` gives.
+
+    `problem` must have that section. The answer proves nothing. Its moments have a row for each
+    step, in the states' own units. `seconds`, `progress` and `device` are as for
+    `gpcert.stability`.
+
+    >>> future = gpcert.propagate(problem)
+    >>> future.mean[-1], future.std[-1], future.escaped[-1]
+    """
     answer = analysis("propagate", problem, device=device)
     return answer(problem, seconds=seconds, progress=progress)
 
@@ -132,7 +142,14 @@ def stationary(
     progress: Progress | None = None,
     device: str | None = None,
 ) -> "Stationary":
-    """Estimate the distribution in which the runs that stay in the domain end."""
+    """Estimate the distribution in which the runs that stay in the domain end.
+
+    `problem` need not have a `[stationary]` section. The moments are in the states' own units, and
+    the rates are per step. `seconds`, `progress` and `device` are as for `gpcert.stability`.
+
+    >>> settled = gpcert.stationary(problem)
+    >>> settled.mean, settled.std, settled.escape_rate
+    """
     answer = analysis("stationary", problem, device=device)
     return answer(problem, seconds=seconds, progress=progress)
 

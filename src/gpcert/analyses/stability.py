@@ -36,7 +36,8 @@ from gpcert.search.workers import WorkerPool
 # The share of the linearised loop's contraction that a core claims: less makes it larger.
 _CONTRACTION_SHARES = (0.25, 0.05)
 _FASTER_SHARES = (0.5, 0.75, 0.9)
-_ROOMY = 0.5
+# A core will do once the set in which its runs end is within this share of its radius.
+_FLOOR_SHARE = 0.5
 
 
 def stability(
@@ -101,13 +102,13 @@ def _main_core(enclosure: Step, found: Equilibrium) -> Core | None:
     if not enclosure.is_uncertain:
         cores = (largest_core(enclosure, found, share) for share in _CONTRACTION_SHARES)
         return next((core for core in cores if core is not None), None)
-    # A fast rate makes the set in which runs end small, but tubes need room to land around it.
+    # A faster rate shrinks the set in which runs end, but also the core, in which tubes must land.
     best = None
     for share in (*_FASTER_SHARES[::-1], *_CONTRACTION_SHARES):
         core = largest_core(enclosure, found, share)
         if core and (best is None or core.floor / core.radius < best.floor / best.radius):
             best = core
-        if best and best.floor < _ROOMY * best.radius:
+        if best and best.floor < _FLOOR_SHARE * best.radius:
             break
     return best
 

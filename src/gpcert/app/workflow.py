@@ -93,6 +93,7 @@ def run(
     """Run every analysis that has a section in a problem, or in a problem file.
 
     Args:
+        problem: A Problem, or the path of a problem file.
         out: A folder that gets `SECTION.gpcert` for each section, `summary.json` and
             `report.html`, in place of an earlier run's.
         seconds: How long each search may take. By default it runs to the usual accuracy.

@@ -90,7 +90,10 @@ class Version1:
 
 
 def _without_default_tolerance(problem: Problem) -> Problem:
-    """Version 1 filled in the default for a controller with states. Only a given one binds."""
+    """Drop the default tolerance that version 1 filled in for a controller with states.
+
+    A tolerance that is stated must hold the set in which runs end, and the default need not.
+    """
     question, plant = problem.stability, len(problem.model.states)
     if question is None or question.tolerance is None or plant == len(problem.states):
         return problem
@@ -122,7 +125,7 @@ def _grid(file: Version1, fields: Fields) -> Fields:
 
 
 def _core(file: Version1, fields: Fields) -> Fields:
-    """If no cells prove the stated core, it is left without, and `check` says so."""
+    """Find the cells that prove a stored core. If there are none, `check` will reject it."""
     core = file.read(fields, Core)
     require(core.frame.dimension == len(file.problem.states), "a core must span the loop's states")
     # A core may end just where its old enclosures failed, so tighter ones are tried too.

@@ -51,7 +51,7 @@ class Coverage:
     share_error: float | None = None
 
     def limit_sentence(self) -> str:
-        """What stopped the search. Its own guess of its accuracy is no better than the samples."""
+        """What stopped the search. It claims no accuracy that the samples could not confirm."""
         if self.limit == "accuracy" and self.share_of_basin is None:
             return "The search stopped by its own rule; --seconds searches further."
         return _LIMITS[self.limit]

@@ -17,11 +17,12 @@ from gpcert.search.metrics import largest_contracting
 # How far past the inputs' limits a candidate may reach, as a multiple of the distance to them.
 _LIMIT_MULTIPLES = (1.0, 1.5, 2.5)
 _SAMPLES = 1500
-# The offset of a loop with bounded errors is this much above its value at the centre, since the
-# errors' effect varies over the core.
+# With bounded errors, a core's offset is set to this multiple of the errors' effect at its centre,
+# since that effect varies over the core.
 _ERROR_ALLOWANCE = 1.25
-# An ellipsoid that spans less than this share of every state's range may be hemmed in by a kink.
-# The loop is then also linearised this many times further out, on the kink's other side.
+# An ellipsoid that spans less than `_SMALL` of every state's range may be limited by a nearby kink,
+# such as a saturation. The loop is then also linearised `_FURTHER` times further out, on the kink's
+# other side.
 _SMALL, _FURTHER = 0.02, 10
 _MAX_JACOBIANS = 8
 

@@ -15,10 +15,10 @@ from gpcert.search.tree import GrowingTree
 
 # The outer radii of the shells that a core tries: each is a few per cent above the last.
 _SHELLS = np.concatenate([np.geomspace(1e-12, 1e-2, 100)[:-1], np.geomspace(1e-2, 1, 100)])
-# A round of a core's search tries at most so many cells, and is charged for at least so many.
+# The most cells that one round tries, and the fewest that it counts towards the cap on work.
 _MOST_PER_ROUND, _LEAST_PER_ROUND = 512, 64
 _SMALLEST_CELL = 2.0**-45
-# In each round, the centres of this many of the most urgent cells are tried as points.
+# In each round, the centres of this many of the cells that are next in line are tried as points.
 _PROBES = 16
 
 
@@ -72,7 +72,8 @@ def covered_core(
             radius = max(covered, float(cells.nearest[needed].min() * DOWN))
             break
         max_cells -= max(len(now), _LEAST_PER_ROUND)
-        # No halving proves a point that fails, so trying a few centres ends the search early.
+        # If a single point fails, so does any cell around it. Trying a few centres finds that
+        # early.
         centers = tree.cells(now[:_PROBES]).centers
         low, high = np.vstack([tree.low[now], centers]), np.vstack([tree.high[now], centers])
         cells = Cells.of_boxes(low, high, covered)

@@ -1,4 +1,8 @@
-"""The open leaves of a growing tree, and one round of a search that refines the best of them."""
+"""One round of a search over a tree of cells.
+
+A leaf is *open* while dividing it might prove more. A round divides the open leaves that seem to
+hold the most unproved volume.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,10 +12,10 @@ import numpy as np
 from gpcert._base.values import Array, BoolArray, IntArray
 from gpcert.search.tree import GrowingTree
 
-# Most halves would only be halved again, so a round quarters its cells and tries no half.
+# Each chosen cell is halved twice before its parts are tried, since most halves would fail too.
 _HALVINGS = 2
 # A second halving along the same axis is expected to gain this share of what the first did.
-_AGAIN = 0.3
+_SECOND_HALVING_GAIN = 0.3
 # A round tries this many cells for each open leaf, and at least so many in all.
 _ROUND_SHARE, _SMALLEST_ROUND = 1 / 3, 64
 
@@ -45,7 +49,7 @@ def refined(
     cells, gains = leaves.cells[chosen], leaves.gains[chosen]
     for _ in range(_HALVINGS):
         axes = gains.argmax(axis=1)
-        gains[np.arange(len(axes)), axes] *= _AGAIN
+        gains[np.arange(len(axes)), axes] *= _SECOND_HALVING_GAIN
         cells, gains = tree.split(cells, axes), np.repeat(gains, 2, axis=0)
     opened = attempt(cells, np.repeat(leaves.priority[chosen], 2**_HALVINGS))
     return leaves.where(~chosen).joined(opened)

@@ -65,6 +65,7 @@ def sweep(
     """Answer a problem, given as a file or its sections, at every combination of settings.
 
     Args:
+        problem: The path of a problem file, or its sections as `make_problem` takes them.
         vary: Values for keys such as "controller.gain.0.1", in the problem's own units.
         scale: Factors by which to multiply the problem's own values of such keys.
         only: The sections to run. By default, the problem's own and [stationary].

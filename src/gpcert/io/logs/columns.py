@@ -29,7 +29,7 @@ _OPERATORS: dict[str, Any] = {"+": np.add, "-": np.subtract, "*": np.multiply, "
 
 
 class Signal(NamedTuple):
-    """A value for each row, or one for all. An angle has a `period`, and nothing else has."""
+    """A value for each row, or one for all rows. `period` is nonzero only for a wrapped angle."""
 
     values: Any
     period: float = 0.0

@@ -22,7 +22,7 @@ _RESPELLINGS = {
 }
 # The years 2000 and 2100 in days, as spreadsheets count them and as MATLAB's datenum does.
 _SERIAL_DATES = ((36526, 73051), (730486, 767011))
-# A Unix time above one of these must be in that unit. In a larger one it is millennia from now.
+# A Unix time above one of these is in that unit: in a longer one it would be millennia from now.
 _UNIX_UNITS = {"ns": 1e17, "us": 1e14, "ms": 1e11}
 # A column may mix formats, since some writers omit a fraction of zero or the time at midnight.
 _MAX_SPELLINGS = 3

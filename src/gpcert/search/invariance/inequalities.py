@@ -24,7 +24,8 @@ from gpcert.search.invariance.shapes import ellipsoid_of
 from gpcert.search.semidefinite import minimise
 
 _LEAST_MULTIPLIER = 1e-12
-# Enlarging an answer cannot mend an error in its contraction, so a little more is asked for.
+# The solver's answer may contract too little, which enlarging it cannot mend. So a little more
+# contraction is asked for.
 _EXTRA_CONTRACTION = 1e-5
 
 

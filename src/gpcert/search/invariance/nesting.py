@@ -51,7 +51,11 @@ class _Chain(NamedTuple):
 
 
 class Nesting:
-    """The outer levels must hold the last, which is not yet known, so they hold a guess of it."""
+    """Searches for a nest.
+
+    The outer levels must hold the innermost one. That is found last, so they are made to hold a
+    guess of it.
+    """
 
     def __init__(
         self, local: LocalBounds, bound: GlobalBound, center: Array, risk: float, budget: Budget
@@ -158,7 +162,7 @@ def _risks(chain: _Chain, drift: Drift, start: float, reach: float) -> Array:
 
 
 def _steps(rate: float, reach: float) -> int:
-    """Enough steps at this rate to forget a start with V ≤ reach."""
+    """Enough steps at this rate to take a level V ≤ reach down to 1/300."""
     steps = math.log(300 * max(reach, 1.0)) / -math.log(max(rate, 1e-300))
     return min(math.ceil(steps), MAX_HORIZON)
 

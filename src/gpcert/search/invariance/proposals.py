@@ -31,7 +31,8 @@ _FASTER = np.array([1.15, 1.5, 2.5])
 # that the descent still has a slope to follow.
 _NO_CONTRACTION = 1e30
 _TILTS = np.geomspace(1e-3, MAX_TILT, 36)
-# A loop whose linear fit has a smaller spectral radius gains nothing from a tilt.
+# A loop whose linear fit has a smaller spectral radius gains nothing from the tilted bound of
+# docs/proofs/invariance.md, which weighs each direction's noise against its own contraction.
 _SLOW = 0.5
 
 

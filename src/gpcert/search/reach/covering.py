@@ -15,13 +15,16 @@ from gpcert.search.tree import GrowingTree
 
 # The caps on work, in rough nanoseconds of one core: before the verdict is known, and after.
 _MAX_EFFORT, _POLISHING_EFFORT = 2e10, 1e9
-# This share of the allowed risk is not worth any work.
+# No work is spent to lower the risk by less than this share of the allowed risk.
 _NEGLIGIBLE = 1e-3
 _TRIAL_POINTS = 128
 
 
 def cover_starts(prover: TubeProver, budget: Budget) -> StartCover:
-    """A bound near the least that the starts' own tubes would give, one by one."""
+    """Cells that cover the question's starts, with one lower bound on success from all of them.
+
+    Cells are halved until that bound is near the one for the worst single start.
+    """
     best = StartCover(prover.plan, prover.candidate_settings()[0], (), 0.0)
     if not all(np.isfinite(bounding_box(start).widths).all() for start in prover.question.start):
         return best
@@ -45,7 +48,10 @@ def cover_starts(prover: TubeProver, budget: Budget) -> StartCover:
 
 
 def _best_settings(prover: TubeProver) -> tuple[TubeSettings, float]:
-    """The tightest that does about as well as any on a sample of the starts, and its risk."""
+    """The settings that suit a sample of the starts, and the largest risk in that sample.
+
+    Among settings that do about equally well, it takes those that confine the noise most tightly.
+    """
     random, parts = np.random.default_rng(0), []
     for start in prover.question.start:
         outer = bounding_box(start)

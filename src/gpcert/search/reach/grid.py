@@ -29,7 +29,7 @@ _FEWEST_TILES = {1: 24, 2: 14}  # along an axis, by the number of axes
 _MANY_TILES = 4000
 _MAX_CUTS = 24
 _LEAST_REFINEMENT, _MOST_REFINEMENT = 1.2, 2.0
-# In steps of one tile.
+# The unit of work is one backward step on one tile.
 _PLANNING_WORK, _QUICK_WORK, _SLOW_WORK, _MAX_WORK = 30.0, 1e4, 7e5, 2e6
 _MAX_PROBABILITY = 1 - 2e-6
 
@@ -97,13 +97,13 @@ def is_slow(problem: Problem) -> bool:
 
 
 def _refining_helps(problem: Problem) -> bool:
-    """Not if bounded errors keep the bounds apart, or the numerical error is all that is left."""
+    """False if the gap between the bounds comes from bounded errors or from numerical error."""
     has_errors = problem.controller is not None and problem.controller.has_errors
     return not has_errors and question_of(problem).probability <= _MAX_PROBABILITY
 
 
 def _excess(problem: Problem, bounds: GridBounds) -> float:
-    """How many times too large the error is."""
+    """The grid's error over the search's target for it. At most 1 means accurate enough."""
     question, survey = question_of(problem), survey_grid(problem, bounds)
     wanted = question.probability
     # On a coarse grid the estimate itself can miss a region that the upper bound allows.

@@ -26,7 +26,7 @@ from gpcert.proof.enclosure.arguments import controller_enclosure
 from gpcert.proof.enclosure.deviation.bounds import Deviation
 from gpcert.search.uncertainty.lattices import affordable_nodes
 
-# What expansions may leave out of a GP's mean and of its σ, as shares of the noise.
+# The remainders allowed in the Taylor expansions of a GP's mean and σ, as shares of the noise.
 _MEAN_PRECISION, _STD_PRECISION = 2e-4, 5e-3
 # The multiplications, for each cell and monomial, that σ may take at that precision.
 _STD_EFFORT = 1e3
@@ -34,16 +34,20 @@ _TILES_PER_BATCH = 128
 # With no horizon, errors are budgeted as if runs were this long.
 _ENDLESS_STEPS = 300
 _LONG_HORIZON = 200
-_PREPARING_SHARE = 0.16  # of the time, roughly
+_PREPARING_SHARE = 0.16  # roughly the share of the time spent before the first sweep
 
 
 def grid_settings(problem: Problem, mesh: Mesh) -> GridSettings:
-    """Files of format version 1 store no settings, and were proved with exactly these."""
+    """The tolerances for sweeping this mesh.
+
+    Files of format version 1 store none and were proved with these, so a change could break them.
+    """
     horizon, plane, size = question_of(problem).horizon, planar(mesh), len(problem.states)
     step_error = _error_scale(problem) / (
         _ENDLESS_STEPS if horizon == math.inf else max(horizon, 20)
     )
-    # Tiles that turn flat and back keep the values moving, which must not keep long runs going.
+    # A nearly flat tile gets a constant bound. Switching in and out of that keeps its values from
+    # settling, so long horizons get a stricter test of flatness.
     lower_share, upper_share = (0.01, 0.01) if _LONG_HORIZON < horizon < math.inf else (0.03, 0.1)
     # The process noise may be far below the cells' size, if the GP's variance is not.
     cells = [0.5 * plane.cell_widths(axis).max() for axis in range(size)]
@@ -87,7 +91,7 @@ class GridSweeper:
 
     def _watcher(self, stage: int, flat: float) -> Watcher:
         endless = question_of(self._problem).horizon == math.inf
-        # Tiles that turn flat and back keep the values moving by a few times this.
+        # Tiles that switch in and out of a constant bound move the values by a few times this.
         jitter = self.recursion.rules(0.0, flat).flat
 
         def watch(sweep: SweepReport) -> bool:
@@ -101,7 +105,10 @@ class GridSweeper:
 
 
 def _error_scale(problem: Problem) -> float:
-    """Shortcuts may cost a small part of this, in probability. On a line, accuracy is cheap."""
+    """The probability against which the grid's tolerances are set.
+
+    It is smaller with one state, where accuracy is cheap.
+    """
     wanted = question_of(problem).probability
     scale = min(wanted, 1 - wanted, 0.05) * (0.01 if len(problem.states) == 1 else 1.0)
     return max(scale, 1e-6)
@@ -129,7 +136,11 @@ def _std_tolerances(problem: Problem, plane: Mesh, finest: Array) -> Array:
 
 
 def _affordable(deviation: Deviation, points: Array, tolerance: float) -> float:
-    """Many rows or a rough kernel get a looser tolerance, and more work in proportion."""
+    """The tolerance, doubled until σ needs few enough expansions.
+
+    Each doubling also allows twice as many, so that neither the accuracy nor the time takes all of
+    the cost of many rows or a rough kernel.
+    """
     most = affordable_nodes(deviation.posterior, 1, _STD_EFFORT * len(points))
     while len(deviation.lattice(tolerance).nearest(points)[0]) > most:
         tolerance, most = 2 * tolerance, 2 * most

@@ -17,9 +17,9 @@ from gpcert.search.tree import GrowingTree
 _MAX_EFFORT = 1.2e10
 # The search ends when the volume that it seems to miss is this share of what it has proved.
 _MISSING = 0.005
-# A cell that fails keeps this share of its parent's priority, untested, while that is over a half.
+# A cell that fails gets this share of its parent's priority.
 _UNTESTED_SHARE = 0.6
-# After that its centre is tried. If the centre fails too, the cell keeps only this share.
+# Once that is below a half, its centre is tried. If the centre fails too, it gets only this share.
 _FAILED_SHARE = 0.15
 # The priority of a cell that is cut through its middle.
 _CUT_PRIORITY = 0.15
@@ -51,13 +51,15 @@ class _RegionSearch:
     def run(self, budget: Budget) -> None:
         tree, prover, earlier_effort = self.tree, self.prover, self.prover.effort
         # For one fixed plant, steps cost more and the edge of what can be proved is less sharp.
-        laxity, patience = (2, 3) if prover.problem.is_about_fixed_plant else (1, 1)
+        missing_factor, effort_factor = (2, 3) if prover.problem.is_about_fixed_plant else (1, 1)
         leaves = self._refined_at_equilibrium(self._try(np.zeros(1, np.int64), np.ones(1)))
         while len(leaves.cells) and tree.count * tree.domain.dimension <= MAX_TREE_NUMBERS:
             shares = tree.shares(leaves.cells)
-            negligible = laxity * _MISSING * float(self.closed + leaves.kept @ shares) + 1e-7
+            negligible = (
+                missing_factor * _MISSING * float(self.closed + leaves.kept @ shares) + 1e-7
+            )
             accuracy = negligible / max(float(leaves.priority @ shares), negligible)
-            done = max((prover.effort - earlier_effort) / (patience * _MAX_EFFORT), accuracy)
+            done = max((prover.effort - earlier_effort) / (effort_factor * _MAX_EFFORT), accuracy)
             budget.report("Following tubes", budget.fraction(done))
             if budget.stops(satisfied=done >= 1):
                 return
@@ -106,14 +108,14 @@ class _RegionSearch:
         priority[~proved] = _UNTESTED_SHARE * inherited[~proved]
         tested = ~proved & (priority < 0.5)
         priority[tested] = np.maximum(
-            _FAILED_SHARE * inherited[tested], self._promise(cells[tested])
+            _FAILED_SHARE * inherited[tested], self._priority_by_points(cells[tested])
         )
         kept = proved * (1 - depth)
         stays = (priority > 0) & tree.can_split(cells, gains.argmax(axis=1))
         self.closed += kept[~stays] @ tree.shares(cells[~stays])
         return Leaves(cells, gains, kept, priority, priority).where(stays)
 
-    def _promise(self, cells: IntArray) -> Array:
+    def _priority_by_points(self, cells: IntArray) -> Array:
         """1 for a cell whose centre is proved, and ½ for one that holds another proved point."""
         low, high = self.tree.low[cells], self.tree.high[cells]
         is_proved = self._are_proved(0.5 * (low + high), 0.5 * (low + high), self.settings)

@@ -27,7 +27,8 @@ _ENDLESS_STEPS = 5000
 _RADII = np.arange(1.5, 12.0, 0.0625)
 # A cut leaves this share of that radius between the tube and the wall.
 _CLEARANCE = 0.7
-# The terminal set's levels, as shares of the largest. The smallest must hold the settled noise.
+# The terminal set's levels, as shares of the largest, and the lowest that is kept, in standard
+# deviations of the settled noise.
 _LEVELS, _LOWEST_LEVEL = 0.82 ** np.arange(24), 4.0
 # Its tubes spend these shares of the allowed risk on noise that is not confined.
 _TERMINAL_LEAK_SHARES = (0.1, 0.003, 1e-6)
@@ -41,7 +42,11 @@ _CORE_CELLS, _CORE_CELLS_ACROSS, _CORE_TOLERANCES = 20_000, 64, (1e-3, 0.05)
 
 
 def planned_bounds(problem: Problem) -> TubeBounds:
-    """The terminal set is about a stable equilibrium. It is a core if tubes do poorly there."""
+    """Choose the plan for a problem's tubes, and prepare their bounds.
+
+    The terminal set lies about a stable equilibrium, if there is one. Its risks come from tubes or,
+    where those do poorly, from a contracting core.
+    """
     domain, question = problem.domain, question_of(problem)
     step = planned_step(problem, for_tubes=True)
     guess = likely_rest(problem) if question.target is None else question.aim(domain)
@@ -75,7 +80,10 @@ def bounds_with_terminal(step: Step, shape: Frame | Core | None) -> TubeBounds:
 
 
 def settings_for(problem: Problem, leak_share: float, memory: int) -> TubeSettings:
-    """The tightest whose noise is unconfined, at one step, with that share of the allowed risk."""
+    """Settings with the least radius of noise whose leak is `leak_share` of the allowed risk.
+
+    The leak is the risk, at one step, that the noise lies outside that radius.
+    """
     leak = leak_share * (1 - question_of(problem).probability)
     too_tight = int(np.sum(_leaks(problem.domain.dimension) > leak))
     radius = float(_RADII[min(too_tight, len(_RADII) - 1)])
@@ -83,7 +91,10 @@ def settings_for(problem: Problem, leak_share: float, memory: int) -> TubeSettin
 
 
 def long_memory(step: Step, steps: int) -> int:
-    """Less where tubes are long, or where series turn most errors into ellipsoids anyway."""
+    """How many steps' errors keep their own generators, in a tube that must be tight.
+
+    Long tubes get fewer, to save time. So do tubes by series, whose errors are mostly ellipsoids.
+    """
     return min(max(20_000 // (steps + 1), 4), 16 if step.plan.series else MAX_MEMORY)
 
 

@@ -9,8 +9,8 @@ from gpcert.proof.claims.reach.events import question_of
 from gpcert.search.reach.prover import TubeProver
 
 _CLOSE = 0.03  # between bounds this near, their middle is as good as a simulation
-# The runs from each start: at first, and again if only some succeeded. A drawn function makes each
-# step dearer, so it gets fewer.
+# The runs simulated from each start: at first, and again if only some succeeded. One fixed plant
+# gets fewer, since its steps cost more.
 _RUNS = {"redrawn": (64, 960), "fixed": (32, 160)}
 _MAX_STEPS = 2000
 _POINTS_PER_BATCH = 1024

@@ -16,15 +16,17 @@ from gpcert.search.workers import Arrays, WorkerPool
 
 # How many steps' errors keep their own generators, in the tubes of cells.
 CELL_MEMORY = 12
-# A search ends when its tree has this many nodes, times the number of states.
+# A search ends when its tree's nodes, times the number of states, exceed this.
 MAX_TREE_NUMBERS = 8_000_000
-# A search claims only this share of a risk, so that another machine's rounding cannot exceed it.
+# A search aims at this share of the allowed risk, so that the proof also passes with another
+# machine's rounding.
 RISK_MARGIN = 0.999
-# The risks of the noise being unconfined at one step, as shares of the risk that is allowed.
+# The leaks that are tried, as shares of the allowed risk. A leak is the risk, at one step, that the
+# noise lies outside the tube. A smaller one needs a wider tube.
 _LEAK_SHARES = (1e-8, 1e-5, 2e-4, 1.5e-3, 6e-3, 3e-2)
 # For one fixed plant, wider tubes seldom stay bounded, and the band's risk would dwarf their gain.
 _FIXED_LEAK_SHARES = (1e-4, 1.5e-3, 6e-3)
-# A start's tube ends once its risk is within this many steps' leaks of the widest setting.
+# A single start's tube ends once its risk is below this many times the smallest leak.
 _ENOUGH_LEAKS = 300
 # A tube also ends once going on could lower its bound by no more than this factor.
 _CLOSE_ENOUGH = 1.02
@@ -42,7 +44,10 @@ class TubeTrial(NamedTuple):
 
 
 class TubeProver:
-    """`effort` is the work that `follow_cells` has done so far, in rough nanoseconds."""
+    """Bounds the probability of success from points and cells, by following their tubes.
+
+    `effort` is the work that `follow_cells` has done so far, in rough nanoseconds.
+    """
 
     def __init__(self, problem: Problem, executor: Executor | None = None) -> None:
         self.bounds = bounds = planned_bounds(problem)

@@ -43,7 +43,10 @@ def stated_margins(ranges: tuple[GainRanges, ...]) -> Array:
 
 @np.errstate(all="ignore")
 def _chain(jacobians: GainJacobians, limit: float) -> list[tuple[float, Array]]:
-    """The far end and the shape of each range, from the factor 1 towards `limit`."""
+    """Consecutive ranges of gain factors, from 1 towards `limit`.
+
+    Each is given by its far end, and by the matrix P of a norm in which the loop contracts on it.
+    """
     chain, reached = [], 1.0
     for _ in range(_MAX_RANGES_EACH_WAY):
         ends = np.clip(reached + _STEPS * (reached if limit > 1 else -1.0), 0.0, MAX_FACTOR)

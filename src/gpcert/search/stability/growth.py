@@ -28,17 +28,22 @@ from gpcert.search.workers import WorkerPool
 _LEAST_MISS, _MISS_PER_STEP, _MOST_MISS = 1e-4, 5e-9, 0.017
 # The cap on work, in rough nanoseconds of one core.
 _MAX_EFFORT = 6e10
-# The part of that after which a search that has proved no cell gives up.
-_FRUITLESS = 0.2
+# A search that has proved no cell gives up after this share of that cap.
+_GIVE_UP_SHARE = 0.2
 _MAX_TREE_NUMBERS = 24_000_000
-# With bounded errors or a band, the search also stops once doubling the work has gained less than
-# `_LEAST_GAIN`. First it takes `_PATIENCE` × states² steps: the second number if no cell is proved.
-_LEAST_GAIN, _PATIENCE = 0.03, (2e4, 3e5)
+# With bounded errors or a band, the search also stops once doubling the work has enlarged the
+# region by less than `_LEAST_GAIN`. It first takes `_LEAST_STEPS` × states² steps: the first number
+# once an uncut cell is proved, and the second until then.
+_LEAST_GAIN, _LEAST_STEPS = 0.03, (2e4, 3e5)
 _LARGEST_ROUND = 2**15
 
 
 class Growth:
-    """After `run`, `share` estimates the part of the basin proved, and `limit` says why no more."""
+    """Grows a region of attraction outward from a core.
+
+    After `run`, `share` estimates how much of the basin is proved, and `limit` says what stopped
+    the search.
+    """
 
     def __init__(self, step: Step, core: Core, spectral_radius: float, pool: WorkerPool) -> None:
         self.step, self.core, self.pool = step, core, pool
@@ -49,7 +54,7 @@ class Growth:
         self.start_leaves = np.zeros(len(self.starts), np.int64)
         # A cell in which no converging start is seen inherits this share of its parent's priority.
         # In more dimensions such starts are more easily missed, so the share is larger.
-        self.fading = 0.2 if step.loop.dimension <= 2 else 0.55
+        self.inherited_share = 0.2 if step.loop.dimension <= 2 else 0.55
         self.rounds = self.steps = 0
         self.whole = 0.0  # the share of the domain in uncut cells
         self.share = Share(None, None)
@@ -64,7 +69,7 @@ class Growth:
         with budget.interruptible():
             while True:
                 accuracy = self._accuracy()
-                spent = self.steps / max_steps / (1 if self.tree.accepted.any() else _FRUITLESS)
+                spent = self.steps / max_steps / (1 if self.tree.accepted.any() else _GIVE_UP_SHARE)
                 if not len(self.open.cells) or budget.stops(satisfied=max(accuracy, spent) >= 1):
                     self.limit = budget.cause or ("work" if spent >= 1 else "accuracy")
                     break
@@ -90,7 +95,8 @@ class Growth:
         covered = self.whole + float((shares * leaves.kept).sum())
         covered = max(covered, self.core.volume_lower / self.tree.domain.volume)
         share = covered / (covered + float((shares * leaves.missed).sum()))
-        # Accuracy costs more steps, and dearer ones, with each further state.
+        # With more states, accuracy takes more steps and each costs more, so a larger miss is
+        # accepted.
         tolerated = _MISS_PER_STEP * self.step.loop.dimension * self.steps
         allowed = min(max(_LEAST_MISS, tolerated), _MOST_MISS)
         # That estimate is unreliable while any one large cell is still undecided.
@@ -98,13 +104,17 @@ class Growth:
         return max(allowed / max(1 - share, largest_open, 1e-12), self._stalling(covered))
 
     def _stalling(self, covered: float) -> float:
-        """With errors, part of the mean's basin is out of reach, so stop once little is gained."""
+        """Progress towards stopping for lack of gain: 1 once it is time to stop.
+
+        With bounded errors or a band, part of the mean's basin can never be proved, so the target
+        accuracy may be out of reach.
+        """
         self.history.append((self.steps, covered))
         earlier = [before for steps, before in self.history if 2 * steps <= self.steps]
         if not (self.step.is_uncertain and earlier):
             return 0.0
-        patience = _PATIENCE[0 if self.whole else 1] * self.step.loop.dimension**2
-        return min(self.steps / patience, _LEAST_GAIN / max(1 - earlier[-1] / covered, 1e-12))
+        least_steps = _LEAST_STEPS[0 if self.whole else 1] * self.step.loop.dimension**2
+        return min(self.steps / least_steps, _LEAST_GAIN / max(1 - earlier[-1] / covered, 1e-12))
 
     def _try(self, cells: IntArray, parents_priority: Array) -> Leaves:
         """Try the newest leaves, accept those that land, and return those that stay open."""
@@ -122,7 +132,7 @@ class Growth:
         seen = np.bincount(self.start_leaves[is_new] - cells[0], self.weights[is_new], len(cells))
         by_starts = np.minimum(seen / shares, 0.5)
         missed = np.where(is_cut | (trials.missed > 0), trials.missed, by_starts)
-        priority = np.where(is_cut | (missed > 0), missed, parents_priority * self.fading)
+        priority = np.where(is_cut | (missed > 0), missed, parents_priority * self.inherited_share)
         stays = ((trials.steps == FAILED) | is_cut) & tree.can_split(cells, trials.gains.argmax(1))
         return Leaves(cells, trials.gains, trials.kept, missed, priority).where(stays)
 

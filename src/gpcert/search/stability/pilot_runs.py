@@ -17,14 +17,14 @@ _SAMPLES = 4096
 # While fewer starts than this reach the core, more are drawn from a box around it, with this share
 # of the last box's volume.
 _ENOUGH, _ZOOM = 4, 1 / 64
-# The fates of a run that has not arrived: it left the domain or settled, or it was still moving.
+# For a run that has not arrived: it left the domain or settled elsewhere, or it was still moving.
 ELSEWHERE, UNDECIDED = -1, -2
 # The work that finding converging starts may take, in rough nanoseconds.
 _MAX_EFFORT = 3e9
 # Once its steps are spent, a simulation goes on with only a few runs, to find how long they take.
 _FEW = 64
 # The runs still going may be given up once they are this share of those that have arrived.
-_STRAGGLERS = 0.01
+_UNFINISHED_SHARE = 0.01
 # A run has settled once its range changes by less than this share of its distance, per step.
 _SETTLED = 0.1 / MAX_STEPS
 # Runs are tested for arrival only every so many steps, since the test costs as much as a step.
@@ -83,7 +83,7 @@ def arrival_times(
             times[running[settled]], times[running[arrived]] = ELSEWHERE, time
             last = _last_step(time, patience) if arrived.any() else last
             points, running = points[~(arrived | settled)], running[~(arrived | settled)]
-            if time >= last and len(running) <= _STRAGGLERS * (times >= 0).sum():
+            if time >= last and len(running) <= _UNFINISHED_SHARE * (times >= 0).sum():
                 break
         successors = step.at(points, tolerance)
         stays = np.isfinite(successors.error[:, 0]) & domain.contains(successors.value)

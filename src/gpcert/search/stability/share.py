@@ -19,7 +19,8 @@ _MAX_ERROR = 0.1
 # The shares of the starts that are drawn from all unproved leaves, from those that may converge,
 # and in proportion to the search's priority.
 _MIXTURE = (0.1, 0.6, 0.3)
-# The rule of three: a part that no start has hit is unlikely to outweigh three starts.
+# Volume that no start has hit is, at 95% confidence, under that of three starts (the rule of
+# three).
 _UNSEEN = 3
 # A start is drawn for every so many steps of the search, within these numbers.
 _STEPS_PER_START, _STARTS = 400, (2048, 2**17)

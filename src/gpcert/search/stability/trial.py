@@ -31,13 +31,14 @@ from gpcert.proof.enclosure.band.tight_step import StepWorkspace
 from gpcert.proof.enclosure.closed_loop import PackedLoop, Workspace, enclose
 from gpcert.proof.enclosure.step import PackedStep, Step
 
+# For a tube that did not land: it was given up, or none of its runs seems to converge.
 FAILED, LOST = -1, -2
 # The rank of a node from which no run seems to converge.
 DIVERGES = NEVER - 1
 # A tube is given up once its errors are this share of the domain, or this many times its own size.
 _WIDEST_ERRORS, _ERROR_RATIO = 0.4, 3.0
-# An early error has more steps in which to grow, so it counts for more than the next by this ratio.
-_LATER = 0.8
+# A step's error counts for this share of the one before it, which has longer to grow.
+_ERROR_DISCOUNT = 0.8
 # The volume that a cut loses is guessed from this multiple of the tube's errors.
 _CUT_LOSS = 1.25
 
@@ -45,7 +46,7 @@ _CUT_LOSS = 1.25
 class Trials(NamedTuple):
     """What became of each of a batch of cells. `kept` and `missed` are guesses."""
 
-    steps: IntArray  # At which the tube landed, or FAILED, or LOST if all of it went elsewhere.
+    steps: IntArray  # The step at which the tube landed, or else FAILED or LOST.
     planes: Planes  # (cells, most planes + 1, states + 1)
     plane_counts: IntArray
     kept: Array  # The share of the cell that is proved.
@@ -167,7 +168,7 @@ def _follow(
                 before[k, axis] = tube.generators[k, axis]
         advanced = advance(shared.step, None, work, tube, tolerance)
         error = _step_error(loop, work.mean, landing.metric, advanced)
-        worst_error /= _LATER
+        worst_error /= _ERROR_DISCOUNT
         if error >= worst_error or time == 0:
             worst_error = error
             for k in range(size + 1):
@@ -247,7 +248,7 @@ def _rate_axes(
         highest = max(highest, gains[axis])
         for other in range(size):
             worst[axis, other] *= 2.0
-    # The least useful axis stands for not halving at all.
+    # Gains are measured from the least useful axis, which is taken to gain almost nothing.
     for axis in range(size):
         gains[axis] = 1.02 * highest - gains[axis]
 

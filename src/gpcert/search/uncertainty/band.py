@@ -1,6 +1,7 @@
-"""The band round one fixed plant: narrowest about the equilibrium, where its errors pile up.
+"""Choosing the zones of the band around one fixed plant.
 
-Where the zones lie is a guess that needs no proof.
+The band is made narrowest about the equilibrium, where runs stay and its errors accumulate. Any
+choice of zones is sound. See docs/proofs/band.md.
 """
 
 import math
@@ -32,18 +33,20 @@ _BOX_SIZES, _BOXES_RISK = (1.5, 3.0, 6.0, 12.0), 0.5
 _SLANTED_ZONES = (1.2, 2**15, 0.3), (2.4, 2**16, 0.2)  # each one's size, most cells and risk
 _MAX_CELLS, _MAX_INNER_CELLS = 2**20, 2**17  # of the outermost box, and of each other
 _BOX_CELLS_ACROSS, _SLANTED_CELLS_ACROSS, _LEVELS = 32, 48, 24
-# What expansions may leave out, as a multiple of the typical σ.
+# The remainder allowed in the Taylor expansions that bound σ, as a multiple of the typical σ.
 _BOX_PRECISION, _SLANTED_PRECISION = 0.1, 0.05
-# What the local model's enclosure of the mean may lose: as a share of the band, and at least and
-# at most, as shares of the domain.
+# The error allowed in the local model's enclosure of the mean, as a share of the band; and the
+# least and the most that this may be, as shares of the domain.
 _MEAN_PRECISION, _MEAN_TOLERANCES = 0.01, (1e-8, 1e-4)
 # Multiplications that expanding one GP all over one zone may take.
 _BOX_EFFORT, _SLANTED_EFFORT = 5e10, 5e9
-# The part of a zone's risk for its corrections. They are small, so a high quantile costs little.
+# The share of a zone's risk that covers the points between its lattice's vertices. The error there
+# is small, so a high quantile costs little.
 _CORRECTIONS_SHARE = 0.05
 # The outermost zone is wider by this share, since enclosures at the domain's edge overshoot it.
 _MARGIN = 2.0**-7
-# Boxes are snapped to this share of the outermost, which hides the last bits of the equilibrium.
+# Boxes are rounded to this share of the outermost, so that they do not depend on the last bits of
+# the equilibrium.
 _QUANTUM = 2.0**-16
 _SAMPLES = 32
 
@@ -84,7 +87,7 @@ def narrowest_band(
     halvings = _ever_finer(kernels, edges / cells[:, None])
     counts = cells * 2.0**halvings
     with np.errstate(over="ignore"):
-        # Proved tails are no smaller than `TINY`.
+        # Each vertex's share of the risk must stay above `TINY`, the least tail that can be proved.
         usable = count_vertices(kernels, edges, counts) < 1e-3 * risk / TINY
     counts = counts[usable]
     tails = (1 - _CORRECTIONS_SHARE) * risk / count_vertices(kernels, edges, counts)
