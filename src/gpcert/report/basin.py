@@ -13,10 +13,10 @@ from gpcert.report.chart import (
     PROVED_DETAIL,
     PURPLE,
     Chart,
-    Cut,
     Exhibit,
     Layer,
     Mark,
+    Slicer,
     States,
     Style,
     curve,
@@ -78,10 +78,14 @@ def stability_exhibits(result: StabilityCertificate) -> list[Exhibit]:
         ]
         return Chart((names[states[0]], names[states[1]]), limits_of(window, states), layers)
 
-    def cut(states: States, through: Array, side: int) -> list[Layer]:
+    def slice_layers(states: States, through: Array, side: int) -> list[Layer]:
         inside = result.contains(grid(window, states, through, side)).reshape(side, side)
         return [Mark(label, PROVED, outline(inside, limits_of(window, states)))]
 
     caption = "The proved starts, over the data and some runs of the mean dynamics."
     caption = with_slice_note(caption, len(names))
-    return [Exhibit(caption, True, range(len(names)), plane, Cut(cut, center, window, _SAMPLES))]
+    return [
+        Exhibit(
+            caption, True, range(len(names)), plane, Slicer(slice_layers, center, window, _SAMPLES)
+        )
+    ]

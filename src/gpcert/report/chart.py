@@ -82,7 +82,7 @@ class Chart(NamedTuple):
 States = tuple[int, ...]
 
 
-class Cut(NamedTuple):
+class Slicer(NamedTuple):
     """The layers that depend on the values of the states that are not drawn.
 
     In `layers(states, through, side)`, those values are the point `through`'s, and `side` points
@@ -109,7 +109,7 @@ class Exhibit(NamedTuple):
     paired: bool
     choices: Sequence[int]
     chart: Callable[[States], Chart]
-    cut: Cut | None = None
+    slicer: Slicer | None = None
 
 
 def padded(values: Array, margin: float = 0.05) -> list[float]:

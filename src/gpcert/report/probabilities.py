@@ -22,11 +22,11 @@ from gpcert.report.chart import (
     START,
     TARGET,
     Chart,
-    Cut,
     Exhibit,
     Layer,
     Mark,
     Shading,
+    Slicer,
     States,
     curve,
 )
@@ -103,17 +103,17 @@ class _Pictures:
         problem, steps = self.result.problem, int(min(self.question.horizon, _MAX_STEPS))
         runs = sample_runs(problem, self.window, self.result.contains, steps, "redrawn")
 
-        def cut(states: States, through: Array, side: int) -> list[Layer]:
+        def slice_layers(states: States, through: Array, side: int) -> list[Layer]:
             return [self._proved(states, through, side)._replace(style=PROVED)]
 
         def behind(states: States) -> list[Mark]:
             return data_marks(problem, states) + run_marks(runs, states, "simulated runs")
 
         caption = "The proved starts, over the data and some noisy runs."
-        return self._exhibit(caption, cut, 1_000_000, behind)
+        return self._exhibit(caption, slice_layers, 1_000_000, behind)
 
     def estimate_map(self, probability: Probability, caption: str) -> Exhibit:
-        def cut(states: States, through: Array, side: int) -> list[Layer]:
+        def slice_layers(states: States, through: Array, side: int) -> list[Layer]:
             values = probability(grid(self.window, states, through, side)).reshape(side, side)
             edge = outline(values >= self.question.probability, limits_of(self.window, states))
             proved = isinstance(self.result, ReachCertificate)
@@ -123,15 +123,17 @@ class _Pictures:
                 *([self._proved(states, through, side)] if proved else []),
             ]
 
-        return self._exhibit(caption, cut, 90_000)
+        return self._exhibit(caption, slice_layers, 90_000)
 
     def lower_map(self, result: ReachCertificate) -> Exhibit:
-        def cut(states: States, through: Array, side: int) -> list[Layer]:
+        def slice_layers(states: States, through: Array, side: int) -> list[Layer]:
             lower = result.stored_bounds(grid(self.window, states, through, side))[0]
             shading = Shading("proved lower bound", BLUE, lower.reshape(side, side))
             return [shading, self._proved(states, through, side)]
 
-        return self._exhibit("The proved lower bound on the probability of success.", cut, 90_000)
+        return self._exhibit(
+            "The proved lower bound on the probability of success.", slice_layers, 90_000
+        )
 
     def _proved(self, states: States, through: Array, side: int) -> Mark:
         inside = self.result.contains(grid(self.window, states, through, side))
@@ -141,7 +143,7 @@ class _Pictures:
     def _exhibit(
         self,
         caption: str,
-        cut: Callable[[States, Array, int], list[Layer]],
+        slice_layers: Callable[[States, Array, int], list[Layer]],
         samples: int,
         behind: Callable[[States], list[Mark]] = lambda states: [],
     ) -> Exhibit:
@@ -163,7 +165,11 @@ class _Pictures:
 
         caption = with_slice_note(caption, len(names))
         return Exhibit(
-            caption, True, range(len(names)), chart, Cut(cut, self.center, window, samples)
+            caption,
+            True,
+            range(len(names)),
+            chart,
+            Slicer(slice_layers, self.center, window, samples),
         )
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpcert._base.values import Array, require, require_known
-from gpcert.report.chart import Chart, Cut, Exhibit, Layer, States
+from gpcert.report.chart import Chart, Exhibit, Layer, Slicer, States
 from gpcert.report.outlines import centres, limits_of
 
 # These keep a report small and quick, however many states there are.
@@ -30,7 +30,7 @@ def all_views(exhibit: Exhibit, names: Sequence[str]) -> list[View]:
         View(
             " and ".join(names[state] for state in states),
             exhibit.chart(states),
-            _slices(exhibit.cut, states, names, len(choices)) if exhibit.cut else {},
+            _slices(exhibit.slicer, states, names, len(choices)) if exhibit.slicer else {},
         )
         for states in choices
     ]
@@ -51,24 +51,28 @@ def one_chart(
         require_known(name, names, "state")
     require(len(set(shown)) == len(shown) == count, f"states must name {count} of {list(names)}")
     states = tuple(map(names.index, shown))
-    chart, cut = exhibit.chart(states), exhibit.cut
-    if cut is None:
+    chart, slicer = exhibit.chart(states), exhibit.slicer
+    if slicer is None:
         return chart
-    through = np.array([at.get(name, usual) for name, usual in zip(names, cut.center, strict=True)])
-    return chart._replace(layers=cut.layers(states, through, cut.side(1)) + chart.layers)
+    through = np.array(
+        [at.get(name, usual) for name, usual in zip(names, slicer.center, strict=True)]
+    )
+    return chart._replace(layers=slicer.layers(states, through, slicer.side(1)) + chart.layers)
 
 
-def _slices(cut: Cut, states: States, names: Sequence[str], views: int) -> dict[str, list[Layer]]:
+def _slices(
+    slicer: Slicer, states: States, names: Sequence[str], views: int
+) -> dict[str, list[Layer]]:
     """The usual slice, and those in which one other state at a time is moved across its range."""
     others = [state for state in range(len(names)) if state not in states]
     levels = min(_MAX_LEVELS, math.floor((_MAX_SLICES / views - 1) / max(len(others), 1)))
-    points: list[Array] = [cut.center]
+    points: list[Array] = [slicer.center]
     for state in others:
-        for value in centres(limits_of(cut.window, (state,))[0], levels // 2 * 2):
-            points.append(np.where(np.arange(len(names)) == state, value, cut.center))
-    side = cut.side(views * len(points))
+        for value in centres(limits_of(slicer.window, (state,))[0], levels // 2 * 2):
+            points.append(np.where(np.arange(len(names)) == state, value, slicer.center))
+    side = slicer.side(views * len(points))
     slices = {}
     for point in points:
         label = ", ".join(f"{names[state]} = {point[state]:.4g}" for state in others)
-        slices[label] = cut.layers(states, point, side)
+        slices[label] = slicer.layers(states, point, side)
     return slices
