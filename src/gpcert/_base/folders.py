@@ -22,7 +22,7 @@ from gpcert._base.files import (
 from gpcert._base.signals import uninterrupted
 
 
-class Layout(NamedTuple):
+class FolderLayout(NamedTuple):
     """The files of one run.
 
     `summaries` gives the name of each file about the whole run, with the mark that its first bytes
@@ -40,7 +40,7 @@ class ResultsFolder:
     thus leaves an earlier run as it was, and its own finished results in `draft`.
     """
 
-    def __init__(self, path: PathLike, layout: Layout) -> None:
+    def __init__(self, path: PathLike, layout: FolderLayout) -> None:
         self.path, self._layout = Path(path), layout
         self.draft = self.path / f"unfinished-{uuid.uuid4().hex[:8]}"
         for name in layout.summaries:

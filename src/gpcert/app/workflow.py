@@ -12,7 +12,7 @@ from typing import Any
 from gpcert._base.budget import Progress
 from gpcert._base.errors import INTERRUPTED, InputError, ModelError, explained
 from gpcert._base.files import PathLike, sparing_inputs, write_text
-from gpcert._base.folders import Layout, ResultsFolder
+from gpcert._base.folders import FolderLayout, ResultsFolder
 from gpcert._base.signals import noticing_ctrl_c, uninterrupted
 from gpcert._base.values import frozen
 from gpcert._jit.gpu.devices import launcher_for
@@ -26,7 +26,7 @@ from gpcert.results.page import report_html
 Finished = Callable[[Outcome], None]
 
 _SUMMARY_MARK = rf'\{{\r?\n "(({"|".join(SECTIONS)})": \{{|model": \{{\s*"verdict": "unknown")'
-_LAYOUT = Layout(
+_LAYOUT = FolderLayout(
     {"report.html": rb".*<title>gpcert report", "summary.json": _SUMMARY_MARK.encode()},
     tuple(SECTIONS),
 )

@@ -19,7 +19,7 @@ from gpcert._base.files import (
     sparing_inputs,
     write_text,
 )
-from gpcert._base.folders import Layout, ResultsFolder
+from gpcert._base.folders import FolderLayout, ResultsFolder
 from gpcert._base.values import require
 from gpcert.analyses.sections import answer_section
 from gpcert.design.sweeps.settings import SweepAxis, applied, combinations, make_axes
@@ -41,7 +41,7 @@ T = TypeVar("T")
 _SWEPT = ("stability", "reach", "invariant", "stationary")
 # The keys of [model] that say how to use a model, and play no part in its fit.
 _AFTER_FIT = ("uncertainty", "confidence", "accept")
-_LAYOUT = Layout(
+_LAYOUT = FolderLayout(
     {
         "sweep.json": rb'\{\s*"settings": \[\s*\{\s*"setting": 1,\s*"values"',
         "sweep.csv": rb"setting,[^\n]*,note\r?\n",

@@ -39,7 +39,7 @@ _OUTER_SLACK, _LAST_SLACK = 0.05, 0.01
 _GUESS_MARGIN, _PASSES = 1.25, 3
 
 
-class _Chain(NamedTuple):
+class _NestWithRisk(NamedTuple):
     """A nest, and the risk at each step of being outside its innermost ellipsoid."""
 
     nest: Nest
@@ -94,12 +94,12 @@ class Nesting:
         steps = 1 + int(risks[drift].argmin())
         return chain.nest.with_level(proved.level(ellipsoid, drift, steps))
 
-    def _outer_levels(self, guess: Proposal, effort: float) -> _Chain:
+    def _outer_levels(self, guess: Proposal, effort: float) -> _NestWithRisk:
         """The global set, and as many levels as are worth adding, all of which hold the guess."""
         start, widths = Frame.around(guess.ellipsoid), self._local.problem.domain.widths
         outer = tightest(self._bound, needed_radius(self._bound, _OUTERMOST_RISK, None), widths)
         outer = outer.enlarged(max(1.0, 1.01 * Frame.around(outer.ellipsoid).reach_upper(start)))
-        chain = _Chain(Nest(outer, ()), _OUTERMOST_RISK)
+        chain = _NestWithRisk(Nest(outer, ()), _OUTERMOST_RISK)
         ceiling = _OUTER_SHARE * self._risk / _steps(guess.rate, 10.0)
         while len(chain.nest.levels) < MAX_LEVELS - 1 and not self._budget.stops(satisfied=False):
             self._budget.report("Nesting ellipsoids", 1 - 0.7 ** len(chain.nest.levels))
@@ -109,7 +109,9 @@ class Nesting:
             chain = deeper
         return chain
 
-    def _deeper(self, chain: _Chain, start: Frame, ceiling: float, effort: float) -> _Chain | None:
+    def _deeper(
+        self, chain: _NestWithRisk, start: Frame, ceiling: float, effort: float
+    ) -> _NestWithRisk | None:
         """One more outer level, at the least risk with which it is clearly smaller."""
         if not 10 * chain.risk < ceiling:
             return None
@@ -133,8 +135,8 @@ class Nesting:
         return None
 
     def _extended(
-        self, chain: _Chain, proposal: Proposal, goal: RiskGoal, effort: float
-    ) -> _Chain | None:
+        self, chain: _NestWithRisk, proposal: Proposal, goal: RiskGoal, effort: float
+    ) -> _NestWithRisk | None:
         """The chain and one more level: the proposal, at the least size that its drift allows."""
         frame, region = Frame.inside(proposal.ellipsoid), chain.region
         slack = _LAST_SLACK if goal.start is None else _OUTER_SLACK
@@ -154,10 +156,10 @@ class Nesting:
             return None
         steps = 1 + int(risks(drift, factor).argmin())
         level = proved.level(enlarged(proposal.ellipsoid, factor), drift, steps)
-        return _Chain(chain.nest.with_level(level), goal.risk)
+        return _NestWithRisk(chain.nest.with_level(level), goal.risk)
 
 
-def _risks(chain: _Chain, drift: Drift, start: float, reach: float) -> Array:
+def _risks(chain: _NestWithRisk, drift: Drift, start: float, reach: float) -> Array:
     return drift.nested_risks(start, reach, chain.risk, _steps(drift.rate, reach))
 
 
@@ -174,7 +176,7 @@ def _covering(one: Ellipsoid, other: Ellipsoid) -> Ellipsoid:
     return ellipsoid_of(one.center, hull @ vectors / np.sqrt(np.clip(values, 1e-12, 1.0)))
 
 
-def _shrinkage(chain: _Chain, ellipsoid: Ellipsoid) -> float:
+def _shrinkage(chain: _NestWithRisk, ellipsoid: Ellipsoid) -> float:
     """The ellipsoid's mean radius, over that of the chain's innermost one."""
     return math.exp(
         (log_volume(ellipsoid) - log_volume(chain.nest.ellipsoid)) / ellipsoid.dimension
