@@ -22,8 +22,12 @@ from gpcert._base.files import (
 from gpcert._base.signals import uninterrupted
 
 
-class Layout(NamedTuple):
-    """The files that sum a run up, with their marks, and regular expressions for results' stems."""
+class FolderLayout(NamedTuple):
+    """The files of one run.
+
+    `summaries` gives the name of each file about the whole run, with the mark that its first bytes
+    match. `results` are regular expressions for the names of saved results, less their suffix.
+    """
 
     summaries: Mapping[str, bytes]
     results: tuple[str, ...]
@@ -36,7 +40,7 @@ class ResultsFolder:
     thus leaves an earlier run as it was, and its own finished results in `draft`.
     """
 
-    def __init__(self, path: PathLike, layout: Layout) -> None:
+    def __init__(self, path: PathLike, layout: FolderLayout) -> None:
         self.path, self._layout = Path(path), layout
         self.draft = self.path / f"unfinished-{uuid.uuid4().hex[:8]}"
         for name in layout.summaries:
