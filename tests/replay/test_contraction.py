@@ -60,7 +60,12 @@ def test_the_drift_at_a_cells_corners(part, own_frame):
             assert at_most(levels[0] - levels[1] * rate, excess)
 
 
-def test_the_drift_throughout_a_cell_or_shell_of_an_affine_loop():
+@pytest.mark.parametrize("shrinkage", [1.0, 0.8])
+def test_the_drift_throughout_a_cell_or_shell_of_an_affine_loop(shrinkage, monkeypatch):
+    # Inverses and eigenvectors are only candidates, so poor ones must do no harm.
+    eigh = np.linalg.eigh
+    monkeypatch.setattr(np.linalg, "pinv", lambda matrix, **_: shrinkage * np.linalg.inv(matrix))
+    monkeypatch.setattr(np.linalg, "eigh", lambda form: (eigh(form)[0], shrinkage * eigh(form)[1]))
     for random in trials(300):
         frame, rate = Frame(ZERO, np.eye(2)), random.uniform(0, 1)
         plane = Plane.with_only("slope", 0.4 * random.standard_normal((2, 2)), ZERO)
@@ -69,9 +74,10 @@ def test_the_drift_throughout_a_cell_or_shell_of_an_affine_loop():
         box = Cells.of_boxes(low, low + random.uniform(0, 0.5, 2))
         for cell in (box, Cells.of_shells(np.sort(random.uniform([0, 0.6], [0.3, 1])), 2)):
             points = cell.centers + cell.halves * random.uniform(-1, 1, (500, 2))
-            levels = np.linalg.norm(points, axis=1)
-            excess = np.linalg.norm(points @ plane.slope.T + plane.value, axis=1) - rate * levels
-            held = (cell.nearest <= levels) & (levels <= cell.farthest)
+            radii, states = np.linalg.norm(points, axis=1), points @ frame.hull.T
+            excess = np.linalg.norm(states @ plane.slope.T + plane.value, axis=1)
+            excess -= rate * np.linalg.norm(states, axis=1)
+            held = (cell.nearest <= radii) & (radii <= cell.farthest)
             assert excess[held].max() <= cell_images(plane, frame, cell, frame).excess_upper(
                 rate, -np.inf
             )
@@ -93,3 +99,11 @@ def test_the_stretch_follows_the_exact_noise():
         stretch, factor = exact(stretch_for(metric, std, 0.9)), exact(metric) * std
         wanted = inverse(np.eye(2) - factor @ factor.T * 0.9 / noise_in_metric(metric, std)[0])
         assert is_semidefinite(stretch.T @ stretch - wanted)
+
+
+def test_the_next_mean_is_stretched_before_its_level_is_taken():
+    frame, point = Frame([0], [[1]]), Cells.of_boxes(np.zeros((1, 1)), np.zeros((1, 1)))
+    plane = Plane.with_only("value", np.array([[0.25]]), np.zeros(1))
+    assert at_most(
+        0.75, cell_images(plane, frame, point, frame, stretch=3 * np.eye(1)).excess_upper(0.5)
+    )

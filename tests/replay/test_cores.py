@@ -9,19 +9,16 @@ from replay.rigorous import (
     at_most,
     exact,
     is_semidefinite,
-    norm,
     slanted,
     trials,
 )
-from replay.truth import Plane, chernoff
+from replay.truth import Plane
 
 from gpcert._base.errors import ProofError
 from gpcert.model.questions.stability import Settle
 from gpcert.proof.arithmetic.frame import Frame
-from gpcert.proof.arithmetic.tails import chernoff_tail_upper
 from gpcert.proof.claims import core as contraction
 from gpcert.proof.claims.core import Core
-from gpcert.proof.claims.drift import Drift, noise_in_metric
 from gpcert.proof.claims.stability import margins
 from gpcert.proof.claims.stability.certificate import _around
 from gpcert.search.covers import covered_core
@@ -46,7 +43,7 @@ def test_a_core_ends_where_the_loop_stops_contracting(offset):
 
 
 def test_a_core_allows_for_a_bounded_error_and_an_offset():
-    for part in ("value", "error"):
+    for part in ("value", "error", "spread"):
         plane = Plane.with_only(part, np.array([[0.01]]), np.zeros(1))
         assert at_most(0.01, contraction.offset_upper(plane, LINE))
         assert covered_core(plane, Core(LINE, 1.0, 0.5, 0.009, 0.001), 800) is None
@@ -61,7 +58,8 @@ def test_what_follows_from_a_cores_rate(given):
         assert at_most(floor, core.floor)
         assert at_most(margins.largest_disturbance(core), room)
         settling = margins.settling_radius(core, Settle(np.array([0.7 * radius]), 1))
-        assert settling <= 0 or at_most(rate * settling + 2 * floor, 0.7 * radius)
+        # The run may step to one side of the centre, with the equilibrium on the other.
+        assert settling <= 0 or at_most(rate * settling + core.offset + floor, 0.7 * radius)
 
         bounds = np.array([[float(room.mid) + given * (1 - given) * radius / 2], [0.0]])
         start, end = margins.disturbed_radii(core, bounds)
@@ -74,25 +72,3 @@ def test_the_stated_end_holds_more_than_its_level():
         core = Core(Frame([0, 0], slanted(random, 7)), 1.0, 0.5, 0.1, 0.0)
         gram = exact(core.frame.metric).T @ core.frame.metric
         assert is_semidefinite(gram / exact(0.3) ** 2 - _around(core, 0.3).shape)
-
-
-def test_chernoffs_bound_on_a_chi_square():
-    for threshold, freedom, shift in [(9.0, 1.0, 0.0), (30.0, 2.5, 4.0), (2000.0, 3.0, 0.1)]:
-        assert at_most(
-            chernoff(threshold, freedom, shift), chernoff_tail_upper(threshold, freedom, shift)
-        )
-
-
-def test_the_stochastic_cores_bound():
-    for random in trials(5):
-        metric, std = slanted(random, 1), random.uniform(0.001, 0.01, 2)
-        largest, total = noise_in_metric(metric, std)
-        assert at_most(norm(exact(metric) * std) ** 2, largest)
-        assert at_most(((exact(metric) * std) ** 2).sum(), total)
-        drift, powers = Drift(0.7, 0.05, largest, total, 2), exact([0.7] * 4) ** [0, 1, 2, 3]
-        left = 0
-        for step in (1, 2, 3):
-            room, variance = 1 - powers[:step].sum() * 0.05, (powers[:step] ** 2).sum() * largest
-            shift = (powers[step] * 0.5) ** 2 / variance
-            left += chernoff(room**2 / variance, exact(total) / largest, shift)
-            assert at_most(left, drift.exit_risk(0.5, 3)[step])

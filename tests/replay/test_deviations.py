@@ -1,5 +1,7 @@
 """The bounds on a GP's standard deviation, and the table that holds them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from replay import truth
@@ -7,19 +9,19 @@ from replay.rigorous import (
     at_most,
     between,
     exact,
-    is_semidefinite,
     length,
     scattered,
     sqrt,
     trials,
+    within,
 )
 
 from gpcert.model.gp.kernels import Kernel, LinearTerm
 from gpcert.model.gp.posterior import condition
 from gpcert.proof.enclosure.deviation.bounds import Deviation
-from gpcert.proof.enclosure.deviation.coefficients import Coefficients
 from gpcert.proof.enclosure.deviation.lattice import CellGrid, Lattice
 from gpcert.proof.enclosure.deviation.table import DeviationTable, TablePart, coarsened, look_up
+from gpcert.search.uncertainty import planned_step
 
 
 def assert_bounds_std(gp, low, high, tolerance=0.0):
@@ -76,17 +78,27 @@ def test_the_prior_caps_the_deviation(size):
 
 
 @pytest.mark.parametrize("noise", [0.0, 0.3])
-def test_the_diagonal_bounds_the_inverse_and_the_misfit(noise):
-    for random in trials(20):
-        kernel = truth.kernel_of("squared_exponential", [1.0], 1e-9 if noise else 1.0)
-        rows = np.array([[0.0], [10 ** random.uniform(-8 if noise else -7.8, -6)]])
-        gp = condition(kernel, rows, random.standard_normal(2), noise * random.uniform(1, 2))
-        coefficients = Coefficients(gp, 2)
-        if np.isfinite(diagonal := coefficients._precisions).all():
-            assert is_semidefinite(exact(np.diag(diagonal)) - truth.precision(gp))
-            fitted = truth.gram(kernel, rows) + exact(np.diag(gp.noise_variance))
-            residuals = exact(gp.targets) - fitted @ exact(gp.weights)
-            assert at_most(sqrt(residuals**2 @ exact(diagonal)), coefficients.misfit)
+@pytest.mark.parametrize("skew", [0.0, 0.01])
+def test_the_stored_mean_is_within_its_error_of_the_exact_one(noise, skew):
+    kernel, point = truth.kernel_of("squared_exponential", [1.0]), np.array([[1.0]])
+    for random in trials(10):
+        rows = np.array([[0.0], [10 ** random.uniform(-5, 0)]])
+        gp = condition(kernel, rows, random.standard_normal(2), noise)
+        gp = replace(gp, weights=gp.weights * (1 + skew))
+        deviation, cross = Deviation(gp), truth.covariances(kernel, point[0], rows)
+        std = deviation.bounds(point, point)[1]
+        error = deviation.coefficients.weights_error(point, point, std)
+        assert within(cross @ truth.precision(gp) @ gp.targets, cross @ gp.weights, error)
+
+
+def test_a_redrawn_gps_table_holds_its_deviation_on_and_off_its_grid():
+    gp = condition(truth.kernel_of("squared_exponential", [1.0]), [[0.1]], [0], 0.01)
+    problem, latent = truth.problem_of("0", gp=gp), np.zeros(1)
+    step, scratch = planned_step(problem, for_tubes=True), np.zeros((3, 1), np.int64)
+    for low, high in np.array([[[0.2], [0.5]], [[-5.0], [1.0]]]):
+        while not look_up(step.noisy.table, low, high, scratch, latent):
+            step.fill()
+        assert at_most(truth.latent_stds(gp, [high]), latent)
 
 
 def test_a_look_up_takes_every_cell_that_its_box_meets():

@@ -4,16 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from mpmath import iv
 from replay import truth
 from replay.rigorous import (
     at_most,
     between,
     exact,
-    exp,
     float_above,
     float_below,
-    gamma,
     inverse,
     normal_tail,
     slanted,
@@ -21,18 +18,22 @@ from replay.rigorous import (
     trials,
     within,
 )
+from scipy.stats import norm
 
 from gpcert.model.control.controller import Controller
 from gpcert.model.control.laws import LinearLaw
+from gpcert.model.dynamics import Model
 from gpcert.model.gp.posterior import condition
+from gpcert.model.priors import FormulaPrior
+from gpcert.model.problem import Problem
 from gpcert.model.questions.reach import ReachQuestion
 from gpcert.model.sets.box import Box
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.frame import bounding_box
-from gpcert.proof.claims.grid import blur, step, tiles
+from gpcert.proof.claims.grid import blur
 from gpcert.proof.claims.grid.bounds import GridBounds
 from gpcert.proof.claims.grid.mesh import Mesh
-from gpcert.proof.claims.grid.moments import GridLoop, TileMoments, loss_coefficients, planar
+from gpcert.proof.claims.grid.moments import GridLoop, planar
 from gpcert.proof.claims.grid.sweeps import GridRecursion, NodeValues
 from gpcert.proof.claims.reach import events
 from gpcert.search.reach.grid_sweeps import GridSweeper, grid_settings
@@ -69,65 +70,66 @@ def test_one_step_is_enclosed_between_the_nodes():
         assert at_most(high - low, 0.25)
 
 
-@pytest.mark.parametrize("precision", [blur.MIN_PRECISION, 1e-8, blur.MAX_PRECISION])
-def test_the_numerical_errors_add_up_to_less_than_the_margin(precision):
-    """The table of docs/proofs/grid.md, in units of the precision."""
-    kappa, gap = exact([blur.cutoff(precision), blur.spacing(precision)])
-    omega, share = 2 * iv.pi / gap, exact(blur.MAX_BLUR) ** 2
-    tail = sqrt(2 / iv.pi) * exp(-(kappa**2) / 2) / kappa / precision
-    assert at_most([tail, 2 * exp(-(omega**2) * (1 - share) / 2) / precision], 1.000001)
-    cut_sums = 2 * tail * (1 + kappa * gap * sqrt(share / (1 - share))) + 1
-    constant = 2.1 + 2 * tail + 1 + cut_sums
-    slope = 1.1 * ((1 + omega) ** 2 + 1) + tail * (kappa**2 + 1) + 1 + cut_sums
-    for formula in ("0", "3*x"):
-        found = recursion_of(formula, precision=precision).step
-        needed = (constant + slope * abs(exact(found.losses)).sum()) * precision
-        assert at_most(needed, found.tiles["margin"])
+# Each makes one kind of loss the largest: the two next means, and which of them has a GP.
+STEPS = {
+    "linear in x": (("1.5*x", "0"), None),
+    "linear in y": (("0", "1.5*y"), None),
+    "curved in x": (("x*x", "0"), None),
+    "curved in y": (("0", "y*y"), None),
+    "curved in both": (("x*x", "x*x"), None),
+    "twisted": (("1 + x*y", "1 + x*y"), None),
+    "input error in x": (("0.5 + u", "0"), None),
+    "input error in y": (("0", "0.5 + u"), None),
+    "variance in x": (("1.4", "0"), 0),
+    "variance in y": (("0", "1.4"), 1),
+    "constant": (("0.3", "0"), None),
+}
 
 
-def test_the_tails_are_paid_for_by_every_tile():
-    # Each is flat, since no window reaches a wall.
-    recursion = recursion_of("0", 0.15)
-    assert at_most(recursion.lower(1, never).values, staying(exact(0), 0.15))
-    outside = 4 * normal_tail(blur.cutoff(recursion.settings.precision))
-    assert at_most(1.5 * outside, recursion.rules(0.0, 0.0).tails)
+@pytest.mark.parametrize("name", STEPS)
+def test_one_step_in_the_plane_is_enclosed_between_the_nodes(name):
+    (formulas, learned), push = STEPS[name], 0.05 * ("input" in name)
+    gp = condition(truth.kernel_of("squared_exponential", [1.0] * 3, 0.3), [[0, 0, 0]], [0], 0.01)
+    gps = tuple(gp if state == learned else None for state in range(2))
+    model = Model(("x", "y"), ("u",), FormulaPrior(formulas), gps, [0.4, 0.4])
+    law = Controller(LinearLaw([[0.0, 0.0]]), [0, 0], [0], [[-1, 1]], input_error=[push])
+    problem = Problem(model, law, Box([-1, -1], [1, 1]), reach=ReachQuestion(1, 0.5))
+    mesh, line = Mesh(([-1, 1], [-1, 1])), np.linspace(-1, 1, 61)
+    recursion = recursion_for(problem, mesh)
+    points = np.stack(np.meshgrid(line, line), axis=-1).reshape(-1, 2)
+    lower, upper = (
+        mesh.pieces_at(side(1, never).values, points).at(points)
+        for side in (recursion.lower, recursion.upper)
+    )
+    for u in (-push, push):
+        mean, std = model.predict(np.column_stack([points, np.full(len(points), u)]))
+        stays = (norm.cdf(1, mean, std) - norm.cdf(-1, mean, std)).prod(axis=1)
+        assert ((lower <= stays) & (stays <= upper)).all()
+    assert (upper - lower).mean() < 0.3
 
 
-def test_the_margin_and_the_tails_are_taken_off_each_node(monkeypatch):
-    recursion = recursion_of("0", 0.5)
-    recursion.step.tiles["margin"] = 0.01
-    monkeypatch.setattr(recursion, "rules", lambda *_: tiles.SweepRules(0.0, 0.0, 0.001))
-    assert within(staying(exact(0), 0.5) - 0.011, recursion.lower(1, never).values, 1e-4)
+def test_a_step_that_takes_every_node_past_the_domain_may_still_stay():
+    # The two nodes beside the origin go nearly three standard deviations to either side.
+    for slope in (80, 85, 90):
+        upper = recursion_of(f"{slope}*x", 2.0, precision=1e-7).upper(1, never).values
+        assert at_most(staying(exact(0), 2.0), upper[7:9].mean())
 
 
-def test_the_coefficients_of_the_loss():
-    nodes = np.indices((16, 16))[0] / 8
-    for bend in (0.0, 0.02):
-        mean, ones = np.array([[nodes + bend * nodes**2], [0 * nodes]]), np.ones((2, 1, 15, 15))
-        motion = TileMoments(mean, np.full_like(mean, 1.2), 0.01 * ones, ones, None, 0.02 * ones)
-        found = loss_coefficients(motion, np.full((2, 1), 0.6))[0]
-        edges = np.diff(exact(mean[0, 0, :, 0])) / 0.6
-        widest, least = exact([1.2, 1]) / exact(0.6) ** 2
-        domination = (widest - 1) / (least - 1) * exp(edges[-1] ** 2 / 8 / (least - 1))
-        assert at_most(edges**2 * domination / 6, exact(found[0]) + found[6])
-        assert at_most(edges[0] ** 2 * domination / 6 * gamma(8), found[6])
-        assert at_most((widest - least) / 2 * domination, found[9:11])
-        assert at_most(exact(0.01) / 0.6 * domination * exp(0.02), found[11:])
+def test_an_input_error_that_can_push_every_run_out_leaves_no_lower_bound():
+    law = Controller(LinearLaw([[0.0]]), [0], [0], [[-9, 9]], input_error=[1.1])
+    problem = truth.problem_of("u", noise_std=0.1, controller=law, reach=ReachQuestion(1, 0.5))
+    assert at_most(recursion_for(problem).lower(1, never).values, staying(exact(1.1), 0.1))
 
 
-def test_the_loss_takes_each_coefficient_at_its_worst():
-    for random in trials(10):
-        c, fields = random.uniform(0, 1, 13), random.standard_normal(6)
-        value, g0, h00, g1, h01, h11 = exact(fields)
-        hessian = np.array([h00, h01, h11])
-        bends = np.array([hessian @ c[:3], hessian @ c[3:6], h00 * c[9], h11 * c[10]])
-        loss = (
-            (bends + abs(bends)).sum() / 2
-            + abs(hessian) @ c[6:9]
-            + abs(np.array([g0, g1])) @ c[11:]
-        )
-        tiles._subtract_loss(c, fields, 1)
-        assert within(value - loss, fields[0], 1e-13)
+def test_a_tile_that_no_likely_run_leaves_from_is_not_certain():
+    assert at_most(recursion_of("0", 0.15).lower(1, never).values, staying(exact(0), 0.15))
+
+
+def test_a_box_of_starts_gets_its_worst_corner():
+    problem = truth.problem_of("0", reach=ReachQuestion(1, 0.5))
+    values = np.linspace(0.9, 0.6, 16, dtype=np.float32)
+    grid = GridBounds(TILE, values, values, values, 1, 1, grid_settings(problem, TILE))
+    assert 0.6 < grid.lower_over(problem, Box([0], [0.5])) <= np.interp(0.5, TILE.nodes[0], values)
 
 
 def test_a_cells_mean_and_variance():
@@ -163,23 +165,6 @@ def test_the_rounding_of_a_cells_mean_and_variance():
         assert within(means, motion.mean[0, 0, 1:, 0], motion.error[0, 0, :, 0])
 
 
-def test_windows_hold_the_next_state_and_all_that_the_blur_reads():
-    plane, zeros = planar(Mesh((np.linspace(-10, 10, 201),))), np.zeros((2, 1, 16, 16))
-    for error in (0.0, 3.0):
-        motion, tile = (
-            TileMoments(zeros, zeros + 1, zeros + error, *[None] * 3),
-            np.zeros(1, step.TILE),
-        )
-        step._lay_out(plane, 1e-9, motion, np.full((2, 1), 0.6), tile, np.zeros((1, 256, 2, 4)))
-        for name, reach in (
-            ("reached", blur.cutoff(1e-9) + error),
-            ("read", 1.4 * blur.cutoff(1e-9)),
-        ):
-            window = tile[name][0]
-            low, high = plane.edges[0][[window["start"][0], window["stop"][0]]]
-            assert between(low, [-reach, reach], high)
-
-
 def test_a_blur_is_never_too_wide():
     for level in range(1, 30):
         rung = 0.4 * np.exp2(level / 8)
@@ -187,23 +172,16 @@ def test_a_blur_is_never_too_wide():
         assert at_most(blur.blur_for(np.array(std), 1.0), exact(std) * blur.MAX_BLUR)
 
 
-def test_stopping_early_pays_for_each_step_that_is_left():
-    recursion, onward = recursion_of("0", horizon=10), np.array([0.7])
-    for fall in (0.01, 1e-20):
-        found = recursion._after_the_rest(onward, 3, fall, 0.0)
-        assert at_most(found, exact(onward) - exact(fall) * 7)
-
-
 def test_bounds_that_stop_early_hold_at_the_horizon():
     # Each step is independent of the last.
-    question, half = ReachQuestion(3, 0.5), 1 - 2 * normal_tail(1)
+    question, half = ReachQuestion(5, 0.5), 1 - 2 * normal_tail(1)
     problem = truth.problem_of("0", noise_std=0.5, reach=question)
     lower = recursion_for(problem).lower(2, never)
-    assert at_most(lower.values, staying(exact(0), 0.5) ** 3)
+    assert at_most(lower.values, staying(exact(0), 0.5) ** 5)
     problem = replace(problem, reach=replace(question, when="within", target=Box([-0.5], [0.5])))
     upper = recursion_for(problem, Mesh(([-1, -0.5, 0.5, 1],))).upper(2, never)
     onward = staying(exact(0), 0.5) - half
-    assert at_most(half * (1 + onward + onward**2), upper.values)
+    assert at_most(half * sum(onward**step for step in range(5)), upper.values)
 
 
 def test_what_is_read_from_the_nodes():

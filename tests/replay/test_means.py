@@ -2,9 +2,9 @@
 
 import itertools
 
+import mpmath
 import numpy as np
 import pytest
-from mpmath import iv
 from replay import truth
 from replay.rigorous import (
     CORNERS,
@@ -12,7 +12,6 @@ from replay.rigorous import (
     at_most,
     between,
     exact,
-    gamma,
     length,
     scattered,
     sqrt,
@@ -28,10 +27,10 @@ from gpcert.proof.enclosure.affine import HIGH
 from gpcert.proof.enclosure.closed_loop import _find_arguments
 from gpcert.proof.enclosure.global_bounds import global_bound
 from gpcert.proof.enclosure.jacobian import jacobian_bounds
-from gpcert.proof.enclosure.mean import matern, planes
+from gpcert.proof.enclosure.mean import planes
 from gpcert.proof.enclosure.mean.monomials import pair_start
 from gpcert.proof.enclosure.mean.norms import correlation_error, rkhs_norm_upper
-from gpcert.proof.enclosure.mean.remainders import rate_moment, remainder
+from gpcert.proof.enclosure.mean.remainders import remainder
 
 STEP = 2.0**-90
 
@@ -114,20 +113,6 @@ def test_a_term_that_is_too_small_to_expand_is_an_error():
     assert_encloses(enclosure_of("0", gp=gp), np.zeros(1), np.zeros((1, 1)), np.ones((1, 1)), 0.01)
 
 
-def test_a_materns_remainder_by_rows():
-    for random in trials(10):
-        weight, square, reach = random.uniform([1, 1, 0.1], [2, 2, 0.5])
-        lattice, rest = {"two_nu": 3, "order": 5, "near": 0.7, "far": 0.3}, np.zeros(7)
-        assert matern.add_remainder(lattice, weight, square, reach, rest)
-        assert at_most(exact(weight) * 0.3 / (sqrt(square) - reach) ** 3, rest[6])
-        assert not matern.add_remainder(lattice, weight, square, 1.0, rest)
-        assert at_most(exact(weight) * 0.7, rest[3])
-    for bounded, bounds in matern.DERIVATIVE_BOUNDS.items():
-        for power, bound in bounds.items():
-            constant = sqrt(bounded) ** bounded * bound / iv.factorial(power)
-            assert at_most(constant, matern.remainder_constant(bounded, power))
-
-
 def test_a_cubic_in_three_variables_is_flattened():
     polynomial, slopes = np.zeros(pair_start(3, 3, 0)), np.zeros(3)
     for i, j, k in itertools.permutations(range(3)):
@@ -155,12 +140,11 @@ def test_the_arguments_of_the_gps_lie_in_their_zonotope():
         work.forms[0, HIGH] = min(work.forms[0, HIGH], 1.0)
         found = planes.ArgumentSet(middle, radius, True, (0, 0), np.zeros((2, 3)), rest)
         _find_arguments(enclosure.packed, work, generators, 2, 2, found)
-        offsets, own = exact(CORNERS) @ exact(generators), work.forms[enclosure.graph.rows, -1]
+        offsets = exact(CORNERS) @ exact(generators)
         rows = [
             truth.nodes(enclosure.graph.graph, x)[enclosure.graph.rows] for x in offsets + center
         ]
         assert within(rows, exact(CORNERS) @ exact(found.generators) + middle, rest)
-        assert at_most(own[2] + gamma(2) * (0.3 * 0.3 + 0.7 * 0.1), rest[2])
 
 
 def test_a_plane_holds_thin_slanted_sets():
@@ -210,6 +194,11 @@ def test_a_means_norm_and_its_bound_over_all_states(size, gap):
         assert between(norm * term.signal_std, bound.radius, 4 * size + 1e-70)
 
 
+def test_a_means_norm_counts_every_pair_of_many_rows():
+    gp = truth.weighted(truth.kernel_of("matern52", [1.0]), np.zeros((150, 1)), np.ones(150))
+    assert at_most(150, rkhs_norm_upper(gp, gp.kernel.terms[0]))
+
+
 def test_the_global_deviation_adds_a_faint_gp_to_the_noise():
     gp = truth.weighted(truth.kernel_of("matern52", [1.0], 1e-9), [[0.0]], [1.0])
     bound = global_bound(truth.problem_of("0", gp=gp, noise_std=0.3).loop)
@@ -222,27 +211,14 @@ def test_a_matern_kernel_with_no_closed_form_is_within_its_error():
         assert within(1.0, term(np.zeros((1, 1)), np.zeros((1, 1))), correlation_error(term))
 
 
-def test_the_moments_of_the_rate():
-    def moment(family, shape, power):
-        return rate_moment(simple_kernel(family, [1.0], 1.0, shape).terms[0].factors[0], power)
+@pytest.mark.parametrize("nu", [1.3, 1.8])
+def test_a_rough_kernels_slope_changes_by_no_more_than_its_remainder(nu):
+    found = remainder(simple_kernel("matern", [1.0], 1.0, nu).terms[0], 1)
 
-    for random in trials(10):
-        shape, power = random.uniform(1, 2), random.uniform(0.1, 0.4)
-        s, p = exact([shape, power])
-        assert at_most(1 + 1 / s, moment("rational_quadratic", shape, 2))
-        assert at_most(2**p, moment("gamma_exponential", 2, power))
-        assert at_most(s**p * iv.gamma(s - p) / iv.gamma(s), moment("matern", shape, power))
-        stable = 2**p * iv.gamma(1 - 2 * p / s) / iv.gamma(1 - p)
-        assert at_most(stable, moment("gamma_exponential", shape, power))
+    def correlation(r):
+        a = mpmath.sqrt(2 * nu) * r
+        return 2 * (a / 2) ** nu * mpmath.besselk(nu, a) / mpmath.gamma(nu)
 
-
-def test_remainders_have_the_constants_that_they_tend_to_at_zero():
-    (term,) = truth.kernel_of("squared_exponential", [1.0]).terms
-    for degree in range(8):
-        std = sqrt(iv.gamma(exact(degree + 1.5)) * 2 ** (degree + 1) / sqrt(iv.pi))
-        assert at_most(std / iv.factorial(degree + 1), remainder(term, degree).constant)
-    for nu in np.linspace(1.3, 1.8, 8):
-        found, v = remainder(simple_kernel("matern", [1.0], 1.0, nu).terms[0], 1), exact(nu)
-        b = iv.gamma(2 - v) / (v - 1) / iv.gamma(1 + v) * (v / 2) ** v
-        assert at_most(sqrt(2 * b * (2 * v - 1)), found.constant)
-        assert at_most(sqrt(4 * b * v * (2 * v - 1)), found.slope_constant)
+    for r in (0.01, 0.3):
+        variance = 2 * (nu / (nu - 1) + mpmath.diff(correlation, r, 2))
+        assert 0.5 < mpmath.sqrt(variance) / (found.slope_constant * r ** (found.exponent - 1)) <= 1

@@ -1,6 +1,7 @@
 """A tube's cross-section, its step, its walls and its risks, against exact arithmetic."""
 
 import inspect
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,36 +12,31 @@ from replay.rigorous import (
     between,
     chi_square_above,
     exact,
-    float_below,
     inverse,
     is_semidefinite,
     length,
     norm,
-    normal_tail,
     rotation,
     slanted,
-    sqrt,
     trials,
     within,
 )
-from replay.truth import chernoff
+from replay.truth import bounds_of, far_gp, risk_from
 
+from gpcert.model.control.controller import Controller
+from gpcert.model.control.laws import LinearLaw
 from gpcert.model.gp.posterior import condition
 from gpcert.model.questions.reach import ReachQuestion
 from gpcert.model.sets.box import Box
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic import cross_section as sections
 from gpcert.proof.arithmetic.frame import Frame, ellipsoid_metric
-from gpcert.proof.arithmetic.tails import confinement_risk
 from gpcert.proof.claims import tube as tubes
-from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.reach import following, risks, tube_bounds
-from gpcert.proof.claims.reach.following import StoppingRule, box_starts
-from gpcert.proof.claims.reach.tube_bounds import TubeSettings, success_lower
 from gpcert.proof.enclosure.band import tight_step
 from gpcert.proof.enclosure.band.local_model import PackedLocal
-from gpcert.search.covers import covered_core
-from gpcert.search.reach.planning import bounds_with_terminal
+from gpcert.proof.enclosure.band.series_nodes import SeriesPlan
+from gpcert.proof.enclosure.step import Step
 from gpcert.search.uncertainty import planned_step
 
 ZERO, SQUARE = np.zeros(2), Box([-1, -1], [1, 1])
@@ -59,25 +55,6 @@ def tube_of(center=0.0, generator=0.0, error=0.0, noise=0.0, radius=3.0):
 
 def sets_of(target=None, avoid=()):
     return risks.pack_sets(SQUARE, ReachQuestion(1, 0.5, target=target, avoid=avoid))
-
-
-def bounds_of(problem, terminal=None):
-    return bounds_with_terminal(planned_step(problem, for_tubes=True), terminal)
-
-
-def risk_from(bounds, low, high, radius):
-    starts, settings = box_starts([[low]], [[high]]), TubeSettings(radius, 0.0, 1)
-    return bounds.follow(starts, settings, StoppingRule(0.0)).risks[0]
-
-
-def far_gp(kernel, lengthscale, std):
-    """Its mean is zero, and its standard deviation is its prior's."""
-    return condition(truth.kernel_of(kernel, [lengthscale], std), [[999.0]], [0], 1.0)
-
-
-def leak(radius, size):
-    knee = exact(radius) ** 2 - 2
-    return (size * chi_square_above(size + 2, knee) - knee * chi_square_above(size, knee)) / 2
 
 
 @pytest.mark.parametrize("part", ["center", "generator", "error", "noise"])
@@ -118,6 +95,44 @@ def test_a_tube_holds_the_runs_from_its_corners(formulas, origin, width, memory)
             states = np.array([truth.mean(step.loop, state) for state in states])
             assert within(states, exact(CORNERS) @ tube.generators[:2] + tube.center, tube.errors)
             assert between(tube.low, states, tube.high)
+
+
+def test_a_tube_holds_an_error_in_its_input():
+    law = Controller(LinearLaw([[0.0]]), [0], [0], [[-1, 1]], input_error=[0.1])
+    step = planned_step(truth.problem_of("u", controller=law))
+    tube = sections.new_cross_section(step.columns, np.eye(1), 1)
+    tubes.start_in_box(tube, np.zeros(1), np.zeros(1))
+    assert tubes.advance(step.noise_free, None, step.workspace(0), tube, 0.0)
+    assert between(tube.low, [-0.1, 0.1], tube.high)
+
+
+@pytest.mark.parametrize(("center", "radius"), [(0.0, 0.2), (0.9, 0.0)])
+@pytest.mark.parametrize("shape", ["box", "ellipsoid"])
+def test_a_step_by_a_series_with_one_node_holds_the_mean(shape, center, radius):
+    gp = condition(truth.kernel_of("squared_exponential", [1.0]), [[0.0]], [1e4], 0.01)
+    problem, middle = truth.problem_of("0", gp=gp, uncertainty="fixed"), np.array([center])
+    step = Step(problem, replace(planned_step(problem).plan, series=SeriesPlan([[1]], [9.0])))
+    tube = sections.new_cross_section(step.columns, np.eye(1), 1, 3.0, has_bands=True)
+    for _ in range(2):
+        if shape == "box":
+            tubes.start_in_box(tube, middle - radius, middle + radius)
+        else:
+            tubes.start_in_ellipsoid(tube, middle, np.array([[radius]]))
+        step.fill()
+        assert tubes.advance(step.noisy, step.tight_band(), step.workspace(0), tube, 0.0)
+    assert not tube.status[sections.INCOMPLETE]
+    for state in (middle - radius, middle, middle + radius):
+        assert between(tube.low, truth.mean(problem.loop, state), tube.high)
+
+
+def test_noise_in_many_states_leaves_a_ball_no_more_often_than_stated():
+    size = 12
+    tube = sections.new_cross_section(tuple(range(size)), np.eye(size), 1, 30.0)
+    tube.noise[:], tube.status[sections.GENERATORS] = np.eye(size) / 6, size
+    sections.measure(tube)
+    question = ReachQuestion(1, 0.5, target=Ellipsoid(np.zeros(size), np.eye(size)))
+    found = risks.missing_risk(tube, risks.pack_sets(Box([-9] * size, [9] * size), question))
+    assert between(chi_square_above(size, exact(36.0)), found, 0.01)
 
 
 def test_a_noise_free_tube_holds_the_bands_of_all_its_steps():
@@ -174,31 +189,6 @@ def test_errors_that_vanish_from_their_sum_still_raise_the_level():
     assert at_most(exact(tube.generators).sum(), sections.level_upper(tube, ZERO, np.eye(2), 9.0))
 
 
-def test_a_risk_is_the_sum_of_its_tails_and_leaks():
-    question = ReachQuestion(3, 0.5, target=Box([-9], [0.3]), avoid=(Box([-9], [-0.45]),))
-    problem = truth.problem_of("x/2", noise_std=0.1, domain=Box([-1], [0.5]), reach=question)
-    needed, variance = 3 * leak(5, 1), 0
-    for step in (1, 2, 3):
-        variance = variance / 4 + exact(0.1) ** 2
-        for wall in (0.5, 0.45, 0.3)[: 2 + (step == 3)]:
-            needed += 2 * normal_tail((wall - exact(0.1) / 2**step) / sqrt(variance))
-    assert between(needed, risk_from(bounds_of(problem), -0.1, 0.1, 5.0), 1.00001 * needed)
-    assert at_most(exact(success_lower(np.array([1e-20, 0.1]))) + [1e-20, 0.1], 1)
-
-
-def test_a_tube_counts_the_gps_deviation_and_the_terminal_sets_risk():
-    gp, question = (
-        far_gp("squared_exponential", 1.0, 0.1),
-        ReachQuestion(1, 0.5, target=Box([-9], [0.3])),
-    )
-    bounds = bounds_of(truth.problem_of("0", gp=gp, reach=question))
-    assert at_most(normal_tail(3.001), risk_from(bounds, 0.0, 0.0, 9.0))
-    bounds.terminal_risks = bounds.terminal_risks._replace(
-        levels=np.ones(1), risks=np.full((1, 2), 1e-4)
-    )
-    assert between(1e-4, risk_from(bounds, 0.0, 0.0, 9.0), 2e-4)
-
-
 def test_a_fixed_plants_arguments_are_narrowed_to_the_confined_tube():
     for center in (0.0, 1e9):
         tube, work = tube_of(center, 0.1, noise=0.1), SWAP.workspace(0)
@@ -237,20 +227,6 @@ def test_a_fixed_plants_tube_holds_the_bands_of_all_its_steps(kernel, monkeypatc
     assert found == [1, 0]
 
 
-def test_the_confinement_risk_is_rounded_up():
-    for radius in (2.0, 20.0, 40.0):
-        assert at_most(leak(radius, 2), confinement_risk(radius, 2))
-
-
-def test_crossing_a_plane_that_confined_noise_barely_reaches():
-    for random in trials(20):
-        radius, std = random.uniform(1, 9, 2)
-        margin = float_below(exact(radius) * std)
-        assert at_most(
-            2 * normal_tail(exact(margin) / std), risks.crossing_risk(margin, std, radius)
-        )
-
-
 def test_a_tube_that_touches_a_set_to_avoid_enters_it():
     tube = tube_of()
     tube.low[:] = tube.high[:] = tube.std[:] = 0.0
@@ -266,10 +242,7 @@ def test_an_ellipsoids_metric_is_rounded_to_the_safe_side():
             assert is_semidefinite(sign * (metric.T @ metric - ellipsoid.shape))
 
 
-def test_leaving_an_ellipsoid():
-    tube = tube_of([0.1, 0], [0.2, 0], noise=[0.1, 0.1], radius=9.0)
-    found = risks.missing_risk(tube, sets_of(Ellipsoid(ZERO, np.eye(2))))
-    assert between(chernoff(exact(0.7) ** 2 / 0.02, 1, 0), found, 1e-4)
+def test_the_longest_axis_of_a_thin_ellipsoid():
     for random in trials(10):
         frame = Frame(ZERO, slanted(random, 12))
         tube = tube_of(noise=frame.basis[:, 0])
@@ -299,18 +272,6 @@ def test_a_terminal_sets_starts_hold_its_levels(shrinkage, monkeypatch):
         frame = Frame(ZERO, 99 * slanted(random, 12))
         levels, generators = tube_bounds._covering_ellipsoids(frame, random.uniform(4, 9, 1))
         assert at_most(norm(inverse(frame.metric @ exact(generators[0]).T)) * levels[0], 1)
-
-
-def test_the_risks_from_a_core():
-    question = ReachQuestion(1, 0.5, target=Box([-0.9], [0.9]))
-    problem = truth.problem_of(
-        "0", gp=far_gp("squared_exponential", 1.0, 0.1), reach=question, domain=Box([-2], [2])
-    )
-    core = covered_core(planned_step(problem), Core(Frame([0], [[1]]), 1, 0.5, 0.05, 0), 4000)
-    known = bounds_of(problem, core).terminal_risks
-    shift = (exact(known.levels[1]) / 2 / 0.1) ** 2
-    needed = sum(chernoff((exact(level - 0.05) / 0.1) ** 2, 1, shift) for level in (1.0, 0.9))
-    assert between(needed * 0.999999, known.risks[1, 1], 1.001 * needed)
 
 
 @pytest.mark.parametrize("shrinkage", [1.0, 0.9])

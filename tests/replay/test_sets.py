@@ -151,3 +151,12 @@ def test_the_length_that_a_plane_keeps_along_an_axis_that_it_nearly_follows():
         place[1] = float_below(limit / other)
         kept = (1 + (limit - other * place[1]) / slope) / 2
         assert at_most(cut_volumes._kept_length(plane, place, np.ones(2), 0, 0, 0.0), kept)
+
+
+def test_a_plane_does_not_imply_a_tilted_one_that_cuts_off_a_corner():
+    assert not cuts.implies(np.array([1.0, 0, 0]), np.array([1.0, 1, 0.9]))
+    assert cuts.implies(np.array([1.0, 0, 0]), np.array([1.0, 1, 1.1]))
+
+
+def test_a_frames_reach_over_one_with_another_centre():
+    assert at_most(7, Frame([0], [[2]]).reach_upper(Frame([3], [[2]])))

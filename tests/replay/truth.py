@@ -4,16 +4,20 @@ import math
 
 import numpy as np
 from mpmath import iv
-from replay.rigorous import exact, exp, inverse, largest, log, sqrt
+from replay.rigorous import exact, exp, inverse, largest, sqrt
 
 from gpcert.model.dynamics import Model
 from gpcert.model.formula import graph as ops
 from gpcert.model.gp.kernels import Factor, Kernel, Term
-from gpcert.model.gp.posterior import Posterior
+from gpcert.model.gp.posterior import Posterior, condition
 from gpcert.model.priors import FormulaPrior
 from gpcert.model.problem import Problem
 from gpcert.model.sets.box import Box
+from gpcert.proof.claims.reach.following import StoppingRule, box_starts
+from gpcert.proof.claims.reach.tube_bounds import TubeSettings
 from gpcert.proof.enclosure.closed_loop import Enclosure, Linearisation
+from gpcert.search.reach.planning import bounds_with_terminal
+from gpcert.search.uncertainty import planned_step
 
 _SMOOTH = {
     ops.SIN: iv.sin,
@@ -113,6 +117,11 @@ def weighted(kernel, rows, weights):
     return Posterior(kernel, rows, np.zeros(len(rows)), np.ones(len(rows)), weights)
 
 
+def far_gp(kernel, lengthscale, std):
+    """Its mean is zero, and its standard deviation is its prior's."""
+    return condition(kernel_of(kernel, [lengthscale], std), [[999.0]], [0], 1.0)
+
+
 def problem_of(*formulas, gp=None, noise_std=0.0, controller=None, domain=None, **questions):
     """The states are x and y, and the input u. Only x has a GP."""
     size, inputs = len(formulas), ("u",) if controller else ()
@@ -126,11 +135,14 @@ def enclosure_of(*formulas, **parts):
     return Enclosure(problem.loop, problem.domain)
 
 
-def chernoff(threshold, freedom, shift):
-    """The least of Chernoff's bounds on the tail of a non-central χ²."""
-    z, n, b = exact([threshold, freedom, shift])
-    tilt = largest([2 * z / (n + sqrt(n * n + 4 * b * z)), 1])
-    return exp((n * log(tilt) + (tilt - 1) * b - (1 - 1 / tilt) * z) / 2)
+def bounds_of(problem, terminal=None):
+    return bounds_with_terminal(planned_step(problem, for_tubes=True), terminal)
+
+
+def risk_from(bounds, low, high, radius):
+    """By a tube from an interval, with the noise confined to `radius` standard deviations."""
+    starts, settings = box_starts([[low]], [[high]]), TubeSettings(radius, 0.0, 1)
+    return bounds.follow(starts, settings, StoppingRule(0.0)).risks[0]
 
 
 class Plane:

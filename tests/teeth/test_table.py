@@ -1,29 +1,34 @@
-"""The table of terms and the manual's list of proof steps still describe the source."""
+"""The table of terms still describes the source and the tests."""
 
 import re
 
-from teeth.mutants import ROOT, SOURCE, TABLE, mutants
+import pytest
+from teeth.mutants import ROOT, SOURCE, listed_mutants
 
-STEPS, _, OTHERS = (
-    (ROOT / "docs/proofs/index.md").read_text("utf-8").partition("## Not proof steps")
-)
-
-
-def files_in(text):
-    return set(re.findall(r"^\| `([\w/]+\.py)` \|", text, re.MULTILINE))
-
-
-def test_every_mutation_applies_and_has_a_test():
-    texts = [path.read_text("utf-8") for path in ROOT.glob("tests/*/test_*.py")]
-    tests = set(re.findall(r"^def (test_\w+)", "".join(texts), re.MULTILINE))
-    assert {name for mutant in mutants() for name in mutant.tests} <= tests
+# These work out no bound that a claim rests on. They compare, or choose, what other files prove.
+NO_BOUNDS = {
+    "claims/certificate.py",
+    "claims/checking.py",
+    "claims/comparison.py",
+    "claims/invariance/certificate.py",
+    "claims/invariance/quantiles.py",
+    "claims/reach/certificate.py",
+    "enclosure/mean/resolution.py",
+}
 
 
-def test_every_file_that_allows_for_rounding_is_listed_and_mutated():
-    rounding = {
-        path.relative_to(SOURCE).as_posix()
-        for path in SOURCE.rglob("*.py")
-        if re.search(r"numerics\.(rounding|normal) import", path.read_text("utf-8"))
-    }
-    assert rounding - files_in(OTHERS) <= set(TABLE) <= files_in(STEPS)
-    assert all((SOURCE / file).exists() for file in files_in(STEPS + OTHERS))
+@pytest.fixture(scope="module")
+def mutants():
+    """It raises LookupError if a listed term is not in the source."""
+    return list(listed_mutants())
+
+
+def test_every_term_applies_and_names_one_test(mutants):
+    source = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/*/test_*.py"))
+    names = re.findall(r"^def (test_\w+)", source, re.MULTILINE)
+    assert not {mutant.test for mutant in mutants if names.count(mutant.test) != 1}
+
+
+def test_every_file_with_bounds_has_a_term(mutants):
+    files = {path.relative_to(SOURCE).as_posix() for path in SOURCE.rglob("[!_]*.py")}
+    assert files - {mutant.file for mutant in mutants} == NO_BOUNDS
