@@ -26,7 +26,8 @@ ALLOWED = (
         "typing",
     ),
     *("numpy", "scipy.linalg"),
-    *("gpcert._base.errors", "gpcert._base.values", "gpcert._jit", "gpcert.model", "gpcert.proof"),
+    *("gpcert._base.errors", "gpcert._base.progress", "gpcert._base.values"),
+    *("gpcert._jit", "gpcert.model", "gpcert.proof"),
 )
 SAMPLING = {"random", "default_rng", "sample", "sample_ball"}
 

@@ -44,7 +44,7 @@ def aligned_with_updates(steps: Steps, starts: BoolArray, states: Array) -> Step
     """Begin steps where a held reading is fresh, or it would be paired with later inputs."""
     runs, rows = np.cumsum(starts), np.arange(len(starts))
     changes = (np.abs(np.diff(states, axis=0, prepend=states[:1])) > 0).T & ~starts
-    periods = [hold_period(np.flatnonzero(changed), runs) for changed in changes]
+    periods = [hold_period(np.flatnonzero(changed), runs.astype(np.int64)) for changed in changes]
     period, changed = max(periods), changes[np.argmax(periods)]
     if period == 1 or steps.every % period:
         return steps

@@ -131,7 +131,8 @@ class Step:
         if not self.has_band:
             return None
         series = self.uncertainty.series
-        return TightBand(self.uncertainty.local_model, series and series.packed, self._unexpanded)
+        packed = None if series is None else series.packed
+        return TightBand(self.uncertainty.local_model, packed, self._unexpanded)
 
     def workspace(self, thread: int) -> StepWorkspace:
         size, series = self.loop.dimension, self.uncertainty.series
