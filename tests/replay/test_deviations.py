@@ -18,6 +18,7 @@ from replay.rigorous import (
 
 from gpcert.model.gp.kernels import Kernel, LinearTerm
 from gpcert.model.gp.posterior import condition
+from gpcert.model.sets.box import Box
 from gpcert.proof.enclosure.deviation.bounds import Deviation
 from gpcert.proof.enclosure.deviation.lattice import CellGrid, Lattice
 from gpcert.proof.enclosure.deviation.table import DeviationTable, TablePart, coarsened, look_up
@@ -105,7 +106,9 @@ def test_a_look_up_takes_every_cell_that_its_box_meets():
     gp = condition(truth.kernel_of("squared_exponential", [1.0]), [[0.1]], [0], 0.01)
     origin, step, bounds = -1.07, 0.13, Deviation(gp).bounds
     cells = CellGrid(Lattice([origin], [step]), [17])
-    table = DeviationTable([TablePart(0, cells, np.inf, lambda *box: bounds(*box)[1])], 1)
+    table = DeviationTable(
+        [TablePart(0, cells, np.inf, lambda *box: bounds(*box)[1])], Box.everywhere(1)
+    )
     packed, latent, scratch = table.packed, np.zeros(1), np.zeros((3, 1), np.int64)
     for cell in range(1, packed.counts[0, 0]):
         for point in np.nextafter(

@@ -6,7 +6,7 @@ looks linear drives it to zero everywhere, however little of the domain the log 
 
 import numpy as np
 
-from gpcert._base.values import Array, BoolArray, IntArray
+from gpcert._base.values import Array, BoolArray
 from gpcert.model.dynamics import Model
 from gpcert.model.loop import Loop
 
@@ -15,25 +15,28 @@ _NEAR = 0.1  # a share of each variable's logged range
 
 
 def has_log(model: Model) -> bool:
-    return bool(model.learned) or model.extent is not None
+    return bool(len(model.logged_rows)) or model.extent is not None
 
 
 def thin_data_share(loop: Loop, points: Array) -> float:
     """The share of these states that, with the controller's inputs, have no logged row near."""
     model, rows = loop.model, loop.rows(points[:_MAX_POINTS])
-    is_thin = _counts_near(model, rows) == 0 if model.learned else _is_beyond_extent(model, rows)
+    is_thin = _counts_near(model, rows) == 0 if len(model.logged_rows) else _is_beyond(model, rows)
     return float(is_thin.mean()) if len(rows) else 0.0
 
 
 def rows_near(loop: Loop, point: Array) -> int | None:
     """How many of the model's logged rows lie near this state and its inputs, if it holds any."""
-    return int(_counts_near(loop.model, loop.rows(point[None]))[0]) if loop.model.learned else None
+    if not len(loop.model.logged_rows):
+        return None
+    return round(_counts_near(loop.model, loop.rows(point[None]))[0])
 
 
-def _counts_near(model: Model, rows: Array) -> IntArray:
+def _counts_near(model: Model, rows: Array) -> Array:
     from scipy.spatial.distance import cdist
 
-    logged = max((gp.rows for _, gp in model.learned), key=len)
+    logged = model.logged_rows
+    counts = model.record.counts if model.record else np.ones(len(logged))
     low, high, count = logged.min(axis=0), logged.max(axis=0), logged.shape[1]
     # A variable that never moved is known at that value alone.
     ranges = np.maximum(high - low, 1e-6 * np.abs(high) + 1e-100)
@@ -41,11 +44,11 @@ def _counts_near(model: Model, rows: Array) -> IntArray:
     # Among more variables even a good log's rows lie far apart. That never excuses extrapolation.
     radius = _NEAR * min(count, 3 * np.sqrt(count))
     is_within = ((rows >= -_NEAR) & (rows <= logged.max(axis=0) + _NEAR)).all(axis=1)
-    return is_within * np.sum(cdist(rows, logged) <= radius, axis=1)
+    return is_within * ((cdist(rows, logged) <= radius) @ counts)
 
 
-def _is_beyond_extent(model: Model, rows: Array) -> BoolArray:
-    """A model with no GP remembers only the range of the states in its log."""
+def _is_beyond(model: Model, rows: Array) -> BoolArray:
+    """A model that keeps no rows remembers only the range of the states in its log."""
     if model.extent is None:
         return np.zeros(len(rows), dtype=bool)
     offsets = np.abs(rows[:, : len(model.states)] - model.extent.center)

@@ -26,7 +26,7 @@ def ascend(
         return Maximum(-np.inf, point)
     radii, previous = np.ones(len(point)), np.zeros(len(point))
     for _ in range(_MAX_STEPS):
-        step = _best_step(here, np.maximum(low - point, -radii), np.minimum(high - point, radii))
+        step = best_step(here, np.maximum(low - point, -radii), np.minimum(high - point, radii))
         has_converged = not here.gradient @ step > tolerance
         if has_converged:
             step = np.maximum(_shorter_lengthscale(here, tolerance), low - point)
@@ -57,7 +57,7 @@ def _shorter_lengthscale(here: Evaluation, tolerance: float) -> Array:
     return step
 
 
-def _best_step(here: Evaluation, low: Array, high: Array) -> Array:
+def best_step(here: Evaluation, low: Array, high: Array) -> Array:
     """The maximum of the quadratic model within a box that holds 0, by an active-set method."""
     size = len(low)
     curvature = here.curvature + np.diag(1e-9 * (1 + here.curvature.diagonal()))

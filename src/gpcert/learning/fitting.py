@@ -15,8 +15,9 @@ from gpcert.learning.checks.suite import (
     noise_floor_finding,
     spike_finding,
 )
+from gpcert.learning.inference.rig import rig_model
 from gpcert.learning.prior_fit import PriorChoice
-from gpcert.learning.settings import GpSettings, KernelChoice, read_settings
+from gpcert.learning.settings import GpSettings, KernelChoice, read_deviations, read_settings
 from gpcert.learning.spikes import disturbances, glitches, wild_rows
 from gpcert.learning.training import Training
 from gpcert.learning.transitions import Transitions
@@ -39,6 +40,7 @@ def fit_model(
     lengthscales: ArrayLike | None = None,
     signal_std: ArrayLike | None = None,
     noise_std: ArrayLike | None = None,
+    sensor_std: ArrayLike | None = None,
     dt: float | None = None,
     progress: Progress | None = None,
 ) -> Model:
@@ -49,31 +51,49 @@ def fit_model(
     """
     data = Transitions(tuple(states), tuple(inputs), rows, successors)  # type: ignore[arg-type]
     given = read_settings(data, kernel, gp_inputs, lengthscales, signal_std, noise_std)
-    fits_prior = isinstance(prior_mean, str) and prior_mean == "linear"
+    sensors = read_deviations("sensor_std", sensor_std, len(data.states))
+    process = np.array([settings.noise_std for settings in given])
+    is_searched = any(settings.free.any() for settings in given)
+    if is_searched or (isinstance(prior_mean, str) and prior_mean == "linear"):
+        # A step's residual holds the sensor's noise twice: at its start, and at its end.
+        residuals = np.hypot(process, np.sqrt(2) * np.nan_to_num(sensors))
+        given = [replace(each, noise_std=std) for each, std in zip(given, residuals, strict=True)]
     with one_blas_thread():
-        if not any(settings.free.any() for settings in given):
-            model = Training(data, prior_mean, given).model(dt)
+        if not is_searched:
+            training = Training(data, prior_mean, given)
+            model = checked(training.model(dt), data, fits_prior=training.fits_plane)
+            if training.fits_plane:
+                model = rig_model(model, training, process, sensors)
+            else:
+                model = replace(model, sensor_std=np.nan_to_num(sensors))
             # The user chose this model, so its findings inform and never block.
-            return checked(model, data, fits_prior=fits_prior).accepting(CHECKS)
+            return model.accepting(CHECKS)
         budget = Budget(progress=progress)
         budget.report("fitting the model", 0.0)
         training, is_spike, jumps = _rough_fit(data, prior_mean, given)
         budget.report("fitting the model", 0.2)
         training.refine()
-        budget.report("fitting the model", 0.8)
+        budget.report("fitting the model", 0.6)
         model = checked(
-            training.model(dt), training.data, fits_prior=fits_prior, log=data[~is_spike]
+            training.model(dt), training.data, fits_prior=training.fits_plane, log=data[~is_spike]
         )
+        notes = (
+            spike_finding(data, np.flatnonzero(is_spike)),
+            disturbance_finding(model, data, jumps),
+            noise_floor_finding(model, training.noise_floors()),
+        )
+        budget.report("fitting the model", 0.8)
+        model = replace(model, findings=model.findings + notes)
+        model = rig_model(model, training, process, sensors)
         budget.report("fitting the model", 1.0)
-    notes = (
-        spike_finding(data, np.flatnonzero(is_spike)),
-        disturbance_finding(model, data, jumps),
-        noise_floor_finding(model, training.noise_floors()),
-    )
     # For a user who accepts the disturbances, they count towards the noise's variance.
-    is_fitted = np.array([settings.free[-1] for settings in given])
-    noise_std = np.hypot(model.noise_std, is_fitted * np.sqrt(np.mean(jumps**2, axis=0)))
-    return replace(model, noise_std=noise_std, findings=model.findings + notes)
+    return _with_more_noise(model, np.isnan(process) * np.sqrt(np.mean(jumps**2, axis=0)))
+
+
+def _with_more_noise(model: Model, std: Array) -> Model:
+    assert model.record is not None
+    record = replace(model.record, noise_upper=np.hypot(model.record.noise_upper, std))
+    return replace(model, noise_std=np.hypot(model.noise_std, std), record=record)
 
 
 def _rough_fit(

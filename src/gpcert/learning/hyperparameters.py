@@ -14,7 +14,7 @@ from gpcert.learning.transitions import Transitions
 _LENGTHSCALE_RANGE = (0.02, 1e5)
 _SIGNAL_RANGE = (1e-4, 300.0)
 _NOISE_RANGE = (1e-5, 10.0)
-_NOISE_OVER_SIGNAL = 2e-5
+NOISE_OVER_SIGNAL = 2e-5
 
 # Length scale, signal and noise of the starts that are always tried.
 _STARTS = ((1.0, 1.0, 0.3), (0.35, 0.7, 0.2), (6.0, 4.0, 0.05))
@@ -41,7 +41,7 @@ class HyperparameterSearch:
         self._spread = max(float(np.sqrt(np.mean(targets**2))), resolution) or 1.0
         self._units = np.append(data.scales, [self._spread] * 2)[self._seen]
         self._data, self._targets = data, targets
-        self._jitter = _NOISE_OVER_SIGNAL if settings.free[-1] else 0.0
+        self._jitter = NOISE_OVER_SIGNAL if settings.free[-1] else 0.0
         self._lengths = int(self._seen.sum()) - 2
         # Among more variables the rows lie further apart, so a smooth GP needs longer scales.
         self._smooth = 0.5 * np.log(max(self._lengths / 3, 1))
@@ -79,7 +79,7 @@ class HyperparameterSearch:
 
     def noise_floor(self) -> float:
         """The least noise_std that the search would have returned beside the best signal_std."""
-        jitter = _NOISE_OVER_SIGNAL * self.best().signal_std
+        jitter = NOISE_OVER_SIGNAL * self.best().signal_std
         return float(np.hypot(_NOISE_RANGE[0] * self._spread, jitter))
 
     def _likelihood(self, chosen: IntArray) -> Likelihood:

@@ -1,5 +1,6 @@
 """Fitting the prior mean, and finding the states that it gives exactly."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -62,6 +63,20 @@ def with_lags(prior: Prior, data: Transitions, eligible: BoolArray) -> Prior:
         if eligible[state]:
             prior = _copying(prior, state, source, data.variables[source])
     return prior
+
+
+def with_integral(
+    prior: Prior, names: Sequence[str], rate: int, source: int, factor: float
+) -> Prior:
+    """`prior`, but with source⁺ = source + rate⁺/factor."""
+    if isinstance(prior, FormulaPrior):
+        formulas = list(prior.formulas)
+        formulas[source] = f"{names[source]} + ({formulas[rate]})/({factor!r})"
+        return FormulaPrior(tuple(formulas))
+    matrix, offset = prior.matrix.copy(), prior.offset.copy()
+    matrix[source] = (np.arange(matrix.shape[1]) == source) + matrix[rate] / factor
+    offset[source] = offset[rate] / factor
+    return LinearPrior(matrix, offset)
 
 
 def resolutions(data: Transitions) -> Array:

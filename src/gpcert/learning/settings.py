@@ -69,8 +69,8 @@ def read_settings(
     choices: list[Any] = list(kernel) if isinstance(kernel, list | tuple) else [kernel] * count
     require(len(choices) == count, f"kernel needs one entry, or one for each of {count} states")
     scales = _lengthscales(data, gp_inputs, lengthscales)
-    signals = _deviations("signal_std", signal_std, count)
-    noises = _deviations("noise_std", noise_std, count)
+    signals = read_deviations("signal_std", signal_std, count)
+    noises = read_deviations("noise_std", noise_std, count)
     settings = []
     for choice, row, signal, noise in zip(choices, scales, signals, noises, strict=True):
         table = {"type": choice} if isinstance(choice, str) else choice
@@ -119,7 +119,8 @@ def _lengthscales(
     return scales
 
 
-def _deviations(name: str, given: ArrayLike | None, count: int) -> Array:
+def read_deviations(name: str, given: ArrayLike | None, count: int) -> Array:
+    """One for each state, or NaN to have them fitted."""
     if given is None:
         return np.full(count, np.nan)
     values = as_array(name, given, (count,))

@@ -1,6 +1,7 @@
 """Training: the prior mean, then a GP for what it leaves of each state."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from gpcert.learning.spikes import find_outliers
 from gpcert.learning.subset import representative
 from gpcert.learning.transitions import Transitions
 from gpcert.model.dynamics import Model
-from gpcert.model.gp.posterior import MAX_ROWS, Posterior, condition
+from gpcert.model.gp.posterior import Posterior, condition
 from gpcert.model.sets.box import Box
 
 # Many starts are tried on few rows, and ever fewer on more.
@@ -32,20 +33,19 @@ class Training:
     """The searches of all states on one set of transitions."""
 
     def __init__(self, data: Transitions, choice: PriorChoice, given: Sequence[GpSettings]) -> None:
-        self.data, self._given = data, given
+        self.data, self.given = data, given
+        self.fits_plane = isinstance(choice, str) and choice == "linear"
         may_be_exact = np.array([settings.free[-2:].all() for settings in given])
         prior = chosen_prior(choice, data)
         residuals_of(prior, data)  # Refuses an unsuitable prior before it is edited.
         self._prior = with_lags(prior, data, may_be_exact)
-        self._residuals = residuals_of(self._prior, data)
-        self._exact = may_be_exact & exact_states(choice, self._residuals, data)
+        self.residuals = residuals_of(self._prior, data)
+        self.is_exact = may_be_exact & exact_states(choice, self.residuals, data)
         resolution = resolutions(data)
         self._searches = {
-            state: HyperparameterSearch(
-                settings, data, self._residuals[:, state], resolution[state]
-            )
+            state: HyperparameterSearch(settings, data, self.residuals[:, state], resolution[state])
             for state, settings in enumerate(given)
-            if settings.free.any() and not self._exact[state]
+            if settings.free.any() and not self.is_exact[state]
         }
 
     def fit_roughly(self) -> IntArray:
@@ -56,7 +56,7 @@ class Training:
         def outliers_in(state: int) -> IntArray:
             self._searches[state].explore(first)
             self._searches[state].extend(used)
-            noise_std, targets = self._settings(state).noise_std, self._residuals[:, state]
+            noise_std, targets = self.settings(state).noise_std, self.residuals[:, state]
             if noise_std == 0:
                 return used[:0]
             gp = self._posterior(state, used)
@@ -67,7 +67,7 @@ class Training:
 
     def refine(self) -> None:
         """Carry the rough fit's best hyperparameters on to more rows."""
-        final = representative(self.data.standardised, _FINAL_ROWS)
+        final = self.sample
         middle = final[representative(self.data.standardised[final], _MIDDLE_ROWS)]
 
         def refine_state(state: int) -> None:
@@ -78,10 +78,10 @@ class Training:
         in_threads(refine_state, list(self._searches))
 
     def model(self, dt: float | None) -> Model:
-        data, states = self.data, range(len(self._given))
-        used = representative(data.standardised, self._row_limit())
-        posteriors = in_threads(lambda state: self._posterior(state, used), states)
-        noise_std = np.array([self._settings(state).noise_std for state in states])
+        """Exact GPs on the `sample`, with the fitted numbers taken as certain."""
+        data, states = self.data, range(len(self.given))
+        posteriors = in_threads(lambda state: self._posterior(state, self.sample), states)
+        noise_std = np.array([self.settings(state).noise_std for state in states])
         visited = np.vstack([data.starts, data.successors])
         extent = Box(visited.min(axis=0), visited.max(axis=0))
         return Model(
@@ -90,27 +90,27 @@ class Training:
 
     def noise_floors(self) -> Array:
         """For each state, the least noise_std that the fit allowed; 0 if it fitted none."""
-        floors = np.zeros(len(self._given))
+        floors = np.zeros(len(self.given))
         for state, search in self._searches.items():
-            floors[state] = search.noise_floor() if self._given[state].free[-1] else 0.0
+            floors[state] = search.noise_floor() if self.given[state].free[-1] else 0.0
         return floors
 
-    def _row_limit(self) -> int:
-        if not any(settings.free.any() for settings in self._given):
-            return len(self.data)
-        some_given = any(np.isfinite(settings.values).any() for settings in self._given)
-        return MAX_ROWS if some_given and len(self.data) <= MAX_ROWS else _FINAL_ROWS
+    @cached_property
+    def sample(self) -> IntArray:
+        """The rows that exact GPs are given: all of them only if nothing is fitted."""
+        is_fitted = self.fits_plane or any(settings.free.any() for settings in self.given)
+        return representative(self.data.standardised, _FINAL_ROWS if is_fitted else len(self.data))
 
-    def _settings(self, state: int) -> GpSettings:
-        given = self._given[state]
-        if self._exact[state]:
+    def settings(self, state: int) -> GpSettings:
+        given = self.given[state]
+        if self.is_exact[state]:
             return given.with_values(np.append(given.lengthscales, [0.0, 0.0]))
         return self._searches[state].best() if state in self._searches else given
 
     def _posterior(self, state: int, used: IntArray) -> Posterior | None:
-        settings = self._settings(state)
+        settings = self.settings(state)
         if settings.signal_std == 0:
             return None
-        rows, targets = self.data.rows[used], self._residuals[used, state]
+        rows, targets = self.data.rows[used], self.residuals[used, state]
         with located(f"state {self.data.states[state]!r}"):
             return condition(settings.kernel(), rows, targets, settings.noise_std**2)

@@ -26,7 +26,8 @@ from gpcert._jit.gpu.devices import using_device
 from gpcert.model.formula.graph import Graph
 from gpcert.model.gp.posterior import Posterior
 from gpcert.model.points import Points, by_name
-from gpcert.model.priors import Prior, prior_graph
+from gpcert.model.priors import LinearPrior, Prior, prior_graph
+from gpcert.model.record import LogRecord
 from gpcert.model.sets.box import Box
 
 MAX_STATES = 16
@@ -90,6 +91,7 @@ class Model:
     `extent` is the range of the states in the data, and `dt` the length of a step: in seconds
     if `dt_in_seconds`, and otherwise in the unit of the log's time column, which is not known.
     `log_settings` holds, as JSON, the keys with which its log was read, for reading new ones.
+    A controller reads each state through Gaussian noise of `sensor_std`.
     """
 
     saved_as = "model"
@@ -104,15 +106,20 @@ class Model:
     scores: Scores | None = None
     log_settings: str = "{}"
     dt_in_seconds: bool = True
+    sensor_std: Array | None = None
+    record: LogRecord | None = None
 
     def __post_init__(self) -> None:
         for name in ("states", "inputs", "posteriors"):
             set_field(self, name, tuple(getattr(self, name)))
         count, names = len(self.states), self.variables
         require_names(self.states, self.inputs)
-        set_array(self, "noise_std", (count,))
-        require((self.noise_std >= 0).all(), "noise_std must not be negative")
-        require_moderate("noise_std", self.noise_std)
+        if self.sensor_std is None:
+            set_field(self, "sensor_std", np.zeros(count))
+        for name in ("noise_std", "sensor_std"):
+            set_array(self, name, (count,))
+            require((getattr(self, name) >= 0).all(), f"{name} must not be negative")
+            require_moderate(name, getattr(self, name))
         require(self.dt is None or 0 < self.dt < np.inf, "dt must be a positive number of seconds")
         require(len(self._prior_graph[1]) == count, "prior_mean needs one entry for each state")
         require(len(self.posteriors) == count, "a model needs one GP, or none, for each state")
@@ -122,6 +129,11 @@ class Model:
         require(
             self.extent is None or self.extent.dimension == count, "extent must span the states"
         )
+        if (record := self.record) is not None:
+            fits = (len(record.planes), record.support.dimension) == (count, len(names))
+            require(fits, "the record of the log must span the states and inputs")
+            covers = record.noise_upper >= self.noise_std, record.sensor_upper >= self.sensor_std
+            require(np.all(covers), "the noise must not exceed its upper limit")
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -140,6 +152,36 @@ class Model:
     def learned(self) -> list[tuple[int, Posterior]]:
         """The states that have a GP, by position."""
         return [(state, gp) for state, gp in enumerate(self.posteriors) if gp is not None]
+
+    @property
+    def logged_rows(self) -> Array:
+        """The states and inputs of the logged steps that it keeps. There may be none."""
+        if self.record is not None:
+            return self.record.rows
+        none = np.zeros((0, len(self.variables)))
+        return max((gp.rows for _, gp in self.learned), key=len, default=none)
+
+    def with_planes(self, *, exact: bool) -> "Model":
+        """The same mean, with each fitted plane taken as exact, or as uncertain as it is.
+
+        The first is the best-fit model. Its variance is bounded, as the papers' methods need.
+        """
+        if self.record is None or not isinstance(self.prior, LinearPrior):
+            return self
+        matrix, offset, posteriors = self.prior.matrix.copy(), self.prior.offset.copy(), {}
+        for state, gp in self.learned:
+            plane = self.record.planes[state]
+            if plane is not None and exact != (gp.kernel.linear is None):
+                # The plane's part of the mean moves between the GP and the prior.
+                (slopes, height), sign = plane.plane(gp.rows, gp.weights), 1 if exact else -1
+                matrix[state] += sign * slopes
+                offset[state] += sign * (height - slopes @ plane.origin)
+                kernel = replace(gp.kernel, linear=None if exact else plane)
+                posteriors[state] = replace(gp, kernel=kernel)
+        if not posteriors:
+            return self
+        merged = tuple(posteriors.get(state, gp) for state, gp in enumerate(self.posteriors))
+        return replace(self, prior=LinearPrior(matrix, offset), posteriors=merged)
 
     @cached_property
     def _prior_graph(self) -> tuple[Graph, list[int]]:
@@ -217,12 +259,13 @@ class Model:
         archive.write(path, self)
 
     def __repr__(self) -> str:
-        rows = max((len(posterior.rows) for _, posterior in self.learned), default=0)
+        rows = self.record.steps if self.record else len(self.logged_rows)
         return f"Model(states={list(self.states)}, inputs={list(self.inputs)}, rows={rows})"
 
 
 def _require_computable(gp: Posterior) -> None:
-    require_moderate("a GP's data", gp.rows, gp.targets)
+    require_moderate("a GP's data", gp.rows, () if gp.targets is None else gp.targets)
+    require_moderate("a GP's noise", () if gp.noise_factor is None else gp.noise_factor)
     require(np.abs(gp.weights).max() < LARGEST**3, "a GP's weights are too large to compute with")
     is_resolved = gp.kernel.variance(gp.rows) * SMALLEST**5 < gp.noise_variance
     require((is_resolved | (gp.noise_variance == 0)).all(), "noise_std is too small; make it zero")

@@ -59,6 +59,7 @@ class Problem:
     typed: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        set_field(self, "model", self.model.with_planes(exact=self.uncertainty == "redrawn"))
         with located("[controller]"):
             dimension = self.loop.dimension
         with located("[domain]"):

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpcert._base.budget import Progress
 from gpcert._base.errors import InputError, located
-from gpcert._base.values import as_array, require, require_known
+from gpcert._base.values import Array, as_array, require, require_known
 from gpcert.io.logs.reading import Log, LogKeys, StoredLogKeys, read_transitions
 from gpcert.io.saved import load
 from gpcert.io.schema import Keys, Numbers, per_name
@@ -18,7 +18,7 @@ from gpcert.model.dynamics import Finding, Model, require_names, step_in_words
 from gpcert.model.priors import NAMED_PRIORS, FormulaPrior, LinearPrior, Prior
 
 _WITH_FILE = {"file", "uncertainty", "confidence", "accept", "dt"}
-_WITHOUT_DATA = _WITH_FILE | {"states", "inputs", "prior_mean", "noise_std"}
+_WITHOUT_DATA = _WITH_FILE | {"states", "inputs", "prior_mean", "noise_std", "sensor_std"}
 # The check on gaps fails if more than this share of the steps was left out.
 _NOTABLE_LOSS = 0.05
 # Steps may differ by this share, since one that is measured from time stamps is not exact.
@@ -40,8 +40,9 @@ class ModelKeys(LogKeys):
     lengthscales: Numbers = None
     signal_std: Numbers = None
     noise_std: Numbers = None
+    sensor_std: Numbers = None
     file: Any = None
-    uncertainty: Any = "redrawn"
+    uncertainty: Any = None
     confidence: float = 0.99
     accept: tuple[str, ...] = ()
 
@@ -55,6 +56,12 @@ class ModelKeys(LogKeys):
                 self._allow_only(_WITHOUT_DATA, "without data there is no log and no GP")
             model = self._known() if self.data is None else self._fitted(folder, progress)
         return model.accepting(self.accept) if self.accept else model
+
+    def reading(self, model: Model) -> Any:
+        """`uncertainty`. By default, claims are about the rig if gpcert fitted the model."""
+        if self.uncertainty is not None:
+            return self.uncertainty
+        return "redrawn" if model.record is None else "fixed"
 
     def _allow_only(self, allowed: set[str], reason: str) -> None:
         for key in sorted(self.model_fields_set - allowed):
@@ -84,7 +91,14 @@ class ModelKeys(LogKeys):
             raise InputError("give data to learn from, or the dynamics as prior_mean")
         noise = per_name("noise_std", self.noise_std, self.states, np.zeros(count))
         require(self.noise_std is not None, "without data, noise_std must be given; it may be zero")
-        return Model(self.states, self.inputs, prior, (None,) * count, noise, dt=self.step_seconds)
+        model = Model(self.states, self.inputs, prior, (None,) * count, noise, dt=self.step_seconds)
+        return dataclasses.replace(model, sensor_std=self._sensor_std())
+
+    def _sensor_std(self) -> Array:
+        zeros = np.zeros(len(self.states))
+        if isinstance(self.sensor_std, int | float) and self.sensor_std == 0:
+            return zeros
+        return per_name("sensor_std", self.sensor_std, self.states, zeros)
 
     def _fitted(self, folder: Path, progress: Progress | None) -> Model:
         from gpcert.learning.fitting import fit_model
@@ -107,6 +121,7 @@ class ModelKeys(LogKeys):
             lengthscales=self.lengthscales,
             signal_std=self.signal_std,
             noise_std=self.noise_std,
+            sensor_std=None if self.sensor_std is None else self._sensor_std(),
             dt=log.dt,
             progress=progress,
         )

@@ -133,7 +133,7 @@ def make_problem(
         model,
         controller,
         space.domain,
-        uncertainty=keys["model"].uncertainty,
+        uncertainty=keys["model"].reading(model),
         confidence=keys["model"].confidence,
         trim=space.rest[space.plant :],
         typed=_typed(model, keys),

@@ -13,7 +13,7 @@ from gpcert._jit.simd import Simd, broadcast, load, store
 from gpcert.model.gp.kernels import Kernel
 from gpcert.model.gp.profiles import MATERN, closed_profile, profiles
 
-_LINEAR = -1  # the code of the linear term
+_LINEAR = -1  # the code of the linear term, whose `shape` is the variance of its offset
 # A term is a run of factors. Its last factor holds the term's variance, and the others hold −1.
 # A factor's coordinates are those from `first` to `stop`, and its cubics start at `knot`.
 _FACTOR = np.dtype(
@@ -60,7 +60,7 @@ def pack_kernel(kernel: Kernel, rows: Array) -> PackedKernel:
             variance = -1.0 if left else term.signal_std**2
             add(*factor.form, variance, rows.mean(axis=0), math.sqrt(0.5) / factor.lengthscales)
     if (linear := kernel.linear) is not None:
-        add(_LINEAR, 0.0, 1.0, linear.origin, linear.slope_std)
+        add(_LINEAR, linear.offset_std**2, 1.0, linear.origin, linear.slope_std)
     table = np.array(coordinates, _COORDINATE)
     scaled = (rows[:, table["axis"]] - table["center"]) * table["scale"]
     return PackedKernel(np.array(factors, _FACTOR), table, scaled.ravel(), np.concatenate(cubics))
@@ -90,7 +90,7 @@ def _factor_at(factor: Any, row: Array, cubics: Array, scaled: Array, buffer: Ar
     if factor["code"] == _LINEAR:
         for number in range(factor["first"], factor["stop"]):
             total += load(scaled, number) * row[number]
-        return total
+        return total + factor["shape"]
     for number in range(factor["first"], factor["stop"]):
         gap = load(scaled, number) - row[np.uint64(number)]
         total += gap * gap
@@ -105,6 +105,7 @@ def _prior_variance(factors: Any, scaled: Array) -> Simd:
     for number in range(len(factors)):
         factor = factors[number]
         if factor["code"] == _LINEAR:
+            variance += factor["shape"]
             for coordinate in range(factor["first"], factor["stop"]):
                 variance += load(scaled, coordinate) * load(scaled, coordinate)
         elif factor["variance"] >= 0:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from fractions import Fraction
 from typing import Literal, get_args
 
 import numpy as np
@@ -87,17 +88,31 @@ class Term:
 
 @frozen
 class LinearTerm:
-    """Σ_k slope_std_k²·(x_k − origin_k)·(x′_k − origin_k): a plane with unknown slopes."""
+    """offset_std² + Σ_k slope_std_k²·(x_k − origin_k)·(x′_k − origin_k): an unknown plane."""
 
     slope_std: Array
     origin: Array
+    offset_std: float = 0.0
 
     def __post_init__(self) -> None:
         set_array(self, "slope_std", (None,))
         set_array(self, "origin", self.slope_std.shape)
+        require(0 <= self.offset_std < 1e100, "offset_std must be finite and not negative")
 
     def features(self, rows: Array) -> Array:
-        return (rows - self.origin) * self.slope_std
+        """(n, variables) → (n, variables + 1): a column for each slope, then the offset's."""
+        slopes = (rows - self.origin) * self.slope_std
+        return np.column_stack([slopes, np.full(len(rows), self.offset_std)])
+
+    def plane(self, rows: Array, weights: Array) -> tuple[Array, float]:
+        """Σ_j weights_j·term(x, rows_j) is slopes·(x − origin) + offset; each is rounded once."""
+        exact = [Fraction(weight) for weight in weights]
+        slopes = []
+        for column, origin, std in zip(rows.T, self.origin, self.slope_std, strict=True):
+            offsets = (Fraction(value) - Fraction(origin) for value in column)
+            total = sum(weight * offset for weight, offset in zip(exact, offsets, strict=True))
+            slopes.append(float(Fraction(std) ** 2 * total))
+        return np.array(slopes), float(Fraction(self.offset_std) ** 2 * sum(exact))
 
 
 @frozen

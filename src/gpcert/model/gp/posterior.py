@@ -1,4 +1,4 @@
-"""The exact posterior of one GP."""
+"""The posterior of one GP, exact or sparse."""
 
 from functools import cached_property
 
@@ -27,29 +27,47 @@ class Posterior:
 
     The mean is Σ_j weights_j·kernel(x, rows_j) *by definition*, so proofs do not depend on how
     well the weights were solved for. The variance is that of the exact posterior.
+
+    A sparse posterior sums up any amount of data as correlated readings at a few inducing `rows`.
+    Their noise has the covariance diag(noise_variance) + CCᵀ, where C is `noise_factor`. It has no
+    `targets`: they are those for which its weights are exact.
     """
 
     kernel: Kernel
     rows: Array
-    targets: Array
+    targets: Array | None
     noise_variance: Array
     weights: Array
+    noise_factor: Array | None = None
 
     def __post_init__(self) -> None:
         set_array(self, "rows", (None, self.kernel.variable_count))
         _require_size(self.rows)
-        for name in ("targets", "noise_variance", "weights"):
+        for name in ("noise_variance", "weights"):
             set_array(self, name, (len(self.rows),))
         require((self.noise_variance >= 0).all(), "noise variances must not be negative")
+        if self.targets is not None:
+            set_array(self, "targets", (len(self.rows),))
+            require(self.noise_factor is None, "a sparse posterior has no targets")
+        elif self.noise_factor is not None:
+            set_array(self, "noise_factor", (len(self.rows), None))
+
+    @property
+    def noise_rank(self) -> int:
+        return 0 if self.noise_factor is None else self.noise_factor.shape[1]
+
+    def gram(self) -> Array:
+        """G: the kernel's matrix at the rows, plus the covariance of their noise."""
+        return _gram(self.kernel, self.rows, self.noise_variance, self.noise_factor)
 
     @cached_property
     def cholesky(self) -> Array:
-        """The lower factor of K + diag(noise_variance), as computed."""
-        return _factorise(self.kernel, self.rows, self.noise_variance)
+        """The lower factor of G, as computed."""
+        return _factorise(self.gram(), self.rows, self.noise_variance)
 
     @cached_property
     def precision(self) -> Array:
-        """The inverse of K + diag(noise_variance). Too inexact to compute a variance from alone."""
+        """The inverse of G. Too inexact to compute a variance from alone."""
         return scipy.linalg.cho_solve((self.cholesky, True), np.eye(len(self.rows)))
 
     def mean(self, points: Array) -> Array:
@@ -74,6 +92,8 @@ class Posterior:
     @cached_property
     def reduced_rank(self) -> Predictor:
         """A cheaper predictor for simulation, good to about 1% of the standard deviation."""
+        if self.noise_rank:
+            return self.predictor
         misfit = max(1.0, float(np.mean(self.weights**2 * self.noise_variance)))
         with one_blas_thread():
             form = low_rank(self.kernel, self.rows, self.noise_variance, _MEAN_LEFTOVER / misfit)
@@ -87,7 +107,8 @@ class Posterior:
     def _whitener(self) -> Array:
         """The predictor's W: of low rank or, if that is smaller, the inverse Cholesky factor."""
         size = len(self.rows)
-        form = low_rank(self.kernel, self.rows, self.noise_variance, _VARIANCE_ERROR)
+        noise = self.noise_variance
+        form = None if self.noise_rank else low_rank(self.kernel, self.rows, noise, _VARIANCE_ERROR)
         if form and form.rank <= min(MAX_RANK, 0.9 * size):
             whitener = form.whitener(_VARIANCE_ERROR)
             if np.count_nonzero(whitener) < size**2 / 2:
@@ -118,7 +139,7 @@ def condition(
     targets = as_array("targets", targets, (len(rows),))
     _require_size(rows)
     noise = np.broadcast_to(noise_variance, targets.shape).astype(float)
-    factor = _factorise(kernel, rows, noise)
+    factor = _factorise(_gram(kernel, rows, noise), rows, noise)
     weights = scipy.linalg.cho_solve((factor, True), targets, check_finite=False)
     posterior = Posterior(kernel, rows, targets, noise, weights)
     posterior.__dict__["cholesky"] = factor
@@ -129,11 +150,15 @@ def _require_size(rows: Array) -> None:
     require(1 <= len(rows) <= MAX_ROWS, f"an exact GP takes 1 to {MAX_ROWS} rows, not {len(rows)}")
 
 
-def _factorise(kernel: Kernel, rows: Array, noise_variance: Array) -> Array:
-    if not noise_variance.all():
-        _refuse_repeats(rows)
+def _gram(kernel: Kernel, rows: Array, noise_variance: Array, factor: Array | None = None) -> Array:
     gram = kernel(rows, rows)
     gram[np.diag_indices_from(gram)] += noise_variance
+    return gram if factor is None else gram + factor @ factor.T
+
+
+def _factorise(gram: Array, rows: Array, noise_variance: Array) -> Array:
+    if not noise_variance.all():
+        _refuse_repeats(rows)
     try:
         return scipy.linalg.cholesky(gram.T, lower=True, overwrite_a=True)
     except (np.linalg.LinAlgError, ValueError):

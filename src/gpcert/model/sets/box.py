@@ -22,6 +22,10 @@ class Box:
         for axis, (low, high) in enumerate(zip(self.low, self.high, strict=True), 1):
             require(low <= high, f"range {axis} is reversed: {low:g} is above {high:g}")
 
+    @classmethod
+    def everywhere(cls, dimension: int) -> "Box":
+        return cls(np.full(dimension, -np.inf), np.full(dimension, np.inf))
+
     @property
     def dimension(self) -> int:
         return len(self.low)

@@ -37,6 +37,8 @@ def check_certificate(
 
 def _weights_solve_data(posterior: Posterior) -> bool:
     """Whether (K + noise)·weights = targets, to the backward error of a Cholesky solve."""
+    if posterior.targets is None:
+        return True
     rows, weights, noise = posterior.rows, posterior.weights, posterior.noise_variance
     scales = np.sqrt(posterior.kernel.variance(rows) + noise)
     residuals = posterior.mean(rows) + noise * weights - posterior.targets

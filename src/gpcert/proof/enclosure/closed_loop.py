@@ -44,7 +44,6 @@ from gpcert.proof.enclosure.affine import (
     pack_graph,
 )
 from gpcert.proof.enclosure.mean.expansion import TaylorCache, new_taylor_cache
-from gpcert.proof.enclosure.mean.norms import plane_slopes
 from gpcert.proof.enclosure.mean.packing import PackedMeans, pack_means
 from gpcert.proof.enclosure.mean.planes import SLOPE, ArgumentSet, enclose_term
 from gpcert.proof.enclosure.mean.resolution import level_for
@@ -258,10 +257,12 @@ class Enclosure:
         return self.packed._replace(walls=np.array([self.domain.low, self.domain.high]))
 
     def confined_without(self, states: IntArray) -> PackedLoop:
-        """`confined`, with these states' kernel terms left out."""
+        """`confined`, with these states' GPs left out."""
         terms = self.packed.means.terms.copy()
         terms["state"][np.isin(terms["state"], states)] = -1
-        return self.confined._replace(means=self.packed.means._replace(terms=terms))
+        pairs = enumerate(zip(self.loop.graph.outputs, self.packed.states, strict=True))
+        outputs = tuple(known if state in states else whole for state, (known, whole) in pairs)
+        return self.confined._replace(states=outputs, means=self.packed.means._replace(terms=terms))
 
     def workspace(self, thread: int) -> Workspace:
         if thread not in self._workspaces:
@@ -325,6 +326,6 @@ def _with_linear_kernels(loop: Loop) -> LoopGraph:
     for state, posterior in loop.model.learned:
         if (linear := posterior.kernel.linear) is not None:
             offsets = graph.affine(rows, np.eye(len(rows)), -linear.origin)
-            plane = graph.linear(offsets, plane_slopes(posterior, linear))
+            plane = graph.linear(offsets, *linear.plane(posterior.rows, posterior.weights))
             outputs[state] = graph.linear([outputs[state], plane], [1.0, 1.0])
     return LoopGraph(graph, rows, outputs)

@@ -100,7 +100,9 @@ def latent_std_upper(loop: Loop) -> Array:
     std = np.zeros(loop.dimension)
     for state, posterior in loop.model.learned:
         kernel = posterior.kernel
-        if kernel.linear is not None and kernel.linear.slope_std.any():
+        if kernel.linear is not None and (
+            kernel.linear.slope_std.any() or kernel.linear.offset_std
+        ):
             raise ModelError(f"the kernel of {loop.states[state]!r} has an unbounded variance")
         std[state] = length_upper(np.array([term.signal_std for term in kernel.terms]))
     return std

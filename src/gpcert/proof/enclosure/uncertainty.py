@@ -13,6 +13,7 @@ from gpcert._base.errors import ProofError
 from gpcert._base.values import Array, frozen, require
 from gpcert._jit.threads import in_threads
 from gpcert.model.problem import Problem
+from gpcert.model.sets.box import Box
 from gpcert.proof.arithmetic.rounding import UP
 from gpcert.proof.enclosure.arguments import reachable_arguments
 from gpcert.proof.enclosure.band.local_model import (
@@ -85,7 +86,7 @@ class Uncertainty:
     def band_table(self) -> PackedDeviations:
         """For `look_up`: the band's widths for one fixed plant, and otherwise an empty table."""
         if self.band is None:
-            return DeviationTable([], len(self.problem.model.variables)).packed
+            return DeviationTable([], Box.everywhere(len(self.problem.model.variables))).packed
         return self.band.table.packed
 
     @cached_property
@@ -141,7 +142,7 @@ class Uncertainty:
         for gp, ((state, _), grid) in enumerate(zip(model.learned, self.plan.grids, strict=True)):
             ceiling = upper(gp, None, whole.low[None], whole.high[None])[0]
             parts.append(TablePart(state, grid.cells, ceiling, partial(upper, gp, grid.expansions)))
-        return DeviationTable(parts, whole.dimension)
+        return DeviationTable(parts, Box.everywhere(whole.dimension))
 
 
 def _check(problem: Problem, plan: UncertaintyPlan) -> None:

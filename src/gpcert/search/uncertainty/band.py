@@ -18,7 +18,7 @@ from gpcert.proof.arithmetic.rounding import DOWN, TINY
 from gpcert.proof.enclosure.arguments import controller_enclosure, reachable_arguments
 from gpcert.proof.enclosure.band.local_model import LocalModelPlan, SlantedCells, SlantedZone
 from gpcert.proof.enclosure.band.quantile import MAX_HALVINGS, BandPlan, corrections, count_vertices
-from gpcert.proof.enclosure.band.zones import BoxZone, seen_widths
+from gpcert.proof.enclosure.band.zones import BoxZone, band_support, seen_widths
 from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.proof.enclosure.deviation.bounds import Deviation
 from gpcert.proof.enclosure.deviation.lattice import Lattice
@@ -126,13 +126,15 @@ def _outermost_box(problem: Problem) -> Box:
         reachable_arguments(controller_enclosure(problem.loop, box)) for box in (domain, wider)
     ]
     low, high = np.minimum(*(box.low for box in boxes)), np.maximum(*(box.high for box in boxes))
+    support = band_support(problem.model)
+    low, high = np.clip([low, high], support.low, support.high)
     if not np.isfinite(high - low).all():
         raise ModelError(
             'uncertainty = "fixed" needs a bound on the inputs all over the domain, and none was '
             "found; give the controller limits"
         )
     margin = np.pad(_MARGIN * (high - low)[plant:], (plant, 0)) + 1e-12 * (abs(low) + abs(high))
-    return Box(low - margin, high + margin)
+    return Box(*np.clip([low - margin, high + margin], support.low, support.high))
 
 
 def _share(box: Box, whole: Box) -> float:

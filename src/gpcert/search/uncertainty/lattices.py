@@ -39,14 +39,19 @@ def affordable_lattice(
 def plan_std_grids(enclosure: Enclosure) -> tuple[StdGrid, ...]:
     """A grid for each GP, over the arguments that the loop can reach from its domain."""
     whole = reachable_arguments(enclosure)
-    posteriors = (posterior for _, posterior in enclosure.loop.model.learned)
-    return tuple(_std_grid(gp, *_near_the_data(gp, whole.low, whole.high)) for gp in posteriors)
+    model = enclosure.loop.model
+    return tuple(
+        _std_grid(gp, model.noise_std[state], *_near_the_data(gp, whole.low, whole.high))
+        for state, gp in model.learned
+    )
 
 
-def _std_grid(posterior: Posterior, low: Array, high: Array) -> StdGrid:
+def _std_grid(posterior: Posterior, noise_std: float, low: Array, high: Array) -> StdGrid:
     """A cell for each node of the expansions, divided further if that leaves only a few."""
     widths, seen = high - low, posterior.kernel.sees
-    noise = max(math.sqrt(posterior.noise_variance.min()), 1e-4 * posterior.kernel.signal_std)
+    noise = max(
+        noise_std, math.sqrt(posterior.noise_variance.min()), 1e-4 * posterior.kernel.signal_std
+    )
     most = affordable_nodes(posterior, math.comb(len(widths) + 2, 2), _TABLE_EFFORT)
     nodes = affordable_lattice(
         Deviation(posterior), widths, _PRECISION * noise, min(most, _MAX_CELLS / 4)

@@ -15,6 +15,7 @@ from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.rounding import TINY, UP, gamma
 from gpcert.proof.enclosure.arguments import linear_plant_enclosure
 from gpcert.proof.enclosure.band.quantile import BandPlan
+from gpcert.proof.enclosure.band.zones import band_support
 from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.proof.enclosure.deviation.bounds import Deviation
 from gpcert.proof.enclosure.deviation.table import coarsened
@@ -193,6 +194,8 @@ def _bands(
         # The edges are rounded, so the lattice's cells may be a little longer than was assumed.
         radii[:, state] = extras[number] * (1 + 1000 * _MARGIN)
         radii[:, state] += deviations[number].coefficients.weights_error(low, high, std)
+    support = band_support(enclosure.loop.model)
+    radii[~(support.contains(low) & support.contains(high))] = np.inf
     return semi_axes, radii
 
 

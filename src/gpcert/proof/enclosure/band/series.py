@@ -33,7 +33,7 @@ def remainder_constant(kernel: Kernel) -> float:
 
 
 class Series:
-    """For a kernel of smooth terms alone. At t `units` from a node,
+    """For a kernel of smooth terms and a linear part. At t `units` from a node,
     with R = constant·‖scales·t‖^(DEGREE + 1):
 
         the mean is within norm·R + MEAN_ERROR·max(1, |t|)^DEGREE of mean(t),

@@ -49,8 +49,9 @@ class SeriesPlan:
 
 def suits_series(posterior: Posterior, *, expanded: bool) -> bool:
     """Whether `add_gps` is sound for this GP."""
-    is_plain = posterior.kernel.linear is None and bool(posterior.noise_variance.all())
-    return is_plain and (not expanded or all(map(is_smooth, posterior.kernel.terms)))
+    kernel = posterior.kernel
+    suits = all(map(is_smooth, kernel.terms)) if expanded else kernel.linear is None
+    return suits and bool(posterior.noise_variance.all())
 
 
 class PlantSeries:
@@ -72,7 +73,9 @@ class PlantSeries:
                 gps["constant"][number], gps["norm"][number] = series.constant, series.norm
                 scales[number] = series.scales
         gps["state"] = [state for state, _ in learned]
-        gps["prior_std"] = [gp.kernel.signal_std * UP for _, gp in learned]
+        gps["prior_std"] = [
+            np.inf if gp.kernel.linear else gp.kernel.signal_std * UP for _, gp in learned
+        ]
         gps["reach"], gps["misfit"] = plan.reaches, band.misfits
         gps["nodes"] = counts.prod(axis=1)
         gps["first_node"] = np.cumsum(gps["nodes"]) - gps["nodes"]

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpcert._base.errors import ProofError
 from gpcert._base.values import Array, BoolArray, IntArray, frozen, require
+from gpcert.model.dynamics import Model
 from gpcert.model.gp.kernels import Kernel
 from gpcert.model.loop import Loop
 from gpcert.model.sets.box import Box
@@ -52,8 +53,18 @@ def seen_widths(box: Box, kernels: Sequence[Kernel]) -> Array:
     return np.where(np.any([kernel.sees for kernel in kernels], axis=0), box.widths * UP + TINY, 0)
 
 
+def band_support(model: Model) -> Box:
+    """The GPs' arguments at which there is a band. Far from its log, a rig may do anything."""
+    if model.record is None or not model.learned:
+        return Box.everywhere(len(model.variables))
+    seen = np.any([posterior.kernel.sees for _, posterior in model.learned], axis=0)
+    box = model.record.support
+    return Box(np.where(seen, box.low, -np.inf), np.where(seen, box.high, np.inf))
+
+
 class PlantBand:
-    """The band on all of the zones. The last must hold all arguments that the loop can reach.
+    """The band on all of the zones, which lie in its support. The last must hold all arguments
+    there that the loop can reach.
 
     A look-up in `table` gives widths w such that g − mean = w·z with ‖z‖₂ ≤ 1, and so
     |g − mean| ≤ w. That is for those points of a box whose inputs the controller may give at their
@@ -67,8 +78,13 @@ class PlantBand:
         self._deviations, self._plans = deviations, zones
         self._controller = controller_enclosure(loop, domain)
         reached, whole = reachable_arguments(self._controller), self.zones[-1]
-        if not whole.contains(np.array([reached.low, reached.high])).all():
+        support = band_support(loop.model)
+        if not whole.contains(
+            np.clip([reached.low, reached.high], support.low, support.high)
+        ).all():
             raise ProofError("the band does not cover all that the loop can reach from its domain")
+        if not all(support.contains(np.array([box.low, box.high])).all() for box in self.zones):
+            raise ProofError("the band reaches too far beyond the log")
         kernels = [deviation.posterior.kernel for deviation in deviations]
         self._widths = np.array([seen_widths(box, kernels) for box in self.zones])
         self._extras = np.zeros((len(zones), len(kernels)))
@@ -82,7 +98,7 @@ class PlantBand:
             for gp, (state, _) in enumerate(loop.model.learned)
             for zone, cells in enumerate(grids)
         ]
-        self.table = DeviationTable(parts, whole.dimension)
+        self.table = DeviationTable(parts, support)
 
     @property
     def factors(self) -> Array:

@@ -77,8 +77,7 @@ class Coefficients:
         self._units = np.full(kernel.variable_count, units)
         self.exponents = taylor_exponents(kernel, degree)
         self.entries_per_node = len(self.exponents) * (len(self.exponents) + len(posterior.rows))
-        self._gram = kernel(posterior.rows, posterior.rows)
-        self._gram[np.diag_indices_from(self._gram)] += posterior.noise_variance
+        self._gram = posterior.gram()
         self._row_std = np.sqrt(np.diag(self._gram)) * UP
         self._stationary_prior = np.zeros((len(self.exponents),) * 2)
         for term in kernel.terms:
@@ -113,13 +112,15 @@ class Coefficients:
         variance = np.full(len(low), float(sum(term.signal_std**2 for term in kernel.terms)))
         if kernel.linear is not None:
             ends = np.maximum(*(np.abs(kernel.linear.features(side)) for side in (low, high)))
-            variance += np.square(ends[:, kernel.linear.slope_std != 0]).sum(axis=1)
+            variance += np.square(ends[:, np.append(kernel.linear.slope_std != 0, True)]).sum(1)
         return np.where(np.isnan(variance), np.inf, np.sqrt(variance) * UP + TINY)
 
     @cached_property
     def misfit(self) -> float:
         """An upper bound on ‖D^½·(targets − G·weights)‖, which is zero for exact weights."""
         weights, targets = self.posterior.weights, self.posterior.targets
+        if targets is None:
+            return 0.0
         slack = 1.01 * self._kernel_error(self.posterior.rows).max() + gamma(len(weights) + 4)
         sizes = self._row_std * (self._row_std @ np.abs(weights)) + np.abs(targets)
         residuals = np.abs(targets - self._gram @ weights) + slack * sizes + TINY
@@ -127,6 +128,8 @@ class Coefficients:
 
     def weights_error(self, low: Array, high: Array, std: Array) -> Array:
         """How far the stored mean may be from the exact one, on boxes where σ is at most `std`."""
+        if self.posterior.targets is None:
+            return np.zeros(len(std))
         noisy = self.posterior.noise_variance.all()
         return self.misfit * (std if noisy else self.prior_std_upper(low, high)) * UP
 
@@ -140,7 +143,7 @@ class Coefficients:
         if kernel.linear is not None:
             is_slope = self.exponents.sum(axis=1, keepdims=True) == 1
             slopes = is_slope * self.exponents * (kernel.linear.slope_std * self._units)
-            loadings = np.tile(slopes, (len(nodes), 1, 1))
+            loadings = np.tile(np.pad(slopes, [(0, 0), (0, 1)]), (len(nodes), 1, 1))
             loadings[:, 0] = kernel.linear.features(nodes)
             prior += loadings @ loadings.swapaxes(1, 2)
             cross += loadings @ kernel.linear.features(rows).T
@@ -179,7 +182,8 @@ class Coefficients:
         """ε for each node: a computed prior covariance is within ε times its two deviations."""
         kernel, rows = self.posterior.kernel, self.posterior.rows
         count = 1 + sum(len(term.factors) for term in kernel.terms)
-        error = np.full(len(nodes), gamma(count * (4 * kernel.variable_count + 120)))
+        operations = count * (4 * kernel.variable_count + 120) + self.posterior.noise_rank
+        error = np.full(len(nodes), gamma(operations))
         farthest = np.maximum(np.abs(nodes - rows.min(axis=0)), np.abs(nodes - rows.max(axis=0)))
         for term in kernel.terms:
             for factor in term.factors:

@@ -12,6 +12,7 @@ import numpy as np
 
 from gpcert._base.values import Array, BoolArray, IntArray
 from gpcert._jit.compiled import compiled, compiled_inline, entry_point
+from gpcert.model.sets.box import Box
 from gpcert.proof.arithmetic.rounding import DOWN, TINY, UP
 from gpcert.proof.enclosure.deviation.lattice import CellGrid
 
@@ -33,6 +34,7 @@ class PackedDeviations(NamedTuple):
     offsets: IntArray  # where the GP's cells begin
     ceilings: Array  # the bound for the whole domain
     bounds: Array
+    support: Array  # (2, variables): there is no bound on a box that reaches beyond this one
 
 
 @compiled
@@ -44,9 +46,13 @@ def look_up(
 
     False if a cell is not filled yet. Then `latent` holds no bound: call `fill`, and ask again.
     """
-    complete, answered = True, -1
+    complete, answered, is_beyond = True, -1, False
+    for axis in range(len(low)):
+        is_beyond |= low[axis] < table.support[0, axis] or high[axis] > table.support[1, axis]
     for gp in range(len(table.states)):
-        if table.states[gp] == answered:
+        if is_beyond:
+            latent[table.states[gp]] = math.inf
+        if is_beyond or table.states[gp] == answered:
             continue
         bound, met = table.ceilings[gp], 1.0
         for axis in range(len(low)):
@@ -110,8 +116,8 @@ class TablePart(NamedTuple):
 class DeviationTable:
     """Holds `packed`, for `look_up`, and fills its cells."""
 
-    def __init__(self, parts: Sequence[TablePart], variables: int) -> None:
-        self._parts, shape = parts, (len(parts), variables)
+    def __init__(self, parts: Sequence[TablePart], support: Box) -> None:
+        self._parts, shape = parts, (len(parts), support.dimension)
         counts = np.array([part.cells.counts for part in parts], np.int64).reshape(shape)
         offsets = np.concatenate([[0], np.cumsum(counts.prod(axis=1))])
         self.packed = PackedDeviations(
@@ -122,6 +128,7 @@ class DeviationTable:
             offsets=offsets,
             ceilings=coarsened(np.array([part.ceiling for part in parts], float)),
             bounds=np.zeros(offsets[-1]),
+            support=np.array([support.low, support.high]),
         )
 
     def fill(self) -> bool:

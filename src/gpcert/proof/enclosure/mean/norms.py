@@ -3,13 +3,10 @@
 Derivation: docs/proofs/enclosures.md.
 """
 
-from fractions import Fraction
-
 import numpy as np
 
-from gpcert._base.values import Array
 from gpcert.model.gp import profiles
-from gpcert.model.gp.kernels import LinearTerm, Term
+from gpcert.model.gp.kernels import Term
 from gpcert.model.gp.posterior import Posterior
 from gpcert.proof.arithmetic.rounding import TINY, UP, gamma
 
@@ -39,14 +36,3 @@ def rkhs_norm_upper(posterior: Posterior, term: Term) -> float:
     error = entry_error * (term.signal_std * np.abs(weights).sum()) ** 2
     error += gamma(len(rows)) * (np.abs(weights) @ np.abs(products))
     return float(np.sqrt(max(weights @ products, 0.0) + error * UP) * UP + TINY)
-
-
-def plane_slopes(posterior: Posterior, linear: LinearTerm) -> Array:
-    """The linear part of the mean is these slopes times (x − origin). Each is rounded only once."""
-    weights = [Fraction(weight) for weight in posterior.weights]
-    slopes = []
-    for column, origin, std in zip(posterior.rows.T, linear.origin, linear.slope_std, strict=True):
-        offsets = (Fraction(value) - Fraction(origin) for value in column)
-        total = sum(weight * offset for weight, offset in zip(weights, offsets, strict=True))
-        slopes.append(float(Fraction(std) ** 2 * total))
-    return np.array(slopes)
