@@ -36,7 +36,7 @@ class Timing(NamedTuple):
 
 
 def available(names: Iterable[str]) -> Iterator[tuple[str, Path]]:
-    """Those problems, such as `logs/two-tanks`, that are in `../shared`, with their files.
+    """Those problems, such as `logs/two-tanks`, whose files are present, with those files.
 
     Words on the command line keep only the names that end in one of them.
     """
