@@ -15,7 +15,7 @@ import pytest
 
 import gpcert
 from gpcert._base.files import write_text
-from gpcert.app import workflow
+from gpcert.analyses import sections
 from gpcert.app.cli.process import run_command
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
@@ -122,9 +122,9 @@ def test_ctrl_c_waits_for_the_files_to_be_moved(earlier, monkeypatch):
 
 
 def test_an_interrupted_section_does_not_displace_the_earlier_run(earlier, monkeypatch, capsys):
-    usual = workflow.analysis
+    usual = sections.analysis
     monkeypatch.setattr(
-        workflow,
+        sections,
         "analysis",
         lambda section, *rest: ctrl_c() if section == "invariant" else usual(section, *rest),
     )

@@ -133,3 +133,16 @@ def test_a_region_and_its_given_starts_cannot_each_spend_the_whole_risk():
     gpcert.check(replace(result, cover=cover, tubes=None))
     with pytest.raises(ProofError, match="different bands"):
         gpcert.check(replace(result, cover=cover))
+
+
+@pytest.mark.parametrize("dropped", ["tubes", "cover"])
+def test_a_query_rests_on_the_stored_band(dropped):
+    keys = cases.REACH | {"start": [{"box": [[0.0, 0.1]]}]}
+    result = cases.answer("reach", keys, model=cases.learned("matern52", uncertainty="fixed"))
+    kept = "cover" if dropped == "tubes" else "tubes"
+    evidence, band = getattr(result, kept), result.tubes.plan.uncertainty
+    outermost = UncertaintyPlan(zones=band.zones[-1:])
+    wider = with_band(outermost, factor=20 * band.zones[-1].band.factor)
+    evidence = replace(evidence, plan=replace(evidence.plan, uncertainty=wider))
+    loose = replace(result, **{dropped: None, kept: evidence})
+    assert loose.bounds([[0.05]])[0] <= 0.9 < result.bounds([[0.05]])[0]

@@ -46,7 +46,7 @@ FORMULAS = st.recursive(
 
 ROWS = np.linspace(-1, 1, 6)
 MODELS = [
-    {"prior_mean": {"A": [[0.9, 0.1], [0, 0.8]], "B": [[0], [1]], "offset": [0, 0]}, "dt": 0.1},
+    {"prior_mean": {"A": [[0.9, 0.1], [0, 0.8]], "B": [[0], [1]], "offset": [0, 0]}, "dt": 1},
     {"prior_mean": ["x + 0.1*y", "sin(x) + u"], "uncertainty": "fixed", "confidence": 0.9},
     {
         "data": {

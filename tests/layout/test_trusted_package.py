@@ -14,17 +14,8 @@ SOURCE = ROOT / "src" / "gpcert"
 TREES = {path: ast.parse(path.read_text(encoding="utf-8")) for path in SOURCE.rglob("*.py")}
 PROOFS = sorted(path for path in TREES if path.is_relative_to(SOURCE / "proof"))
 ALLOWED = (
-    *(
-        "abc",
-        "collections",
-        "copy",
-        "dataclasses",
-        "functools",
-        "itertools",
-        "math",
-        "re",
-        "typing",
-    ),
+    *("abc", "collections", "copy", "dataclasses", "fractions", "functools", "itertools"),
+    *("math", "re", "typing"),
     *("numpy", "scipy.linalg"),
     *("gpcert._base.errors", "gpcert._base.progress", "gpcert._base.values"),
     *("gpcert._jit", "gpcert.model", "gpcert.proof"),

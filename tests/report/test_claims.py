@@ -80,7 +80,7 @@ def test_gain_margins_say_what_they_multiply():
 def test_a_fitted_model_with_no_gp_is_not_called_stated():
     x = np.linspace(-1, 1, 30)
     model = {"data": {"x": x, "y": 0.5 * x}, "states": ["x"], "next_states": ["y"]}
-    problem = gpcert.make_problem({"model": model, "reach": REACH})
+    problem = gpcert.make_problem({"model": model | {"prior_mean": ["0.5*x"]}, "reach": REACH})
     assert not problem.model.learned
     assert "made from a log" in unanswered(problem).reading()
     assert "stated dynamics" in unanswered(loaded(reach=REACH)).reading()
@@ -115,9 +115,8 @@ def test_a_withheld_share_is_not_called_accurate():
 
 
 def test_check_loads_no_search_estimate_or_report(tmp_path):
-    kinds = [sorted(SAVED.glob(f"{kind}*"))[0] for kind in ("stability", "reach", "invariant")]
-    for old in kinds:
-        gpcert.load(old).save(tmp_path / old.name)
+    for name in ("stability-errors", "reach-fixed", "invariant-global"):
+        gpcert.load(SAVED / f"{name}.gpcert").save(tmp_path / name)
     program = """
 import sys
 import gpcert

@@ -1,14 +1,20 @@
 """A small result of every kind, between them holding every class that a saved file can."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 import gpcert
+from gpcert._base.budget import Budget
 from gpcert.model.gp.kernels import Factor, Kernel, LinearTerm, Term
 from gpcert.model.gp.posterior import condition
 from gpcert.model.priors import LinearPrior
+from gpcert.search.reach.growth import grow_region
+from gpcert.search.reach.planning import bounds_with_terminal
+from gpcert.search.reach.prover import TubeProver
+from gpcert.search.uncertainty import planned_step
 
 NOISE = 0.03
 LAYERS = [
@@ -61,6 +67,13 @@ def composed_model():
     return gpcert.Model(("x",), ("u",), LinearPrior([[0, 0]], [0]), (gp,), [NOISE])
 
 
+def tubes_that_end_in_a_core():
+    """A search chooses a core as the terminal set only with three or more states."""
+    result, core = answer("reach", REACH | {"method": "tubes"}), answer("stability", {}).basin.core
+    plan = bounds_with_terminal(planned_step(result.problem, for_tubes=True), core).plan
+    return replace(result, tubes=grow_region(TubeProver(result.problem, plan=plan), Budget()))
+
+
 KNOWN = {"states": ["x"], "inputs": ["u"], "prior_mean": ["x + 0.2*x**3 + u"], "noise_std": [NOISE]}
 OPTIONS = {"settle": {"within": [0.05], "steps": 5}, "disturbance": [[0.02], [0.01]]}
 BALL = {"center": [0], "shape": [[6.25]]}
@@ -83,6 +96,10 @@ CASES: dict[str, Callable] = {
         answer, "reach", REACH | STARTS | {"method": "tubes", "target": BALL}, NETWORK
     ),
     "reach-fixed": partial(answer, "reach", REACH, model=learned(uncertainty="fixed")),
+    "reach-fixed-rough": partial(
+        answer, "reach", REACH, model=learned("matern52", uncertainty="fixed")
+    ),
+    "reach-core": tubes_that_end_in_a_core,
     "reach-estimate": partial(
         answer, "reach", REACH | {"method": "quadrature"}, FORMULA, learned("matern32")
     ),

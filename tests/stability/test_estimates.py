@@ -141,6 +141,12 @@ def test_no_feedforward_is_advised_that_would_not_work(formula, limit, words):
     assert words in result.reason
 
 
+@pytest.mark.parametrize(("gain", "words"), [(0, "gives no feedback"), (1, "no minus sign")])
+def test_the_sign_of_a_gain_is_doubted_only_if_there_is_one(gain, words):
+    problem = problem_of(["1.5*x + u", "0.5*y"], [[-1, 1], [-1, 1]], {"gain": [[gain, 0]]})
+    assert words in gpcert.stability(problem).reason
+
+
 def test_advice_for_a_learned_pendulum():
     problem = gpcert.load_problem(shared("cases/claims/needs-feedforward.toml"))
     assert follow_advice(problem).verdict == "proved"

@@ -1,5 +1,7 @@
 """With bounded errors, a stated tolerance bounds where runs end."""
 
+import io
+import json
 import re
 import tomllib
 from dataclasses import replace
@@ -8,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from saved import cases
+from saved.editing import MANIFEST, members_of, write_members
 
 import gpcert
 from gpcert.proof.arithmetic.frame import Frame
@@ -58,12 +61,27 @@ def test_without_a_tolerance_the_claim_says_where_runs_end():
     assert "No tolerance was given" in result.describe()
 
 
-def test_an_old_file_does_not_prove_a_tolerance_that_it_misses():
-    old = gpcert.load(Path(__file__).parents[1] / "saved/v1/stability-errors.gpcert")
-    question = replace(old.question, tolerance=[0.04])  # Holds the equilibrium, but not `end`.
-    result = replace(old, problem=replace(old.problem, stability=question))
+def test_check_holds_a_region_to_the_tolerance():
+    result = replace(gpcert.stability(biased()), problem=biased(tolerance=[0.01]))
+    with pytest.raises(gpcert.ProofError, match="end within tolerance"):
+        gpcert.check(result)
+    with pytest.raises(gpcert.ProofError, match="verdict does not match"):
+        gpcert.check(replace(result, verdict="unknown"))
+
+
+def test_an_old_file_does_not_prove_a_tolerance_that_it_misses(tmp_path):
+    members = members_of(Path(__file__).parents[1] / "saved/v1/stability-errors.gpcert")
+    manifest, number = json.loads(members[MANIFEST]), len(members) - 1
+    question = manifest["content"]["fields"]["problem"]["fields"]["stability"]["fields"]
+    question["tolerance"] = {"array": number}
+    np.save(tolerance := io.BytesIO(), [0.04])  # Holds the equilibrium, but not `end`.
+    edits = {MANIFEST: json.dumps(manifest).encode(), f"{number}.npy": tolerance.getvalue()}
+    write_members(tmp_path / "old", members | edits)
+    result = gpcert.load(tmp_path / "old")
     gpcert.check(result)
-    assert (old.verdict, result.verdict, result.exit_status) == ("proved", "unknown", 1)
+    assert (result.verdict, result.exit_status, result.volume) == ("unknown", 1, 0)
+    assert result.query([result.equilibrium])["inside"].tolist() == [0]
+    assert advised(result)["tolerance"][0] > 0.04
     assert checked_account(result).startswith("The verdict is unknown.")
 
 
@@ -79,7 +97,7 @@ def test_errors_do_not_excuse_a_false_equilibrium(gain):
         basin=replace(result.basin, core=core),
     )
     with pytest.raises(gpcert.ProofError, match="equilibrium is not one"):
-        proof.verify(forged)
+        gpcert.check(forged)
 
 
 def test_a_controller_with_states_is_given_no_tolerance_unasked():

@@ -4,6 +4,7 @@ import numpy as np
 
 from gpcert._base.values import Array
 from gpcert._base.wording import named
+from gpcert.model.control.laws import LinearLaw
 from gpcert.model.problem import Problem
 from gpcert.model.questions.stability import StabilityQuestion
 from gpcert.proof.claims.core import Core
@@ -53,6 +54,8 @@ def _advice(
             mended.feedforward,
         )
     gain = "Check the sign and size of the gain: u = gain·(x − setpoint) has no minus sign."
+    if isinstance(law := problem.controller.law, LinearLaw) and not law.gain.any():
+        gain = 'The controller gives no feedback; type = "lqr" finds a gain from the model.'
     if is_unstable:
         return gain, None
     if mended is not None:

@@ -15,13 +15,15 @@ import numpy as np
 from gpcert._base.archive import TAG, SavedFile
 from gpcert._base.errors import ProofError, located
 from gpcert._base.values import IntArray, require
-from gpcert.model.problem import Problem
+from gpcert.model.problem import Problem, asked
 from gpcert.model.questions.stability import default_tolerance
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.claims.contraction import Cover
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.grid.mesh import Mesh
+from gpcert.proof.claims.stability.margins import ends_within_tolerance
 from gpcert.proof.enclosure.step import Step
+from gpcert.results.stability import beyond_tolerance
 from gpcert.search.covers import CubeTree, covered_core
 from gpcert.search.reach.grid_sweeps import grid_settings
 from gpcert.search.reach.planning import bounds_with_terminal
@@ -141,9 +143,15 @@ def _core(file: Version1, fields: Fields) -> Fields:
 def _stability(file: Version1, fields: Fields) -> Fields:
     if fields["verdict"] == "refuted":
         return fields | {"refutation": find_refutation(file.step.mean, file.problem)}
-    if fields.get("gain_margins") is None or fields.get("basin") is None:
+    if fields.get("basin") is None:
         return fields
     core = file.read(fields["basin"]["core"], Core)
+    if not ends_within_tolerance(core, asked(file.problem.stability, "stability")):
+        # Version 1 held only the equilibrium to the tolerance, so its region answers too little.
+        kept = {key: fields[key] for key in ("problem", "equilibrium", "spectral_radius")}
+        return kept | {"verdict": "unknown", "reason": beyond_tolerance(file.problem, core)}
+    if fields.get("gain_margins") is None:
+        return fields
     return fields | {"gain_ranges": list(find_gain_ranges(file.step.mean, core))}
 
 

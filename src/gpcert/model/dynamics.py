@@ -90,6 +90,9 @@ class Model:
     `extent` is the range of the states in the data, and `dt` the length of a step: in seconds
     if `dt_in_seconds`, and otherwise in the unit of the log's time column, which is not known.
     `log_settings` holds, as JSON, the keys with which its log was read, for reading new ones.
+
+    >>> model = gpcert.fit({"data": "rig.csv", "states": ["x"], "inputs": ["u"]}).model
+    >>> mean, std = model.predict({"x": [0.1], "u": [0.5]})
     """
 
     saved_as = "model"

@@ -43,6 +43,10 @@ class Problem:
 
     `trim` is where the controller's own states start when a point leaves them out. `typed` names
     what gpcert can compute but was given: `prior_mean`, `gain`, and `setpoint.STATE`.
+
+    >>> problem = gpcert.load_problem("pendulum.toml")
+    >>> mean, std = problem.predict([[0.1, 0.0]])
+    >>> region = gpcert.stability(problem)
     """
 
     model: Model

@@ -131,7 +131,6 @@ class ReachResult(ReachCertificate, CertifiedResult):
         return lines
 
     def details(self) -> list[str]:
-
         from gpcert.estimate.coverage import has_log, thin_data_sentence
 
         figures, lines = self.figures(), self.proved_details()
@@ -171,7 +170,6 @@ class ReachResult(ReachCertificate, CertifiedResult):
         return f"From every start, the probability of success is below {wanted}."
 
     def _thin_data_share(self) -> float | None:
-
         from gpcert.estimate.coverage import thin_data_share
 
         random, inside = np.random.default_rng(0), np.zeros((0, len(self.problem.states)))
@@ -186,7 +184,9 @@ class ReachResult(ReachCertificate, CertifiedResult):
     def _point_bounds(self) -> "PointBounds":
         from gpcert.search.reach.points import PointBounds
 
-        return PointBounds(self.problem)
+        # A new band would spend 1 − confidence a second time, so the stored one is used.
+        stored = self.tubes or self.cover
+        return PointBounds(self.problem, stored.plan if stored else None)
 
 
 def _success(question: ReachQuestion) -> str:

@@ -13,11 +13,7 @@ from gpcert.model.problem import Problem, asked
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.stability.certificate import StabilityCertificate
-from gpcert.proof.claims.stability.margins import (
-    end_distance_upper,
-    ends_within_tolerance,
-    largest_disturbance,
-)
+from gpcert.proof.claims.stability.margins import end_distance_upper, largest_disturbance
 from gpcert.results.base import CertifiedResult
 from gpcert.results.conditions import INTERRUPTED_SEARCH
 
@@ -90,9 +86,7 @@ class StabilityResult(StabilityCertificate, CertifiedResult):
             set_array(self, "feedforward", (len(self.problem.model.inputs),))
         if self.basin is not None:
             # The claim is worded from the proof, so a saved file cannot state another.
-            is_within = ends_within_tolerance(self.basin.core, self.question)
-            wording = _claim if is_within else beyond_tolerance
-            set_field(self, "reason", wording(self.problem, self.basin.core))
+            set_field(self, "reason", _claim(self.problem, self.basin.core))
 
     def claim(self) -> str:
         return self.reason if self.basin else REFUTATION

@@ -6,6 +6,7 @@ from gpcert._base.values import Array
 from gpcert.estimate.simulation.simulator import Simulator
 from gpcert.model.problem import Problem
 from gpcert.proof.claims.reach.events import question_of
+from gpcert.proof.claims.reach.tube_bounds import TubePlan
 from gpcert.search.reach.prover import TubeProver
 
 _CLOSE = 0.03  # between bounds this near, their middle is as good as a simulation
@@ -19,8 +20,8 @@ _POINTS_PER_BATCH = 1024
 class PointBounds:
     """A prover of lower bounds, and a simulator for estimates."""
 
-    def __init__(self, problem: Problem) -> None:
-        self._question, self.prover = question_of(problem), TubeProver(problem)
+    def __init__(self, problem: Problem, plan: TubePlan | None = None) -> None:
+        self._question, self.prover = question_of(problem), TubeProver(problem, plan=plan)
         self._simulator = Simulator(problem.loop, problem.domain, problem.uncertainty)
         self._runs = _RUNS["fixed" if problem.is_about_fixed_plant else "redrawn"]
 

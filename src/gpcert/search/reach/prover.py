@@ -9,7 +9,7 @@ import numpy as np
 from gpcert._base.values import Array
 from gpcert.model.problem import Problem
 from gpcert.proof.claims.reach.following import Starts, StoppingRule, TubeOutcomes, box_starts
-from gpcert.proof.claims.reach.tube_bounds import TubeBounds, TubeSettings, success_lower
+from gpcert.proof.claims.reach.tube_bounds import TubeBounds, TubePlan, TubeSettings, success_lower
 from gpcert.search.effort import step_cost
 from gpcert.search.reach.planning import long_memory, planned_bounds, settings_for
 from gpcert.search.workers import Arrays, WorkerPool
@@ -46,11 +46,14 @@ class TubeTrial(NamedTuple):
 class TubeProver:
     """Bounds the probability of success from points and cells, by following their tubes.
 
-    `effort` is the work that `follow_cells` has done so far, in rough nanoseconds.
+    Without a `plan`, it chooses one. `effort` is the work that `follow_cells` has done so far, in
+    rough nanoseconds.
     """
 
-    def __init__(self, problem: Problem, executor: Executor | None = None) -> None:
-        self.bounds = bounds = planned_bounds(problem)
+    def __init__(
+        self, problem: Problem, executor: Executor | None = None, plan: TubePlan | None = None
+    ) -> None:
+        self.bounds = bounds = TubeBounds(problem, plan) if plan else planned_bounds(problem)
         self.problem, self.question, self.plan = problem, bounds.question, bounds.plan
         self.allowed_risk, self.effort = 1 - self.question.probability, 0.0
         self._shares = _FIXED_LEAK_SHARES if bounds.step.has_band else _LEAK_SHARES

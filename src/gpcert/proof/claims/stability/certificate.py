@@ -11,7 +11,7 @@ import numpy as np
 
 from gpcert._base.errors import ProofError
 from gpcert._base.progress import Progress
-from gpcert._base.values import Array, BoolArray, frozen, require, set_array, set_field
+from gpcert._base.values import Array, BoolArray, frozen, require, set_array
 from gpcert.model.points import Points
 from gpcert.model.problem import Problem, asked
 from gpcert.model.questions.stability import StabilityQuestion, default_tolerance
@@ -74,9 +74,6 @@ class StabilityCertificate(Certificate):
         )
         for core in self.cores:
             require(core.frame.dimension == size, "a core must span the loop's states")
-        if self.basin is not None and not ends_within_tolerance(self.basin.core, self.question):
-            # Files of format 1 held only the equilibrium to the tolerance.
-            set_field(self, "verdict", "unknown")
 
     @property
     def question(self) -> StabilityQuestion:
@@ -164,10 +161,9 @@ class StabilityCertificate(Certificate):
 
     def verify(self, progress: Progress | None = None) -> None:
         problem, basin = self.problem, self.basin
-        is_proved = basin is not None and ends_within_tolerance(basin.core, self.question)
-        if (self.verdict == "proved") != is_proved or (basin is None and self.cores):
+        if (self.verdict == "proved") != (basin is not None) or (basin is None and self.cores):
             raise ProofError("the verdict does not match what is stored")
-        if self.verdict == "unknown" and basin is None:
+        if self.verdict == "unknown":
             return
         enclosure = Enclosure(problem.loop, problem.domain)
         _verify_equilibrium(enclosure, self)
@@ -185,6 +181,8 @@ class StabilityCertificate(Certificate):
                 raise ProofError("a core does not prove the kind of convergence that is claimed")
         if not is_on_target(problem, self.question, basin.core):
             raise ProofError("the equilibrium is not within tolerance of the target")
+        if not ends_within_tolerance(basin.core, self.question):
+            raise ProofError("runs are not proved to end within tolerance of the target")
         for core in self.cores[1:]:
             verify_core(step, core)
             end = basin.core.frame.box_level_upper(core.floor * core.frame.half_widths_upper * UP)
