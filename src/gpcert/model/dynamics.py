@@ -92,6 +92,9 @@ class Model:
     if `dt_in_seconds`, and otherwise in the unit of the log's time column, which is not known.
     `log_settings` holds, as JSON, the keys with which its log was read, for reading new ones.
     A controller reads each state through Gaussian noise of `sensor_std`.
+
+    >>> model = gpcert.fit({"data": "rig.csv", "states": ["x"], "inputs": ["u"]}).model
+    >>> mean, std = model.predict({"x": [0.1], "u": [0.5]})
     """
 
     saved_as = "model"
