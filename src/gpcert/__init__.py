@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from gpcert._base.errors import InputError as InputError
     from gpcert._base.errors import ModelError as ModelError
     from gpcert._base.errors import ProofError as ProofError
-    from gpcert.analyses.invariant import invariant as invariant
+    from gpcert.analyses.sections import invariant as invariant
     from gpcert.analyses.sections import propagate as propagate
     from gpcert.analyses.sections import reach as reach
     from gpcert.analyses.sections import stability as stability
@@ -55,7 +55,7 @@ _HOMES = {
     "from_gpy": "io.importers.gpy",
     "from_gpytorch": "io.importers.gpytorch",
     "from_sklearn": "io.importers.sklearn",
-    "invariant": "analyses.invariant",
+    "invariant": "analyses.sections",
     "level_sets": "proof.claims.invariance.level_sets",
     "load": "io.saved",
     "load_problem": "io.problems.problem_file",

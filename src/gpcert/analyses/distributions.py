@@ -28,6 +28,7 @@ def propagate(
 ) -> Propagation:
     """Estimate the state's distribution at each step, from the start in `problem.propagate`."""
     method = forward.question_of(problem).method
+    problem = _suited(problem, method, forward.question_of(problem).uncertainty)
     first = partial(forward.by_quadrature, problem)
     if method == "linearisation" or method == "moment_matching":
         first = partial(forward.by_one_gaussian, problem, method)
@@ -40,6 +41,7 @@ def stationary(
 ) -> Stationary:
     """Estimate the distribution in which the runs that stay in the domain end."""
     question, budget = problem.stationary or StationaryQuestion(), Budget(seconds, progress)
+    problem = _suited(problem, question.method, question.uncertainty)
     simulator = simulator_of(problem, question.uncertainty)
     verdict = ergodicity_verdict(problem.loop, fixed=simulator.reading == "fixed")
     first = partial(limit.by_quadrature, simulator, question)
@@ -52,12 +54,20 @@ def reach_by_quadrature(
     problem: Problem, *, seconds: float | None = None, progress: Progress | None = None
 ) -> ReachEstimate:
     """Estimate every start's probability of success in `problem.reach`."""
+    problem = _suited(problem, "quadrature", None)
     method = partial(backward.by_quadrature, problem, asked(problem.reach, "reach"))
     try:
         found = best_of(method, Budget(seconds, progress), "Quadrature")
     except Unsuited as cause:
         raise _refusal("reach", "quadrature", cause, "auto") from None
     return ReachEstimate(problem, **vars(found))
+
+
+def _suited(problem: Problem, method: str, uncertainty: str | None) -> Problem:
+    """Only simulation can follow the rig, so naming another method asks about the best fit."""
+    is_default = problem.model.record is not None and "uncertainty" not in problem.typed
+    is_other = is_default and uncertainty is None and method not in ("auto", "monte_carlo")
+    return problem.best_fit if is_other else problem
 
 
 def _or_simulated(

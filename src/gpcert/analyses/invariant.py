@@ -37,16 +37,7 @@ _EFFORTS = (1.0, 4.0, 16.0, 64.0)
 def invariant(
     problem: Problem, *, seconds: float | None = None, progress: Progress | None = None
 ) -> InvariantResult:
-    """Find an ellipsoid that holds the state, with the probability that `[invariant]` asks.
-
-    `problem` must have that section. From any start in the ellipsoid, the state at each single step
-    lies in it with that probability. With `horizon`, the whole run does. With `set`, that ellipsoid
-    is tested instead. The answer is in the states' own units. `seconds` and `progress` are as for
-    `gpcert.stability`.
-
-    >>> held = gpcert.invariant(problem)
-    >>> held.verdict, held.half_widths
-    """
+    """The smallest ellipsoid that provably holds the state."""
     question = asked(problem.invariant, "invariant")
     problem.model.require_fit()
     search = _Search(problem, Budget(seconds, progress))

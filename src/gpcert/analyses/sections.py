@@ -13,6 +13,7 @@ from gpcert.model.problem import Problem
 from gpcert.results.base import Failure, Outcome
 
 if TYPE_CHECKING:
+    from gpcert.results.invariant import InvariantResult
     from gpcert.results.propagation import Propagation
     from gpcert.results.reach import ReachResult
     from gpcert.results.reach_estimate import ReachEstimate
@@ -29,6 +30,7 @@ SECTIONS = {
     "stationary": "analyses.distributions:stationary",
 }
 _USE_EXECUTOR = ("stability", "reach")
+_CERTIFIED = (*_USE_EXECUTOR, "invariant")
 
 
 def analysis(
@@ -41,6 +43,8 @@ def analysis(
         function = _imported(SECTIONS[section])
         if section in _USE_EXECUTOR:
             function = partial(function, executor=executor)
+        if section in _CERTIFIED and problem.is_about_fixed_plant:
+            function = partial(_imported("analyses.rig:with_nominal"), function)
     return using_device(device)(function)
 
 
@@ -74,7 +78,7 @@ def stability(
     executor: Executor | None = None,
     device: str | None = None,
 ) -> "StabilityResult":
-    """Prove from which starts the mean dynamics converge without leaving the domain.
+    """Prove from which starts the loop, without noise, converges and stays in the domain.
 
     `problem` must have a `[stability]` section. The region is in the states' own units. The other
     analyses share these options:
@@ -113,6 +117,22 @@ def reach(
     >>> lower, estimate, upper = likely.bounds([[0.1, 0.0]])
     """
     return analysis("reach", problem, executor, device)(problem, seconds=seconds, progress=progress)
+
+
+def invariant(
+    problem: Problem, *, seconds: float | None = None, progress: Progress | None = None
+) -> "InvariantResult":
+    """Find an ellipsoid that holds the state, with the probability that `[invariant]` asks.
+
+    `problem` must have that section. From any start in the ellipsoid, the state at each single step
+    lies in it with that probability. With `horizon`, the whole run does. With `set`, that ellipsoid
+    is tested instead. The answer is in the states' own units. `seconds` and `progress` are as for
+    `gpcert.stability`.
+
+    >>> held = gpcert.invariant(problem)
+    >>> held.verdict, held.half_widths
+    """
+    return analysis("invariant", problem)(problem, seconds=seconds, progress=progress)
 
 
 def propagate(

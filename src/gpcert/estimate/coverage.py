@@ -9,6 +9,8 @@ import numpy as np
 from gpcert._base.values import Array, BoolArray
 from gpcert.model.dynamics import Model
 from gpcert.model.loop import Loop
+from gpcert.model.problem import Problem
+from gpcert.proof.enclosure.band.zones import band_support
 
 _MAX_POINTS = 1000
 _NEAR = 0.1  # a share of each variable's logged range
@@ -53,6 +55,37 @@ def _is_beyond(model: Model, rows: Array) -> BoolArray:
         return np.zeros(len(rows), dtype=bool)
     offsets = np.abs(rows[:, : len(model.states)] - model.extent.center)
     return np.asarray((offsets > (0.5 + _NEAR) * model.extent.widths).any(axis=1))
+
+
+def unlogged_share(problem: Problem) -> float:
+    """The share of the domain that, with the controller's inputs, lies beyond the log's support."""
+    rows = problem.loop.rows(problem.domain.sample(_MAX_POINTS, np.random.default_rng(0)))
+    return float(np.mean(~band_support(problem.model).contains(rows)))
+
+
+def unlogged_sentences(problem: Problem) -> list[str]:
+    share = unlogged_share(problem)
+    if share < 0.05:
+        return []
+    points = problem.domain.sample(_MAX_POINTS, np.random.default_rng(0))
+    return [
+        f"About {share:.0%} of the domain lies where the model has no data, so nothing is proved "
+        f"there: {beyond_the_log(problem.loop, points)}"
+    ]
+
+
+def beyond_the_log(loop: Loop, points: Array) -> str:
+    """A sentence on the variables that, at these states, leave the log's support; or nothing."""
+    model, support, rows = loop.model, band_support(loop.model), loop.rows(points)
+    rows, logged, texts = rows[np.isfinite(rows).all(axis=1)], model.logged_rows, []
+    for at in np.flatnonzero(((rows < support.low) | (rows > support.high)).any(axis=0)):
+        low, high = rows[:, at].min(), rows[:, at].max()
+        needed = f"{low:.3g}" if low == high else f"{low:.3g} to {high:.3g}"
+        texts.append(
+            f"{model.variables[at]} is needed at {needed}, but was logged only from "
+            f"{logged[:, at].min():.3g} to {logged[:, at].max():.3g}"
+        )
+    return "; ".join(texts) + "." * bool(texts)
 
 
 def thin_data_sentence(share: float) -> str:

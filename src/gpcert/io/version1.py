@@ -15,6 +15,8 @@ import numpy as np
 from gpcert._base.archive import TAG, SavedFile
 from gpcert._base.errors import ProofError, located
 from gpcert._base.values import IntArray, require
+from gpcert.model.dynamics import Model
+from gpcert.model.priors import LinearPrior
 from gpcert.model.problem import Problem, asked
 from gpcert.model.questions.stability import default_tolerance
 from gpcert.proof.arithmetic.frame import Frame
@@ -32,6 +34,7 @@ from gpcert.search.stability.refutation import find_refutation
 from gpcert.search.uncertainty import planned_step
 
 Fields = dict[str, Any]
+_SAMPLE_ROWS = 2000  # What version 1 kept of a longer log.
 
 _TAGS = {
     "Box": "box",
@@ -43,7 +46,6 @@ _TAGS = {
     "LinearLaw": "linear",
     "LinearPrior": "linear",
     "Mixture": "mixture",
-    "Model": "model",
     "NetworkLaw": "network",
     "Propagation": "propagate",
     "RbfLaw": "rbf",
@@ -72,6 +74,9 @@ class Version1:
         for key in sorted(fields, key=lambda key: key != "problem"):
             with located(key):
                 fields[key] = self.converted(fields[key])
+        if name == "Model":
+            model = self.read({TAG: "model", **fields}, Model)
+            return replace(model, plane_taken_as_exact=_has_fitted_plane(model))
         if name == "Problem":
             self._problem = _without_default_tolerance(self.read(fields, Problem))
             return self._problem
@@ -89,6 +94,16 @@ class Version1:
     @cached_property
     def tube_step(self) -> Step:
         return planned_step(self.problem, for_tubes=True)
+
+
+def _has_fitted_plane(model: Model) -> bool:
+    """Version 1 did not say. But least squares leaves targets with no mean, on the whole log."""
+    if not isinstance(model.prior, LinearPrior) or not model.findings:
+        return False
+    targets = [gp.targets for _, gp in model.learned if gp.targets is not None]
+    is_named = np.isin(model.prior.matrix, [0, 1]).all()
+    is_part = any(len(each) == _SAMPLE_ROWS for each in targets) and not is_named
+    return is_part or any(abs(each.mean()) < 1e-6 * each.std() for each in targets)
 
 
 def _without_default_tolerance(problem: Problem) -> Problem:

@@ -26,7 +26,8 @@ from gpcert.model.gp.posterior import Posterior, condition
 from gpcert.model.sets.box import Box
 
 # Many starts are tried on few rows, and ever fewer on more.
-_FIRST_ROWS, _ROUGH_ROWS, _MIDDLE_ROWS, _FINAL_ROWS = 100, 300, 700, 2000
+_FIRST_ROWS, _ROUGH_ROWS, _MIDDLE_ROWS, _FINAL_ROWS = 100, 300, 700, 1000
+_SAMPLE_ROWS = 2000
 
 
 class Training:
@@ -67,7 +68,7 @@ class Training:
 
     def refine(self) -> None:
         """Carry the rough fit's best hyperparameters on to more rows."""
-        final = self.sample
+        final = representative(self.data.standardised, _FINAL_ROWS)
         middle = final[representative(self.data.standardised[final], _MIDDLE_ROWS)]
 
         def refine_state(state: int) -> None:
@@ -99,7 +100,7 @@ class Training:
     def sample(self) -> IntArray:
         """The rows that exact GPs are given: all of them only if nothing is fitted."""
         is_fitted = self.fits_plane or any(settings.free.any() for settings in self.given)
-        return representative(self.data.standardised, _FINAL_ROWS if is_fitted else len(self.data))
+        return representative(self.data.standardised, _SAMPLE_ROWS if is_fitted else len(self.data))
 
     def settings(self, state: int) -> GpSettings:
         given = self.given[state]

@@ -1,5 +1,6 @@
 """The open-loop model: x⁺ = prior(x, u) + g(x, u) + w."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -91,7 +92,8 @@ class Model:
     `extent` is the range of the states in the data, and `dt` the length of a step: in seconds
     if `dt_in_seconds`, and otherwise in the unit of the log's time column, which is not known.
     `log_settings` holds, as JSON, the keys with which its log was read, for reading new ones.
-    A controller reads each state through Gaussian noise of `sensor_std`.
+    A controller reads each state through Gaussian noise of `sensor_std`. A fitted model has a
+    `record`, unless it is from a file of format 1, which may have a `plane_taken_as_exact`.
 
     >>> model = gpcert.fit({"data": "rig.csv", "states": ["x"], "inputs": ["u"]}).model
     >>> mean, std = model.predict({"x": [0.1], "u": [0.5]})
@@ -111,6 +113,7 @@ class Model:
     dt_in_seconds: bool = True
     sensor_std: Array | None = None
     record: LogRecord | None = None
+    plane_taken_as_exact: bool = False
 
     def __post_init__(self) -> None:
         for name in ("states", "inputs", "posteriors"):
@@ -164,6 +167,10 @@ class Model:
         none = np.zeros((0, len(self.variables)))
         return max((gp.rows for _, gp in self.learned), key=len, default=none)
 
+    def steps_behind(self, posterior: Posterior) -> int:
+        """The number of logged steps that one of its GPs was learned from."""
+        return self.record.steps if self.record else len(posterior.rows)
+
     def with_planes(self, *, exact: bool) -> "Model":
         """The same mean, with each fitted plane taken as exact, or as uncertain as it is.
 
@@ -178,7 +185,7 @@ class Model:
                 # The plane's part of the mean moves between the GP and the prior.
                 (slopes, height), sign = plane.plane(gp.rows, gp.weights), 1 if exact else -1
                 matrix[state] += sign * slopes
-                offset[state] += sign * (height - slopes @ plane.origin)
+                offset[state] += sign * (height - math.fsum(slopes * plane.origin))
                 kernel = replace(gp.kernel, linear=None if exact else plane)
                 posteriors[state] = replace(gp, kernel=kernel)
         if not posteriors:

@@ -1,6 +1,7 @@
 """The whole problem, validated when it is built."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -42,7 +43,8 @@ class Problem:
     `domain` and the questions span the loop's states: the plant's, then the controller's.
 
     `trim` is where the controller's own states start when a point leaves them out. `typed` names
-    what gpcert can compute but was given: `prior_mean`, `gain`, and `setpoint.STATE`.
+    what gpcert can compute but was given: `prior_mean`, `sensor_std`, `uncertainty`, `gain`, and
+    `setpoint.STATE`.
 
     >>> problem = gpcert.load_problem("pendulum.toml")
     >>> mean, std = problem.predict([[0.1, 0.0]])
@@ -100,6 +102,11 @@ class Problem:
     def sections(self) -> list[str]:
         """The questions that are asked."""
         return [section for section in SECTIONS if getattr(self, section) is not None]
+
+    @cached_property
+    def best_fit(self) -> "Problem":
+        """The same questions about the best-fit model, in place of the rig."""
+        return replace(self, uncertainty="redrawn")
 
     @property
     def is_about_fixed_plant(self) -> bool:

@@ -26,6 +26,7 @@ from gpcert.report.outlines import grid, limits_of, outline, shadow
 from gpcert.report.regions import (
     data_marks,
     intervals,
+    nominal_marks,
     run_marks,
     sample_runs,
     window_around,
@@ -50,6 +51,7 @@ def stability_exhibits(result: StabilityCertificate) -> list[Exhibit]:
         x, after = points[:, 0], problem.loop.mean(points)[:, 0]
         limits = np.vstack([limits_of(window, states), padded(after, 0.2)])
         layers: list[Layer] = [
+            *nominal_marks(result, points, limits),
             intervals(label, PROVED, result.contains(points), limits),
             Mark("no change", GUIDE, [curve(x, x)]),
             Mark("the model's mean", Style(BLACK, 1.5), [curve(x, after)]),
@@ -79,8 +81,9 @@ def stability_exhibits(result: StabilityCertificate) -> list[Exhibit]:
         return Chart((names[states[0]], names[states[1]]), limits_of(window, states), layers)
 
     def slice_layers(states: States, through: Array, side: int) -> list[Layer]:
-        inside = result.contains(grid(window, states, through, side)).reshape(side, side)
-        return [Mark(label, PROVED, outline(inside, limits_of(window, states)))]
+        points, limits = grid(window, states, through, side), limits_of(window, states)
+        edge = outline(result.contains(points).reshape(side, side), limits)
+        return [*nominal_marks(result, points, limits), Mark(label, PROVED, edge)]
 
     caption = "The proved starts, over the data and some runs of the mean dynamics."
     caption = with_slice_note(caption, len(names))

@@ -14,7 +14,7 @@ from gpcert.model.sets.box import Box
 
 # Okabe and Ito's colours, which stay apart under each kind of colour blindness.
 BLUE, ORANGE, GREEN, PURPLE = "#0072b2", "#d55e00", "#009e73", "#cc79a7"
-GREY, BLACK = "#7a7a7a", "#111111"
+SKY, GREY, BLACK = "#56b4e9", "#7a7a7a", "#111111"
 
 
 class Style(NamedTuple):
@@ -31,6 +31,7 @@ class Style(NamedTuple):
 PROVED = Style(BLUE, 1.8, fill=0.25)
 PROVED_LINE = Style(BLUE, 2.2)
 PROVED_DETAIL = Style(BLUE, 1.0)
+NOMINAL, NOMINAL_LABEL = Style(SKY, 1.5), "proved for the best fit alone"
 ESTIMATED = Style(ORANGE, 1.8, dashed=True)
 ESTIMATED_BAND = Style(ORANGE, 0.8, dashed=True, fill=0.12)
 SIMULATED = Style(ORANGE, 0.9, dashed=True)

@@ -6,6 +6,8 @@ from gpcert.estimate.simulation.simulator import Simulator
 from gpcert.model.sets.box import Box
 from gpcert.proof.claims.invariance.certificate import InvariantCertificate
 from gpcert.report.chart import (
+    NOMINAL,
+    NOMINAL_LABEL,
     POINT,
     PROVED,
     SIMULATED_DOTS,
@@ -31,6 +33,7 @@ def invariant_exhibits(result: InvariantCertificate) -> list[Exhibit]:
     ellipsoid = result.ellipsoid or result.question.set
     label, style = ("proved set", PROVED) if result.ellipsoid else ("given set, unproved", TARGET)
     center = ellipsoid.center if ellipsoid else likely_rest(problem)
+    nominal = getattr(getattr(result, "nominal", None), "ellipsoid", None)
     far = 1e3 * problem.domain.widths
     simulator = Simulator(problem.loop, Box(center - far, center + far))
     # With many states there are many pairs to draw, so each gets fewer dots.
@@ -47,6 +50,8 @@ def invariant_exhibits(result: InvariantCertificate) -> list[Exhibit]:
         layers: list[Layer] = [Mark("simulated states", SIMULATED_DOTS, [visited[:, states]])]
         if ellipsoid:
             layers.insert(0, Mark(label, style, [shadow(ellipsoid, states, window)]))
+        if nominal:
+            layers.append(Mark(NOMINAL_LABEL, NOMINAL, [shadow(nominal, states, window)]))
         if result.witness is not None:
             layers.append(Mark("refuting start", POINT, [result.witness[None, states]]))
         return Chart((names[states[0]], names[states[1]]), limits_of(window, states), layers)
@@ -56,6 +61,9 @@ def invariant_exhibits(result: InvariantCertificate) -> list[Exhibit]:
         layers: list[Layer] = [Mark("simulated states", SIMULATED_DOTS, [curve(steps, *visited.T)])]
         if ellipsoid:
             layers.insert(0, Mark(label, style, [band(span, edges[0].min(), edges[0].max())]))
+        if nominal:
+            edge = shadow(nominal, (0,), problem.domain)[:, 0]
+            layers.append(Mark(NOMINAL_LABEL, NOMINAL, [band(span, edge.min(), edge.max())]))
         return Chart(("step", names[0]), np.array([span, shown[0]]), layers)
 
     caption = "The set, among the states of runs that were simulated from its centre."

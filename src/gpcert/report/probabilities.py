@@ -35,6 +35,7 @@ from gpcert.report.regions import (
     Probability,
     data_marks,
     intervals,
+    nominal_marks,
     run_marks,
     sample_runs,
     window_around,
@@ -88,6 +89,7 @@ class _Pictures:
         if isinstance(result, ReachCertificate):
             lower, estimate, upper = result.stored_bounds(points)
             layers = [
+                *nominal_marks(result, points, limits),
                 intervals(f"proved: {self.level}", PROVED._replace(width=0), inside, limits),
                 Mark("proved lower bound", PROVED_LINE, [curve(x, lower)]),
                 Mark("proved upper bound", PROVED_DETAIL, [curve(x, upper)]),
@@ -104,7 +106,12 @@ class _Pictures:
         runs = sample_runs(problem, self.window, self.result.contains, steps, "redrawn")
 
         def slice_layers(states: States, through: Array, side: int) -> list[Layer]:
-            return [self._proved(states, through, side)._replace(style=PROVED)]
+            points, limits = (
+                grid(self.window, states, through, side),
+                limits_of(self.window, states),
+            )
+            proved = self._proved(states, through, side)._replace(style=PROVED)
+            return [*nominal_marks(self.result, points, limits), proved]
 
         def behind(states: States) -> list[Mark]:
             return data_marks(problem, states) + run_marks(runs, states, "simulated runs")

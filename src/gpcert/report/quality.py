@@ -2,13 +2,17 @@
 
 import numpy as np
 
-from gpcert._base.values import IntArray
+from gpcert._base.values import Array, IntArray
+from gpcert.learning.inference.innovations import as_measured
 from gpcert.learning.spikes import left_out_errors
+from gpcert.learning.transitions import Transitions
 from gpcert.model.dynamics import Model
 from gpcert.model.gp.posterior import Posterior
+from gpcert.model.record import LogRecord
 from gpcert.report.chart import DATA, GUIDE, Chart, Exhibit, Mark, States, curve, padded
 
 _MAX_DOTS = 400
+_LEFT_OUT = ", when that step is left out of the data"
 
 
 def drawn_rows(count: int) -> IntArray:
@@ -19,18 +23,29 @@ def drawn_rows(count: int) -> IntArray:
 def error_exhibit(model: Model) -> Exhibit:
     def chart(states: States) -> Chart:
         posterior, name = dict(model.learned)[states[0]], model.states[states[0]]
-        rows = drawn_rows(len(posterior.rows))
-        x, errors = posterior.rows[rows, states[0]], left_out_errors(posterior, rows)
+        if model.record is None:
+            rows = drawn_rows(len(posterior.rows))
+            x, errors = posterior.rows[rows, states[0]], left_out_errors(posterior, rows)
+        else:
+            x, errors = (column[:, states[0]] for column in _recorded_errors(model, model.record))
         limits = np.array([padded(x), padded(np.concatenate([errors, [-3.5, 3.5]]))])
         guides = [curve(limits[0], np.array(side)) for side in (-1.96, 1.96)]
         layers = [Mark("95% band", GUIDE, guides), Mark("logged step", DATA, [curve(x, errors)])]
         return Chart((name, "error, in standard deviations"), limits, list(layers))
 
     caption = (
-        "The error in each state's next value, when that step is left out of the data. "
+        f"The error in each state's next value{'' if model.record else _LEFT_OUT}. "
         "In a healthy model the dots show no pattern, and 19 in 20 lie within the band."
     )
     return Exhibit(caption, False, [state for state, _ in model.learned], chart)
+
+
+def _recorded_errors(model: Model, record: LogRecord) -> tuple[Array, Array]:
+    """Some logged steps' states, and their errors over what the process and sensors explain."""
+    chosen = drawn_rows(len(record.rows))
+    data = Transitions(model.states, model.inputs, record.rows[chosen], record.successors[chosen])
+    rows, noise = as_measured(model, data)
+    return data.starts, (data.successors - model.mean(rows)) / (noise + 1e-300)
 
 
 def state_table(model: Model) -> list[dict[str, str]]:
@@ -42,6 +57,8 @@ def state_table(model: Model) -> list[dict[str, str]]:
             "Learned part": "none" if posterior is None else _kernel_text(posterior, model),
             "Noise std": f"{model.noise_std[state]:.3g}",
         }
+        if np.any(model.sensor_std):
+            row["Sensor std"] = f"{np.asarray(model.sensor_std)[state]:.3g}"
         if scores := model.scores:
             free_run = f"Free-run error, {scores.free_run_steps} ahead"
             for title, own, linear in (
@@ -67,4 +84,4 @@ def _kernel_text(posterior: Posterior, model: Model) -> str:
         terms.append(f"{' × '.join(factors)} with signal std {term.signal_std:.3g}")
     if posterior.kernel.linear is not None:
         terms.append("linear")
-    return f"{' + '.join(terms)}, on {len(posterior.rows)} steps"
+    return f"{' + '.join(terms)}, on {model.steps_behind(posterior)} steps"

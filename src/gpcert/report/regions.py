@@ -1,5 +1,6 @@
 """What the pictures of regions share: the window, the data, sample runs and slices."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,17 @@ from gpcert._base.values import Array, BoolArray
 from gpcert.estimate.simulation.simulator import Reading, Simulator
 from gpcert.model.problem import Problem
 from gpcert.model.sets.box import Box
-from gpcert.report.chart import DATA, SIMULATED, SIMULATED_DOTS, Mark, States, Style
+from gpcert.report.chart import (
+    DATA,
+    NOMINAL,
+    NOMINAL_LABEL,
+    SIMULATED,
+    SIMULATED_DOTS,
+    Mark,
+    States,
+    Style,
+)
+from gpcert.report.outlines import outline
 from gpcert.report.quality import drawn_rows
 
 Contains = Callable[[Array], BoolArray]
@@ -26,7 +37,8 @@ def with_slice_note(caption: str, states: int) -> str:
 
 def window_around(result: Any, center: Array) -> Box:
     """The domain or, for a region too small to see in it, the part of it around the region."""
-    domain = result.problem.domain
+    domain, nominal = result.problem.domain, getattr(result, "nominal", None)
+    result = result if result.volume or nominal is None else nominal
     share = 3 * (result.volume / domain.volume) ** (1 / domain.dimension)
     if not (0 < share < 0.1 and result.contains(center[None])[0]):
         return domain
@@ -34,12 +46,23 @@ def window_around(result: Any, center: Array) -> Box:
     return Box(np.maximum(center - reach, domain.low), np.minimum(center + reach, domain.high))
 
 
+def nominal_marks(result: Any, points: Array, limits: Array) -> list[Mark]:
+    """The edge of the best-fit model's region, from a `grid` of one state or of two."""
+    if getattr(result, "nominal", None) is None:
+        return []
+    label, inside = NOMINAL_LABEL, result.nominal.contains(points)
+    if points.shape[1] == 1:
+        return [intervals(label, NOMINAL, inside, limits)]
+    side = math.isqrt(len(points))
+    return [Mark(label, NOMINAL, outline(inside.reshape(side, side), limits))]
+
+
 def data_marks(problem: Problem, states: States) -> list[Mark]:
     """Nothing, unless the states were logged."""
     model = problem.model
-    if not model.learned or max(states) >= len(model.states):
+    rows = model.logged_rows
+    if not len(rows) or max(states) >= len(model.states):
         return []
-    rows = model.learned[0][1].rows
     return [Mark("data", DATA, [rows[drawn_rows(len(rows))][:, states]])]
 
 

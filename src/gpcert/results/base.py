@@ -3,7 +3,8 @@
 import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import asdict, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 REDRAWN_READING = "About the GP model drawn afresh at each step, not about one fixed plant."
+_EXACT_PLANE = (
+    "An earlier gpcert fitted this model, and its fitted plane was taken as exact, so no error of "
+    "that fit is covered. Fit the log again for a claim about the rig."
+)
 
 
 @frozen
@@ -64,7 +69,7 @@ class Result(ABC):
             )
         if problem.uncertainty == "fixed":
             return (
-                "About one fixed, unknown plant: it holds with posterior probability "
+                "About one fixed, unknown plant, the rig: it holds with posterior probability "
                 f"{problem.confidence}, if the GP prior is right."
             )
         return REDRAWN_READING
@@ -85,7 +90,8 @@ class Result(ABC):
 
     def conditions(self) -> list[str]:
         """What else the answer takes for granted."""
-        return [*controller_conditions(self.problem), *self._start_conditions(), SAMPLED_INSTANTS]
+        lines = [*controller_conditions(self.problem), *self._start_conditions(), SAMPLED_INSTANTS]
+        return [*lines, _EXACT_PLANE] if self.problem.model.plane_taken_as_exact else lines
 
     def _start_conditions(self) -> list[str]:
         return trim_conditions(self.problem)
@@ -95,10 +101,14 @@ class Result(ABC):
         failed = (finding for finding in self.problem.model.findings if not finding.passed)
         return [f"Model check {finding.name}: {finding.message}" for finding in failed]
 
+    def rig_details(self) -> list[str]:
+        """What a result about the rig adds to `details`."""
+        return []
+
     def describe(self) -> str:
         """The text that the command prints: the answer, its conditions and its details."""
         lines = [*self.warnings(), self.reading(), *self.conditions()]
-        lines += [*self.details(), *self.findings()]
+        lines += [*self.details(), *self.rig_details(), *self.findings()]
         return "\n  ".join([f"{self.section}: {self.headline()}", *lines])
 
     def summary(self) -> dict[str, Any]:
@@ -158,10 +168,36 @@ class Result(ABC):
 
 
 @frozen
+class Shortfall:
+    """What keeps a claim about the rig from being proved, as judged by simulation."""
+
+    cause: Literal["controller", "log", "proof"]
+    explanation: str
+
+
+@frozen
 class CertifiedResult(Result, Certificate):
-    """A certificate, put into words. `reason` is the claim, or says why nothing is proved."""
+    """A certificate, put into words. `reason` is the claim, or says why nothing is proved.
+
+    A result about the rig holds the best-fit model's answer to the same question, in `nominal`.
+    If its verdict is unknown, `shortfall` says whether the controller, the log or the proof is.
+    """
 
     reason: str
+    nominal: "CertifiedResult | None" = field(default=None, kw_only=True)
+    shortfall: Shortfall | None = field(default=None, kw_only=True)
+
+    def rig_details(self) -> list[str]:
+        lines = [self.shortfall.explanation] if self.shortfall else []
+        if self.problem.is_about_fixed_plant:
+            from gpcert.estimate.coverage import unlogged_sentences
+
+            lines += unlogged_sentences(self.problem)
+        if (nominal := self.nominal) is not None:
+            volume = nominal.figures().get("volume")
+            size = f", with volume {volume:.4g}" if volume else ""
+            lines.append(f"For the best-fit model alone, not the rig: {nominal.verdict}{size}.")
+        return lines
 
     def headline(self) -> str:
         return f"{self.verdict}. {self.reason}"
@@ -179,7 +215,16 @@ class CertifiedResult(Result, Certificate):
         return {"inside": self.contains(points).astype(np.int64)}
 
     def summary(self) -> dict[str, Any]:
-        return {"verdict": self.verdict, "reason": self.reason} | super().summary()
+        summary = {"verdict": self.verdict, "reason": self.reason} | super().summary()
+        if self.problem.is_about_fixed_plant:
+            from gpcert.estimate.coverage import unlogged_share
+
+            summary["unlogged_share"] = unlogged_share(self.problem)
+        if self.nominal is not None:
+            summary["nominal"] = self.nominal.summary()
+        if self.shortfall is not None:
+            summary["shortfall"] = asdict(self.shortfall)
+        return summary
 
     @property
     def exit_status(self) -> int:

@@ -40,7 +40,8 @@ class FitResult:
 
     def summary(self) -> dict[str, Any]:
         """Plain JSON data. An infinite length scale, or a score that is lacking, is None."""
-        model, prior, count = self.model, self.model.prior, len(self.model.states)
+        model, count = self.model, len(self.model.states)
+        prior = model.with_planes(exact=True).prior
         kernels = [_hyperparameters(gp, len(model.variables)) for gp in model.posteriors]
         if isinstance(prior, LinearPrior):
             a, b = np.hsplit(prior.matrix, [count])
@@ -50,11 +51,12 @@ class FitResult:
         figures = {
             "states": model.states,
             "inputs": model.inputs,
-            "rows": [0 if gp is None else len(gp.rows) for gp in model.posteriors],
+            "rows": [0 if gp is None else model.steps_behind(gp) for gp in model.posteriors],
             "prior_mean": stated,
             "lengthscales": [lengthscales for lengthscales, _ in kernels],
             "signal_std": [signal_std for _, signal_std in kernels],
             "noise_std": model.noise_std,
+            "sensor_std": model.sensor_std,
             "checks": {
                 f.name: {"passed": f.passed, "blocking": f.blocking, "message": f.message}
                 for f in model.findings
@@ -81,12 +83,14 @@ class FitResult:
     def _state_line(self, state: int) -> str:
         model = self.model
         name, gp, noise = model.states[state], model.posteriors[state], model.noise_std[state]
+        sensor = np.asarray(model.sensor_std)[state]
+        reading = f", sensor_std {sensor:.4g}" if sensor else ""
         if gp is None:
-            return f"{name}: no GP; " + (f"noise_std {noise:.4g}." if noise else "exact.")
+            return f"{name}: no GP; {f'noise_std {noise:.4g}' if noise else 'exact'}{reading}."
         lengthscales, signal_std = _hyperparameters(gp, len(model.variables))
         return (
-            f"{name}: a GP on {len(gp.rows)} rows; signal_std {signal_std:.4g}, noise_std "
-            f"{noise:.4g}; length scales {named(model.variables, lengthscales)}."
+            f"{name}: a GP on {model.steps_behind(gp)} rows; signal_std {signal_std:.4g}, "
+            f"noise_std {noise:.4g}{reading}; length scales {named(model.variables, lengthscales)}."
         )
 
 

@@ -83,7 +83,9 @@ def _part(outcome: Outcome) -> _Part:
     else:
         standing, answer = "estimate", outcome.headline()
     answer = " ".join([answer[:1].upper() + answer[1:], *outcome.warnings()])
-    return _Part(*heading, standing, answer, outcome.details(), exhibits(outcome))
+    return _Part(
+        *heading, standing, answer, [*outcome.details(), *outcome.rig_details()], exhibits(outcome)
+    )
 
 
 def _assumptions(problem: Problem, outcomes: Sequence[Outcome]) -> list[str]:

@@ -82,13 +82,16 @@ def _sets_by(
 
 def _rescaled(problem: Problem, signal: float, length: float) -> Problem:
     """The problem with each GP's signal std and length scales multiplied by these factors."""
-    posteriors = []
-    for _, gp in problem.model.learned:
+    model, record, posteriors = problem.model, problem.model.record, []
+    assert record is not None
+    targets = record.successors - model.prior_mean(record.rows)
+    for state, gp in model.learned:
         term = gp.kernel.terms[0]
         lengthscales = length * term.factors[0].lengthscales
         kernel = simple_kernel("squared_exponential", lengthscales, signal * term.signal_std)
-        posteriors.append(condition(kernel, gp.rows, gp.targets, gp.noise_variance))
-    return replace(problem, model=replace(problem.model, posteriors=tuple(posteriors)))
+        noise = model.noise_std[state] ** 2
+        posteriors.append(condition(kernel, record.rows, targets[:, state], noise))
+    return replace(problem, model=replace(model, posteriors=tuple(posteriors)))
 
 
 def _proved(problem: Problem, probability: float, method: Any) -> Ellipsoid:

@@ -31,7 +31,7 @@ def new_sheet(columns: int, rows: int = 1) -> FigureSheet:
 
 @functools.cache
 def demo_problem(name: str) -> Problem:
-    return PLANTS[name].problem()
+    return PLANTS[name].problem().best_fit
 
 
 def box(*ranges: tuple[float, float]) -> Box:

@@ -5,6 +5,7 @@ breaks one of its assumptions, or would take too much work.
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -95,4 +96,5 @@ def simulator_of(
 ) -> Simulator:
     problem.model.require_fit()
     fixed = (uncertainty or problem.uncertainty) == "fixed"
-    return Simulator(problem.loop, problem.domain, "fixed" if fixed else "redrawn", inputs)
+    loop = replace(problem.loop, model=problem.model.with_planes(exact=not fixed))
+    return Simulator(loop, problem.domain, "fixed" if fixed else "redrawn", inputs)

@@ -150,6 +150,7 @@ def _typed(model: Model, keys: dict[str, Any]) -> tuple[str, ...]:
     given, control = keys["model"], keys.get("controller")
     is_fitted = given.data is not None and given.prior_mean == "linear"
     typed = [] if is_fitted or isinstance(given.file, Model) else ["prior_mean"]
+    typed += [key for key in ("sensor_std", "uncertainty") if getattr(given, key) is not None]
     if control is not None:
         typed += [] if control.type == "lqr" else ["gain"]
         named = ControllerKeys.named_states(control, model)

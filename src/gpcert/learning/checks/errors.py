@@ -132,7 +132,7 @@ class _Errors:
                 cause = (
                     "a state is missing: log it, or add a rate (diff) or an earlier value (lag)"
                     if held_out > 0
-                    else "sensor noise is being taken for process noise: raise `every`"
+                    else "the sensor is noisy, which sensor_std covers unless it is given as 0"
                 )
                 is_large = self.scores.one_step[state] > 0.5 * self.data.change_scales[state]
                 yield Fault(
@@ -148,7 +148,7 @@ class _Errors:
                 if abs(value) > 2 * _CORRELATED:
                     yield Fault(
                         f"The errors of {other_name} and {name} have correlation {value:.2f}, but "
-                        "the model takes them as independent."
+                        "the model takes them as independent. Claims about the rig allow for it."
                     )
 
 

@@ -1,4 +1,4 @@
-"""The allowance for fitted hyperparameters: the most nonlinear prior that the log does not rule out.
+"""The allowance for fitted hyperparameters: the most nonlinear prior that the log permits.
 
 On a nearly linear log the likelihood is highest with no signal at all, or with endless length
 scales. That prior would claim to know the plant everywhere. So the length scales are shortened, and

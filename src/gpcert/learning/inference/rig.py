@@ -151,7 +151,7 @@ def _scaled(gp: Posterior | None, factor: float, widening: float) -> Posterior |
 
 
 def _sample(training: Training) -> tuple[Array, Array, Array]:
-    """Some of the log's steps, and for each how many of the log's lie nearer to it than to others."""
+    """Some of the log's steps, and for each the number of steps to which it is the nearest."""
     data, used = training.data, training.sample
     counts = np.ones(len(used))
     if len(used) < len(data):

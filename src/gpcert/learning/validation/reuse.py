@@ -10,14 +10,18 @@ _TOLERANCE = 1e-5  # of each column's spread, for a log that was saved again wit
 
 
 def training_steps(model: Model, rows: Array, successors: Array) -> BoolArray:
-    """The stretch of the log that repeats the data of the model's GP, if there is one."""
+    """The stretch of the log that repeats the model's own data, if there is one."""
     reused = np.zeros(len(rows), bool)
-    if not model.learned:
+    exact = [(state, gp) for state, gp in model.learned if gp.targets is not None]
+    if model.record is not None:
+        old = np.hstack([model.record.rows, model.record.successors])
+        new = np.hstack([rows, successors])
+    elif exact:
+        state, gp = exact[0]
+        old = np.column_stack([gp.rows, gp.targets + model.prior_mean(gp.rows)[:, state]])
+        new = np.column_stack([rows, successors[:, state]])
+    else:
         return reused
-    state, gp = model.learned[0]
-    prior = model.prior_mean(gp.rows)[:, state]
-    old = np.column_stack([gp.rows, gp.targets + prior])
-    new = np.column_stack([rows, successors[:, state]])
     scales = old.std(axis=0) + 1e-6 * np.abs(old).max(axis=0) + 1e-100
     distinct = np.unique(old, axis=0)
     distances, nearest = scipy.spatial.KDTree(np.nan_to_num(distinct / scales)).query(
@@ -31,8 +35,8 @@ def training_steps(model: Model, rows: Array, successors: Array) -> BoolArray:
     found = len(np.unique(nearest[places]))
     beyond_chance = found > 2 * (repeats + 3 / len(old)) * len(new) + 2
     is_whole = found >= 0.99 * len(distinct) and len(distinct) > 0.5 * len(old)
-    if beyond_chance or is_whole or np.array_equal(gp.rows, rows):
-        # A GP keeps only some rows of a long log, so those between and just beyond count too.
+    if beyond_chance or is_whole or np.array_equal(old[:, : rows.shape[1]], rows):
+        # A model keeps only some rows of a long log, so those between and just beyond count too.
         gap = 2 * (int(np.diff(places).max(initial=1)) - 1)
         reused[max(places[0] - gap, 0) : places[-1] + gap + 1] = True
     return reused

@@ -13,6 +13,8 @@ import scipy.linalg
 import scipy.special
 
 from gpcert._base.values import Array
+from gpcert.learning.inference.innovations import as_measured
+from gpcert.learning.transitions import Transitions
 from gpcert.learning.validation.glitches import GLITCH_SIGMAS, glitched_steps
 from gpcert.model.dynamics import Model
 from gpcert.model.gp.posterior import Posterior
@@ -55,18 +57,19 @@ def fit_of_states(
     model: Model, rows: Array, successors: Array, ranges: Array, *, fixed_plant: bool
 ) -> dict[str, StateFit]:
     """Test each state. Unless `fixed_plant`, it may also fit the GP drawn afresh at each step."""
-    means, stds = model.moments(rows)
-    floors = np.where(model.noise_std > 0, 0.0, _EXACT_NOISE * ranges + 1e-150)
+    filtered, noises = as_measured(model, Transitions(model.states, model.inputs, rows, successors))
+    means, stds = model.moments(filtered)
+    noises = np.where(noises > 0, noises, _EXACT_NOISE * ranges + 1e-150)
     # Where the model is not even defined, the step is as wrong as can be.
     errors = np.nan_to_num(successors - means, nan=1e100).clip(-1e100, 1e100)
-    stds = np.hypot(stds, floors)
+    stds = np.sqrt(np.maximum(stds**2 - model.noise_std**2, 0.0) + noises**2)
     large = np.abs(errors) > GLITCH_SIGMAS * stds
     kept = ~glitched_steps(model, rows, successors, stds, large.any(axis=1))
     fits = {}
-    for state, (name, posterior) in enumerate(zip(model.states, model.posteriors, strict=True)):
-        noise, own = model.noise_std[state] + floors[state], errors[:, state]
+    for state, name in enumerate(model.states):
+        noise, own = noises[kept, state], errors[:, state]
         sizes = np.minimum(np.abs(own) / stds[:, state], 1e100)
-        test = _test_blocks(posterior, noise, rows[kept], own[kept], fixed_plant)
+        test = _test_blocks(model, state, noise, filtered[kept], own[kept], fixed_plant)
         fits[name] = StateFit(
             within_band=float(np.mean(sizes <= BAND_SIGMAS)),
             rms=math.sqrt(np.mean(sizes**2)),
@@ -81,16 +84,18 @@ def fit_of_states(
 
 
 def _test_blocks(
-    posterior: Posterior | None, noise: float, rows: Array, errors: Array, fixed_plant: bool
+    model: Model, state: int, noise: Array, rows: Array, errors: Array, fixed_plant: bool
 ) -> _PValues:
     """The least p-values of any block, with one function or fresh draws, whichever fits better."""
     blocks = np.array_split(np.arange(len(rows)), math.ceil(len(rows) / _BLOCK))
     blocks = blocks[:: math.ceil(len(blocks) / _MAX_BLOCKS)]
-    estimated = 0.0 if posterior is None else 3 / math.sqrt(2 * len(posterior.rows))
+    posterior = model.posteriors[state]
+    estimated = 0.0 if posterior is None else 3 / math.sqrt(2 * len(model.logged_rows))
     shared, afresh = [], []
     for block in blocks:
         function = _function_covariance(posterior, rows[block])
-        rest = noise**2 * (np.eye(len(block)) + _trend_covariance(posterior, rows[block]))
+        rest = np.eye(len(block)) + _trend_covariance(model, posterior, rows[block])
+        rest *= np.outer(noise[block], noise[block])
         data = rows[block], errors[block], 1 + _NOISE_ALLOWANCE + estimated
         shared.append(_test(function + rest, *data))
         if not fixed_plant:
@@ -145,13 +150,13 @@ def _regressors(rows: Array, reference: Array) -> Array:
     return np.column_stack([np.ones(len(rows)), standardised])
 
 
-def _trend_covariance(posterior: Posterior | None, rows: Array) -> Array | float:
+def _trend_covariance(model: Model, posterior: Posterior | None, rows: Array) -> Array | float:
     """The covariance of the error in a fitted mean's linear part, over the noise's variance."""
     if posterior is None:
         return 0.0
     # Far beyond the data the allowance stops growing, or it would excuse anything.
-    regressors = _regressors(rows, posterior.rows).clip(-GLITCH_SIGMAS, GLITCH_SIGMAS)
-    return (_TREND_ALLOWANCE**2 + 1 / len(posterior.rows)) * regressors @ regressors.T
+    regressors = _regressors(rows, model.logged_rows).clip(-GLITCH_SIGMAS, GLITCH_SIGMAS)
+    return (_TREND_ALLOWANCE**2 + 1 / len(model.logged_rows)) * regressors @ regressors.T
 
 
 def _function_covariance(posterior: Posterior | None, rows: Array) -> Array:

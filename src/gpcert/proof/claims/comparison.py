@@ -18,6 +18,7 @@ from gpcert.model.priors import LinearPrior
 from gpcert.model.problem import SECTIONS, Problem
 from gpcert.model.questions.stability import default_tolerance
 from gpcert.model.sets.ellipsoid import Ellipsoid
+from gpcert.proof.claims.fit_comparison import FITTED_FIELDS, fit_differences
 
 # For each key of [model] that may be left out to be fitted, the fields that hold it.
 _FITTED_FIELDS = {
@@ -47,6 +48,10 @@ def differences(
         # Its claims are then in steps alone. Format 1 often left `dt` out though the log gave it.
         free |= {"dt", "dt_in_seconds"}
     scales, places = _model_scales(given) | _loop_scales(given), []
+    if (record := given.model.record) is not None:
+        free |= FITTED_FIELDS | ({"prior", "plane_taken_as_exact"} if any(record.planes) else set())
+        free |= {"sensor_std"} - set(given.typed)
+        places += dict.fromkeys(fit_differences(stored.model, given.model, record))
     for place, one, other in _leaves(stored, given, ""):
         part, name = place.split(".")[0], place.split(".")[-1]
         if place.startswith("typed") or (part in SECTIONS and part != section):
@@ -95,7 +100,7 @@ def _same(stored: Any, given: Any, scale: Array | float | None) -> bool:
 def _model_scales(problem: Problem) -> dict[str, Any]:
     """Of what is computed from a log, by the ranges in that log."""
     model = problem.model
-    if model.extent is None:
+    if model.extent is None or model.record is not None:
         return {}
     ranges = model.extent.widths
     scales = {f"model.posteriors[{state}].targets": ranges[state] for state, _ in model.learned}

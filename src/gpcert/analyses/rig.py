@@ -1,0 +1,51 @@
+"""A result about the rig: with the best-fit model's answer, and with what is short if it fails."""
+
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from gpcert._base.budget import Budget, Progress
+from gpcert._base.errors import GpcertError
+from gpcert._base.signals import noticing_ctrl_c
+from gpcert.analyses.shortfall import find_shortfall
+from gpcert.model.problem import Problem
+from gpcert.results.base import CertifiedResult
+
+_RIG_SHARE = 0.7  # of `seconds`
+
+
+def with_nominal(
+    answer: Callable[..., Any],
+    problem: Problem,
+    *,
+    seconds: float | None = None,
+    progress: Progress | None = None,
+) -> CertifiedResult:
+    """`answer` for the rig, and then for the best-fit model, unless Ctrl-C ended the first."""
+    budget = Budget(seconds, progress)
+
+    def reporter(prefix: str) -> Progress:
+        def report(stage: str, fraction: float) -> None:
+            try:
+                budget.report(prefix + stage, fraction)
+            except KeyboardInterrupt:  # This is how a caller's own stop button ends a search.
+                budget.interrupted = True
+                raise
+
+        return report
+
+    with noticing_ctrl_c():
+        result = answer(problem, seconds=seconds and _RIG_SHARE * seconds, progress=reporter(""))
+        if budget.interrupted or getattr(signal.getsignal(signal.SIGINT), "pressed", False):
+            return result
+        # The rig's answer stands even if the rest is cut short, or cannot be had.
+        with suppress(KeyboardInterrupt):
+            with suppress(GpcertError):
+                rest = seconds and (1 - _RIG_SHARE) * seconds
+                found = answer(problem.best_fit, seconds=rest, progress=reporter("best fit: "))
+                result = replace(result, nominal=found)
+            if result.verdict == "unknown":
+                result = replace(result, shortfall=find_shortfall(result))
+    return result
