@@ -11,13 +11,16 @@ import numpy as np
 
 from gpcert._base.values import Array
 from gpcert.learning.hyperparameters import NOISE_OVER_SIGNAL
+from gpcert.learning.inference.features import Features
 from gpcert.learning.settings import GpSettings
-from gpcert.learning.subset import representative
+from gpcert.learning.subset import evenly, representative
 from gpcert.learning.transitions import Transitions
 from gpcert.model.gp.kernels import Factor, LinearTerm
 from gpcert.model.gp.whitening import pivoted_cholesky
 
 _ROWS = 500
+# A signal below so many times the noise is judged again, on so many rows, with so many features.
+_WEAK, _MORE_ROWS, _MORE_RANK = 3.0, 50_000, 200
 # The fall in log likelihood that each of the two steps may cause: two standard errors.
 _FALL = 2.0
 # No length scale is shortened below this many standard deviations of its variable.
@@ -38,14 +41,15 @@ def with_allowance(
     used = representative(data.standardised, _ROWS)
     if not given.free[-2] or not found.noise_std or len(used) <= len(data.variables) + 3:
         return found
-    rows, targets = data.rows[used], targets[used]
+    rows, basis = data.rows[used], _plane_basis(plane, data.rows[used])
     # Among more variables the rows lie further apart, so the same smoothness needs longer scales.
     bound = _SHORTEST * data.scales * np.sqrt(max(given.free[:-2].sum() / 3, 1))
     bound[~given.free[:-2]] = np.inf
 
     def profile(lengthscales: Array) -> tuple[Array, Array]:
         correlations = Factor(found.family, lengthscales, found.shape)(rows, rows)
-        return _profile(correlations, targets, _plane_basis(plane, rows), given.noise_std)
+        factor, _ = pivoted_cholesky(correlations, 0.0)
+        return _profile(factor, targets[used], basis, given.noise_std)
 
     lengthscales = found.lengthscales
     values, signals = profile(lengthscales)
@@ -59,10 +63,14 @@ def with_allowance(
             high, lengthscales, (values, signals) = middle, shorter, tried
         else:
             low = middle + 1
-    signal = min(signals[values >= values.max() - _FALL].max(), _MAX_SIGNAL * _rms(targets))
+    signal = min(_largest_signal(values, signals), _MAX_SIGNAL * _rms(targets))
     if lengthscales is found.lengthscales:
         signal = max(signal, found.signal_std)
-    return replace(found, lengthscales=lengthscales, signal_std=float(signal))
+    wider = replace(found, lengthscales=lengthscales, signal_std=float(signal))
+    if len(data) < 2 * _ROWS or not 0 < signal < _WEAK * found.noise_std:
+        return wider
+    signal = _signal_on_more_rows(wider, data, targets, plane, given.noise_std)
+    return replace(wider, signal_std=signal)
 
 
 def _plane_basis(plane: LinearTerm | None, rows: Array) -> Array:
@@ -73,20 +81,32 @@ def _plane_basis(plane: LinearTerm | None, rows: Array) -> Array:
     return basis[:, singular > 1e-8 * singular[0]]
 
 
-def _profile(
-    correlations: Array, targets: Array, plane: Array, noise_std: float
-) -> tuple[Array, Array]:
+def _signal_on_more_rows(
+    settings: GpSettings, data: Transitions, targets: Array, plane: LinearTerm | None, noise: float
+) -> float:
+    """A long log rules out a weak signal that a few hundred of its rows would permit."""
+    used, ratio = evenly(len(data), _MORE_ROWS), settings.signal_std / settings.noise_std
+    rows, unit = data.rows[used], replace(settings, signal_std=1.0).kernel()
+    candidates = data.rows[representative(data.standardised, _ROWS)]
+    factor, _ = Features(unit, candidates, 1 / (ratio**2 * len(used)), _MORE_RANK).at(rows)
+    return _largest_signal(*_profile(factor, targets[used], _plane_basis(plane, rows), noise))
+
+
+def _largest_signal(values: Array, signals: Array) -> float:
+    return float(signals[values >= values.max() - _FALL].max())
+
+
+def _profile(factor: Array, targets: Array, plane: Array, noise_std: float) -> tuple[Array, Array]:
     """For each of `_RATIOS`: the log likelihood, with the plane integrated out, and the signal_std.
 
-    A `noise_std` of NaN is set to its best value for each ratio.
+    The rows' correlations are factor·factorᵀ. A `noise_std` of NaN is fitted for each ratio.
     """
-    factor, _ = pivoted_cholesky(correlations, 0.0)
-    factor -= plane @ (plane.T @ factor)
+    factor = factor - plane @ (plane.T @ factor)
     targets, freedom = targets - plane @ (plane.T @ targets), len(targets) - plane.shape[1]
-    basis, singular, _ = np.linalg.svd(factor, full_matrices=False)
-    along = targets @ basis
-    variances = 1 + np.outer(_RATIOS, singular) ** 2
-    squares = (along**2 / variances).sum(axis=1) + np.sum((targets - basis @ along) ** 2) + 1e-300
+    eigenvalues, directions = np.linalg.eigh(factor.T @ factor)
+    variances = 1 + np.outer(_RATIOS**2, np.maximum(eigenvalues, 0.0))
+    explained = _RATIOS**2 * ((targets @ factor @ directions) ** 2 / variances).sum(axis=1)
+    squares = np.maximum(targets @ targets - explained, 1e-14 * targets @ targets) + 1e-300
     noise = squares / freedom if np.isnan(noise_std) else np.full(len(squares), noise_std**2)
     values = squares / noise + freedom * np.log(noise) + np.log(variances).sum(axis=1)
     return -0.5 * values, _RATIOS * np.sqrt(noise)

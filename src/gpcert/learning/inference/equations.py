@@ -20,7 +20,7 @@ from gpcert.model.gp.posterior import Posterior
 
 _CANDIDATES = 2000  # rows, from which the inducing ones are chosen
 # Over the whole log, the features may miss this multiple of one row's noise variance.
-_LEFTOVER = 0.2
+_LEFTOVER = 1.0
 # The features of all states that are fitted together, and the multiplications of one pass. Neither
 # limit takes a state below `_LEAST_RANK`.
 _MAX_WEIGHTS, _MAX_WORK, _LEAST_RANK = 2000, 2e11, 150

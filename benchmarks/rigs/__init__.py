@@ -1,0 +1,1 @@
+"""Certificates held against the simulated rigs whose logs they were made from."""
