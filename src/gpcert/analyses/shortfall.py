@@ -12,7 +12,7 @@ import numpy as np
 from gpcert._base.values import Array
 from gpcert._base.wording import named
 from gpcert.estimate.coverage import beyond_the_log
-from gpcert.estimate.simulation.simulator import Simulator
+from gpcert.estimate.simulation.simulator import Reading, Simulator
 from gpcert.model.loop import Loop
 from gpcert.model.problem import Problem, asked
 from gpcert.model.questions.reach import ReachQuestion, Region
@@ -27,8 +27,8 @@ _PLANTS, _RUNS, _STARTS = 400, 1000, 32
 _SETTLING_STEPS, _MAX_STEPS = 1000, 500
 # As shares of the domain: how far from rest a run starts, and how far it moves once it has settled.
 _NUDGE, _AT_REST = 0.002, 0.01
+_MOST = 0.95
 _TYPICAL_BAND = 6.0  # in latent standard deviations
-_CHANGE_THE_CONTROLLER = "More data would not help: change the controller, or ask for less."
 
 
 class Trial(NamedTuple):
@@ -40,6 +40,7 @@ class Trial(NamedTuple):
     runs: int
     paths: Array  # (n, states): where the best-fit model's runs go
     subject: str
+    agree: bool  # whether the drawn plants behave as the best fit does
 
 
 @np.errstate(all="ignore")
@@ -51,18 +52,18 @@ def find_shortfall(result: CertifiedResult) -> Shortfall:
     if beyond:
         return Shortfall("log", f"The log is short: {beyond} Log steps there.")
     margin = 2 * math.sqrt(trial.allowed / trial.runs)
-    if trial.best_fit > trial.allowed + margin and trial.drawn > 0.9 * trial.best_fit:
-        text = f"The controller is short: the best-fit model fails too, as do {drawn}."
-        return Shortfall("controller", f"{text} {_CHANGE_THE_CONTROLLER}")
+    more = f"Log more steps near {named(problem.states, rest)}, and vary the inputs there."
     if trial.best_fit > trial.allowed + margin:
-        text = f"The controller is probably short: the best-fit model fails, as do {drawn}."
-        return Shortfall("controller", f"{text} Change it, or log more steps to be sure.")
-    if trial.drawn > trial.allowed + 1 - problem.confidence:
-        return Shortfall(
-            "log",
-            f"The log is short: the best-fit model does what is asked, but {drawn} fail. Log more "
-            f"steps near {named(problem.states, rest)}, and vary the inputs there.",
+        if trial.agree:
+            text = f"The controller is short: the best-fit model fails, and so do {drawn}."
+            return Shortfall("controller", f"{text} Change it, or ask for less.")
+        text = (
+            f"The best-fit model fails, and so do {drawn}, but the log cannot tell if the rig does."
         )
+        return Shortfall("log", f"{text} {more} A controller with more margin needs fewer.")
+    if trial.drawn > trial.allowed + 1 - problem.confidence:
+        text = f"The log is short: the best-fit model does what is asked, but {drawn} fail."
+        return Shortfall("log", f"{text} {more}")
     return Shortfall(
         "proof",
         f"The proof is short: {drawn} fail, so the claim is probably true. {_loss(result, rest)}",
@@ -82,16 +83,19 @@ def _settling(problem: Problem, rest: Array) -> Trial:
     loop, random = Loop(silent, problem.controller), np.random.default_rng(0)
     starts = rest + _NUDGE * domain.widths * random.choice([-1, 1], (_PLANTS, len(rest)))
 
-    def failures(paths: Array, tolerance: Array | float) -> float:
-        has_settled = np.ptp(paths[-20:], axis=0) <= _AT_REST * domain.widths
-        is_near = np.abs(paths[-1] - question.target) <= tolerance
-        return 1 - float((has_settled & is_near).all(axis=1).mean())
+    def ends(reading: Reading, count: int) -> Array:
+        """Where each run settles, in tolerances from the target; NaN if it does not."""
+        paths = Simulator(loop, domain, reading).trajectories(starts[:count], _SETTLING_STEPS)
+        has_settled = (np.ptp(paths[-20:], axis=0) <= _AT_REST * domain.widths).all(axis=1)
+        offsets = (paths[-1] - question.target) / tolerance_of(problem, question)
+        return np.where(has_settled[:, None], offsets, np.nan)
 
-    own = Simulator(loop, domain, "mean").trajectories(starts[:_STARTS], _SETTLING_STEPS)
-    drawn = Simulator(loop, domain, "fixed").trajectories(starts, _SETTLING_STEPS)
-    tolerance = tolerance_of(problem, question)
-    shares = failures(own, tolerance), failures(drawn, tolerance)
-    return Trial(*shares, 0.0, _PLANTS, rest[None], "plants drawn from the posterior")
+    own, drawn = ends("mean", _STARTS), ends("fixed", _PLANTS)
+    shares = [1 - float((np.abs(each) <= 1).all(axis=1).mean()) for each in (own, drawn)]
+    # Plants that miss the target on all sides show only that the log leaves their rest in doubt.
+    alike = max((~(side * drawn <= 1)).mean(axis=0).max() for side in (1, -1))
+    subject = "plants drawn from the posterior"
+    return Trial(shares[0], shares[1], 0.0, _PLANTS, rest[None], subject, alike > _MOST)
 
 
 def _success(result: CertifiedResult, rest: Array) -> Trial:
@@ -114,7 +118,7 @@ def _success(result: CertifiedResult, rest: Array) -> Trial:
     paths = Simulator(problem.loop, problem.domain, "mean").trajectories(start, steps)[:, 0]
     subject = f"runs of drawn plants from {named(problem.states, start[0])}"
     own = failures(best_fit, start, _RUNS)[0]
-    return Trial(own, drawn, 1 - question.probability, _RUNS, paths, subject)
+    return Trial(own, drawn, 1 - question.probability, _RUNS, paths, subject, drawn > own / 2)
 
 
 def _as_reach(result: CertifiedResult) -> ReachQuestion:

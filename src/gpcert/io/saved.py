@@ -6,6 +6,7 @@ from typing import Any
 from gpcert._base import archive
 from gpcert._base.files import PathLike
 from gpcert._base.values import require
+from gpcert.model.dynamics import Model
 
 # What a file can hold, by its `saved_as` tag. Only the class that is needed is imported.
 CONTENTS = {
@@ -32,6 +33,8 @@ def load(path: PathLike) -> Any:
             from gpcert.io.version1 import Version1
 
             content = Version1(file).converted(content)
+            if isinstance(content, Model):
+                return content
         tag = str(content.get(archive.TAG))
         require(tag in CONTENTS, f"holds a {tag!r:.60}, which this version of gpcert does not know")
         return file.value(content, resolve_name(CONTENTS[tag]))

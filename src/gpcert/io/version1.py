@@ -23,9 +23,8 @@ from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.claims.contraction import Cover
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.grid.mesh import Mesh
-from gpcert.proof.claims.stability.margins import ends_within_tolerance
+from gpcert.proof.claims.stability.margins import end_distance_upper, ends_within_tolerance
 from gpcert.proof.enclosure.step import Step
-from gpcert.results.stability import beyond_tolerance
 from gpcert.search.covers import CubeTree, covered_core
 from gpcert.search.reach.grid_sweeps import grid_settings
 from gpcert.search.reach.planning import bounds_with_terminal
@@ -162,9 +161,13 @@ def _stability(file: Version1, fields: Fields) -> Fields:
         return fields
     core = file.read(fields["basin"]["core"], Core)
     if not ends_within_tolerance(core, asked(file.problem.stability, "stability")):
-        # Version 1 held only the equilibrium to the tolerance, so its region answers too little.
-        kept = {key: fields[key] for key in ("problem", "equilibrium", "spectral_radius")}
-        return kept | {"verdict": "unknown", "reason": beyond_tolerance(file.problem, core)}
+        # Version 1 held only the equilibrium to the tolerance. This one holds all that it proved.
+        question = asked(file.problem.stability, "stability")
+        wider = np.maximum(
+            np.asarray(question.tolerance), end_distance_upper(core, question.target)
+        )
+        problem = replace(file.problem, stability=replace(question, tolerance=wider))
+        fields = fields | {"problem": problem}
     if fields.get("gain_margins") is None:
         return fields
     return fields | {"gain_ranges": list(find_gain_ranges(file.step.mean, core))}

@@ -8,7 +8,7 @@ import numpy as np
 from gpcert._base.values import Array, BoolArray
 
 # In standard errors: the least that shows an effect to be real, and a variance's upper limit.
-_SIGNIFICANT, _UPPER = 3.0, 2.6
+_SIGNIFICANT, _UPPER = 3.0, 3.2
 _NEGLIGIBLE = 0.01  # a sensor's share of the variance that it could have had
 _MAX_CORRELATION = 0.95
 
