@@ -42,13 +42,15 @@ def init(
 ) -> None:
     """Look at a log, and draft a commented problem file for it."""
     from gpcert._base.folders import write_new
-    from gpcert.io.problems.drafting import draft_problem
+    from gpcert.io.problems.drafting import QUESTION, draft_problem
 
     if out is None:
         print(draft_problem(log), end="")
     else:
-        write_new({out: draft_problem(log, out.parent)}, "Choose another name.")
-        print(f"Wrote {out}. Read it, then run: gpcert fit {out}", file=sys.stderr)
+        draft = draft_problem(log, out.parent)
+        write_new({out: draft}, "Choose another name.")
+        task = "Answer the lines marked CHECK" if QUESTION in draft else "Read it"
+        print(f"Wrote {out}. {task}, then run: gpcert fit {out}", file=sys.stderr)
 
 
 def papers(

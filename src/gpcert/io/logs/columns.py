@@ -47,9 +47,26 @@ def names_used(names: Sequence[str], formulas: Mapping[str, str]) -> list[str]:
     """The headers that a table may need in order to give `names`."""
     used = [formulas.get(name, name) for name in names]
     for text in formulas.values():
+        used.append(text)
         with suppress(InputError):
             used += sorted(names_in(parse(text)))
     return list(dict.fromkeys(used))
+
+
+def sources_of(names: Sequence[str], formulas: Mapping[str, str], table: LogTable) -> list[str]:
+    """What `names` need from the table, through any formulas. The table may lack some of it."""
+    found, seen, pending = [], set(), [(name, True) for name in reversed(names)]
+    while pending:
+        name, is_key = pending.pop()
+        if name in formulas and name not in seen and (is_key or name not in table.headers):
+            seen.add(name)
+            parts = [text := formulas[name]]
+            with suppress(InputError):
+                parts = parts if text in table else sorted(names_in(parse(text)) - {"pi"})
+            pending += [(part, False) for part in parts]
+        elif name not in seen or name in table:
+            found.append(name)
+    return list(dict.fromkeys(found))
 
 
 class Columns:

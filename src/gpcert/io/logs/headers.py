@@ -1,9 +1,10 @@
 """Finds the header row of a sheet or a text, and the header that a user's name refers to."""
 
+import itertools
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from gpcert._base.values import require
@@ -12,9 +13,13 @@ from gpcert.io.logs.cells import is_number, is_text
 TOTAL = "(?i:total|sum|average)"  # The first cell of a row that sums up the others.
 
 _SAMPLED_ROWS, _LEAST_SAMPLED_ROWS, _SAMPLED_CELLS = 150, 6, 60_000
+_LEAST_SAMPLES = 8
+_KINDS = (is_text, is_number, str.strip)
 _LONGEST_NAME = 200
 # A unit ends a header in round, square or full-width (East Asian) brackets.
 _UNIT = re.compile(r"\s*(\([^()]*\)|\[[^\[\]]*\]|\uff08[^\uff08\uff09]*\uff09)\s*$")
+_WORD_EDGE = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=\D)(?=\d)")
+_OF_SCOPES = {"second", "seconds", "sequence", "volt", "volts", "ampere", "watt"}
 
 Row = TypeVar("Row")
 
@@ -63,6 +68,12 @@ def require_order(
         )
 
 
+def words_in(header: str) -> list[str]:
+    """In lower case, without a unit. Capitals and digits begin words too, as in uEst or pump1."""
+    spaced = _WORD_EDGE.sub(" ", without_unit(header))
+    return re.findall(r"[^\W_]+", spaced.casefold())
+
+
 def _words(text: str) -> set[str]:
     return set(re.findall(r"[^\W_]+", text.casefold())) or {text}
 
@@ -93,27 +104,57 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
     Titles may lie above it, and up to two rows of units below it.
     """
     width = Counter(len(row) for row in rows[len(rows) // 2 :]).most_common(1)[0][0]
-    exact = set(wanted)
+    exact, last_rows = set(wanted), rows[max(len(rows) // 2, len(rows) - 10) :]
+    texts, numeric, used = (_cells_by_column(last_rows, test) for test in _KINDS)
+    # In a log with a row for each sample, the wanted names stand all the way down a column.
+    labels = {at for at, count in texts.items() if count > max(1, len(last_rows) / 2)}
 
-    def merit(row: Sequence[str]) -> tuple[int, int]:
-        words = [cell for cell in row if is_text(cell) or cell.strip() in exact]
-        names = Names(words)
-        found = sum(bool(names.find(name)) for name in wanted) if words else 0
-        return found, len(words) if len(row) <= width + 1 else 0
+    def first_data_row(at: int) -> int:
+        first = at + 1
+        while first < min(len(rows) - 1, at + 3) and _holds_units(rows[first], used):
+            first += 1
+        return first
 
-    merits = [merit(row) for row in rows]
+    def merit(at: int) -> tuple[int, int, bool]:
+        row = rows[at]
+        words = {on: cell for on, cell in enumerate(row) if is_text(cell) or cell.strip() in exact}
+        if not words:
+            return 0, 0, False
+        names = Names(cell for on, cell in words.items() if on not in labels)
+        found = sum(bool(names.find(name)) for name in wanted)
+        is_units = at > 0 and all(cell.strip().lower() in _OF_SCOPES for cell in words.values())
+        # Of an instrument's settings and the header below them, only the header leads to numbers.
+        below = itertools.chain(*rows[first_data_row(at) :][:1])
+        leads = not any(on in numeric and is_text(cell) for on, cell in enumerate(below))
+        return found, len(words) if len(row) <= width + 1 and not is_units else 0, leads
+
+    merits = [merit(at) for at in range(len(rows))]
     at = merits.index(max(merits))
-    first = at + 1
-    while first < min(len(rows) - 1, at + 3) and _holds_units(rows[first]):
-        first += 1
+    first = first_data_row(at)
     filled = sum(bool(cell.strip()) for row in rows[first:] for cell in row)
     numbers = sum(is_number(cell) for row in rows[first:] for cell in row[: len(rows[at])])
     return Header(merits[at][0], numbers / (filled + 1), at, first)
 
 
-def _holds_units(row: Sequence[str]) -> bool:
+def _cells_by_column(rows: Sequence[Sequence[str]], test: Callable[[str], object]) -> Counter[int]:
+    return Counter(at for row in rows for at, cell in enumerate(row) if test(cell))
+
+
+def _holds_units(row: Sequence[str], used: Container[int]) -> bool:
+    """An oscilloscope adds its settings to this row, beyond the columns that the data use."""
+    cells = [cell for at, cell in enumerate(row) if at in used]
     # A quantity without a dimension has the unit 1.
-    numbers = [cell.strip() for cell in row if is_number(cell)]
+    numbers = [cell.strip() for cell in cells if is_number(cell)]
     if not numbers:
-        return any(map(is_text, row)) or not "".join(row).strip("-–—:= ")
+        has_settings = any(map(is_number, row))
+        is_worded = all(map(is_text, cells)) and cells if has_settings else any(map(is_text, row))
+        return bool(is_worded) or not "".join(row).strip("-–—:= ")
     return sum(map(is_text, row)) > len(numbers) and set(numbers) == {"1"}
+
+
+def runs_sideways(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether time runs along the rows, each of which is a signal's name and then its values."""
+    signals = [row for row in rows if sum(map(is_number, row)) > max(len(rows), _LEAST_SAMPLES)]
+    has_header = any(sum(map(is_text, row)) > _LEAST_SAMPLES for row in rows)
+    is_named = all(is_text(row[0]) for row in signals)
+    return 2 * len(signals) >= len(rows) and is_named and not has_header

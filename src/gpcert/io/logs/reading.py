@@ -4,34 +4,35 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import ValidationError
 
 from gpcert._base.errors import InputError, located
 from gpcert._base.values import Array, BoolArray, require, require_moderate
-from gpcert.io.logs.columns import Columns, names_used
+from gpcert.io.logs.columns import Columns, names_used, sources_of
 from gpcert.io.logs.headers import without_unit
-from gpcert.io.logs.steps import aligned_with_updates, episode_starts, find_steps, row_spacing
+from gpcert.io.logs.layouts import on_common_rows
+from gpcert.io.logs.steps import aligned_with_updates, find_steps
 from gpcert.io.logs.table import MAX_ROWS, LogTable
 from gpcert.io.logs.table_files import read_table
-from gpcert.io.logs.times import Clock, read_clock, require_unit_of_dates, time_headers
+from gpcert.io.logs.timing import blank_rows, header_of, row_clock, run_starts, step_length
 from gpcert.io.logs.units import Label, label_of
 from gpcert.io.schema import Keys, as_list
-from gpcert.model.dynamics import step_in_words, steps_agree
+from gpcert.model.dynamics import step_in_words
 
 MAX_TABLES = 10_000
 MAX_EVERY = 10_000
 MAX_FORMULAS = 64
-TIME_NAMES = ("time", "timestamp")
 
 
 class Log(NamedTuple):
     """The steps of a log in order: `rows` of states and inputs, and the next states.
 
     `dropped` counts the steps lost to gaps and missing values. `dt` and `dt_in_seconds` are as in
-    a Model. `labels` gives the header and the units of each column that was read.
+    a Model. `labels` gives the header and the units of each column that was read. `notes`
+    say how signals that were sampled at different times were put on common rows.
     """
 
     rows: Array
@@ -41,6 +42,7 @@ class Log(NamedTuple):
     dt_in_seconds: bool
     time_name: str | None
     labels: dict[str, Label]
+    notes: tuple[str, ...] = ()
 
 
 class LogKeys(Keys):
@@ -54,6 +56,7 @@ class LogKeys(Keys):
     time: str | None = None
     dt: float | None = None
     every: int = 1
+    align: Literal["nearest", "hold"] | None = None
 
     @property
     def step_seconds(self) -> float | None:
@@ -113,6 +116,7 @@ def read_transitions(data: Any, keys: LogKeys, folder: Path = Path()) -> Log:
         dt_in_seconds=in_seconds,
         dropped=sum(part.dropped for part in parts),
         labels=labels,
+        notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
     )
 
 
@@ -153,12 +157,12 @@ def _common_step(parts: list[Log], places: list[str]) -> tuple[float | None, boo
 @np.errstate(all="ignore")
 def table_transitions(table: LogTable, keys: LogKeys) -> Log:
     """The steps of one table. Its `dt` is the one that its time column shows."""
+    aligned = None if keys.next_states else on_common_rows(table, keys)
+    table = aligned.table if aligned else table
     count = _row_count(table, keys)
-    starts = _episode_starts(table, keys, count)
-    # A blank row is a run of its own, so that no step spans it, however long the step.
-    is_blank = np.isin(np.arange(count), table.blank_rows)
-    starts = starts | is_blank | np.roll(is_blank, 1)
-    clock = _clock(table, keys, starts)
+    is_blank, starts = blank_rows(table, count)
+    starts |= aligned.starts if aligned else run_starts(table, keys, count)
+    clock = aligned.clock if aligned else row_clock(table, keys, starts)
     steps = find_steps(starts, clock.times if clock else None, keys.every)
     if keys.every > 1:
         states = _stacked(Columns(table, keys.columns, keys.inputs, steps), keys.states, count)
@@ -185,17 +189,18 @@ def table_transitions(table: LogTable, keys: LogKeys) -> Log:
     return Log(
         rows[usable],
         successors[usable],
-        dt=_step(clock, keys, starts) if clock else None,
+        dt=step_length(clock, keys, starts) if clock else None,
         dropped=int(used.sum() - usable.sum()),
         dt_in_seconds=clock is None or clock.in_seconds,
         time_name=clock.name if clock else None,
         labels={name: label_of(table, name) for name in columns.read},
+        notes=aligned.notes if aligned else (),
     )
 
 
 def _require_units_of_states(table: LogTable, keys: LogKeys) -> None:
     for names in zip(keys.states, keys.next_states or (), strict=True):
-        now, later = (_header_of(table, keys, name) for name in names)
+        now, later = (header_of(table, keys, name) for name in names)
         # If two headers differ only in brackets, as x(k) and x(k+1) do, those are not units.
         if now and later and without_unit(table.header(now)) != without_unit(table.header(later)):
             first, second = label_of(table, now), label_of(table, later)
@@ -206,104 +211,15 @@ def _require_units_of_states(table: LogTable, keys: LogKeys) -> None:
             )
 
 
-def _step(clock: Clock, keys: LogKeys, starts: BoolArray) -> float | None:
-    """The length of a step according to the time column. The key `dt` must not contradict it."""
-    spacing = row_spacing(clock.times, starts)
-    if not 0 < spacing < np.inf:
-        return None
-    if keys.dt is not None:
-        counts_rows = spacing == 1 and not clock.in_seconds
-        require(
-            counts_rows or steps_agree(keys.dt, spacing, in_seconds=clock.in_seconds),
-            f"dt is {keys.dt:g} s, but the rows of {clock.name!r} are "
-            f"{step_in_words(spacing, in_seconds=clock.in_seconds)} apart; correct dt or leave it "
-            "out, or give a time that is converted to seconds in columns",
-        )
-    elif keys.time and not keys.next_states:
-        with located("time"):
-            require_unit_of_dates(clock, spacing)
-    return spacing * keys.every
-
-
 def _row_count(table: LogTable, keys: LogKeys) -> int:
-    used = [name for name in names_used(keys.states + keys.inputs, keys.columns) if name in table]
+    sources = sources_of(keys.states + keys.inputs, keys.columns, table)
+    used = [name for name in sources if name in table]
     if not used:
         # Evaluating a state raises the error that names the missing column.
         Columns(table, keys.columns, steps=find_steps(np.zeros(0, bool), None, 1))[keys.states[0]]
     count = max((len(np.atleast_1d(table.cells(name))) for name in used), default=0)
     require(count, "the table has no rows")
     return count
-
-
-def _episode_starts(table: LogTable, keys: LogKeys, count: int) -> BoolArray:
-    name = keys.episode or ("episode" if "episode" in table else None)
-    if name is None:
-        return np.arange(count) == 0
-    with located("episode"):
-        header = _header_of(table, keys, name)
-        labels = table.cells(header) if header else Columns(table, keys.columns)[name].values
-        require(np.shape(labels) == (count,), f"{name!r} must be one column, as long as the others")
-        return episode_starts(labels)
-
-
-def _header_of(table: LogTable, keys: LogKeys, name: str) -> str | None:
-    """The header that `name` stands for, or None if it stands for a formula."""
-    source = keys.columns.get(name, name)
-    return None if name in keys.columns and source not in table else source
-
-
-def _clock(table: LogTable, keys: LogKeys, starts: BoolArray) -> Clock | None:
-    if keys.time is None:
-        return _unnamed_clock(table, keys, starts)
-    with located("time"):
-        if header := _header_of(table, keys, keys.time):
-            clock = read_clock(table, header)
-        else:
-            # A formula that scales a column converts it to seconds. A shift leaves the unit open.
-            is_scaled = any(symbol in keys.columns[keys.time] for symbol in "*/")
-            clock = Clock(keys.time, Columns(table, keys.columns)[keys.time].values, is_scaled)
-        require(
-            np.shape(clock.times) == starts.shape,
-            f"{keys.time!r} must be one column, as long as the others",
-        )
-        if keys.next_states:
-            return clock
-        _require_oldest_first(keys.time, clock.times, starts)
-        require(
-            len(starts) <= keys.every or _mostly_regular(clock.times, starts, keys.every, 0.5),
-            f"{keys.time!r} is too irregular: over half of the steps are not of the usual length; "
-            "use a larger every, resample the log, or leave time out and give dt",
-        )
-        return clock
-
-
-def _unnamed_clock(table: LogTable, keys: LogKeys, starts: BoolArray) -> Clock | None:
-    """Without the key `time`, use a column that is called the time and advances regularly."""
-    for header in time_headers(table, TIME_NAMES):
-        try:
-            clock = read_clock(table, header)
-        except InputError:  # It holds no times.
-            continue
-        if clock.times.shape == starts.shape:
-            if not keys.next_states:
-                _require_oldest_first(header, clock.times, starts)
-            if _mostly_regular(clock.times, starts, keys.every, 0.8):
-                return clock
-    return None
-
-
-def _require_oldest_first(name: str, times: Array, starts: BoolArray) -> None:
-    """A log with its newest row first would give a model of the plant running backward."""
-    spans = np.diff(times)[~starts[1:]]
-    require(
-        (spans < 0).sum() <= 5 * (spans > 0).sum(),
-        f"{name!r} runs backward; sort the rows with the oldest first",
-    )
-
-
-def _mostly_regular(times: Array, starts: BoolArray, every: int, share: float) -> bool:
-    with_time, without = (find_steps(starts, t, every).whole.sum() for t in (times, None))
-    return bool(with_time >= share * without)
 
 
 def _stacked(columns: Columns, names: Sequence[str], count: int) -> Array:
@@ -315,4 +231,7 @@ def _why_empty(keys: LogKeys, finite: BoolArray) -> str:
     if not len(finite):
         return f"no steps: a run needs at least {keys.every + 1} rows, or give next_states"
     name = names[int(finite.sum(axis=0).argmin())]
-    return f"no steps without a gap or a missing value; {name!r} has the fewest finite values"
+    cause = f"no steps without a gap or a missing value; {name!r} has the fewest finite values"
+    if finite.any(axis=0).all() and not keys.time and not keys.next_states:
+        return f"{cause}. If signals have rows of their own, name the column of times in time"
+    return cause

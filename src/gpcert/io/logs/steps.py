@@ -78,6 +78,18 @@ def row_spacing(times: Array, starts: BoolArray) -> float:
     return float(spans[np.abs(spans - usual) <= 0.5 * usual].mean() if usual else spans.mean())
 
 
+def usual_spans(times: Array, *, is_exact: bool = False) -> BoolArray:
+    """Whether each interval between samples is the median one, but for a logger's jitter."""
+    spans = np.diff(times)
+    usual = np.median(spans[np.isfinite(spans)]) if np.isfinite(spans).any() else 0.0
+    return np.abs(spans - usual) < (0.01 if is_exact else 0.25) * usual
+
+
+def is_periodic(times: Array, *, is_exact: bool = False) -> bool:
+    """Whether samples come at a steady rate, unlike those logged on change or by a solver."""
+    return bool(usual_spans(times, is_exact=is_exact).sum() >= max(1, 0.6 * (len(times) - 1)))
+
+
 def find_steps(starts: BoolArray, times: Array | None, every: int) -> Steps:
     """A step is whole if it lasts as long as usual, to within half a row or a tenth of itself."""
     if times is not None:

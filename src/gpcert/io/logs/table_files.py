@@ -14,6 +14,7 @@ from gpcert._base.archive import require_bounded_zip, require_unpacked
 from gpcert._base.errors import InputError, located
 from gpcert._base.files import PathLike, reading
 from gpcert._base.values import Array, require
+from gpcert.io.logs.labview import is_lvm, read_lvm, read_tdms
 from gpcert.io.logs.matlab import read_mat
 from gpcert.io.logs.table import LogTable, require_size
 from gpcert.io.logs.text_tables import read_text_table
@@ -39,7 +40,7 @@ def read_table(source: Any, wanted: Sequence[str] = ()) -> LogTable:
     with reading(path, MAX_TABLE_BYTES) as file:
         if suffix not in (*_ARRAYS, *_WORKBOOKS):
             text = file.read(MAX_TABLE_BYTES).decode("utf-8-sig", errors="replace")
-            return read_text_table(text, wanted)
+            return read_lvm(text) if is_lvm(text) else read_text_table(text, wanted)
         try:
             with warnings.catch_warnings(action="ignore"):
                 if suffix in _ARRAYS:
@@ -107,4 +108,10 @@ def _bounded_zip(file: BinaryIO) -> BinaryIO:
     return file
 
 
-_ARRAYS = {".mat": read_mat, ".npz": _npz, ".parquet": _parquet, ".pq": _parquet}
+_ARRAYS = {
+    ".mat": read_mat,
+    ".npz": _npz,
+    ".parquet": _parquet,
+    ".pq": _parquet,
+    ".tdms": read_tdms,
+}

@@ -13,7 +13,7 @@ import numpy as np
 from gpcert._base.errors import InputError
 from gpcert._base.values import require
 from gpcert.io.logs.cells import is_cut_short, is_number, is_text, may_be_thousands
-from gpcert.io.logs.headers import TOTAL, Header, find_header, first_rows
+from gpcert.io.logs.headers import TOTAL, Header, find_header, first_rows, runs_sideways
 from gpcert.io.logs.table import LogTable, require_size
 
 MAX_LINE_LENGTH = 1_000_000
@@ -21,6 +21,7 @@ MAX_CELLS = 200_000_000
 
 _DELIMITERS = (";", "\t", ",", "|", " ")
 _COMMENT = re.compile(r"\s*(#(?!N/A|DIV/0!|NUM!|VALUE!)|%|//)")
+_ANNOTATION = re.compile("#(group|datatype|default),")  # InfluxDB writes these above a header.
 _TOTAL = re.compile(rf'"?{TOTAL}"?[,;\t|]')
 _SPACE_BEFORE_UNIT = re.compile(r" (?=\([^() ]*\)|\[[^\[\] ]*\])")
 _BLANK = '""'
@@ -30,13 +31,16 @@ _ROWS_SHOWING_FORMAT = 200
 
 
 def read_text_table(text: str, wanted: Sequence[str]) -> LogTable:
-    lines = _lines(text)
+    lines = lines_of(text)
     numbers = [number for number, line in enumerate(lines, 1) if line.strip()]
+    numbers = list(itertools.dropwhile(lambda n: _ANNOTATION.match(lines[n - 1]), numbers))
     require(numbers, "the file is empty")
     sample = first_rows(
         (_uncommented(lines[number - 1]) for number in numbers), lambda line: len(line) // 4
     )
     delimiter, header = _layout(sample, wanted)
+    if runs_sideways([_split(line, delimiter) for line in sample]):
+        return _sideways([_uncommented(lines[number - 1]) for number in numbers], delimiter)
     names = _split(sample[header.row], delimiter, is_header=True)
     require(
         header.wanted_found or any(map(is_text, names)),
@@ -56,20 +60,35 @@ def read_text_table(text: str, wanted: Sequence[str]) -> LogTable:
     body = [lines[n - 1] for n in numbers]
     if '"' in text:
         body, numbers = _rejoined(body, numbers, delimiter)
-    # Short rows are filled up, so a small file could otherwise ask for a huge table.
-    require(len(body) * len(names) <= MAX_CELLS, f"a table has at most {MAX_CELLS:,} cells")
     blank = [at for at, line in enumerate(body) if is_blank(line)]
     for at in blank:
         body[at] = _BLANK
-    if numbers[-1:] == [len(lines)]:
-        body[-1] = _last_line(body, len(names), delimiter)
-    decimal = _decimal_mark(body, len(sample), delimiter)
-    columns = _parsed(body, numbers, len(names), delimiter, decimal)
+    may_be_cut = numbers[-1:] == [len(lines)]
+    columns, decimal = read_rows(body, numbers, len(names), delimiter, may_be_cut=may_be_cut)
     units = [_split(line, delimiter) for line in sample[header.row + 1 : header.first_data_row]]
     return LogTable(zip(names, columns, strict=True), numbers, decimal, blank, units)
 
 
-def _lines(text: str) -> list[str]:
+def read_rows(
+    body: list[str], numbers: list[int], width: int, delimiter: str, *, may_be_cut: bool
+) -> tuple[list[np.ndarray], str]:
+    """The columns of rows that stand on the lines `numbers`, and their decimal mark."""
+    # Short rows are filled up, so a small file could otherwise ask for a huge table.
+    require(len(body) * width <= MAX_CELLS, f"a table has at most {MAX_CELLS:,} cells")
+    if may_be_cut:
+        body[-1] = _last_line(body, width, delimiter)
+    decimal = _decimal_mark(body, _ROWS_SHOWING_FORMAT, delimiter)
+    return _parsed(body, numbers, width, delimiter, decimal), decimal
+
+
+def _sideways(lines: list[str], delimiter: str) -> LogTable:
+    require_size(columns=len(lines))
+    rows = [_split(line.rstrip(delimiter), delimiter) for line in lines]
+    signals = [(row[0], row[1:]) for row in rows if row[1:]]
+    return LogTable(signals, decimal=_decimal_mark(lines, len(lines), delimiter))
+
+
+def lines_of(text: str) -> list[str]:
     require("\0" not in text, "holds NUL bytes, so it is damaged or UTF-16; save it as UTF-8 text")
     # Files that were joined end to end each bring a byte-order mark.
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").rstrip("\x1a")

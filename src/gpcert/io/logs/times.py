@@ -1,18 +1,25 @@
 """A log's time column: numbers, dates or clock times."""
 
+import itertools
 import re
 import warnings
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from gpcert._base.errors import InputError
 from gpcert._base.values import Array, require
 from gpcert.io.logs.cells import MISSING, is_text
-from gpcert.io.logs.table import LogTable
+from gpcert.io.logs.headers import words_in
+from gpcert.io.logs.table import Clock, LogTable
 from gpcert.io.logs.units import seconds_in_unit, split_time_unit
 
+TIME_NAMES = ("time", "timestamp")
+# Where a time must be found, these count too. WinCC's TimeString is truer than its Time_ms.
+_LIKELY_NAMES = ("timestring", *TIME_NAMES, "t", "datetime", "tout", "xvalue", "lastchanged")
+_TIME_WORDS = {"time", "timestamp", "stamp", "elapsed", "uptime", "epoch", "zeit", "temps"}
 _CLOCK = re.compile(r"\d+:\d\d:\d\d(\.\d+)?")
 # These rewrite what pandas cannot read: a decimal comma, a two-digit year, and 1:05:00 PM alone.
 _RESPELLINGS = {
@@ -28,18 +35,10 @@ _UNIX_UNITS = {"ns": 1e17, "us": 1e14, "ms": 1e11}
 _MAX_SPELLINGS = 3
 
 
-class Clock(NamedTuple):
-    """The time of each row. Unless `in_seconds`, its unit is not known."""
-
-    name: str
-    times: Array
-    in_seconds: bool
-
-
 def read_clock(table: LogTable, name: str) -> Clock:
     cells, header = table.cells(name), table.header(name)
     require(cells.ndim == 1, f"the time {name!r} must be one column")
-    if _is_dated(cells):
+    if is_dated(cells):
         return Clock(header, _seconds_of_dates(table, name), True)
     unit = seconds_in_unit(table, name)
     return Clock(header, table.numbers(name) * (unit or 1.0), unit is not None)
@@ -49,6 +48,47 @@ def time_headers(table: LogTable, names: Sequence[str]) -> list[str]:
     """The headers that equal one of `names` once any unit is removed, in the order of `names`."""
     bare = {header: split_time_unit(header)[0] for header in table.headers}
     return [header for name in names for header in bare if bare[header] == name]
+
+
+def likely_clocks(table: LogTable) -> Iterator[Clock]:
+    """The columns that may be the time, by their names, units or dates. The likeliest is first."""
+    others = (header for header in table.headers if header and _may_be_time(table, header))
+    seen = set()
+    for header in itertools.chain(time_headers(table, _LIKELY_NAMES), others):
+        if header not in seen:
+            seen.add(header)
+            with suppress(InputError):
+                yield read_clock(table, header)
+
+
+def is_called_time(header: str) -> bool:
+    words = set(words_in(header))
+    return split_time_unit(header)[0] in _LIKELY_NAMES or not _TIME_WORDS.isdisjoint(words)
+
+
+def _may_be_time(table: LogTable, header: str) -> bool:
+    with suppress(InputError):
+        cells = np.atleast_1d(table.cells(header))
+        has_stamps = cells.dtype.kind in "OU" and re.search(r"\d:\d\d", str(cells[:3]))
+        is_timed = has_stamps or cells.dtype.kind in "mM" or seconds_in_unit(table, header)
+        return bool(is_timed or is_called_time(header))
+    return False
+
+
+def advances(times: Array) -> bool:
+    """Whether it runs like a clock, unlike a temperature called T."""
+    spans = np.diff(times)
+    return bool((spans > 0).sum() > 5 * (spans < 0).sum())
+
+
+def with_dates(table: LogTable, clock: Clock) -> Clock:
+    """Complete times of day with the column called Date, if there is one."""
+    with suppress(InputError):
+        hours, days = table.cells(clock.name), table.cells("date")
+        if hours.shape == days.shape and re.match(r"\d\d?:\d\d", str(hours[0])):
+            stamps = [f"{str(day).split(' ')[0]} {at}" for day, at in zip(days, hours, strict=True)]
+            return read_clock(LogTable([(clock.name, stamps)]), clock.name)
+    return clock
 
 
 def require_unit_of_dates(clock: Clock, spacing: float) -> None:
@@ -67,7 +107,7 @@ def require_unit_of_dates(clock: Clock, spacing: float) -> None:
         )
 
 
-def _is_dated(cells: np.ndarray) -> bool:
+def is_dated(cells: np.ndarray) -> bool:
     kind = cells.dtype.kind
     return kind in "mM" or (kind in "OU" and any(is_text(str(cell)) for cell in cells[:3]))
 

@@ -51,8 +51,11 @@ def label_of(table: LogTable, name: str) -> Label:
 def seconds_in_unit(table: LogTable, name: str) -> float | None:
     """The length of a time column's unit, or None if it states none that is understood."""
     stated = _stated(table, name) or [split_time_unit(table.header(name))[1]]
-    sizes = (_SECONDS.get(_symbol(unit.casefold())) for unit in stated)
-    return next(filter(None, sizes), None)
+    return next(filter(None, map(seconds_in, stated)), None)
+
+
+def seconds_in(unit: str) -> float | None:
+    return _SECONDS.get(_symbol(unit.casefold()))
 
 
 def split_time_unit(header: str) -> tuple[str, str]:

@@ -11,7 +11,7 @@ import numpy as np
 from gpcert._base.errors import InputError
 from gpcert._base.values import require, require_known
 from gpcert.io.logs.cells import is_number
-from gpcert.io.logs.headers import TOTAL, Header, Names, find_header, first_rows
+from gpcert.io.logs.headers import TOTAL, Header, Names, find_header, first_rows, runs_sideways
 from gpcert.io.logs.table import LogTable, require_size
 
 MAX_CELLS = 20_000_000
@@ -76,6 +76,9 @@ def _words(row: Sequence[Any]) -> list[str]:
 
 def _table(sheet: _Worksheet) -> LogTable:
     header, sample = sheet.header, sheet.sample
+    if runs_sideways(sample):
+        rows = (row for _, row in _filled_rows(sheet.cells))
+        return LogTable((row[0], _column(np.array(row[1:], object))) for row in rows)
     names = sample[header.row]
     require_size(columns=len(names))
     lines, body = _body(sheet)

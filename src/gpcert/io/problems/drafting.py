@@ -2,7 +2,7 @@
 
 import json
 import os
-import re
+import textwrap
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,28 +10,21 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from gpcert._base.errors import InputError, located
+from gpcert._base.errors import located
 from gpcert._base.files import PathLike
-from gpcert._base.values import Array, require
-from gpcert.io.logs.headers import without_unit
-from gpcert.io.logs.reading import TIME_NAMES, Log, LogKeys, table_transitions
-from gpcert.io.logs.table import LogTable
+from gpcert._base.values import Array
+from gpcert.io.logs.reading import Log
 from gpcert.io.logs.table_files import read_table
-from gpcert.io.logs.times import read_clock, time_headers
-from gpcert.model.dynamics import MAX_INPUTS, MAX_STATES
+from gpcert.io.problems.drafts.log_keys import Guess, guess_keys
 
-_EPISODE_NAMES = ("episode", "run", "trial", "trajectory", "rollout", "experiment")
-_INPUT_NAME = re.compile(
-    r"(^|_)(u|input|action|control|cmd|command|force|torque|tau|thrust|throttle|steer|steering"
-    r"|pump|valve|heater|pwm|duty)\d*(_|$)"
-)
-_NEXT_NAME = re.compile(r"^next_|_next$")
-_MAX_CHANNELS = 100
+QUESTION = "# CHECK: "
 
 
 @np.errstate(all="ignore")
 def draft_problem(log: PathLike, folder: PathLike = ".") -> str:
     """The text of a commented problem file that guesses a log's states, inputs and time.
+
+    Where the log leaves something open, a comment that begins `# CHECK:` asks about it.
 
     Args:
         log: A log of the plant. The draft's numbers are in the units of its columns.
@@ -40,12 +33,10 @@ def draft_problem(log: PathLike, folder: PathLike = ".") -> str:
     >>> Path("rig.toml").write_text(gpcert.draft_problem("rig.csv"), encoding="utf-8")
     """
     with located(log):
-        table = read_table(log)
-        keys, unused = _model_keys(table)
-        transitions = table_transitions(table, LogKeys.parse(keys))
+        guess, transitions = guess_keys(read_table(log))
     sections = [
-        _model_section(_path_from(folder, log), keys, unused, len(transitions.rows)),
-        *_loop_sections(keys["states"], transitions),
+        _model_section(_path_from(folder, log), guess, transitions),
+        *_loop_sections(guess.keys["states"], len(guess.lags), transitions),
     ]
     return "\n\n".join(sections) + "\n"
 
@@ -57,118 +48,61 @@ def _path_from(folder: PathLike, log: PathLike) -> str:
     return path.as_posix()
 
 
-def _model_keys(table: LogTable) -> tuple[dict[str, Any], list[str]]:
-    """The keys that read the log, and the headers that they leave unused."""
-    keys: dict[str, Any] = {}
-    if episodes := [name for name in _EPISODE_NAMES if name in table]:
-        keys["episode"] = table.header(episodes[0])
-    candidates = time_headers(table, (*TIME_NAMES, "t", "datetime"))
-    if times := [header for header in candidates if _advances(table, header)]:
-        keys["time"] = times[0]
-    sources, values = _signals(table, skipped=list(keys.values()))
-    successors = {_NEXT_NAME.sub("", name): name for name in values if _NEXT_NAME.search(name)}
-    states = [name for name in values if name in successors]
-    if states:
-        paired = {*successors, *successors.values()}
-        inputs = [name for name in values if name not in paired]
-        keys["next_states"] = [successors[name] for name in states[:MAX_STATES]]
-    else:
-        inputs = [name for name in values if _INPUT_NAME.search(name.lower())]
-        inputs = inputs or [name for name in values if _looks_like_input(values[name])]
-        inputs = inputs if len(inputs) < len(values) else []
-        taken = set(inputs)
-        states = [name for name in values if name not in taken]
-    keys |= {"states": states[:MAX_STATES], "inputs": inputs[:MAX_INPUTS]}
-    used = keys["states"] + keys["inputs"] + keys.get("next_states", [])
-    keys["columns"] = {name: sources[name] for name in used if sources[name] != name}
-    if "time" in keys:
-        try:
-            table_transitions(table, LogKeys.parse(keys))
-        except InputError:  # The time may be too irregular to use.
-            del keys["time"]
-    mentioned = {keys.get("time"), keys.get("episode")}
-    mentioned |= {part for name in used for part in (sources[name], sources[name].split("[")[0])}
-    return keys, [header for header in table.headers if header and header not in mentioned]
+def _model_section(data: str, guess: Guess, log: Log) -> str:
+    keys = guess.keys
 
+    def entry(key: str) -> list[str]:
+        """The questions about a key, and then its line."""
+        asked = [line for text in guess.questions.get(key, []) for line in _comment(text, QUESTION)]
+        is_given = keys.get(key) or key == "inputs"
+        example = ["# dt = 0.01"] if key == "dt" and asked else []
+        return asked + ([f"{key} = {_toml(keys[key])}"] if is_given else example)
 
-def _signals(table: LogTable, skipped: list[str]) -> tuple[dict[str, str], dict[str, Array]]:
-    """The header and the values of each numeric column that varies, by a name fit for formulas."""
-    found = {}
-    for header in filter(None, table.headers):
-        with suppress(InputError):
-            column = table.numbers(header)
-            if column.ndim == 1 and header not in skipped:
-                found[header] = column
-            elif column.ndim == 2 and header.isidentifier():
-                channels = enumerate(column.T[:_MAX_CHANNELS])
-                found |= {f"{header}[{number}]": channel for number, channel in channels}
-    length = max(map(len, found.values()), default=0)
-    sources, values, headers = {}, {}, set(table.headers)
-    for source, column in found.items():
-        finite = column[np.isfinite(column)]
-        counts_rows = len(finite) > 2 and (np.diff(finite) == 1).all()
-        is_full = len(column) == length and 2 * len(finite) > length
-        if is_full and np.ptp(finite) and not counts_rows:
-            name = _identifier(source)
-            while name in values or (name != source and name in headers):
-                name += "_"
-            sources[name], values[name] = source, finite
-    require(values, "no column holds numbers that vary")
-    return sources, values
-
-
-def _identifier(header: str) -> str:
-    if header.isidentifier():
-        return header
-    indexed = re.sub(r"\[(\d+)\]$", r"\1", header)
-    name = re.sub(r"\W+", "_", without_unit(indexed)).strip("_").lower()
-    return name if name.isidentifier() else f"x{name}"
-
-
-def _advances(table: LogTable, name: str) -> bool:
-    """Whether there is such a column and it runs like a clock, unlike a temperature called T."""
-    with suppress(InputError):
-        spans = np.diff(read_clock(table, name).times)
-        return bool((spans > 0).sum() > 5 * (spans < 0).sum())
-    return False
-
-
-def _looks_like_input(values: Array) -> bool:
-    """Whether it moves in large jumps, as a commanded input does. A state changes gradually."""
-    moves = np.abs(np.diff(values))
-    return bool(np.median(moves[moves > 0]) > 0.5 * values.std())
-
-
-def _model_section(data: str, keys: dict[str, Any], unused: list[str], steps: int) -> str:
     lines = [
-        f"# Drafted from a log of {steps} steps. Check each guess, then:",
+        f"# Drafted from a log of {len(log.rows)} steps. Check each guess, then:",
         "#   gpcert fit FILE              is the model good enough?",
         "#   gpcert run FILE --out out    what can be proved?",
         "",
         "[model]",
         f"data = {_toml(data)}",
-        *(f"{key} = {_toml(keys[key])}" for key in ("columns", "time", "episode") if keys.get(key)),
-        "# A guess. States are what the plant carries from step to step; inputs are what you set.",
-        *(
-            f"{key} = {_toml(keys[key])}"
-            for key in ("states", "inputs", "next_states")
-            if key in keys
-        ),
+        *entry("columns"),
     ]
-    if unused:
-        lines.append(f"# Not used: {_toml(unused[:20])}")
+    for other in guess.other_experiments[:5]:
+        lines.append(
+            "# The log holds another experiment. To validate on it, copy this file and use:"
+        )
+        swapped = {name: other.get(name, text) for name, text in keys["columns"].items()}
+        lines.append(f"# columns = {_toml(swapped)}")
+    lines += [line for note in log.notes for line in _comment(note)]
+    lines += [line for key in ("time", "dt", "every", "align", "episode") for line in entry(key)]
+    lines.append("# States are what the plant carries from step to step; inputs are what you set.")
+    if guess.lags:
+        lines += _comment(
+            "Past values predict the log much better, so it lacks part of the plant's state, or "
+            f"an input acts late. These stand in for that: {', '.join(guess.lags)}."
+        )
+    lines += [line for key in ("states", "inputs", "next_states") for line in entry(key)]
+    if guess.unused:
+        lines.append(f"# Not used: {_toml(guess.unused[:20])}")
     if "next_states" not in keys:
-        lines += [
-            "# If the log is faster than the controller, or a step is mostly noise:",
-            "# every = 5",
-            '# In columns, "diff(x)/0.01" makes a speed, "lag(u)" a delay, "wrap(x, 0)" an angle.',
-        ]
+        if "every" not in keys:
+            lines.append("# If the log is faster than the controller, or a step is mostly noise:")
+            lines.append("# every = 5")
+        lines.append(
+            '# In columns, "diff(x)/0.01" makes a speed, "lag(u)" a delay, "wrap(x, 0)" an angle.'
+        )
     return "\n".join(lines)
 
 
-def _loop_sections(states: list[str], log: Log) -> list[str]:
+def _comment(text: str, start: str = "# ") -> list[str]:
+    printable = "".join(letter if letter.isprintable() else " " for letter in text)
+    indent = "#".ljust(len(start))
+    return textwrap.wrap(printable, 100, initial_indent=start, subsequent_indent=indent)
+
+
+def _loop_sections(states: list[str], lags: int, log: Log) -> list[str]:
     count, low, high = len(states), log.rows.min(axis=0), log.rows.max(axis=0)
-    rest, settable = _linear_rest(log)
+    rest, settable = _linear_rest(log, count - lags)
     rest, widths = np.clip(rest, low, high), high - low
 
     def rounded(*ends: Array) -> list[list[float]]:
@@ -208,11 +142,11 @@ def _loop_sections(states: list[str], log: Log) -> list[str]:
     return ["\n".join(lines) for lines in sections if lines]
 
 
-def _linear_rest(log: Log) -> tuple[Array, list[int]]:
+def _linear_rest(log: Log, logged: int) -> tuple[Array, list[int]]:
     """Guess a set point from a linear fit to the log.
 
     Returns the fit's equilibrium that is nearest to the log's mean and, for each input, a state
-    whose resting value the inputs can best choose.
+    whose resting value the inputs can best choose, among the first `logged`.
     """
     count, mean, spread = log.successors.shape[1], log.rows.mean(axis=0), log.rows.std(axis=0)
     spread = np.where(spread > 0, spread, 1.0)
@@ -220,7 +154,7 @@ def _linear_rest(log: Log) -> tuple[Array, list[int]]:
     moves = np.nan_to_num((log.successors - log.rows[:, :count]) / spread[:count])
     slopes = np.linalg.lstsq(scaled, moves - moves.mean(axis=0), rcond=None)[0].T
     rest = mean + spread * np.linalg.lstsq(slopes, -moves.mean(axis=0), rcond=None)[0]
-    resting_directions = np.linalg.svd(slopes)[2][count:, :count]
+    resting_directions = np.linalg.svd(slopes)[2][count:, :logged]
     order = scipy.linalg.qr(resting_directions, pivoting=True)[2] if len(resting_directions) else []
     return rest, sorted(order[: len(resting_directions)])
 

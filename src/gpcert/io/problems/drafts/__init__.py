@@ -1,0 +1,1 @@
+"""Drafting a first problem file from a log."""
