@@ -277,7 +277,7 @@ def _require_held(signal: Series, grid: _Grid, states: Array, inputs: Array, eve
     parts = usable & is_fresh, usable & ~is_fresh
     if min(part.sum() for part in parts) < 8 * (points.shape[1] + 1):
         return
-    fresh, stale = (unexplained(moves[part], points[part]) for part in parts)
+    fresh, stale = (_unexplained(moves[part], points[part]) for part in parts)
     if (stale > np.maximum(4 * fresh, 0.01 * moves[usable].var(axis=0))).any():
         raise InputError(
             f"{signal.name!r} is logged about every {rows_apart:.2g} rows, and the states show "
@@ -286,7 +286,7 @@ def _require_held(signal: Series, grid: _Grid, states: Array, inputs: Array, eve
         )
 
 
-def unexplained(targets: Array, regressors: Array) -> Array:
+def _unexplained(targets: Array, regressors: Array) -> Array:
     """The variance that least squares, with a constant, leaves of each column of `targets`."""
     require_moderate("the data", targets, regressors)
     targets, regressors = targets - targets.mean(axis=0), regressors - regressors.mean(axis=0)

@@ -125,7 +125,7 @@ def _of_timeseries(path: Route, fields: dict[str, Any]) -> Iterator[Variable]:
         count, start, step = (timing[name].item() for name in ("Length", "Start_", "Increment_"))
         require_size(rows=count)
         times = start + step * np.arange(count)
-    if data is None or times is None:
+    if data is None or times is None or times.size == 1 < data.size:
         return
     unit = seconds_in(_text(timing.get("Units", _fields(fields.get("TimeUnits")).get("Value"))))
     clock = Clock(".".join((*path, "Time")), np.ravel(times) * (unit or 1.0), unit is not None)

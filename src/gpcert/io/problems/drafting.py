@@ -55,7 +55,11 @@ def _model_section(data: str, guess: Guess, log: Log) -> str:
         """The questions about a key, and then its line."""
         asked = [line for text in guess.questions.get(key, []) for line in _comment(text, QUESTION)]
         is_given = keys.get(key) or key == "inputs"
-        example = ["# dt = 0.01"] if key == "dt" and asked else []
+        example = (
+            [f"# dt = {(log.dt or 0.01) / keys.get('every', 1):.4g}"]
+            if key == "dt" and asked
+            else []
+        )
         return asked + ([f"{key} = {_toml(keys[key])}"] if is_given else example)
 
     lines = [

@@ -3,17 +3,17 @@
 All of it is least squares on neighbouring rows. It only suggests what to write in a draft.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from gpcert._base.values import Array
-from gpcert.io.logs.alignment import unexplained
 from gpcert.io.logs.reading import Log
+from gpcert.learning.subset import evenly
 
 MAX_LAG = 3
-_MAX_ROWS, _MAX_ADDED_STATES = 4000, 4
+_MAX_ROWS, _MAX_ADDED_STATES, _MAX_CROSSED = 4000, 4, 8
 # Lags average a sensor's noise too, but that cannot halve the errors' variance.
 _LAG_GAIN = np.log(2)
 
@@ -30,39 +30,64 @@ class Windows(NamedTuple):
         count = log.successors.shape[1]
         breaks = np.cumsum(np.append(True, (log.successors[:-1] != log.rows[1:, :count]).any(1)))
         rows = np.flatnonzero(breaks[MAX_LAG:] == breaks[:-MAX_LAG]) + MAX_LAG
-        rows = rows[:: len(rows) // _MAX_ROWS + 1]
         if len(rows) < 3 * (MAX_LAG + 2) * log.rows.shape[1]:
             return None
+        rows = rows[evenly(len(rows), _MAX_ROWS)]
         mean, spread = log.rows.mean(axis=0), np.maximum(log.rows.std(axis=0), 1e-100)
         past = np.array([log.rows[rows - lag] for lag in range(MAX_LAG + 1)])
         return cls((past - mean) / spread, (log.successors[rows] - mean[:count]) / spread[:count])
 
-    def of_signals(self, signals: Iterable[int]) -> Array:
-        return np.hstack(list(self.past[:, :, list(signals)]))
 
-    def gain(self, target: int, known: Array, added: Array) -> float:
-        """The fall in the logarithm of a signal's errors' variance, beyond what chance gives."""
-        later = self.later[:, [target]]
-        floor = 1e-6 * np.var(later[:, 0] - self.past[0, :, target]) + 1e-20
-        before, after = (unexplained(later, on)[0] for on in (known, np.hstack([known, added])))
-        chance = (10 + 4 * np.sqrt(2 * added.shape[1])) / len(later)
-        return max(float(np.log((before + floor) / (after + floor))) - chance, 0.0)
+class _Regressions:
+    """Least squares among the columns of one matrix, done on its small triangular factor."""
+
+    def __init__(self, *blocks: Array) -> None:
+        columns = np.hstack(blocks)
+        self.rows, self._factor = len(columns), np.linalg.qr(columns - columns.mean(axis=0), "r")
+
+    def variance_left(self, targets: Sequence[int], regressors: Sequence[int]) -> Array:
+        wanted, given = self._factor[:, targets], self._factor[:, regressors]
+        errors = wanted - given @ np.linalg.lstsq(given, wanted, rcond=1e-10)[0]
+        return (errors**2).sum(axis=0) / (self.rows - len(regressors) - 1)
+
+
+class Influences:
+    """Granger's test of which signals help to predict which. `windows` has them all as states.
+
+    A figure is the fall in the logarithm of the errors' variance, beyond what chance gives.
+    """
+
+    def __init__(self, windows: Windows) -> None:
+        self._count, self._fits = windows.later.shape[1], _Regressions(windows.later, *windows.past)
+        self._floors = 1e-6 * (windows.later - windows.past[0]).var(axis=0) + 1e-20
 
     def driven(self, signal: int, *, given_present: bool = False) -> float:
-        """How much the others' past tells of a signal, beyond its own past (Granger's test).
+        """What the others' past tells of a signal, beyond its own past.
 
         A controller's output follows from the others' present, so it is not driven given that.
         """
-        others = [other for other in range(self.later.shape[1]) if other != signal]
-        known = self.of_signals([signal])
-        known = np.hstack([known, self.later[:, others]]) if given_present else known
-        return self.gain(signal, known, self.of_signals(others))
+        others = self._others(signal)
+        known = self._past([signal]) + (others if given_present else [])
+        return self._gain([signal], known, self._past(others))
 
     def drives(self, signal: int) -> float:
         """The most that its past tells of another signal, beyond the past of all the rest."""
-        others = [other for other in range(self.later.shape[1]) if other != signal]
-        known, added = self.of_signals(others), self.of_signals([signal])
-        return max((self.gain(other, known, added) for other in others), default=0.0)
+        others = self._others(signal)
+        return self._gain(others, self._past(others), self._past([signal]))
+
+    def _others(self, signal: int) -> list[int]:
+        return [other for other in range(self._count) if other != signal]
+
+    def _past(self, signals: list[int]) -> list[int]:
+        return [self._count * (lag + 1) + at for lag in range(MAX_LAG + 1) for at in signals]
+
+    def _gain(self, targets: list[int], known: list[int], added: list[int]) -> float:
+        before, after = (
+            self._fits.variance_left(targets, given) + self._floors[targets]
+            for given in (known, known + added)
+        )
+        chance = (10 + 4 * np.sqrt(2 * len(added))) / self._fits.rows
+        return max(float(np.log(before / after).max()) - chance, 0.0)
 
 
 def jumps(values: Array) -> bool:
@@ -91,14 +116,17 @@ def missing_lags(log: Log) -> dict[int, int]:
     moves = windows.later - now[:, :count]
     # Without these terms, lags would also make up for a plant's curvature.
     products = [now[:, [at]] * now[:, at:] for at in range(now.shape[1])]
+    products = products if now.shape[1] <= _MAX_CROSSED else [now**2]
     terms = np.hstack([now, *products, now**3])
     terms = terms if len(now) > 5 * terms.shape[1] else now
+    fits, width = _Regressions(moves, *windows.past[1:], terms), now.shape[1]
+    current = list(range(count + MAX_LAG * width, count + MAX_LAG * width + terms.shape[1]))
+    # Errors of a tenth of a state's usual move are not worth another state.
+    floors = 0.01 * moves.var(axis=0) + 1e-30
 
     def errors(lags: dict[int, int]) -> Array:
-        added = [windows.past[1 : depth + 1, :, signal].T for signal, depth in lags.items()]
-        # Errors of a tenth of a state's usual move are not worth another state.
-        left = unexplained(moves, np.hstack([terms, *added]))
-        return np.log(left + 0.01 * moves.var(axis=0) + 1e-30)
+        added = [count + lag * width + at for at, depth in lags.items() for lag in range(depth)]
+        return np.log(fits.variance_left(range(count), current + added) + floors)
 
     lags: dict[int, int] = {}
     while True:

@@ -19,7 +19,7 @@ from gpcert.io.logs.steps import is_periodic, usual_spans
 from gpcert.io.logs.table import Clock, LogTable
 from gpcert.io.logs.times import advances, is_called_time, likely_clocks
 from gpcert.io.logs.units import seconds_in_unit
-from gpcert.io.problems.drafts.evidence import Windows, missing_lags, roughness
+from gpcert.io.problems.drafts.evidence import Influences, Windows, missing_lags, roughness
 from gpcert.io.problems.drafts.names import experiments
 from gpcert.io.problems.drafts.roles import assign_roles, likely_inputs, without_references
 from gpcert.learning.checks.recording import hold_period
@@ -107,12 +107,14 @@ def _find_time(table: LogTable, columns: dict[str, Array], guess: Guess) -> list
     """Set the key `time`. Returns all the columns that are clocks or count the rows."""
     named = [clock for clock in likely_clocks(table) if _is_clock(clock)]
     ramps = [header for header, column in columns.items() if _is_ramp(column[np.isfinite(column)])]
+    # Simulink's arrays begin with the time, whose steps a solver may vary.
+    ramps += [name for name in columns if name.endswith("[0]") and _is_solver_time(columns[name])]
     names = [clock.name for clock in named]
     # The headers of several clocks may be the same, and then none of them can be looked up.
     names += [name for name in table.headers if is_called_time(name) and name not in columns]
     if sampling := own_sampling(table):
-        if len(shared := {own.clock.name for own in sampling.values()}) == 1 and named:
-            guess.keys |= {"time": name for name in shared if name == named[0].name}
+        if named and {own.clock.name for own in sampling.values()} == {named[0].name}:
+            guess.keys["time"] = named[0].name
     elif named:
         guess.keys["time"] = named[0].name
     elif timed := [name for name in ramps if np.nanmedian(np.diff(columns[name])) != 1]:
@@ -128,6 +130,12 @@ def _is_clock(clock: Clock) -> bool:
     times = np.ravel(clock.times)[np.isfinite(np.ravel(clock.times))]
     is_doubtful = clock.name.startswith("T") and words_in(clock.name) == ["t"]
     return advances(times) and (clock.in_seconds or not is_doubtful or is_periodic(times))
+
+
+def _is_solver_time(values: Array) -> bool:
+    spans = np.diff(values)
+    is_rising = len(spans) > 2 and values[0] == 0 and (spans >= 0).all()
+    return bool(is_rising and spans[0] < 1e-3 * np.median(spans[len(spans) // 2 :]))
 
 
 def _is_ramp(values: Array) -> bool:
@@ -192,7 +200,9 @@ def _find_roles(table: LogTable, values: dict[str, Array], guess: Guess) -> None
     order = [names.index(name) for name in kept]
     rows = log.rows[:, order]
     windows = Windows.of(log._replace(rows=rows[:-1][follows], successors=rows[1:][follows]))
-    roles = assign_roles({name: values[name] for name in kept}, windows)
+    roles = assign_roles(
+        {name: values[name] for name in kept}, Influences(windows) if windows else None
+    )
     keys |= {"states": roles.states[:MAX_STATES], "inputs": roles.inputs[:MAX_INPUTS]}
     guess.ask("states", *questions, *roles.questions)
 

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from gpcert._base.errors import first_few
 from gpcert._base.values import Array
-from gpcert.io.problems.drafts.evidence import Windows, follower, jumps, roughness
+from gpcert.io.problems.drafts.evidence import Influences, follower, jumps, roughness
 from gpcert.io.problems.drafts.names import role_of
 
-# Gains of `Windows`. A signal is free if the others explain this little of it, and much less
+# Gains of `Influences`. A signal is free if the others explain this little of it, and much less
 # than it explains of them.
 _SLIGHT, _FREE_SHARE = 0.05, 0.2
 
@@ -55,14 +55,14 @@ def likely_inputs(values: dict[str, Array]) -> list[str]:
     return found if len(found) < len(values) else []
 
 
-def assign_roles(values: dict[str, Array], windows: Windows | None) -> Roles:
-    """`windows` has the signals in the order of `values`."""
+def assign_roles(values: dict[str, Array], influences: Influences | None) -> Roles:
+    """`influences` has the signals in the order of `values`."""
     names, roles = list(values), {name: role_of(name) for name in values}
-    free = _free_signals(names, windows)
+    free = _free_signals(names, influences)
     inputs = [name for name in names if roles[name] == "command"]
     actuators = [name for name in names if roles[name] == "actuator"]
     # Beside a command, a torque or a voltage is a measurement unless nothing drives it.
-    measured = [name for name in actuators if inputs and windows and name not in free]
+    measured = [name for name in actuators if inputs and influences and name not in free]
     inputs += [name for name in actuators if name not in measured]
     questions = [f"{name} was taken for a measurement. Or do you set it?" for name in measured]
     for name in free:
@@ -75,31 +75,43 @@ def assign_roles(values: dict[str, Array], windows: Windows | None) -> Roles:
                     "input. Do you set it?"
                 )
     if not inputs:
-        inputs, question = _last_resort(values, windows)
+        inputs, question = _last_resort(values, influences)
         questions.append(question)
     if len(inputs) == len(names):
         inputs = [name for name in names if name in free] or inputs[:-1]
         questions.append("Every name suggests an input. Which signals does the plant give out?")
     states = [name for name in names if name not in inputs]
-    if windows and len(states) > 1:
+    if influences and len(states) > 1:
         for name in states:
             at = names.index(name)
-            if not (roles[name] or windows.driven(at) or windows.drives(at)):
+            if not (roles[name] or influences.driven(at) or influences.drives(at)):
                 questions.append(f"{name} seems unrelated to the rest. Is it a state of the plant?")
-    if windows is None and inputs and not all(roles.values()):
+    # With a test signal in a closed loop, the controller's output passes for a state.
+    if inputs and not any(roles[name] for name in inputs):
+        questions += [
+            f"{name} moves much faster than the other states. Is it a controller's output?"
+            for name in _rough({name: values[name] for name in states})
+        ]
+    if influences is None and inputs and not all(roles.values()):
         questions.append("The log is too short to confirm the inputs. Are they what you set?")
     return Roles(states, [name for name in names if name in inputs], questions)
 
 
-def _free_signals(names: list[str], windows: Windows | None) -> list[str]:
+def _free_signals(names: list[str], influences: Influences | None) -> list[str]:
     """Those that drive another signal, and that no other drives."""
-    if windows is None or len(names) < 2:
+    if influences is None or len(names) < 2:
         return []
-    limits = [min(_SLIGHT, _FREE_SHARE * windows.drives(at)) for at in range(len(names))]
-    return [name for at, name in enumerate(names) if windows.driven(at) < limits[at]]
+    limits = [min(_SLIGHT, _FREE_SHARE * influences.drives(at)) for at in range(len(names))]
+    return [name for at, name in enumerate(names) if influences.driven(at) < limits[at]]
 
 
-def _last_resort(values: dict[str, Array], windows: Windows | None) -> tuple[list[str], str]:
+def _rough(values: dict[str, Array]) -> list[str]:
+    """The unnamed signals that move much faster than the smoothest."""
+    least = 3 * min(map(roughness, values.values()))
+    return [name for name in values if not role_of(name) and roughness(values[name]) > least]
+
+
+def _last_resort(values: dict[str, Array], influences: Influences | None) -> tuple[list[str], str]:
     """The inputs if none is named or free, as in a closed loop, and the question to ask."""
     names = list(values)
     if references := [name for name in names if role_of(name) == "reference"]:
@@ -108,16 +120,14 @@ def _last_resort(values: dict[str, Array], windows: Windows | None) -> tuple[lis
             "model includes the controller that ran. Is that what you want?"
         )
     unnamed = [name for name in names if not role_of(name)] if len(names) > 1 else []
-    smoothest = min(map(roughness, values.values()))
-    rough = [name for name in unnamed if roughness(values[name]) > 3 * smoothest]
     jumping = [name for name in unnamed if jumps(values[name])]
     fed_back = [
         name
         for name in unnamed
-        if windows and windows.driven(names.index(name), given_present=True) < _SLIGHT
-        if windows.drives(names.index(name)) > _SLIGHT
+        if influences and influences.driven(names.index(name), given_present=True) < _SLIGHT
+        if influences.drives(names.index(name)) > _SLIGHT
     ]
-    for guess in (fed_back, jumping, rough):
+    for guess in (fed_back, jumping, _rough(values)):
         if 0 < len(guess) < len(names):
             return guess, (
                 "Neither the names nor the data show which signals you set, as happens under "
