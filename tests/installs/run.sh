@@ -67,13 +67,14 @@ with_uv "$url"
 demo
 
 echo "== missing extras"
-touch log.parquet net.onnx
+touch log.tdms log.parquet net.onnx
 cat >network.toml <<'TOML'
 model = { states = ["x"], inputs = ["u"], prior_mean = ["x + u"], noise_std = [0] }
 controller = { type = "network", file = "net.onnx" }
 domain.box = [[-1, 1]]
 TOML
 names_extra parquet init log.parquet
+names_extra labview init log.tdms
 names_extra onnx stability network.toml
 names_extra dask stability network.toml --scheduler tcp://127.0.0.1:8786
 names_extra cuda stability network.toml --device cuda

@@ -9,7 +9,7 @@ import scipy.signal
 import support
 
 from gpcert.io.problems.drafting import QUESTION, draft_problem
-from gpcert.io.problems.problem_file import load_model
+from gpcert.io.problems.problem_file import load_model, load_problem
 
 COUNT = 400
 TIME = {"Time (s)": 0.1 * np.arange(COUNT)}
@@ -144,3 +144,27 @@ def test_a_row_for_each_sample_with_a_late_input(draft):
 def test_real_logs(name, states, inputs):
     keys = tomllib.loads(draft_problem(support.shared(f"logs/{name}")))["model"]
     assert (keys["states"], keys["inputs"]) == (states, inputs)
+
+
+def test_the_cascaded_tanks_draft_passes_its_checks(tmp_path):
+    text = draft_problem(support.shared("logs/cascaded-tanks.csv"), tmp_path)
+    (tmp_path / "draft.toml").write_text(text)
+    assert "assumes a linear effect" in " ".join(text.replace("#", "").split())
+    assert load_problem(tmp_path / "draft.toml").model.step_seconds == 4
+
+
+def test_a_step_is_lengthened_until_it_shows_more_than_noise(draft):
+    u = np.repeat(noise(11)[:40], 200)
+    y = scipy.signal.lfilter([0, 0.005], [1, -0.995], u)
+    keys, questions = draft({"y": y + np.random.default_rng(0).normal(0, 0.01, len(u)), "u": u})
+    assert (keys["every"], "mostly noise" in questions) == (5, True)
+
+
+def test_a_column_with_a_bad_cell_is_not_dropped_in_silence(draft):
+    _, questions = draft(TIME | {"x": X, "u": U, "flow": [*X[:-1], "0.5 l"]})
+    assert "line 401, column 'flow': '0.5 l' is not a number" in questions
+
+
+def test_a_measurement_called_sensor_does_not_name_signals(draft):
+    keys, _ = draft(TIME | {"sensor": (10 * X).round(), "u": U})
+    assert (keys["states"], keys["inputs"]) == (["sensor"], ["u"])

@@ -229,6 +229,14 @@ def test_a_time_before_each_signal(tmp_path, times):
     assert_plant(saved(tmp_path, frame, header=[times[0], "x", times[1], "u"]))
 
 
+def test_paired_times_may_follow_their_signals_and_must_be_readable():
+    table = {"note": ["ok"] * COUNT, "x": X, "x time": T, "u": U[::5], "u time": T[::5]}
+    assert_plant(table)
+    with pytest.raises(InputError, match="row 40, column 'u time': 'late'"):
+        log(table | {"u time": [*T[:-5:5], "late"]})
+    assert_plant({"time": T, "x": X, "wall_time": 1e9 + 3 * T, "u": U})
+
+
 def test_paired_dates_share_their_origin():
     stamps = (pd.Timestamp("2025-03-01") + pd.to_timedelta(np.arange(COUNT), "s")).astype(str)
     table = {"x Time": stamps, "x": X, "u Time": stamps[10:], "u": U[10:]}
@@ -407,7 +415,7 @@ def test_matlab_objects(mat):
     assert_plant(
         mat(True, logsout=opaque({"Storage_": storage}, "Simulink.SimulationData.Dataset"))
     )
-    times = pd.to_timedelta(20 * np.arange(COUNT), "ms").rename("Time")
+    times = pd.Index((20 * np.arange(COUNT)).astype("m8[ms]"), name="Time")
     assert_plant(mat(True, rig=pd.DataFrame({"x": X, "u": U}, index=times)))
     assert_plant(mat(True, rig=pd.DataFrame({"time": T, "x": X, "u": U})))
 

@@ -19,6 +19,7 @@ _LONGEST_NAME = 200
 # A unit ends a header in round, square or full-width (East Asian) brackets.
 _UNIT = re.compile(r"\s*(\([^()]*\)|\[[^\[\]]*\]|\uff08[^\uff08\uff09]*\uff09)\s*$")
 _WORD_EDGE = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=\D)(?=\d)")
+_SCOPE_SETTING = re.compile(r"(?i)\s*(start$|increment$|t0\s*=|tinc\s*=)")
 _OF_SCOPES = {"second", "seconds", "sequence", "volt", "volts", "ampere", "watt"}
 
 Row = TypeVar("Row")
@@ -108,17 +109,25 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
     texts, numeric, used = (_cells_by_column(last_rows, test) for test in _KINDS)
     # In a log with a row for each sample, the wanted names stand all the way down a column.
     labels = {at for at, count in texts.items() if count > max(1, len(last_rows) / 2)}
+    # Such a row has a name that also stands beside numbers, even if its own value is a word.
+    numbered = (row for row in rows if any(map(is_number, row)))
+    tags = {(at, cell) for row in numbered for at, cell in enumerate(row) if at in labels}
+
+    def is_sample(row: Sequence[str]) -> bool:
+        return any((at, cell) in tags and is_text(cell) for at, cell in enumerate(row))
 
     def first_data_row(at: int) -> int:
         first = at + 1
         while first < min(len(rows) - 1, at + 3) and _holds_units(rows[first], used):
+            if is_sample(rows[first]):
+                break
             first += 1
         return first
 
     def merit(at: int) -> tuple[int, int, bool]:
         row = rows[at]
         words = {on: cell for on, cell in enumerate(row) if is_text(cell) or cell.strip() in exact}
-        if not words:
+        if not words or is_sample(row):
             return 0, 0, False
         names = Names(cell for on, cell in words.items() if on not in labels)
         found = sum(bool(names.find(name)) for name in wanted)
@@ -126,7 +135,8 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
         # Of an instrument's settings and the header below them, only the header leads to numbers.
         below = itertools.chain(*rows[first_data_row(at) :][:1])
         leads = not any(on in numeric and is_text(cell) for on, cell in enumerate(below))
-        return found, len(words) if len(row) <= width + 1 and not is_units else 0, leads
+        length = len(row) - sum(bool(_SCOPE_SETTING.match(cell)) for cell in row)
+        return found, len(words) if length <= width + 1 and not is_units else 0, leads
 
     merits = [merit(at) for at in range(len(rows))]
     at = merits.index(max(merits))
@@ -157,4 +167,4 @@ def runs_sideways(rows: Sequence[Sequence[str]]) -> bool:
     signals = [row for row in rows if sum(map(is_number, row)) > max(len(rows), _LEAST_SAMPLES)]
     has_header = any(sum(map(is_text, row)) > _LEAST_SAMPLES for row in rows)
     is_named = all(is_text(row[0]) for row in signals)
-    return 2 * len(signals) >= len(rows) and is_named and not has_header
+    return bool(signals) and is_named and not has_header

@@ -18,7 +18,7 @@ from gpcert.io.logs.times import read_clock
 MAX_CHANNEL_LISTS = 16
 
 _X = "X_Value"
-_SIGNATURE = re.compile(r'\s*"?LabVIEW Measurement')
+_SIGNATURE = re.compile(r'^"?LabVIEW Measurement"?[\t,; ]*[\r\n]', re.M)
 _HEADING = re.compile(rf'^"?{_X}"?([\t,;])', re.M)
 # These tags begin a header, or come first in one that has its optional tags.
 _OPENING = {"LabVIEW Measurement", "Channels", "Notes", "Test_Name", "Test_Numbers", "Test_Series"}
@@ -40,7 +40,7 @@ class _Segment(NamedTuple):
 
 
 def is_lvm(text: str) -> bool:
-    return bool(_SIGNATURE.match(text))
+    return bool(_SIGNATURE.search(text[:1000]))
 
 
 def read_lvm(text: str) -> LogTable:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,15 +12,18 @@ from gpcert._base.values import BoolArray, require
 from gpcert.io.logs.alignment import Series, align
 from gpcert.io.logs.cells import as_number, is_number
 from gpcert.io.logs.columns import sources_of
+from gpcert.io.logs.headers import words_in
 from gpcert.io.logs.long_tables import LongLayout, by_signal, long_layout
 from gpcert.io.logs.steps import is_periodic, usual_spans
 from gpcert.io.logs.table import Clock, LogTable, Sampling
 from gpcert.io.logs.times import (
+    TIME_NAMES,
     advances,
     is_called_time,
     is_dated,
     likely_clocks,
     read_clock,
+    time_headers,
     with_dates,
 )
 from gpcert.io.logs.timing import blank_rows, named_clock, require_regular, run_starts
@@ -49,7 +51,7 @@ def on_common_rows(table: LogTable, keys: LogKeys) -> Aligned | None:
         sources = sources_of(keys.states + keys.inputs, keys.columns, table)
     elif missing:
         return None
-    elif layout and not keys.episode:
+    elif layout and layout.is_named and not keys.episode and layout.tag not in sources:
         require(
             layout.value not in map(table.header, sources),
             f"{layout.value!r} mixes the signals that {layout.tag!r} names; use those names as "
@@ -115,20 +117,45 @@ def _last_part(name: str) -> str:
 
 
 def _paired_sampling(table: LogTable) -> dict[str, Sampling]:
-    """Each signal has its times in the column before it, or a time's header comes again."""
-    headers = table.headers[: max((at for at, h in enumerate(table.headers, 1) if h), default=0)]
-    places = [at for at, name in enumerate(headers) if is_called_time(name) or name[:2] == "X("]
-    is_paired = places == list(range(0, len(headers) - 1, 2))
-    if len(places) < 2 or not (is_paired or len({headers[at] for at in places}) == 1):
+    """Each signal has its times in the column beside it, or a time's header comes again."""
+    places = [at for at, name in enumerate(table.headers) if name]
+    times = [at for at in places if is_called_time(name := table.headers[at]) or name[:2] == "X("]
+    if len(times) < 2:
         return {}
-    sampling = {}
-    with suppress(InputError):
-        clocks = _on_one_origin([table.only(at) for at in places])
-        if all(clock.times.ndim == 1 and advances(clock.times) for clock in clocks):
-            for at, end, clock in zip(places, [*places[1:], None], clocks, strict=True):
-                own = Sampling(clock, np.cumsum(blank_rows(table, len(clock.times))[1]))
-                sampling |= dict.fromkeys(headers[at + 1 : end], own)
-    return sampling
+    if len(places) == 2 * len(times) and times in (places[::2], places[1::2]):
+        signals = [[at] for at in places if at not in times]
+    elif all(owners := [_named_neighbour(table.headers, at) for at in times]):
+        signals = owners
+    elif len({table.headers[at] for at in times}) == 1:
+        ends = [*times[1:], len(table.headers)]
+        signals = [list(range(at + 1, end)) for at, end in zip(times, ends, strict=True)]
+    else:
+        return {}
+    columns = [table.only(at) for at in times]
+    # A column such as time_zone holds no times. One that has a bad cell is an error.
+    firsts = (column.cells(column.headers[0]) for column in columns)
+    if not all(cells.ndim == 1 and re.search(r"\d", str(cells[:5].tolist())) for cells in firsts):
+        return {}
+    clocks = _on_one_origin(columns)
+    if not all(advances(clock.times) for clock in clocks):
+        return {}
+    # Clocks that never show the same time, such as a simulation's and the wall's, stamp one row.
+    if max(np.nanmin(c.times) for c in clocks) > min(np.nanmax(c.times) for c in clocks):
+        return {}
+    return {
+        table.headers[at]: Sampling(clock, np.cumsum(blank_rows(table, len(clock.times))[1]))
+        for clock, group in zip(clocks, signals, strict=True)
+        for at in group
+    }
+
+
+def _named_neighbour(headers: list[str], time: int) -> list[int]:
+    """The place of the signal beside a time that bears its name, as in level time or X(CH1)."""
+    words = set(words_in(headers[time].replace("X(", "", 1)))
+    beside = (at for at in (time + 1, time - 1) if 0 <= at < len(headers))
+    signals = (at for at in beside if headers[at] and not is_called_time(headers[at]))
+    own = {at: set(words_in(re.sub(r"(?i)value ?y?$", "", headers[at]))) for at in signals}
+    return [at for at in own if own[at] and own[at] <= words][:1]
 
 
 def _on_one_origin(columns: list[LogTable]) -> list[Clock]:
@@ -145,12 +172,14 @@ def _on_one_origin(columns: list[LogTable]) -> list[Clock]:
 
 def _scope_sampling(table: LogTable) -> dict[str, Sampling]:
     """An oscilloscope gives its step once: under the header Increment, or as a header tInc = …"""
-    steps = [cell for name in table.headers if name == "Increment" for cell in table.units(name)]
-    steps += [name.partition("=")[2] for name in table.headers if re.match(r"tInc\s*=", name)]
+    steps = [
+        cell for name in table.headers if name.lower() == "increment" for cell in table.units(name)
+    ]
+    steps += [name.partition("=")[2] for name in table.headers if re.match(r"(?i)tinc\s*=", name)]
     if not steps or not is_number(steps[0]):
         return {}
     rows = np.arange(len(table.cells(table.headers[0])))
-    counts = table.numbers("X") if "X" in table.headers else rows
+    counts = table.numbers("X") if "X" in table else rows
     clock = Clock("X", counts * as_number(steps[0].strip()), True)
     return dict.fromkeys(table.headers, Sampling(clock, np.cumsum(blank_rows(table, len(rows))[1])))
 
@@ -164,11 +193,13 @@ def _sparse_sampling(table: LogTable, signals: list[str], keys: LogKeys) -> dict
     is_blank, starts = blank_rows(table, count)
     if filled[:, ~is_blank].all() or not filled.any(axis=1).all():
         return {}
+    are_apart = filled.all(axis=0).sum() < 0.5 * filled.sum(axis=1).min()
     clocks = (clock for clock in _clocks(table, keys, count) if advances(clock.times[filled[0]]))
     if (clock := next(clocks, None)) is None:
+        for header in time_headers(table, TIME_NAMES) if are_apart else ():
+            read_clock(table, header)  # If a cell is at fault, this names it.
         return {}
     # Values that are just missing here and there leave the table as it is.
-    are_apart = filled.all(axis=0).sum() < 0.5 * filled.sum(axis=1).min()
     if not (keys.align or are_apart or any(_skips_rows(clock, rows) for rows in filled)):
         return {}
     runs = np.cumsum(starts | run_starts(table, keys, count))

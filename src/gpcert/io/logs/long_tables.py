@@ -20,7 +20,7 @@ _TAGS = (
     "channelname sensor sensorname topic parameter metric point pointname item key name tagid "
     "sensorid signalid channelid"
 )
-_VALUES = "value varvalue floatvalue tagvalue val reading wert state data"
+_VALUES = "value varvalue floatvalue tagvalue val reading wert"
 _UNITS = "unit units uom engunits unitofmeasurement"
 _QUALITIES = "quality validity dataintegrity statuscode status"
 _NOT_TAGS = "episode run trial experiment mode phase comment note notes date"
@@ -32,10 +32,14 @@ _WORDS |= {"unavailable": "nan", "unknown": "nan", "true": "1", "false": "0", "o
 
 
 class LongLayout(NamedTuple):
-    """The headers of the column that names each row's signal, and of its value."""
+    """The headers of the column that names each row's signal, and of its value.
+
+    `is_named` says that the second is called the value, so that it cannot be a signal itself.
+    """
 
     tag: str
     value: str
+    is_named: bool
 
 
 def long_layout(table: LogTable, wanted: Sequence[str] = ()) -> LongLayout | None:
@@ -48,17 +52,15 @@ def long_layout(table: LogTable, wanted: Sequence[str] = ()) -> LongLayout | Non
         free = [name for name in table.headers if name and name not in others]
         free = [name for name in free if not is_called_time(name)]
         texts = [name for name in free if name not in values and _holds_labels(table, name)]
-        listing = [name for name in (*tags, *texts) if _lists(table, name, wanted)]
-        tags = listing or [
-            name for name in tags or (texts if values else []) if _repeats(table, name)
-        ]
+        tags = [name for name in tags if name in texts or (values and _holds_codes(table, name))]
         rest = [name for name in free if name not in (*tags, *texts)]
-        # Beside other measurements, a column called value or state is just one of them.
-        if tags and values and (listing or _called(table, _TAGS) or len(rest) == 1):
-            is_plain = values[0].lower() in ("state", "data") and len(rest) > 1 and not listing
-            return None if is_plain else LongLayout(tags[0], values[0])
-        if tags and len(rest) == 1:
-            return LongLayout(tags[0], rest[0])
+        # Beside other measurements, a column called state or data is just one of them.
+        value = rest if len(rest) == 1 else values or _called(table, "state data")[: bool(wanted)]
+        listing = [name for name in (*tags, *texts) if _lists(table, name, wanted)]
+        likely = tags or (texts if values and len(rest) == 1 else [])
+        found = listing or [name for name in likely if _repeats(table, name)]
+        if found and value:
+            return LongLayout(found[0], value[0], bool(values))
     return None
 
 
@@ -126,6 +128,13 @@ def _holds_labels(table: LogTable, header: str) -> bool:
         return False
     first = _labels(cells[:50])
     return 2 * sum(is_text(cell) and not re.search(r"\d:\d\d", cell) for cell in first) > len(first)
+
+
+def _holds_codes(table: LogTable, header: str) -> bool:
+    """Whether it holds whole numbers that each label many rows, as channel numbers do."""
+    cells = np.ravel(table.cells(header))
+    is_whole = cells.dtype.kind in "iuf" and not (cells % 1 > 0).any()
+    return is_whole and len(np.unique(cells)) ** 2 <= len(cells)
 
 
 def _lists(table: LogTable, header: str, wanted: Sequence[str]) -> bool:

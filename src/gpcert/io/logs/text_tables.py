@@ -38,9 +38,11 @@ def read_text_table(text: str, wanted: Sequence[str]) -> LogTable:
     sample = first_rows(
         (_uncommented(lines[number - 1]) for number in numbers), lambda line: len(line) // 4
     )
+    for mark in _DELIMITERS:
+        is_wide = any(line.count(mark) > len(sample) for line in sample)
+        if is_wide and runs_sideways([_split(line, mark) for line in sample]):
+            return _sideways([_uncommented(lines[number - 1]) for number in numbers], mark)
     delimiter, header = _layout(sample, wanted)
-    if runs_sideways([_split(line, delimiter) for line in sample]):
-        return _sideways([_uncommented(lines[number - 1]) for number in numbers], delimiter)
     names = _split(sample[header.row], delimiter, is_header=True)
     require(
         header.wanted_found or any(map(is_text, names)),
@@ -84,7 +86,7 @@ def read_rows(
 def _sideways(lines: list[str], delimiter: str) -> LogTable:
     require_size(columns=len(lines))
     rows = [_split(line.rstrip(delimiter), delimiter) for line in lines]
-    signals = [(row[0], row[1:]) for row in rows if row[1:]]
+    signals = [(row[0], row[1:]) for row in rows if row[1:] and not re.fullmatch(TOTAL, row[0])]
     return LogTable(signals, decimal=_decimal_mark(lines, len(lines), delimiter))
 
 
@@ -108,7 +110,8 @@ def _layout(sample: list[str], wanted: Sequence[str]) -> tuple[str, Header]:
 
     def merit(mark: str) -> tuple[int, float, int]:
         found, share_of_numbers, row, _ = headers[mark]
-        return found, share_of_numbers, len(_split(sample[row], mark))
+        widths = [len(_split(line, mark)) for line in sample[row:]]
+        return found, share_of_numbers, min(widths[0], max(widths[1:], default=widths[0]))
 
     delimiter = max(marks, key=merit)
     return delimiter, headers[delimiter]

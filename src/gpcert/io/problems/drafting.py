@@ -85,7 +85,9 @@ def _model_section(data: str, guess: Guess, log: Log) -> str:
             "Past values predict the log much better, so it lacks part of the plant's state, or "
             f"an input acts late. These stand in for that: {', '.join(guess.lags)}."
         )
-    lines += [line for key in ("states", "inputs", "next_states") for line in entry(key)]
+    lines += [
+        line for key in ("states", "inputs", "next_states", "gp_inputs") for line in entry(key)
+    ]
     if guess.unused:
         lines.append(f"# Not used: {_toml(guess.unused[:20])}")
     if "next_states" not in keys:

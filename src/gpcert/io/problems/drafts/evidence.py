@@ -98,7 +98,35 @@ def jumps(values: Array) -> bool:
 
 def roughness(values: Array) -> float:
     """A row's usual move, as a share of the signal's spread."""
-    return float(np.diff(values).std() / max(values.std(), 1e-100))
+    return float(np.diff(values).std() / max(values.std(), 1e-100)) if len(values) > 1 else 0.0
+
+
+def rows_above_noise(states: Array) -> int:
+    """The rows that a step must span for the states, a row for each, to move more than their noise.
+
+    A sensor's noise makes each move undo part of the last. The result is 1 if no span helps.
+    """
+
+    def is_mostly_noise(values: Array) -> bool:
+        moves = np.diff(values)
+        return roughness(values) < 0.2 and moves[1:] @ moves[:-1] < -0.25 * (moves @ moves)
+
+    spans = (every for every in (1, 2, 5, 10, 20, 50, 100) if states.shape[1] >= 200 * every)
+    return next((n for n in spans if not all(map(is_mostly_noise, states[:, ::n]))), 1)
+
+
+def faint_inputs(log: Log) -> list[int]:
+    """The inputs that explain under a fifth of what the other variables leave of every state."""
+    count, width = log.successors.shape[1], log.rows.shape[1]
+    columns = np.hstack([log.successors, log.rows])[evenly(len(log.rows), _MAX_ROWS)]
+    fits = _Regressions(columns / np.maximum(columns.std(axis=0), 1e-100))
+    variables = list(range(count, count + width))
+    left = fits.variance_left(range(count), variables) + 1e-20
+    without = (
+        fits.variance_left(range(count), [at for at in variables if at != dropped])
+        for dropped in variables[count:]
+    )
+    return [at for at, more in enumerate(without) if (0.8 * more < left).all()]
 
 
 def follower(first: Array, second: Array) -> int | None:

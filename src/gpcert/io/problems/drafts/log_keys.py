@@ -11,6 +11,7 @@ import numpy as np
 from gpcert._base.errors import InputError, first_few
 from gpcert._base.values import Array, require
 from gpcert.io.logs.alignment import AlignmentQuestion
+from gpcert.io.logs.cells import is_number, is_text
 from gpcert.io.logs.headers import without_unit, words_in
 from gpcert.io.logs.layouts import own_sampling, pivoted
 from gpcert.io.logs.long_tables import long_layout
@@ -19,7 +20,13 @@ from gpcert.io.logs.steps import is_periodic, usual_spans
 from gpcert.io.logs.table import Clock, LogTable
 from gpcert.io.logs.times import advances, is_called_time, likely_clocks
 from gpcert.io.logs.units import seconds_in_unit
-from gpcert.io.problems.drafts.evidence import Influences, Windows, missing_lags, roughness
+from gpcert.io.problems.drafts.evidence import (
+    Influences,
+    Windows,
+    faint_inputs,
+    missing_lags,
+    rows_above_noise,
+)
 from gpcert.io.problems.drafts.names import experiments
 from gpcert.io.problems.drafts.roles import assign_roles, likely_inputs, without_references
 from gpcert.learning.checks.recording import hold_period
@@ -30,8 +37,6 @@ _STEP_NAMES = ("ts", "dt", "sampletime", "samplingtime", "sampleperiod", "sampli
 _RATE_NAMES = ("fs", "samplerate", "samplingrate", "samplingfrequency")
 _NEXT_NAME = re.compile(r"^next_|_next$")
 _MAX_CHANNELS, _MAX_SIGNALS = 100, MAX_STATES + MAX_INPUTS
-# In a log whose states all move by less than this share of their spread, a row is mostly noise.
-_LEAST_MOVE, _LEAST_STEPS = 0.02, 500
 
 
 @dataclass
@@ -51,7 +56,8 @@ class Guess:
         self.questions.setdefault(key, []).extend(questions)
 
     def read(self, table: LogTable, **changes: Any) -> Log:
-        return table_transitions(table, LogKeys.parse(self.keys | changes))
+        keys = {key: self.keys[key] for key in self.keys if key in LogKeys.model_fields} | changes
+        return table_transitions(table, LogKeys.parse(keys))
 
 
 def guess_keys(table: LogTable) -> tuple[Guess, Log]:
@@ -62,7 +68,7 @@ def guess_keys(table: LogTable) -> tuple[Guess, Log]:
         keys["episode"] = table.header(episodes[0])
     layout = None if table.sampling else long_layout(table)
     wide = pivoted(table, layout, LogKeys.parse(keys)) if layout else table
-    found = _numeric_columns(wide, skipped=keys.get("episode"))
+    found = _numeric_columns(wide, guess)
     clocks = _find_time(wide, found, guess)
     values, sources = _signals(wide, {h: found[h] for h in found if h not in clocks}, guess)
     keys["columns"] |= {name: source for name, source in sources.items() if source != name}
@@ -89,18 +95,33 @@ def guess_keys(table: LogTable) -> tuple[Guess, Log]:
     return guess, log
 
 
-def _numeric_columns(table: LogTable, skipped: str | None) -> dict[str, Array]:
+def _numeric_columns(table: LogTable, guess: Guess) -> dict[str, Array]:
     """Each numeric column, or channel of a matrix, by the text that reads it."""
-    found = {}
+    found, faults = {}, []
     for header in filter(None, table.headers):
-        with suppress(InputError):
+        try:
             column = table.numbers(header)
-            if column.ndim == 1 and header != skipped:
-                found[header] = column
-            elif column.ndim == 2:
-                channels = enumerate(column.T[:_MAX_CHANNELS])
-                found |= {f"{header}[{number}]": channel for number, channel in channels}
+        except InputError as error:
+            faults += [str(error)] if _is_mostly_numbers(table, header) else []
+            continue
+        if column.ndim == 1 and header != guess.keys.get("episode"):
+            found[header] = column
+        elif column.ndim == 2:
+            channels = enumerate(column.T[:_MAX_CHANNELS])
+            found |= {f"{header}[{number}]": channel for number, channel in channels}
+    if faults and all(map(is_called_time, found)):
+        raise InputError(faults[0])
+    guess.ask(
+        "columns", *(f"{fault}. That column was left out. Is it needed?" for fault in faults[:5])
+    )
     return found
+
+
+def _is_mostly_numbers(table: LogTable, header: str) -> bool:
+    with suppress(InputError):
+        cells = [str(cell) for cell in np.ravel(table.cells(header))[:200]]
+        return 4 * sum(map(is_number, cells)) > sum(map(is_text, cells))
+    return False
 
 
 def _find_time(table: LogTable, columns: dict[str, Array], guess: Guess) -> list[str]:
@@ -122,6 +143,8 @@ def _find_time(table: LogTable, columns: dict[str, Array], guess: Guess) -> list
         guess.keys["time"] = timed[0] if is_header else "time"
         guess.keys["columns"] |= {} if is_header else {"time": timed[0]}
         guess.ask("time", f"{timed[0]} rises steadily, so it was taken for the time. Is it?")
+        if not _is_ramp(columns[timed[0]][np.isfinite(columns[timed[0]])]):
+            guess.ask("time", "Its steps vary, and a model has one. Can you log with a fixed step?")
     return list(dict.fromkeys(names + ramps))
 
 
@@ -239,15 +262,13 @@ def _find_step(table: LogTable, wide: LogTable, log: Log, guess: Guess) -> Log:
     states = log.rows[:, : len(keys["states"])].T
     runs = np.cumsum(np.append(True, (log.successors[:-1] != states.T[1:]).any(axis=1)))
     held = math.lcm(*(hold_period(np.flatnonzero(np.diff(state)), runs) for state in states))
-    move = max(map(roughness, states))
-    coarser = int(min(_LEAST_MOVE / max(move, 1e-100), len(log.rows) / _LEAST_STEPS))
-    every = held if held > 1 else coarser
+    every = held if held > 1 else rows_above_noise(states)
     with suppress(InputError):
         if every > 1:
             log = guess.read(table, every=every)
             keys["every"] = every
             cause = (
-                f"A reading changes only every {held} rows" if held > 1 else "Rows barely differ"
+                f"A reading changes only every {held} rows" if held > 1 else "A row is mostly noise"
             )
             guess.ask(
                 "every", f"{cause}, so a step spans {every}. Does your controller act that often?"
@@ -281,4 +302,13 @@ def _complete_state(table: LogTable, log: Log, guess: Guess) -> Log:
         return log
     keys |= changes
     guess.lags = list(lags)
-    return guess.read(table)
+    log = guess.read(table)
+    if faint := [keys["inputs"][at] for at in faint_inputs(log)]:
+        keys["gp_inputs"] = [name for name in keys["states"] + keys["inputs"] if name not in faint]
+        guess.ask(
+            "gp_inputs",
+            f"Within one step, {first_few(faint, 8)} moves the plant too little to learn more than "
+            "one gain, so this assumes a linear effect. Is that true of your actuator? If not, "
+            "remove the line, and log what it drives directly.",
+        )
+    return log

@@ -1,5 +1,6 @@
 """What the names of a log's columns say about them."""
 
+import re
 from collections.abc import Iterable
 from typing import Literal
 
@@ -57,7 +58,8 @@ def experiments(names: Iterable[str]) -> list[dict[str, str]]:
 
 def _without_experiment(name: str) -> tuple[str, str] | None:
     """The word that marks the experiment, and the rest of the name."""
-    words = list(name) if name in ("ue", "ye", "uv", "yv") else words_in(name)
+    joined = re.fullmatch("([uy])(e|v|est|val|id|train|test)", name.lower())
+    words = list(joined.groups()) if joined else words_in(name)
     for at, word in enumerate(words):
         is_numbered = word in _NUMBERED and "".join(words[at + 1 : at + 2]).isdigit()
         end = at + 1 + is_numbered
