@@ -23,6 +23,8 @@ nav:
   - The model and the loop:
       - The problem file: problem-file.md
       - Logs: logs.md
+      - Loggers' exports: exports.md
+      - Drafting a problem: drafts.md
       - Controllers: controllers.md
       - Fitting and checking a model: fitting.md
       - Importing a model: importing.md

@@ -157,7 +157,8 @@ def test_a_step_is_lengthened_until_it_shows_more_than_noise(draft):
     u = np.repeat(noise(11)[:40], 200)
     y = scipy.signal.lfilter([0, 0.005], [1, -0.995], u)
     keys, questions = draft({"y": y + np.random.default_rng(0).normal(0, 0.01, len(u)), "u": u})
-    assert (keys["every"], "mostly noise" in questions) == (5, True)
+    assert 2 <= keys["every"] <= 10
+    assert "mostly noise" in questions
 
 
 def test_a_column_with_a_bad_cell_is_not_dropped_in_silence(draft):

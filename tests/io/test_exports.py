@@ -2,6 +2,7 @@
 
 import tomllib
 
+import fuzzing
 import numpy as np
 import pandas as pd
 import pytest
@@ -439,3 +440,21 @@ def test_version_7_3_is_bounded_and_reads_no_other_file(tmp_path):
         file["link"] = h5py.ExternalLink(str(tmp_path / "other.mat"), "x")
     with pytest.raises(InputError, match="a damaged one"):
         log(path)
+
+
+def test_numbered_channels_and_a_long_title_leave_a_plain_table_alone(tmp_path):
+    stamps = [f"10:00:{time:05.2f}" for time in T]
+    text = "# gains" + " 1" * 300 + "\ntime,1,2\n" + rows(stamps, X, U)
+    assert_plant(saved(tmp_path, text), columns={"x": "1", "u": "2"})
+
+
+@pytest.mark.parametrize("kind", ["segments", "two rates", "a date a sample", "long", "sparse"])
+def test_damaged_text_is_read_or_refused(tmp_path, kind):
+    signals = {"x": (T[:30], X[:30]), "u": (T[:30] + 0.001, U[:30])}
+    texts = {name: text for name, (text, _) in LVMS.items()}
+    texts |= {layout.__name__: layout(**signals).to_csv() for layout in (long, sparse)}
+    path, faults = tmp_path / "log.txt", fuzzing.Faults()
+    for damage, content in fuzzing.damaged(texts[kind].encode()[:1500], 40):
+        path.write_bytes(content)
+        faults.try_each(damage, [lambda: log(path), lambda: draft_problem(path)])
+    faults.assert_none()

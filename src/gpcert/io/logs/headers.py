@@ -111,10 +111,10 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
     labels = {at for at, count in texts.items() if count > max(1, len(last_rows) / 2)}
     # Such a row has a name that also stands beside numbers, even if its own value is a word.
     numbered = (row for row in rows if any(map(is_number, row)))
-    tags = {(at, cell) for row in numbered for at, cell in enumerate(row) if at in labels}
+    tags = Counter((at, cell) for row in numbered for at, cell in enumerate(row) if at in labels)
 
     def is_sample(row: Sequence[str]) -> bool:
-        return any((at, cell) in tags and is_text(cell) for at, cell in enumerate(row))
+        return any(tags[at, cell] > 1 and is_text(cell) for at, cell in enumerate(row))
 
     def first_data_row(at: int) -> int:
         first = at + 1
@@ -167,4 +167,4 @@ def runs_sideways(rows: Sequence[Sequence[str]]) -> bool:
     signals = [row for row in rows if sum(map(is_number, row)) > max(len(rows), _LEAST_SAMPLES)]
     has_header = any(sum(map(is_text, row)) > _LEAST_SAMPLES for row in rows)
     is_named = all(is_text(row[0]) for row in signals)
-    return bool(signals) and is_named and not has_header
+    return rows[-1] in signals and is_named and not has_header

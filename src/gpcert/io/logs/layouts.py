@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gpcert._base.errors import InputError
-from gpcert._base.values import BoolArray, require
+from gpcert._base.values import Array, BoolArray, require
 from gpcert.io.logs.alignment import Series, align
 from gpcert.io.logs.cells import as_number, is_number
 from gpcert.io.logs.columns import sources_of
@@ -178,8 +178,8 @@ def _scope_sampling(table: LogTable) -> dict[str, Sampling]:
     steps += [name.partition("=")[2] for name in table.headers if re.match(r"(?i)tinc\s*=", name)]
     if not steps or not is_number(steps[0]):
         return {}
-    rows = np.arange(len(table.cells(table.headers[0])))
-    counts = table.numbers("X") if "X" in table else rows
+    rows = np.arange(len(table.cells(table.headers[0])), dtype=np.float64)
+    counts: Array = table.numbers("X") if "X" in table else rows
     clock = Clock("X", counts * as_number(steps[0].strip()), True)
     return dict.fromkeys(table.headers, Sampling(clock, np.cumsum(blank_rows(table, len(rows))[1])))
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,8 +69,8 @@ def by_signal(table: LogTable, layout: LongLayout, clock: Clock, runs: np.ndarra
     import pandas as pd
 
     tags = _labels(table.cells(layout.tag))
-    signals = pd.Series(tags).groupby(tags, sort=False).indices
-    signals = {tag: rows for tag, rows in signals.items() if is_text(tag) or is_number(tag)}
+    groups: Any = pd.Series(tags).groupby(tags, sort=False).indices
+    signals = {tag: rows for tag, rows in groups.items() if is_text(tag) or is_number(tag)}
     require(len(signals) <= MAX_COLUMNS, f"{layout.tag!r} names at most {MAX_COLUMNS:,} signals")
     values = _values(table, layout.value)
     units = [_labels(table.cells(name)) for name in _called(table, _UNITS)[:1]]
@@ -88,8 +88,8 @@ def by_signal(table: LogTable, layout: LongLayout, clock: Clock, runs: np.ndarra
     return LogTable(
         [(tag, values[rows]) for tag, rows in signals.items()],
         decimal=table.decimal,
-        units=[[unit(str(tag), rows) for tag, rows in signals.items()]],
-        sampling={str(tag): sampling(rows) for tag, rows in signals.items()},
+        units=[[unit(tag, rows) for tag, rows in signals.items()]],
+        sampling={tag: sampling(rows) for tag, rows in signals.items()},
         remark=f"these are the signals that the column {layout.tag!r} names",
     )
 

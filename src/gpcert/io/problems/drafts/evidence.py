@@ -43,7 +43,8 @@ class _Regressions:
 
     def __init__(self, *blocks: Array) -> None:
         columns = np.hstack(blocks)
-        self.rows, self._factor = len(columns), np.linalg.qr(columns - columns.mean(axis=0), "r")
+        self.rows = len(columns)
+        self._factor = np.asarray(np.linalg.qr(columns - columns.mean(axis=0), mode="r"))
 
     def variance_left(self, targets: Sequence[int], regressors: Sequence[int]) -> Array:
         wanted, given = self._factor[:, targets], self._factor[:, regressors]
@@ -109,7 +110,7 @@ def rows_above_noise(states: Array) -> int:
 
     def is_mostly_noise(values: Array) -> bool:
         moves = np.diff(values)
-        return roughness(values) < 0.2 and moves[1:] @ moves[:-1] < -0.25 * (moves @ moves)
+        return bool(roughness(values) < 0.2 and moves[1:] @ moves[:-1] < -0.25 * (moves @ moves))
 
     spans = (every for every in (1, 2, 5, 10, 20, 50, 100) if states.shape[1] >= 200 * every)
     return next((n for n in spans if not all(map(is_mostly_noise, states[:, ::n]))), 1)

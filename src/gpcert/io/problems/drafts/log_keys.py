@@ -280,8 +280,10 @@ def _stated_step(table: LogTable) -> tuple[str, float] | None:
     """A header such as Ts or fs whose column holds one number, and the step that it gives."""
     for header in table.headers:
         name = "".join(words_in(header))
+        if name not in _STEP_NAMES + _RATE_NAMES:
+            continue
         with suppress(InputError):
-            numbers = np.unique(table.numbers(header)) if name in _STEP_NAMES + _RATE_NAMES else []
+            numbers = np.unique(table.numbers(header))
             if len(given := [float(n) for n in numbers if 1e-50 < n < 1e50]) == 1:
                 unit = seconds_in_unit(table, header) or 1.0
                 return header, 1 / given[0] if name in _RATE_NAMES else given[0] * unit
