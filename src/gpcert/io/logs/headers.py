@@ -166,7 +166,7 @@ def runs_sideways(rows: Sequence[Sequence[str]]) -> bool:
     """Whether time runs along the rows, each of which is a signal's name and then its values."""
     signals = [row for row in rows if sum(map(is_number, row)) > max(len(rows), _LEAST_SAMPLES)]
     # A long line of settings above an ordinary table is not a signal.
-    numbered = [row for row in rows if any(map(is_number, row))]
+    numbered = [row for row in rows if re.search(r"\d", "".join(row))]
     is_last = any(row in signals for row in numbered[-1:])
     has_header = any(sum(map(is_text, row)) > _LEAST_SAMPLES for row in rows)
     is_named = all(is_text(row[0]) for row in signals)
