@@ -33,6 +33,12 @@ def fit_differences(stored: Model, given: Model, record: LogRecord) -> Iterator[
             successors = gp.targets + stored.prior_mean(gp.rows)[:, state]
             if not (np.abs(successors - record.successors[:, state]) <= allowed[:, state]).all():
                 yield "the log"
+        # It took sensor noise for process noise, so its mean may be off by about that much.
+        gaps = np.abs(stored.mean(record.rows) - given.mean(record.rows)).mean(axis=0)
+        if (gaps > stored.noise_std + allowed.max(axis=0)).any():
+            yield "the fitted dynamics"
+        if (stored.noise_std < _LEAST_STD * given.noise_std - allowed.max(axis=0)).any():
+            yield "the fitted noise"
         return
     pairs = (kept.rows, record.rows), (kept.successors, record.successors)
     if kept.steps != record.steps or not all(np.array_equal(*pair) for pair in pairs):
