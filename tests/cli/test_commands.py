@@ -118,7 +118,9 @@ def test_check_compares_only_the_keys_that_are_given(command, folder, tmp_path):
         problem = write_scalar_problem(tmp_path, SCALAR_PROBLEM.replace(line, replacement))
         return command("check", folder / "invariant.gpcert", "--problem", problem)
 
-    assert checked("lengthscales = [[1.5]]", "").status == 0
+    fitted = checked("lengthscales = [[1.5]]", "")
+    assert (fitted.status, "uncertainty" in fitted.err) == (1, True)
+    assert checked("lengthscales = [[1.5]]", 'uncertainty = "redrawn"').status == 0
     assert checked("horizon = 3", "horizon = 4").status == 0
     other = checked("lengthscales = [[1.5]]", "lengthscales = [[1.4]]")
     assert (other.status, "lengthscales" in other.err) == (1, True)

@@ -90,7 +90,7 @@ def test_a_long_log_does_not_reject_the_error_of_a_short_fit(seed, feedback):
     fitted = gpcert.fit({"data": linear_log(80, seed), "states": ["x"], "inputs": ["u"]})
     for rows in (20, 1000):
         assert not gpcert.validate(fitted, linear_log(rows, 9, feedback=feedback)).contradicted
-    assert gpcert.validate(fitted, linear_log(200, 9, 0.35, feedback)).contradicted
+    assert gpcert.validate(fitted, linear_log(200, 9, 0.25, feedback)).contradicted
 
 
 def test_time_spent_in_the_target_does_not_hide_failures_to_reach_it():

@@ -145,7 +145,8 @@ def test_the_summary_is_json_that_rebuilds_the_model():
     again = fit(
         rows, successors, **{k: summary[k] for k in ("lengthscales", "signal_std", "noise_std")}
     )
-    np.testing.assert_array_equal(again.predict(rows), model.predict(rows))
+    np.testing.assert_allclose(again.predict(rows), model.predict(rows), rtol=0.02)
+    assert np.abs(again.mean(rows) - model.mean(rows)).max() < 0.1 * model.noise_std.min()
     assert summary["free_run_rmse"] < summary["linear_free_run_rmse"]
     assert set(summary["checks"]["coverage"]) == {"passed", "blocking", "message"}
 

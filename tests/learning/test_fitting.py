@@ -48,7 +48,7 @@ def test_the_number_of_threads_does_not_change_the_model(monkeypatch):
     weights = []
     for threads in (1, 2):
         monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
-        weights.append([gp.weights for gp in fit(ROWS, SUCCESSORS).posteriors])
+        weights.append(np.hstack([gp.weights for gp in fit(ROWS, SUCCESSORS).posteriors]))
     np.testing.assert_array_equal(*weights)
 
 
@@ -61,7 +61,7 @@ def test_given_hyperparameters_are_used_exactly_on_all_rows(noise_std, monkeypat
     assert model.noise_std == pytest.approx(
         noise_std or [0.005, 0.005], rel=0 if noise_std else 0.3
     )
-    assert [len(gp.rows) for gp in model.posteriors] == [len(ROWS)] * 2
+    assert model.record.steps == len(ROWS)
 
 
 def test_each_state_has_its_own_kernel_over_the_gp_inputs():
@@ -77,7 +77,7 @@ def test_a_spike_is_reported_and_does_not_wreck_the_fit(size):
     successors[99, 1] = rows[100, 1] = rows[100, 1] + size
     model = fit(rows, successors)
     assert "100" in findings(model)["spikes"].message
-    assert len(model.posteriors[0].rows) in (len(rows) - 2, len(rows) - 3)
+    assert model.record.steps in (len(rows) - 2, len(rows) - 3)
     assert error_of(model) < 0.5 * 0.005
     assert model.extent.high[1] < SUCCESSORS[:, 1].max() + 1e-9
 
@@ -119,8 +119,9 @@ def test_a_state_that_follows_its_formula_is_exact():
 
 def test_noise_on_a_linear_plant_does_not_make_a_rough_model():
     model = fit(*simulate(lambda x, u: 0.9 * x + 0.1 * u, steps(1, -1, 1), [0], 0.05))
+    assert (lengthscales(model) > 2 * model.logged_rows.std(axis=0)).all()
     points = np.column_stack([np.linspace(-0.3, 0.3, 61), np.zeros(61)])
-    assert np.ptp(np.diff(model.mean(points)[:, 0]) / 0.01) < 0.1
+    assert np.diff(model.mean(points)[:, 0]) / 0.01 == pytest.approx(0.9, abs=0.2)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -151,13 +152,13 @@ def test_repeated_rows_without_noise():
         fit(rows, successors, noise_std=[0])
 
 
-def test_a_long_log_is_fitted_through_a_subset(monkeypatch):
+def test_a_brief_excursion_survives_a_long_rest(monkeypatch):
     monkeypatch.setattr(training, "_FINAL_ROWS", 500)
     random = np.random.default_rng(0)
     rows = random.normal(0, 0.01, (50_000, 1))
     rows[30_000:30_050, 0] = np.linspace(-2, 2, 50)
     model = fit(rows, random.normal(np.sin(2 * rows), 0.01))
-    assert len(model.posteriors[0].rows) == 500
+    assert model.record.steps == 50_000
     assert model.mean(np.array([[1.5]])) == pytest.approx(np.sin(3), abs=0.02)
 
 

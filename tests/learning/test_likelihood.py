@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
-from simulated_logs import fit
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern, WhiteKernel
 
 from gpcert.learning.ascent import ascend
 from gpcert.learning.likelihood import Likelihood
+from gpcert.learning.settings import read_settings
+from gpcert.learning.training import Training
+from gpcert.learning.transitions import Transitions
 from gpcert.model.gp.kernels import Factor
 
 RANDOM = np.random.default_rng(0)
@@ -49,7 +51,11 @@ def test_a_variable_that_was_switched_off_comes_back():
 )
 def test_the_fit_reaches_the_likelihood_of_scikit_learn(kernel, theirs):
     gp = GaussianProcessRegressor(ConstantKernel() * theirs + WhiteKernel()).fit(ROWS, TARGETS)
-    model = fit(ROWS, TARGETS[:, None], prior_mean="zero", kernel=kernel)
+    data = Transitions(("x",), ("u", "v"), ROWS, TARGETS[:, None])
+    training = Training(data, "zero", read_settings(data, kernel, None, None, None, None))
+    training.fit_roughly()
+    training.refine()
+    model = training.model(None)
     [term] = model.posteriors[0].kernel.terms
     ours = np.log([term.signal_std**2, *term.factors[0].lengthscales, model.noise_std[0] ** 2])
     assert gp.log_marginal_likelihood(ours) > gp.log_marginal_likelihood_value_ - 0.01

@@ -1,6 +1,7 @@
 """Calls that run on a `concurrent.futures` executor, or here if there is none."""
 
 import dataclasses
+import functools
 import io
 import pickle
 import warnings
@@ -104,4 +105,5 @@ class _FieldsOnly(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type) or not dataclasses.is_dataclass(value):
             return NotImplemented
-        return type(value), tuple(getattr(value, field.name) for field in dataclasses.fields(value))
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return functools.partial(type(value), **fields), ()

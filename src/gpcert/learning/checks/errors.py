@@ -132,7 +132,7 @@ class _Errors:
                 cause = (
                     "a state is missing: log it, or add a rate (diff) or an earlier value (lag)"
                     if held_out > 0
-                    else "the sensor is noisy, which sensor_std covers unless it is given as 0"
+                    else "sensor noise, which sensor_std covers unless it is given as 0"
                 )
                 is_large = self.scores.one_step[state] > 0.5 * self.data.change_scales[state]
                 yield Fault(

@@ -54,6 +54,10 @@ def with_allowance(
     lengthscales = found.lengthscales
     values, signals = profile(lengthscales)
     least, low, high = values.max() - _FALL, 0, len(_STRETCHES)
+    # Raising the signal would magnify a short length scale that only chance favours.
+    smooth = np.where(given.free[:-2], bound, found.lengthscales)
+    if (tried := profile(smooth))[0].max() >= least - given.free[:-2].sum() / 2:
+        high, lengthscales, (values, signals) = 0, smooth, tried
     while low < high:
         middle = (low + high) // 2
         shorter = np.minimum(found.lengthscales, _STRETCHES[middle] * bound)
