@@ -40,6 +40,8 @@ def invariant(
     """The smallest ellipsoid that provably holds the state."""
     question = asked(problem.invariant, "invariant")
     problem.model.require_fit()
+    if problem.model.saturation is not None and not problem.is_about_fixed_plant:
+        raise ModelError('[invariant] with saturate needs a fitted model and uncertainty = "fixed"')
     search = _Search(problem, Budget(seconds, progress))
     try:
         with one_blas_thread(), np.errstate(all="ignore"):

@@ -1,22 +1,22 @@
-"""Reading a new log as the model's own was read, and testing a result against it."""
+"""Testing a result against a new log."""
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpcert._base.errors import located
 from gpcert._base.values import Array, require
-from gpcert.io.logs.columns import names_used
-from gpcert.io.logs.reading import Log, LogKeys, StoredLogKeys, read_transitions
-from gpcert.io.logs.table_files import read_table
+from gpcert.app.simulating import simulate
+from gpcert.io.logs.reading import read_transitions
+from gpcert.io.logs.reuse import keys_for, require_like_fitted
 from gpcert.io.schema import as_list
+from gpcert.learning.outputs.states import whole_steps
+from gpcert.learning.transitions import Transitions
 from gpcert.learning.validation.reuse import training_steps
 from gpcert.learning.validation.runs import controlled_runs, tally
 from gpcert.learning.validation.steps import fit_of_states
-from gpcert.model.dynamics import Model, step_in_words, steps_agree
+from gpcert.model.dynamics import Model
 from gpcert.model.sets.box import Box
 from gpcert.results.base import CertifiedResult, Result
 from gpcert.results.fit import FitResult
@@ -47,7 +47,8 @@ def validate(
         fits = fit_of_states(
             result, rows, successors, np.ptp(successors, axis=0), fixed_plant=False
         )
-        return Validation("The model alone.", len(rows), 0, fits, reused=reused)
+        free_run = _free_run(result, log, settings)
+        return Validation("The model alone.", len(rows), 0, fits, reused=reused, free_run=free_run)
     problem, plant = result.problem, slice(len(result.problem.model.states))
     rows, successors, reused = _read(problem.model, log, settings)
     domain = Box(problem.domain.low[plant], problem.domain.high[plant])
@@ -63,6 +64,7 @@ def validate(
     found = Validation(
         result.reading(), int(inside.sum()), int((~inside).sum()), fits, reused=reused
     )
+    found = replace(found, free_run=_free_run(problem.model, log, settings))
     if not isinstance(result, CertifiedResult):
         return found
     runs = controlled_runs(problem, rows, successors)
@@ -71,63 +73,25 @@ def validate(
 
 def _read(model: Model, log: Any, settings: Mapping[str, Any] | None) -> tuple[Array, Array, int]:
     """The rows and successors that are new to the model, and the number that are not."""
-    stored = StoredLogKeys.from_json(model.log_settings)
-    given = dict(stored) if settings is None else settings
-    keys = {key: value for key, value in given.items() if key in LogKeys.model_fields}
-    keys |= {"states": model.states, "inputs": model.inputs}
-    if settings is None and stored.every == 1 and not stored.columns:
-        # A model learned from single steps is usually tested on whole runs, and the reverse.
-        names = stored.next_states or [f"{name}_next" for name in model.states]
-        keys["next_states"] = names if _has_columns(log, names) else None
-    parsed = LogKeys.parse(keys)
-    found = read_transitions(log, parsed)
-    _require_same_step(model, found)
-    _require_same_units(stored, parsed, found)
-    new = ~training_steps(model, found.rows, found.successors)
+    keys = keys_for(model, log, settings)
+    found = read_transitions(log, keys)
+    require_like_fitted(model, keys, found)
+    data, is_whole = whole_steps(model, Transitions(keys.states, keys.inputs, *found[:2]))
+    reused = training_steps(model, data.rows, data.successors)
+    new = is_whole & ~reused
     require(
         new.any(),
         "the log holds the steps that the model was fitted to, which cannot test it. Give a new "
         "log or, if other columns hold the new experiment, name them with --problem",
     )
-    return found.rows[new], found.successors[new], int((~new).sum())
+    return data.rows[new], data.successors[new], int(reused.sum())
 
 
-def _require_same_step(model: Model, log: Log) -> None:
-    """A step whose unit is not known agrees with one in seconds if it does in any usual unit."""
-    if not log.dt or not model.dt:
-        return
-    agrees = 0.9 < log.dt / model.dt < 1.1
-    if log.dt_in_seconds != model.dt_in_seconds:
-        seconds, unknown = (log.dt, model.dt) if log.dt_in_seconds else (model.dt, log.dt)
-        agrees = agrees or steps_agree(seconds, unknown, in_seconds=False)
-    require(
-        agrees,
-        f"the log's step is {step_in_words(log.dt, in_seconds=log.dt_in_seconds)}, but the "
-        f"model's is {step_in_words(model.dt, in_seconds=model.dt_in_seconds)}",
-    )
-
-
-def _require_same_units(stored: StoredLogKeys, keys: LogKeys, log: Log) -> None:
-    """Compare the columns behind each state and input with those of the model's own log."""
-    for name in keys.states + keys.inputs:
-        old, new = stored.columns.get(name, name), keys.columns.get(name, name)
-        used = names_used([name], keys.columns if keys.columns == stored.columns else {name: new})
-        # A changed formula may convert the unit, so it is compared only if it just names a column.
-        for before, now in zip(used, used, strict=True) if old == new else [(old, new)]:
-            if (fitted := stored.labels.get(before)) and (label := log.labels.get(now)):
-                # The label comes from a saved file, whose text must not steer the terminal.
-                shown = "".join(filter(str.isprintable, fitted.text[:200]))
-                require(
-                    not label.contradicts(fitted),
-                    f"the log has {label.text}, but the model was fitted to {shown}; convert "
-                    "it, or spell the units alike if they are the same",
-                )
-
-
-def _has_columns(log: Any, names: Sequence[str]) -> bool:
-    """Whether the log's first table has them all."""
-    if not (sources := as_list(log)):
-        return False
-    with located(sources[0] if isinstance(sources[0], str | os.PathLike) else "log"):
-        table = read_table(sources[0], names)
-    return all(name in table for name in names)
+def _free_run(model: Model, log: Any, settings: Mapping[str, Any] | None) -> dict[str, float]:
+    """Each output's error, if the log has runs."""
+    runs = [simulate(model, table, settings=settings) for table in as_list(log)]
+    runs = [run for run in runs if run.steps and not np.isnan(run.errors).any()]
+    if not runs:
+        return {}
+    squares = np.average([run.errors**2 for run in runs], 0, [run.steps for run in runs])
+    return dict(zip(runs[0].names, np.sqrt(squares).tolist(), strict=True))

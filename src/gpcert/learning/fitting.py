@@ -15,13 +15,14 @@ from gpcert.learning.checks.suite import (
     noise_floor_finding,
     spike_finding,
 )
-from gpcert.learning.inference.rig import rig_model
+from gpcert.learning.inference.measured import from_training
 from gpcert.learning.prior_fit import PriorChoice
 from gpcert.learning.settings import GpSettings, KernelChoice, read_deviations, read_settings
 from gpcert.learning.spikes import disturbances, glitches, wild_rows
 from gpcert.learning.training import Training
 from gpcert.learning.transitions import Transitions
 from gpcert.model.dynamics import CHECKS, Model
+from gpcert.model.sets.box import Box
 
 _OUTLIER_ROUNDS = 4
 # More than this share of the rows is how the plant behaves, not a glitch.
@@ -41,6 +42,8 @@ def fit_model(
     signal_std: ArrayLike | None = None,
     noise_std: ArrayLike | None = None,
     sensor_std: ArrayLike | None = None,
+    saturation: Box | None = None,
+    least_signal: Array | float = 0.0,
     dt: float | None = None,
     progress: Progress | None = None,
 ) -> Model:
@@ -48,8 +51,10 @@ def fit_model(
 
     Give the rows in the order in which they were logged. The other arguments are the keys of
     `[model]`: hyperparameters that are given are used exactly, and the rest are fitted.
+    A fitted signal_std is at least `least_signal`.
     """
     data = Transitions(tuple(states), tuple(inputs), rows, successors)  # type: ignore[arg-type]
+    data = data[data.unsaturated(saturation)]
     given = read_settings(data, kernel, gp_inputs, lengthscales, signal_std, noise_std)
     sensors = read_deviations("sensor_std", sensor_std, len(data.states))
     process = np.array([settings.noise_std for settings in given])
@@ -63,14 +68,14 @@ def fit_model(
             training = Training(data, prior_mean, given)
             model = checked(training.model(dt), data, fits_prior=training.fits_plane)
             if training.fits_plane:
-                model = rig_model(model, training, process, sensors)
+                model = from_training(model, training, process, sensors, least_signal)
             else:
                 model = replace(model, sensor_std=np.nan_to_num(sensors))
             # The user chose this model, so its findings inform and never block.
-            return model.accepting(CHECKS)
+            return replace(model, saturation=saturation).accepting(CHECKS)
         budget = Budget(progress=progress)
         budget.report("fitting the model", 0.0)
-        training, is_spike, jumps = _rough_fit(data, prior_mean, given)
+        training, is_spike, jumps = rough_fit(data, prior_mean, given)
         budget.report("fitting the model", 0.2)
         training.refine()
         budget.report("fitting the model", 0.6)
@@ -83,8 +88,8 @@ def fit_model(
             noise_floor_finding(model, training.noise_floors()),
         )
         budget.report("fitting the model", 0.8)
-        model = replace(model, findings=model.findings + notes)
-        model = rig_model(model, training, process, sensors)
+        model = replace(model, findings=model.findings + notes, saturation=saturation)
+        model = from_training(model, training, process, sensors, least_signal)
         budget.report("fitting the model", 1.0)
     # For a user who accepts the disturbances, they count towards the noise's variance.
     return _with_more_noise(model, np.isnan(process) * np.sqrt(np.mean(jumps**2, axis=0)))
@@ -96,7 +101,7 @@ def _with_more_noise(model: Model, std: Array) -> Model:
     return replace(model, noise_std=np.hypot(model.noise_std, std), record=record)
 
 
-def _rough_fit(
+def rough_fit(
     data: Transitions, prior_mean: PriorChoice, given: list[GpSettings]
 ) -> tuple[Training, BoolArray, Array]:
     """A fit without a sensor's spikes or large disturbances; the spikes; and the disturbances."""

@@ -19,11 +19,13 @@ from gpcert.model.priors import (
 PriorChoice = Literal["linear", "identity", "zero"] | Prior
 
 
-def least_squares(data: Transitions) -> LinearPrior:
-    """The best linear model. Where the data cannot tell, states keep their values."""
+def least_squares(data: Transitions, seen: BoolArray | bool = True) -> LinearPrior:
+    """The best linear model in the `seen` variables. Where the data cannot tell, states keep their values."""
     changes = data.successors - data.starts
     drift = changes.mean(axis=0)
-    slopes = np.linalg.lstsq(data.standardised, changes - drift, rcond=1e-10)[0].T / data.scales
+    slopes = (
+        np.linalg.lstsq(data.standardised * seen, changes - drift, rcond=1e-10)[0].T / data.scales
+    )
     return LinearPrior(np.eye(*slopes.shape) + slopes, drift - slopes @ data.rows.mean(axis=0))
 
 

@@ -23,11 +23,10 @@ from gpcert.learning.subset import representative
 from gpcert.learning.transitions import Transitions
 from gpcert.model.dynamics import Model
 from gpcert.model.gp.posterior import Posterior, condition
-from gpcert.model.sets.box import Box
 
 # Many starts are tried on few rows, and ever fewer on more.
 _FIRST_ROWS, _ROUGH_ROWS, _MIDDLE_ROWS, _FINAL_ROWS = 100, 300, 700, 1000
-_SAMPLE_ROWS = 2000
+SAMPLE_ROWS = 2000
 
 
 class Training:
@@ -83,10 +82,8 @@ class Training:
         data, states = self.data, range(len(self.given))
         posteriors = in_threads(lambda state: self._posterior(state, self.sample), states)
         noise_std = np.array([self.settings(state).noise_std for state in states])
-        visited = np.vstack([data.starts, data.successors])
-        extent = Box(visited.min(axis=0), visited.max(axis=0))
         return Model(
-            data.states, data.inputs, self._prior, tuple(posteriors), noise_std, extent, dt
+            data.states, data.inputs, self._prior, tuple(posteriors), noise_std, data.extent, dt
         )
 
     def noise_floors(self) -> Array:
@@ -100,7 +97,7 @@ class Training:
     def sample(self) -> IntArray:
         """The rows that exact GPs are given: all of them only if nothing is fitted."""
         is_fitted = self.fits_plane or any(settings.free.any() for settings in self.given)
-        return representative(self.data.standardised, _SAMPLE_ROWS if is_fitted else len(self.data))
+        return representative(self.data.standardised, SAMPLE_ROWS if is_fitted else len(self.data))
 
     def settings(self, state: int) -> GpSettings:
         given = self.given[state]

@@ -13,6 +13,9 @@ from gpcert._base.values import (
     require_moderate,
     set_array,
 )
+from gpcert.model.sets.box import Box
+
+_AT_LIMIT = 1e-3  # of a state's logged range
 
 
 @frozen
@@ -74,6 +77,21 @@ class Transitions:
     def runs(self) -> IntArray:
         """The number of the run that each transition lies in."""
         return np.append(0, np.cumsum(~self.continued[:-1]))
+
+    @property
+    def extent(self) -> Box:
+        """The range of the states."""
+        visited = np.vstack([self.starts, self.successors])
+        return Box(visited.min(axis=0), visited.max(axis=0))
+
+    def unsaturated(self, limits: Box | None) -> BoolArray:
+        """Whether each step ends inside the states' `limits`. The others show only a bound."""
+        if limits is None:
+            return np.ones(len(self), bool)
+        ends, margin = self.successors, _AT_LIMIT * np.ptp(self.successors, axis=0)
+        inside = ((ends > limits.low + margin) & (ends < limits.high - margin)).all(axis=1)
+        require(inside.any(), "saturate: no logged step ends inside the limits")
+        return inside
 
     def has_distinct_rows(self, count: int) -> bool:
         rows = self.rows

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from pkgutil import resolve_name
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +32,7 @@ from gpcert.model.points import Points, by_name
 from gpcert.model.priors import LinearPrior, Prior, prior_graph
 from gpcert.model.record import LogRecord
 from gpcert.model.sets.box import Box
+from gpcert.model.structure import Parameter, Structure
 
 MAX_STATES = 16
 MAX_INPUTS = 8
@@ -95,6 +98,9 @@ class Model:
     A controller reads each state through Gaussian noise of `sensor_std`. A fitted model has a
     `record`, unless it is from a file of format 1, which may have a `plane_taken_as_exact`.
 
+    If it has `outputs`, the other states are hidden; with a `structure`, gpcert built them. The
+    plant itself holds its states within `saturation`. `parameters` were fitted into its prior.
+
     >>> model = gpcert.fit({"data": "rig.csv", "states": ["x"], "inputs": ["u"]}).model
     >>> mean, std = model.predict({"x": [0.1], "u": [0.5]})
     """
@@ -114,6 +120,10 @@ class Model:
     sensor_std: Array | None = None
     record: LogRecord | None = None
     plane_taken_as_exact: bool = False
+    outputs: tuple[str, ...] | None = None
+    structure: Structure | None = None
+    saturation: Box | None = None
+    parameters: tuple[Parameter, ...] = ()
 
     def __post_init__(self) -> None:
         for name in ("states", "inputs", "posteriors"):
@@ -135,6 +145,14 @@ class Model:
         require(
             self.extent is None or self.extent.dimension == count, "extent must span the states"
         )
+        require(
+            not self.saturation or self.saturation.dimension == count, "saturate needs each state"
+        )
+        for name in self.outputs or ():
+            require_known(name, self.states, "state")
+        if self.structure is not None:
+            built = self.structure.names(self.outputs or (), self.inputs)
+            require(built == self.states, "the states are not those that its structure builds")
         if (record := self.record) is not None:
             fits = (len(record.planes), record.support.dimension) == (count, len(names))
             require(fits, "the record of the log must span the states and inputs")
@@ -144,6 +162,11 @@ class Model:
     @property
     def variables(self) -> tuple[str, ...]:
         return self.states + self.inputs
+
+    @property
+    def measured(self) -> list[int]:
+        """The positions of the outputs among the states."""
+        return [self.states.index(name) for name in self.outputs or self.states]
 
     @property
     def step_seconds(self) -> float | None:
@@ -237,6 +260,26 @@ class Model:
         ordered = by_name(rows, self.variables)
         with using_device(device):
             return self.moments(as_array("rows", ordered, (None, len(self.variables))))
+
+    def saturated(self, states: Array) -> Array:
+        """The states after the plant has held them within its `saturation`."""
+        if self.saturation is None:
+            return states
+        held = np.clip(states, self.saturation.low, self.saturation.high)
+        if self.structure is not None:  # An output's differences lose what it does.
+            count, order = len(self.measured), self.structure.order
+            held[:, count : count * order] += np.tile((held - states)[:, :count], order - 1)
+        return held
+
+    def simulate(self, log: Any, warm_up: int | None = None) -> Array:
+        """Run the model on a log's inputs alone: a row for each of the log's, a column an output.
+
+        `log` is a path, a DataFrame or a mapping of arrays, read as the model's own log was. Each
+        run's state is found from the outputs in its first `warm_up` rows, by default 50.
+
+        Example: `model.simulate("monday.csv", warm_up=20)`.
+        """
+        return resolve_name("gpcert.app.simulating:simulate")(self, log, warm_up).outputs
 
     def accepting(self, checks: Sequence[str]) -> "Model":
         """The same model, with the named `checks` no longer blocking. Results then warn of it.

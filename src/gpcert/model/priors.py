@@ -1,12 +1,15 @@
 """Prior means: the known part of the dynamics, as a function of the states and inputs."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from gpcert._base.values import Array, frozen, require_shape, set_array
 from gpcert.model.formula.graph import Graph
 from gpcert.model.formula.lowering import add_formula
+
+_NAME = re.compile(r"(?<![\w.])[^\W\d]\w*")
 
 
 @frozen
@@ -35,6 +38,14 @@ class FormulaPrior:
 
     def add_to(self, graph: Graph, variables: dict[str, int]) -> list[int]:
         return [add_formula(graph, text, variables) for text in self.formulas]
+
+    def with_values(self, values: Mapping[str, float]) -> "FormulaPrior":
+        """With each of these names replaced by its number."""
+
+        def replaced(match: re.Match[str]) -> str:
+            return f"({values[match[0]]!r})" if match[0] in values else match[0]
+
+        return FormulaPrior(tuple(_NAME.sub(replaced, text) for text in self.formulas))
 
 
 Prior = LinearPrior | FormulaPrior

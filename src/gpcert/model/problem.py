@@ -29,6 +29,7 @@ from gpcert.model.questions.invariant import InvariantQuestion
 from gpcert.model.questions.propagate import PropagateQuestion, StationaryQuestion, Uncertainty
 from gpcert.model.questions.reach import ReachQuestion
 from gpcert.model.questions.stability import StabilityQuestion
+from gpcert.model.rest import states_at_rest
 from gpcert.model.sets.box import Box
 
 T = TypeVar("T")
@@ -116,12 +117,21 @@ class Problem:
     def as_points(self, points: Points) -> Array:
         """Points, given by position or by name, as a checked array (n, states).
 
-        The controller's states are at trim if they are left out.
+        The controller's states are at trim if they are left out, and hidden states at rest.
 
         Example: `problem.domain.contains(problem.as_points({"angle": [0.1], "spin": [0.0]}))`.
         """
-        ordered = by_name(points, self.states, self.trims)
+        model = self.model
+        hidden = [name for name in model.states if name not in (model.outputs or model.states)]
+        ordered = by_name(points, self.states, self.trims | dict.fromkeys(hidden, np.inf))
         array = as_array("points", ordered, (None, None), infinite=True)
+        if hidden and array.shape[1] == len(model.measured):
+            array = states_at_rest(model, array)
+        elif hidden and ordered is not points:
+            plant = array[:, : len(model.states)]
+            is_left_out = np.isinf(plant) & np.isin(model.states, hidden)
+            if is_left_out.any():
+                np.copyto(plant, states_at_rest(model, plant[:, model.measured]), where=is_left_out)
         if self.trim is not None and array.shape[1] == len(self.model.states) < len(self.states):
             return np.hstack([array, np.tile(self.trim, (len(array), 1))])
         require(array.shape[1] == len(self.states), f"points need the columns {list(self.states)}")

@@ -59,7 +59,7 @@ def state_table(model: Model) -> list[dict[str, str]]:
         }
         if np.any(model.sensor_std):
             row["Sensor std"] = f"{np.asarray(model.sensor_std)[state]:.3g}"
-        if scores := model.scores:
+        if (scores := model.scores) and state in model.measured:
             free_run = f"Free-run error, {scores.free_run_steps} ahead"
             for title, own, linear in (
                 ("One-step error", scores.one_step, scores.linear_one_step),

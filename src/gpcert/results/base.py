@@ -16,7 +16,12 @@ from gpcert.model.dynamics import CHECKS
 from gpcert.model.points import Points
 from gpcert.model.problem import Problem
 from gpcert.proof.claims.certificate import Certificate
-from gpcert.results.conditions import SAMPLED_INSTANTS, controller_conditions, trim_conditions
+from gpcert.results.conditions import (
+    SAMPLED_INSTANTS,
+    controller_conditions,
+    model_conditions,
+    trim_conditions,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -90,7 +95,8 @@ class Result(ABC):
 
     def conditions(self) -> list[str]:
         """What else the answer takes for granted."""
-        lines = [*controller_conditions(self.problem), *self._start_conditions(), SAMPLED_INSTANTS]
+        lines = [*model_conditions(self.problem.model), *controller_conditions(self.problem)]
+        lines += [*self._start_conditions(), SAMPLED_INSTANTS]
         return [*lines, _EXACT_PLANE] if self.problem.model.plane_taken_as_exact else lines
 
     def _start_conditions(self) -> list[str]:

@@ -3,12 +3,25 @@
 import numpy as np
 
 from gpcert._base.values import Array
+from gpcert.model.dynamics import Model
 from gpcert.model.problem import Problem
 from gpcert.model.sets.box import Box
 
 SAMPLED_INSTANTS = "Only the sampled instants are covered, not what happens between them."
 INTERRUPTED_SEARCH = "The search was interrupted."
 _OTHER_STARTS = "If the rig starts them elsewhere, give their values."
+
+
+def model_conditions(model: Model) -> list[str]:
+    lines = []
+    if hidden := [name for name in model.states if name not in (model.outputs or model.states)]:
+        lines.append(
+            f"The states {', '.join(hidden)} are not measured. A start that leaves them out is one "
+            "at rest."
+        )
+    if model.saturation is not None:
+        lines.append("A run that would pass a limit of saturate counts as leaving the domain.")
+    return lines
 
 
 def controller_conditions(problem: Problem) -> list[str]:

@@ -33,6 +33,7 @@ class FitResult:
 
     def details(self) -> list[str]:
         states = [self._state_line(state) for state in range(len(self.model.states))]
+        states += [f"{p.name} = {p.value:.5g} ± {p.std:.2g}" for p in self.model.parameters]
         return states + [f"{_label(f)} {f.name}: {f.message}" for f in self.model.findings]
 
     def describe(self) -> str:
@@ -51,6 +52,11 @@ class FitResult:
         figures = {
             "states": model.states,
             "inputs": model.inputs,
+            "outputs": model.outputs or model.states,
+            "order": model.structure and model.structure.order,
+            "input_delay": model.structure and model.structure.input_delay,
+            "dt": model.step_seconds,
+            "parameters": {p.name: {"value": p.value, "std": p.std} for p in model.parameters},
             "rows": [0 if gp is None else model.steps_behind(gp) for gp in model.posteriors],
             "prior_mean": stated,
             "lengthscales": [lengthscales for lengthscales, _ in kernels],
@@ -76,7 +82,7 @@ class FitResult:
         figures: dict[str, Any] = {"free_run_steps": scores and scores.free_run_steps}
         for name in ("one_step", "linear_one_step", "free_run", "linear_free_run"):
             errors: Any = getattr(scores, name, None)
-            figures[f"{name}_rmse"] = scores and np.sqrt(np.mean(np.square(errors)))
+            figures[f"{name}_rmse"] = scores and np.sqrt(np.nanmean(np.square(errors)))
             figures[f"{name}_rmse_by_state"] = errors
         return figures
 

@@ -1,9 +1,10 @@
 """What a new log says about a certificate."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from gpcert._base.values import frozen
-from gpcert._base.wording import plain
+from gpcert._base.wording import named, plain
 from gpcert.learning.validation.glitches import GLITCH_SIGMAS
 from gpcert.learning.validation.runs import Tally
 from gpcert.learning.validation.steps import StateFit
@@ -17,7 +18,8 @@ class Validation:
     """`steps` were tested, and `left_out` began outside the domain.
 
     `controlled_steps` had the certificate's own controller, so that `runs` could be judged.
-    `reused` steps were not tested, because the model was fitted to them.
+    `reused` steps were not tested, because the model was fitted to them. `free_run` has each
+    output's root-mean-square error when the model is given the inputs alone; it is no test.
     """
 
     reading: str
@@ -27,6 +29,7 @@ class Validation:
     controlled_steps: int = 0
     runs: Tally | None = None
     reused: int = 0
+    free_run: Mapping[str, float] | None = None
 
     @property
     def p_value(self) -> float:
@@ -84,6 +87,9 @@ class Validation:
                 f"{name}: {fit.within_band:.1%} within the model's 99% band. The errors are "
                 f"{fit.rms:.3g} standard deviations in root mean square{glitches}."
             )
+        if self.free_run:
+            errors = named(list(self.free_run), list(self.free_run.values()))
+            lines.append(f"Run freely on the logged inputs, the model is off by {errors} (RMS).")
         return "\n  ".join([*lines, *self._run_lines()])
 
     def _run_lines(self) -> list[str]:
@@ -111,6 +117,7 @@ class Validation:
                 "left_out": self.left_out,
                 "reused": self.reused,
                 "states": {name: fit._asdict() for name, fit in self.fits.items()},
+                "free_run_rmse": self.free_run or None,
                 "controlled_steps": self.controlled_steps,
                 "runs": self.runs and self.runs._asdict(),
             }

@@ -43,6 +43,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     *answering.ANALYSES,
     answering.sweep,
     using.predict,
+    using.simulate,
     using.query,
     using.check,
     using.validate,

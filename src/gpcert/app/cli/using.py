@@ -1,5 +1,6 @@
 """The commands that use a model or a saved result."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +9,7 @@ import typer
 import gpcert
 from gpcert._base.errors import GpcertError, InputError, ProofError, located
 from gpcert.app.cli.options import AsJson, DeviceName, PointsFile, ProblemFile, SavedFile
-from gpcert.app.cli.output import print_answer, print_in_batches, showing_progress
+from gpcert.app.cli.output import print_answer, print_csv, print_in_batches, showing_progress
 
 # The fewest points in a batch. A query may need a proof for each, and a prediction is quick.
 _QUERY_BATCH, _PREDICT_BATCH = 2**8, 2**17
@@ -41,6 +42,31 @@ def query(file: SavedFile, points: PointsFile) -> None:
     starts = read_points(points, result.problem)
     with showing_progress() as progress, located(file):
         print_in_batches(result.query, starts, progress, _QUERY_BATCH)
+
+
+def simulate(
+    file: SavedFile,
+    log: Annotated[Path, typer.Argument(metavar="LOG", help="A log of the plant.")],
+    warm_up: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Find the state from the first N rows (default 50)."),
+    ] = None,
+    problem: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Read the log as this problem file's [model] says."),
+    ] = None,
+) -> None:
+    """Run a model on a log's inputs alone, as CSV."""
+    from gpcert.app import simulating
+    from gpcert.io.problems.problem_file import load_model, model_keys
+
+    with showing_progress() as progress:
+        settings = None if problem is None else model_keys(problem)
+        saved = load_model(file, progress) if file.suffix == ".toml" else gpcert.load(file)
+        model = saved.problem.model if hasattr(saved, "problem") else saved
+        run = simulating.simulate(model, log, warm_up, settings)
+    print_csv(dict(zip(run.names, run.outputs.T, strict=True)))
+    print(run.describe(), file=sys.stderr)
 
 
 def check(

@@ -166,7 +166,7 @@ def _problems(
         usage = {key: keys.pop(key) for key in _AFTER_FIT if key in keys}
         fit = tuple(place for place, counts in zip(choice, refits, strict=True) if counts)
         if fit not in models:
-            models[fit] = _or_error(make_model, keys, progress, folder)
+            models[fit] = _or_error(make_model, keys, progress, folder, setting.get("controller"))
         if isinstance(model := models[fit], GpcertError):
             problems.append(model)
         else:

@@ -158,6 +158,9 @@ class Columns:
             require(len(arguments) <= 2, "wrap takes an angle and the low end of its range")
             low = self._number("the low end", arguments[1]) if arguments[1:] else -math.pi
             return Signal(low + (self._evaluate(arguments[0]).values - low) % math.tau, math.tau)
+        if name == "clip":
+            require(len(arguments) == 3, "clip takes a value, a low limit and a high one")
+            return self._call("min", (Call("max", arguments[:2]), arguments[2]))
         if name in _OF_MANY:
             require(len(arguments) >= 2, f"{name} takes two or more arguments")
             columns = (self._evaluate(argument).values for argument in arguments)

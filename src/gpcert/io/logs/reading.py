@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from gpcert._base.errors import InputError, located
-from gpcert._base.values import Array, BoolArray, require, require_moderate
+from gpcert._base.values import Array, BoolArray, IntArray, require, require_moderate
 from gpcert.io.logs.columns import Columns, names_used, sources_of
 from gpcert.io.logs.headers import without_unit
 from gpcert.io.logs.layouts import on_common_rows
@@ -43,6 +43,17 @@ class Log(NamedTuple):
     time_name: str | None
     labels: dict[str, Label]
     notes: tuple[str, ...] = ()
+    settings: str = "{}"  # for a model's `log_settings`
+
+
+class Series(NamedTuple):
+    """Every row of a table: its states and inputs, which may be NaN, and how it joins the rest."""
+
+    values: Array
+    is_step: BoolArray  # whether one of the model's steps begins there
+    goes_on: BoolArray  # whether that step is whole, and ends where the next one begins
+    run_ends: IntArray  # the first row after its run
+    log: Log
 
 
 class LogKeys(Keys):
@@ -94,9 +105,7 @@ def read_transitions(data: Any, keys: LogKeys, folder: Path = Path()) -> Log:
     if keys.next_states is not None:
         require(len(keys.next_states) == len(keys.states), "next_states needs a column per state")
         require(keys.every == 1, "every cannot be used with next_states, which fix the step")
-    names = [*keys.states, *keys.inputs, *(keys.next_states or ())]
-    names += filter(None, [keys.time, keys.episode])
-    wanted, total = names_used(names, keys.columns), 0
+    wanted, total = _wanted(keys), 0
     parts: list[Log] = []
     places = []
     for number, source in enumerate(sources, 1):
@@ -118,6 +127,11 @@ def read_transitions(data: Any, keys: LogKeys, folder: Path = Path()) -> Log:
         labels=labels,
         notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
     )
+
+
+def _wanted(keys: LogKeys) -> list[str]:
+    names = [*keys.states, *keys.inputs, *(keys.next_states or ())]
+    return names_used([*names, *filter(None, [keys.time, keys.episode])], keys.columns)
 
 
 def _common_labels(parts: list[Log], places: list[str]) -> dict[str, Label]:
@@ -154,9 +168,29 @@ def _common_step(parts: list[Log], places: list[str]) -> tuple[float | None, boo
     return float(np.median([step for step, _ in timed])), in_seconds
 
 
-@np.errstate(all="ignore")
+def read_series(source: Any, keys: LogKeys) -> Series:
+    """One table, row by row. Unlike `read_transitions`, it keeps rows with missing values."""
+    table = read_table(source, _wanted(keys))
+    series = _table_series(table, keys)
+    dt = keys.step_seconds
+    return series._replace(log=series.log._replace(dt=dt, dt_in_seconds=True)) if dt else series
+
+
+def read_scalars(source: Any, names: Sequence[str], folder: Path) -> dict[str, float]:
+    """Those of the names that are one number in a table, as a MAT file's constants are."""
+    table = read_table(folder / source if isinstance(source, str | os.PathLike) else source, names)
+    values = {name: np.ravel(table.numbers(name)) for name in names if name in table}
+    distinct = {name: np.unique(each[np.isfinite(each)]) for name, each in values.items()}
+    return {name: float(each[0]) for name, each in distinct.items() if len(each) == 1}
+
+
 def table_transitions(table: LogTable, keys: LogKeys) -> Log:
     """The steps of one table. Its `dt` is the one that its time column shows."""
+    return _table_series(table, keys).log
+
+
+@np.errstate(all="ignore")
+def _table_series(table: LogTable, keys: LogKeys) -> Series:
     aligned = None if keys.next_states else on_common_rows(table, keys)
     table = aligned.table if aligned else table
     count = _row_count(table, keys)
@@ -181,12 +215,13 @@ def table_transitions(table: LogTable, keys: LogKeys) -> Log:
     # An angle that wraps around gets the successor that is nearest to it, not a jump of 2π.
     for state, name in enumerate(keys.states):
         successors[:, state] += columns[name].turns(rows[:, state], successors[:, state])
+    goes_on = usable & ~np.append(starts[1:], True)
     finite = np.isfinite(np.hstack([rows, successors]))
     usable = usable & finite.all(axis=1)
     if not usable.any():
         raise InputError(_why_empty(keys, finite[used]))
     require_moderate("the data", rows[usable], successors[usable])
-    return Log(
+    log = Log(
         rows[usable],
         successors[usable],
         dt=step_length(clock, keys, starts) if clock else None,
@@ -196,6 +231,9 @@ def table_transitions(table: LogTable, keys: LogKeys) -> Log:
         labels={name: label_of(table, name) for name in columns.read},
         notes=aligned.notes if aligned else (),
     )
+    firsts = np.append(np.flatnonzero(starts), count)
+    ends = firsts[np.searchsorted(firsts, np.arange(count), side="right")]
+    return Series(rows, steps.used & ~is_blank, goes_on, ends, log)
 
 
 def _require_units_of_states(table: LogTable, keys: LogKeys) -> None:

@@ -59,7 +59,7 @@ def read_points(path: PathLike, problem: "Problem") -> Array:
         given = {
             name: table.numbers(name)
             for name in problem.states
-            if name in table or name not in problem.trims
+            if name in table or name in (problem.model.outputs or problem.model.states)
         }
         shapes = {column.shape for column in given.values()}
         require(len(shapes) == 1 and len(min(shapes)) == 1, "columns must be equally long lists")

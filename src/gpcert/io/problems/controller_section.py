@@ -23,9 +23,10 @@ from gpcert.io.schema import (
     require_all_known,
 )
 from gpcert.model.control.controller import Controller, queue_names
-from gpcert.model.control.laws import FormulaLaw, Law, LinearLaw, RbfLaw
+from gpcert.model.control.laws import FormulaLaw, Law, LinearLaw, NetworkLaw, RbfLaw
 from gpcert.model.control.state_space import StateSpaceLaw, pid_law, unlimited
 from gpcert.model.dynamics import MAX_STATES, Model
+from gpcert.model.priors import zero_prior
 from gpcert.model.sets.box import Box
 from gpcert.search.trim import lqr_controller
 
@@ -60,10 +61,25 @@ class ControllerKeys(Keys):
 
     def named_states(self, model: Model) -> BoolArray:
         """Which states the set point is given for. Only a table by name can leave some out."""
-        given = self.given_setpoint(model)
-        return np.array([not isinstance(given, Mapping) or name in given for name in model.states])
+        view = _as_seen(model)
+        given = self.given_setpoint(view)
+        named = [name for name in view.states if not isinstance(given, Mapping) or name in given]
+        return np.isin(model.states, named)
 
     def controller(self, model: Model, domain: Box, folder: Path) -> Controller:
+        """It sees only the model's outputs."""
+        if model.outputs is None:
+            return self._on_states(model, domain, folder)
+        seen, picks = model.measured, np.eye(len(model.states))[model.measured]
+        narrow = self._on_states(_as_seen(model), Box(domain.low[seen], domain.high[seen]), folder)
+        return dataclasses.replace(
+            narrow,
+            law=_widened(narrow.law, picks, model.states),
+            setpoint=narrow.setpoint @ picks,
+            sensor_error=narrow.sensor_error @ picks,
+        )
+
+    def _on_states(self, model: Model, domain: Box, folder: Path) -> Controller:
         states, inputs = model.states, model.inputs
         require(inputs, "the model has no inputs, so leave this section out")
         require(self.dt is None or 0 < self.dt < np.inf, "dt must be a positive number of seconds")
@@ -279,6 +295,10 @@ class LqrKeys(ControllerKeys):
 
     def controller(self, model: Model, domain: Box, folder: Path) -> Controller:
         require(self.feedforward is None, "lqr finds the feedforward itself; leave it out")
+        require(
+            model.outputs is None or model.structure is not None,
+            "lqr needs every state, but some are hidden; use a controller of the outputs",
+        )
         wanted, named = super().controller(model, domain, folder), super().named_states(model)
         q, r = _cost("Q", self.Q, model.states), _cost("R", self.R, model.inputs)
         require(r is None or np.linalg.det(r) > 0, "R must be positive definite")
@@ -309,6 +329,32 @@ def controller_keys(table: object) -> ControllerKeys:
     require("type" in given, f"the key 'type' is missing; known types: {', '.join(_TYPES)}")
     require_known(given["type"], _TYPES, "type")
     return _TYPES[given["type"]].parse(given)
+
+
+def _as_seen(model: Model) -> Model:
+    """A stand-in with the model's outputs as its states, for reading a controller's keys."""
+    if model.outputs is None:
+        return model
+    count, inputs = len(model.outputs), model.inputs
+    bare = Model(
+        model.outputs, inputs, zero_prior(count, len(inputs)), (None,) * count, np.zeros(count)
+    )
+    return dataclasses.replace(bare, dt=model.dt, dt_in_seconds=model.dt_in_seconds)
+
+
+def _widened(law: Law, picks: Array, states: tuple[str, ...]) -> Law:
+    """The same law as one of all the states. `picks`·state gives those that it reads."""
+    if isinstance(law, StateSpaceLaw):
+        return dataclasses.replace(law, B=law.B @ picks, D=law.D @ picks)
+    if isinstance(law, NetworkLaw):
+        first = dataclasses.replace(law.layers[0], weight=law.layers[0].weight @ picks)
+        return NetworkLaw((first, *law.layers[1:]))
+    if isinstance(law, RbfLaw):
+        with np.errstate(divide="ignore"):
+            return RbfLaw(law.centers @ picks, 1 / (1 / law.lengthscales @ picks), law.weights)
+    if isinstance(law, FormulaLaw):
+        return FormulaLaw(law.formulas, states)
+    return LinearLaw(cast(LinearLaw, law).gain @ picks)
 
 
 def _gain(key: str, value: Numbers, model: Model) -> Array:

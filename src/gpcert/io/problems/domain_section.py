@@ -19,6 +19,7 @@ from gpcert.model.loop import Loop
 from gpcert.model.points import by_name
 from gpcert.model.problem import require_extent
 from gpcert.model.questions.reach import Region
+from gpcert.model.rest import states_at_rest
 from gpcert.model.sets.box import Box
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.search.trim import loop_rest
@@ -46,10 +47,15 @@ class Space(NamedTuple):
     plant: int
     rest: Array
     domain: Box
+    model: Model
 
     def point(self, key: str, value: Numbers) -> Array:
         """States that are left out are at rest."""
-        return self._entries(key, value, self.rest, infinite=False)
+        point = self._entries(key, value, self.rest, infinite=False)
+        left_out, seen = self._hidden_left_out(value, 1), self.model.measured
+        if left_out and (point[seen] != self.rest[seen]).any():
+            point[left_out] = states_at_rest(self.model, point[None, seen])[0, left_out]
+        return point
 
     def points(self, key: str, value: Numbers) -> Array:
         """A row for each point. The columns of the controller's states may be left out."""
@@ -57,6 +63,8 @@ class Space(NamedTuple):
         with located(key):
             ordered = by_name(value, self.states, trims)
         rows = as_array(key, ordered, (None, None))
+        if rows.shape[1] == len(self.model.measured) < self.plant:
+            rows = states_at_rest(self.model, rows)
         fitting = rows.shape[1] in (self.plant, len(self.states))
         require(fitting, f"{key} needs a column for each of {', '.join(self.states[: self.plant])}")
         return np.hstack([rows, np.tile(self.rest[rows.shape[1] :], (len(rows), 1))])
@@ -82,19 +90,38 @@ class Space(NamedTuple):
             if at_trim:
                 low = np.append(self.domain.low[: self.plant], self.rest[self.plant :])
                 high = np.append(self.domain.high[: self.plant], self.rest[self.plant :])
-            return self.box(keys.box, Box(low, high))
+            box, left_out = self.box(keys.box, Box(low, high)), self._hidden_left_out(keys.box, 2)
+            return self._at_rest(box, left_out) if at_trim and left_out else box
 
     def regions(self, key: str, tables: object, *, at_trim: bool = False) -> tuple[Region, ...]:
         return tuple(self.region(key, table, at_trim=at_trim) for table in as_list(tables))
 
     def _ellipsoid(self, keys: SetKeys, at_trim: bool) -> Ellipsoid:
         shape = as_array("shape", keys.shape, (None, None))
+        if shape.shape == (len(self.model.measured),) * 2 and self.model.outputs is not None:
+            require(not at_trim, "a start that names only outputs must be a box")
+            picks = np.eye(self.plant)[self.model.measured]
+            shape = picks.T @ shape @ picks
         if shape.shape == (self.plant, self.plant):
             thin = (_THIN * self.domain.widths[self.plant :]) ** -2.0
             shape = scipy.linalg.block_diag(shape, np.diag(thin * at_trim))
         return Ellipsoid(self.point("center", keys.center), shape)
 
+    def _at_rest(self, box: Box, hidden: list[int]) -> Box:
+        """The box, with those hidden states over the values at which its outputs rest."""
+        seen, (low, high) = self.model.measured, np.array([box.low, box.high])
+        shares = np.random.default_rng(0).uniform(-0.5, 1.5, (200, len(seen))).clip(0, 1)
+        rests = states_at_rest(self.model, low[seen] + shares * box.widths[seen])[:, hidden]
+        low[hidden], high[hidden] = rests.min(axis=0), rests.max(axis=0)
+        return Box(low, high)
+
+    def _hidden_left_out(self, value: Numbers, levels: int) -> list[int]:
+        given = _named(self.model, value, levels)
+        hidden = np.delete(np.arange(self.plant), self.model.measured).tolist()
+        return [at for at in hidden if isinstance(given, Mapping) and self.states[at] not in given]
+
     def _entries(self, key: str, value: Numbers, default: Array, *, infinite: bool) -> Array:
+        value = _named(self.model, value, default.ndim)
         if value is None or isinstance(value, Mapping):
             return per_name(key, value, self.states, default, infinite=infinite)
         whole = depth(value) >= default.ndim and len(value) == len(self.states)
@@ -103,12 +130,24 @@ class Space(NamedTuple):
         return np.concatenate([given, default[count:]])
 
 
+def _named(model: Model, value: Numbers, levels: int) -> Numbers:
+    """A list over just the outputs, as a table by name. A full list is `levels` deep."""
+    if model.outputs is None or value is None or isinstance(value, Mapping):
+        return value
+    entries = value if depth(value) >= levels else [value]
+    return (
+        dict(zip(model.outputs, entries, strict=True))
+        if len(entries) == len(model.outputs)
+        else value
+    )
+
+
 class DomainKeys(Keys):
     box: Numbers = None
 
     def plant_box(self, model: Model) -> Box:
         """The ranges of the plant's states, which are needed before the controller is built."""
-        states, given = model.states, self.box
+        states, given = model.states, _named(model, self.box, 2)
         if isinstance(given, Mapping):
             given = {name: given[name] for name in states if name in given}
         elif depth(given) >= 2:
@@ -125,6 +164,8 @@ class DomainKeys(Keys):
             is_constant = low == high == extent[0] == extent[1]
             require(not is_constant, f"{name!r} is constant in the data, so box needs its range")
         box = Box(*ranges.T)
+        if (limits := model.saturation) is not None:
+            box = Box(*np.clip(ranges.T, limits.low, limits.high))
         require_extent(states, box)
         return box
 
@@ -135,8 +176,11 @@ class DomainKeys(Keys):
         if controller is not None and (controller.memory or not named.all()):
             rest = _rest(loop, controller, plant, named)
             default = _with_memory(loop, controller, plant, rest)
-        space = Space(loop.states, count, rest, default)
+        space = Space(loop.states, count, rest, default, loop.model)
         domain = space.box(self.box, default)
+        domain = Box(
+            np.append(plant.low, domain.low[count:]), np.append(plant.high, domain.high[count:])
+        )
         require_extent(loop.states, domain)
         for at in range(count, loop.dimension):
             require(

@@ -11,14 +11,30 @@ import numpy as np
 from gpcert._base.budget import Progress
 from gpcert._base.errors import InputError, located
 from gpcert._base.values import Array, as_array, require, require_known
-from gpcert.io.logs.reading import Log, LogKeys, StoredLogKeys, read_transitions
+from gpcert.io.logs.reading import (
+    MAX_EVERY,
+    Log,
+    LogKeys,
+    StoredLogKeys,
+    read_scalars,
+    read_transitions,
+)
 from gpcert.io.saved import load
-from gpcert.io.schema import Keys, Numbers, per_name
+from gpcert.io.schema import Keys, Numbers, as_list, as_table, per_name
 from gpcert.model.dynamics import Finding, Model, require_names, step_in_words
+from gpcert.model.formula.syntax import names_in, parse
 from gpcert.model.priors import NAMED_PRIORS, FormulaPrior, LinearPrior, Prior
+from gpcert.model.sets.box import Box
 
 _WITH_FILE = {"file", "uncertainty", "confidence", "accept", "dt"}
-_WITHOUT_DATA = _WITH_FILE | {"states", "inputs", "prior_mean", "noise_std", "sensor_std"}
+_WITHOUT_DATA = _WITH_FILE | {
+    "states",
+    "inputs",
+    "prior_mean",
+    "noise_std",
+    "sensor_std",
+    "saturate",
+}
 # The check on gaps fails if more than this share of the steps was left out.
 _NOTABLE_LOSS = 0.05
 # Steps may differ by this share, since one that is measured from time stamps is not exact.
@@ -41,21 +57,51 @@ class ModelKeys(LogKeys):
     signal_std: Numbers = None
     noise_std: Numbers = None
     sensor_std: Numbers = None
+    outputs: tuple[str, ...] | None = None
+    order: int | None = None
+    input_delay: int | None = None
+    parameters: dict[str, Any] = {}  # noqa: RUF012
+    saturate: Numbers = None
     file: Any = None
     uncertainty: Any = None
     confidence: float = 0.99
     accept: tuple[str, ...] = ()
 
-    def model(self, folder: Path, progress: Progress | None) -> Model:
+    def model(self, folder: Path, progress: Progress | None, controller: Any = None) -> Model:
+        """`controller` is that section's table. A model that gpcert builds steps as it does."""
         if self.file is not None:
             self._allow_only(_WITH_FILE, "the saved model in file already holds it")
             model = self._timed(self._saved(folder))
         else:
-            require_names(self.states, self.inputs)
+            require_names(self.states or self.measured, self.inputs)
+            require_names(self.measured, self.inputs)
             if self.data is None:
                 self._allow_only(_WITHOUT_DATA, "without data there is no log and no GP")
-            model = self._known() if self.data is None else self._fitted(folder, progress)
+                model = self._known()
+            else:
+                model = self._fitted(folder, progress, controller)
         return model.accepting(self.accept) if self.accept else model
+
+    @property
+    def measured(self) -> tuple[str, ...]:
+        return self.states if self.outputs is None else self.outputs
+
+    def saturation(self, names: tuple[str, ...]) -> Box | None:
+        if self.saturate is None:
+            return None
+        free = np.tile([-np.inf, np.inf], (len(names), 1))
+        with located("saturate"):
+            return Box(*per_name("saturate", self.saturate, names, free, infinite=True).T)
+
+    def given_sensor_std(self, names: tuple[str, ...]) -> Array | None:
+        if self.sensor_std is None:
+            return None
+        is_zero = isinstance(self.sensor_std, int | float) and self.sensor_std == 0
+        stds = per_name(
+            "sensor_std", None if is_zero else self.sensor_std, names, np.zeros(len(names))
+        )
+        require((stds >= 0).all(), "sensor_std must not be negative")
+        return stds
 
     def reading(self, model: Model) -> Any:
         """`uncertainty`. By default, claims are about the rig if gpcert fitted the model."""
@@ -92,44 +138,76 @@ class ModelKeys(LogKeys):
         noise = per_name("noise_std", self.noise_std, self.states, np.zeros(count))
         require(self.noise_std is not None, "without data, noise_std must be given; it may be zero")
         model = Model(self.states, self.inputs, prior, (None,) * count, noise, dt=self.step_seconds)
-        return dataclasses.replace(model, sensor_std=self._sensor_std())
+        return dataclasses.replace(
+            model,
+            sensor_std=self.given_sensor_std(self.states),
+            saturation=self.saturation(self.states),
+        )
 
-    def _sensor_std(self) -> Array:
-        zeros = np.zeros(len(self.states))
-        if isinstance(self.sensor_std, int | float) and self.sensor_std == 0:
-            return zeros
-        return per_name("sensor_std", self.sensor_std, self.states, zeros)
-
-    def _fitted(self, folder: Path, progress: Progress | None) -> Model:
+    def _fitted(self, folder: Path, progress: Progress | None, controller: Any) -> Model:
+        from gpcert.io.problems.outputs import built_model, physical_model
         from gpcert.learning.fitting import fit_model
 
-        prior = self._prior()
-        log = read_transitions(self.data, self, folder)
-        available = len(log.rows)
-        require(
-            self.rows is None or 1 <= self.rows <= available,
-            f"rows must be 1 to {available}, the number of usable steps in the data",
-        )
-        model = fit_model(
-            log.rows[: self.rows],
-            log.successors[: self.rows],
-            states=self.states,
-            inputs=self.inputs,
-            prior_mean=prior,
-            kernel=self.kernel,
-            gp_inputs=self.gp_inputs,
-            lengthscales=self.lengthscales,
-            signal_std=self.signal_std,
-            noise_std=self.noise_std,
-            sensor_std=None if self.sensor_std is None else self._sensor_std(),
-            dt=log.dt,
-            progress=progress,
-        )
-        settings = StoredLogKeys.to_json(self, log)
-        model = dataclasses.replace(model, log_settings=settings, dt_in_seconds=log.dt_in_seconds)
+        def read(every: int) -> Log:
+            keys = self.model_copy(update={"states": self.measured, "every": every})
+            log = read_transitions(self.data, keys, folder)
+            require(
+                self.rows is None or 1 <= self.rows <= len(log.rows),
+                f"rows must be 1 to {len(log.rows)}, the number of usable steps in the data",
+            )
+            log = log._replace(rows=log.rows[: self.rows], successors=log.successors[: self.rows])
+            return log._replace(settings=StoredLogKeys.to_json(keys, log))
+
+        prior, log = self._prior() if self.states else "linear", read(self.every)
+        if not self.states:
+            is_open = "every" not in self.model_fields_set
+            if is_open and (every := _rows_in_step(controller, log)) > 1:
+                log = read(every)
+            model, log = built_model(
+                self, log, read if is_open and not controller else None, progress
+            )
+        else:
+            for key in ("order", "input_delay"):
+                require(getattr(self, key) is None, f"{key} is for outputs without states")
+            prior, given = self._with_scalars(prior, folder), self._fit_settings(progress)
+            if self.parameters or set(self.measured) != set(self.states):
+                model = physical_model(self, log, prior, given)
+            else:
+                require(self.measured == self.states, "outputs and states differ in their order")
+                limits = self.saturation(self.states)
+                model = fit_model(*log[:2], prior_mean=prior, saturation=limits, **given)
         notes = [_losses(log)] if log.dropped else []
         notes += [Finding("alignment", False, False, " ".join(log.notes))] if log.notes else []
-        return dataclasses.replace(model, findings=(*model.findings, *notes))
+        return dataclasses.replace(
+            model,
+            dt=log.dt,
+            dt_in_seconds=log.dt_in_seconds,
+            log_settings=log.settings,
+            findings=(*model.findings, *notes),
+        )
+
+    def _fit_settings(self, progress: Progress | None) -> dict[str, Any]:
+        names = (
+            "states",
+            "inputs",
+            "kernel",
+            "gp_inputs",
+            "lengthscales",
+            "signal_std",
+            "noise_std",
+        )
+        settings = {name: getattr(self, name) for name in names}
+        return settings | {"sensor_std": self.given_sensor_std(self.measured), "progress": progress}
+
+    def _with_scalars(self, prior: Any, folder: Path) -> Any:
+        """The prior, with the log's own constants in place of their names."""
+        if not isinstance(prior, FormulaPrior):
+            return prior
+        with located("prior_mean"):
+            used = set().union(*(names_in(parse(text)) for text in prior.formulas))
+        unknown = sorted(used - {*self.states, *self.inputs, *self.parameters, "pi"})
+        first = as_list(self.data)[0]
+        return prior.with_values(read_scalars(first, unknown, folder)) if unknown else prior
 
     def _prior(self) -> Prior | Literal["linear"]:
         """The prior mean, or "linear" for one that is to be fitted."""
@@ -167,6 +245,14 @@ def require_same_step(subject: str, seconds: float | None, model: Model, remedy:
         f"{subject} steps by {seconds:g} s, but the model by "
         f"{step_in_words(model.dt, in_seconds=model.dt_in_seconds)}. {remedy}",
     )
+
+
+def _rows_in_step(controller: Any, log: Log) -> int:
+    """How many of the log's rows the controller's step spans, if both are known."""
+    step = as_table(controller).get("dt") if controller else None
+    if not (isinstance(step, int | float) and log.dt and log.dt_in_seconds):
+        return 1
+    return round(step / log.dt) if 1 < step / log.dt <= MAX_EVERY else 1
 
 
 def _losses(log: Log) -> Finding:

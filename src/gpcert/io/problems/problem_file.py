@@ -50,8 +50,9 @@ def load_problem(path: PathLike, progress: Progress | None = None) -> Problem:
 def load_model(path: PathLike, progress: Progress | None = None) -> Model:
     """The `[model]` of a problem file, even if it fails its checks."""
     with located(path):
+        sections = checked_sections(read_sections(path))
         return make_model(
-            checked_sections(read_sections(path))["model"], progress, Path(path).parent
+            sections["model"], progress, Path(path).parent, sections.get("controller")
         )
 
 
@@ -91,11 +92,14 @@ def read_sections(path: PathLike) -> dict[str, Any]:
 
 @np.errstate(all="ignore")
 def make_model(
-    keys: Mapping[str, Any], progress: Progress | None = None, folder: PathLike = "."
+    keys: Mapping[str, Any],
+    progress: Progress | None = None,
+    folder: PathLike = ".",
+    controller: Any = None,
 ) -> Model:
     """A model from the keys of `[model]`. `data` may be a DataFrame or a mapping of arrays."""
     with located("[model]"):
-        return ModelKeys.parse(keys).model(Path(folder), progress)
+        return ModelKeys.parse(keys).model(Path(folder), progress, controller)
 
 
 # Huge values may overflow before they reach the check that refuses them, which needs no warning.
@@ -122,7 +126,7 @@ def make_problem(
         with located(f"[{name}]"):
             keys[name] = _PARSERS[name](table)
     with located("[model]"):
-        model = keys["model"].model(Path(folder), progress)
+        model = keys["model"].model(Path(folder), progress, given.get("controller"))
     controller, space = _controller_and_space(model, keys, Path(folder))
     questions = {}
     for name in QUESTIONS:

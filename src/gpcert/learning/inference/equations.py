@@ -33,6 +33,8 @@ _STUDENT = 10.0
 # The process noise is at least this share of the residuals' variance.
 _LEAST_PROCESS = 1e-4
 _TYPICAL_ROWS = 200
+# Each slowing divides the process noise's variance by this, against the sensors'.
+_SLOWING, _SLOWED_STEPS = 25.0, 8
 
 
 class Equation(NamedTuple):
@@ -60,9 +62,14 @@ def estimate_equations(
     sensors: Sensors,
     sensor: Variances,
     data: Transitions,
+    slowings: int = 0,
 ) -> Estimates:
-    """Noisy sensors tie the equations together. Without them, each is fitted alone."""
-    is_coupled = bool(sensor.values.any() or sensor.scales.any())
+    """Noisy sensors tie the equations together. Without them, each is fitted alone.
+
+    Each of the `slowings` makes the filter trust the readings less while the weights are fitted.
+    A plant that is not quite of the model's form is then matched over long runs, not single steps.
+    """
+    is_coupled = bool(sensor.values.any() or sensor.scales.any() or slowings)
     together = len(equations) if is_coupled else 1
     affordable = math.sqrt(_MAX_WORK / len(data) / len(equations)) / together
     max_rank = int(max(min(_MAX_WEIGHTS / together, affordable), _LEAST_RANK))
@@ -85,7 +92,7 @@ def estimate_equations(
 
     def first_fit(number: int) -> JointFit:
         fit = joint_fit([number], no_sensor, holds_noise=True)
-        fit.converge(first, 1)
+        fit.converge(first, 0 if sensors.is_hidden.any() else 1)
         return fit
 
     def fitted(numbers: list[int]) -> JointFit:
@@ -93,6 +100,9 @@ def estimate_equations(
         fit.weights = np.concatenate([starts[number].weights for number in numbers])
         fit.draws = np.vstack([starts[number].draws for number in numbers])
         fit.converge(first, _MAX_STEPS)
+        for _ in range(slowings):
+            fit = fit.slowed(first, _SLOWING)
+            fit.converge(first, _SLOWED_STEPS)
         if first is not data:
             fit.converge(data, _MAX_FULL_STEPS if len(data) < _ONE_FULL_STEP else 1)
         return fit
@@ -106,6 +116,15 @@ def estimate_equations(
     widenings = np.split(factors.of_weights * student, len(fits))
     typical = data.rows[evenly(len(data), _TYPICAL_ROWS)]
     parts = in_threads(lambda k: _estimates(fits[k], widenings[k], typical), range(len(fits)))
+    if slowings:
+        # The slowed filter's variances are not the rig's, so those are fitted to what it leaves.
+        learned, states = fits[0].mean(), fits[0].equations
+        places = np.maximum(np.searchsorted(states, np.arange(len(data.states)), "right") - 1, 0)
+        bare = [equation._replace(kernel=None) for equation in equations]
+        noise = estimate_equations(
+            lambda rows: learned(rows)[:, places], bare, sensors, sensor, first
+        )
+        return noise._replace(posteriors=parts[0].posteriors)
     return parts[0]._replace(
         posteriors=[posterior for part in parts for posterior in part.posteriors],
         process=np.concatenate([part.process for part in parts]),

@@ -21,28 +21,32 @@ def as_measured(model: Model, data: Transitions) -> tuple[Array, Array]:
     That is its standard deviation, from the process and the sensors: (steps, states).
     """
     count, stds = len(model.states), np.asarray(model.sensor_std)
-    sensors = Sensors(np.zeros((count, count)), np.eye(count))
-    if model.record is not None:
-        sensors = Sensors(model.record.sensor_memory, model.record.sensor_loading)
+    is_hidden = ~np.isin(np.arange(count), model.measured) & (model.structure is None)
+    sensors = Sensors(np.zeros((count, count)), np.eye(count), is_hidden)
+    scales = data.scales
+    if (record := model.record) is not None:
+        sensors = Sensors(record.sensor_memory, record.sensor_loading, is_hidden)
+        scales = np.maximum(record.rows.std(axis=0), 1e-100)
+        stds = np.where(is_hidden, record.support.widths[:count], stds)
     noise, sensor = np.tile(model.noise_std, (len(data), 1)), stds**2 * sensors.is_own
     if not sensor.any():
         return data.rows, noise
-    # A lag, or a rate's source, tells the filter nothing more.
-    is_source = (sensors.loading * ~sensors.is_own[:, None]).any(axis=0) & sensors.is_own
-    equations = np.flatnonzero(sensors.loading.any(axis=1) & ~is_source)
-    process = model.noise_std[equations] ** 2 + 1e-6 * stds[equations] ** 2 + 1e-300
+    # A reading and its rates have one equation: that of the rate which remembers most.
+    loading = sensors.loading[:, sensors.is_own]
+    depths = 1 + np.count_nonzero(sensors.memory, axis=1)
+    equations = np.argmax((loading != 0) * depths[:, None], axis=0)
+    process = model.noise_std[equations] ** 2 + 1e-12 * (stds * ~is_hidden)[equations] ** 2 + 1e-200
     whiten, rows, residuals = linearised(
         lambda rows: model.mean(rows)[:, equations],
         equations,
         data,
         sensors,
         (process, sensor),
-        data.scales,
+        scales,
     )
     found = whiten(residuals[:, :, None], np.tile(process, (len(data), 1)), sensor)
-    # For the other states, take the readings' errors at both ends of the step as independent.
-    noise = np.hypot(noise, 2 * stds)
-    noise[:, equations] = found.marginal_stds
+    shares = np.abs(loading / loading[equations, np.arange(len(equations))])
+    noise = np.where(shares.any(axis=1), found.marginal_stds @ shares.T, np.hypot(noise, 2 * stds))
     return rows, noise
 
 

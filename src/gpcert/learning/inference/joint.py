@@ -59,13 +59,28 @@ class JointFit:
         self._curvature = np.eye(self._size + len(self._free))
 
     def converge(self, data: Transitions, max_steps: int) -> None:
-        previous, damping = np.zeros(len(self._free)), 1.0
+        previous, damping, last_gain, stride = np.zeros(len(self._free)), 1.0, np.inf, 1.0
         for _ in range(max_steps):
-            gain, step = self._step(data, damping)
+            gain, step = self._step(data, damping, stride)
             if gain < _TOLERANCE:
                 return
-            # Turning back shows that the last step overshot.
+            # Turning back, or promising more than before, shows that the last step overshot.
+            last_gain, stride = gain, stride / 2 if gain > last_gain else min(1.5 * stride, 1.0)
             previous, damping = step, damping / 2 if step @ previous < 0 else damping
+
+    def slowed(self, data: Transitions, factor: float) -> "JointFit":
+        """A fit from these weights, with fixed variances in which the process counts for less."""
+        process, sensor = self._split(self.variances)
+        loadings = self._sensors.loading[self.equations] ** 2
+        typical = np.max(np.where(loadings > 0, process[:, None] / (loadings + 1e-300), 0), axis=0)
+        values = np.append(process / factor, np.maximum(sensor, typical / 10))
+        variances = Variances(values, 0 * values, 0 * values)
+        fit = JointFit(
+            self._prior, self.equations, self.features, self._sensors, variances, data.scales
+        )
+        fit.weights = self.weights
+        fit.variances = values * np.mean(fit.innovations(data) ** 2)
+        return fit
 
     def covariances(self) -> tuple[Array, Array]:
         """The posterior covariance of the weights, and that of the variances."""
@@ -79,7 +94,7 @@ class JointFit:
         """(steps, equations). Under the model they are independent standard normals."""
         variances = process, sensor = self._split(self.variances)
         whiten, rows, residuals = linearised(
-            self._mean(), self.equations, data, self._sensors, variances, self._scales
+            self.mean(), self.equations, data, self._sensors, variances, self._scales
         )
         missed = self.at(rows)[1]
         return whiten(residuals[:, :, None], process + missed, sensor).whitened[:, :, 0]
@@ -93,13 +108,15 @@ class JointFit:
                 columns[:, number, block], missed[:, number] = features.at(rows)
         return columns, missed
 
-    def _step(self, data: Transitions, damping: float) -> tuple[float, Array]:
+    def _step(self, data: Transitions, damping: float, stride: float) -> tuple[float, Array]:
         """Take one step. Return the gain in log likelihood that it promised, and the variances'."""
         curvature, gradient = self._sums(data)
         size, free = self._size, self._free
         # The weights' prior is standard normal, and a variance is hardly larger than its scale.
         self._curvature = curvature = curvature + np.eye(len(curvature))
         gradient[:size] -= self.weights
+        if not np.isfinite(curvature).all():
+            raise np.linalg.LinAlgError("the fit diverged")
         factor, across = _factor(curvature[:size, :size]), curvature[:size, size:]
         solved = scipy.linalg.cho_solve(factor, np.column_stack([gradient[:size], across]))
         reduced = Evaluation(
@@ -113,14 +130,14 @@ class JointFit:
         if len(free):
             step = damping * best_step(reduced, (lowest - now) / units, 1 + now / units)
         self.variances[free] = np.maximum(now + step * units, self._least[free])
-        self.weights = self.weights + solved[:, 0] - solved[:, 1:] @ step
+        self.weights = self.weights + stride * (solved[:, 0] - solved[:, 1:] @ step)
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (size, _DRAWS))
         self.draws = scipy.linalg.solve_triangular(factor[0], signs) / np.sqrt(_DRAWS)
         return 0.5 * float(gradient[:size] @ solved[:, 0] + reduced.gradient @ step), step
 
     def _sums(self, data: Transitions) -> tuple[Array, Array]:
         """The likelihood's curvature and gradient, by the weights and then the free variances."""
-        size, mean = len(self._curvature), self._mean()
+        size, mean = len(self._curvature), self.mean()
         length = max(_ENTRIES_PER_CHUNK // (len(self.equations) * (size + 1)), _LEAST_CHUNK)
         starts = range(0, len(data), length)
         # The number of partial sums is fixed, so that the number of threads changes no bit.
@@ -162,7 +179,7 @@ class JointFit:
         total[-1, size:-1] -= logs.sum(axis=1) + absorbed
         return total
 
-    def _mean(self) -> Callable[[Array], Array]:
+    def mean(self) -> Callable[[Array], Array]:
         pairs = enumerate(zip(self.features, self.blocks, strict=True))
         learned = [(at, each.mean(self.weights[block])) for at, (each, block) in pairs if each]
 

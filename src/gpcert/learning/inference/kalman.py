@@ -35,6 +35,8 @@ class ErrorFilter:
         self._advance = np.hstack([sensors.memory, sensors.loading[:, sensors.is_own]])
         self._observe = np.tile(self._advance[equations], (len(begins), 1, 1))
         self._observe[:, :, : jacobians.shape[2]] -= jacobians
+        places = len(sensors.is_own) + np.cumsum(sensors.is_own) - 1
+        self._guessed = np.where(sensors.is_hidden[equations], places[equations], -1)
 
     def __call__(self, columns: Array, process: Array, sensor: Array) -> Filtered:
         """Filter each column of residuals: (steps, equations, columns).
@@ -45,14 +47,15 @@ class ErrorFilter:
         if not sensor.any():
             stds = np.sqrt(process)
             return Filtered(columns / stds[:, :, None], stds, stds, np.zeros((shape[0], states)))
-        initial = np.diag(np.append(np.zeros(states), sensor[self._sensors.is_own]))
+        fresh = sensor * ~self._sensors.is_hidden
+        initial = np.diag(np.append(np.zeros(states), fresh[self._sensors.is_own]))
         initial[:states, :states] = self._sensors.covariance(sensor)
         stds = np.empty((2, *shape[:2]))
         out = Filtered(columns.copy(), stds[0], stds[1], np.empty((shape[0], states)))
         # Both arrays hold the covariance in their first columns, and then each column's estimate.
         joint, moved = np.zeros((2, size, size + shape[2]))
         system = self._observe, self._advance, initial, np.ascontiguousarray(process), self._begins
-        _filter(*system, joint, moved, out)
+        _filter(*system, self._guessed, joint, moved, out)
         return out
 
 
@@ -63,6 +66,7 @@ def _filter(
     initial: Array,
     process: Array,
     begins: BoolArray,
+    guessed: IntArray,
     joint: Array,
     moved: Array,
     out: Filtered,
@@ -96,6 +100,16 @@ def _filter(
             variance = process[step, equation]
             for i in range(size):
                 variance += weights[i] * row[i]
+            if guessed[equation] >= 0:
+                # A guess's error is whatever the hidden state's equation leaves of its residual.
+                own, out.stds[step, equation] = guessed[equation], 1.0
+                for i in range(size):
+                    joint[own, i] = joint[i, own] = -row[i]
+                for column in range(width - size):
+                    joint[own, size + column] = residuals[column] - row[size + column]
+                    residuals[column] = 0.0
+                joint[own, own] = variance
+                continue
             std = out.stds[step, equation] = math.sqrt(variance)
             for column in range(width - size):
                 row[size + column] -= residuals[column]

@@ -1,33 +1,29 @@
-"""From the hyperparameters that a search found, to a model that includes the doubt of the fit."""
+"""Assembling a model that includes the doubt of its fit."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy.spatial
 
-from gpcert._base.errors import located
 from gpcert._base.values import Array, BoolArray
-from gpcert._jit.threads import in_threads
-from gpcert.learning.hyperparameters import NOISE_OVER_SIGNAL
-from gpcert.learning.inference.allowance import with_allowance
 from gpcert.learning.inference.equations import Equation, estimate_equations
 from gpcert.learning.inference.joint import Variances
-from gpcert.learning.inference.sensors import Rate, Sensors, find_rates, find_sensors
-from gpcert.learning.prior_fit import resolutions, with_integral
-from gpcert.learning.subset import evenly
-from gpcert.learning.training import Training
+from gpcert.learning.inference.sensors import Rate, Sensors
+from gpcert.learning.prior_fit import with_integral
+from gpcert.learning.subset import evenly, representative
+from gpcert.learning.training import SAMPLE_ROWS
 from gpcert.learning.transitions import Transitions
 from gpcert.model.dynamics import Model
 from gpcert.model.gp.kernels import LinearTerm
-from gpcert.model.gp.posterior import Posterior, condition
+from gpcert.model.gp.posterior import Posterior
 from gpcert.model.record import LogRecord
 from gpcert.model.sets.box import Box
 
 # A fitted plane's prior standard deviation, in its offset and across one standard deviation of each
 # variable, over the residuals' root mean square. It is so wide that the log alone decides.
 _PLANE_WIDTH = 10.0
-_NOISE_OVER_PLANE = 2e-6  # The least noise that keeps the arithmetic sound beside such a plane.
 _SUPPORT_MARGIN = 0.1  # of each variable's logged range
 # Sensor noise shows only in consecutive steps, so this share of the steps must have a next one.
 _LEAST_CONTINUED = 0.25
@@ -35,31 +31,38 @@ _LEAST_CONTINUED = 0.25
 # That is safe if each one's variance is divided by a share, and the shares add up to 1.
 _RATE_SHARE = 0.8
 _COUNTED_ROWS = 50_000
-_LEAST_PROCESS = 0.01  # The filter needs this share of the residuals to be process noise.
 
 
-def rig_model(model: Model, training: Training, process_std: Array, sensor_std: Array) -> Model:
-    """`model` has the exact GPs on part of the log. A noise is NaN where it is to be fitted."""
-    data, count = training.data, len(model.states)
-    is_free = np.array([settings.free[-2:].all() for settings in training.given])
-    rates = find_rates(data, model.noise_std, is_free & ~training.is_exact)
-    sensors = find_sensors(data, rates, training.is_exact)
-    states = [state for state in range(count) if state not in [rate.source for rate in rates]]
-    equations = in_threads(lambda state: _equation(training, state, process_std[state]), states)
-    posteriors: list[Posterior | None] = [None] * count
-    for equation in equations:
-        if not equation.noise_std:
-            posteriors[equation.state] = _interpolating(training, equation)
-    noisy = [equation for equation in equations if equation.noise_std]
-    process, sensor = np.zeros((2, count)), np.zeros((2, count))
-    if noisy:
-        variances = _sensor_variances(data, sensors, model.noise_std, sensor_std)
-        found = estimate_equations(model.prior_mean, noisy, sensors, variances, data)
-        for equation, posterior in zip(noisy, found.posteriors, strict=True):
-            posteriors[equation.state] = posterior
-        process[:, [equation.state for equation in noisy]] = found.process, found.process_upper
-        sensor[:] = found.sensor, found.sensor_upper
-    noise_std, noise_upper = np.where(np.isnan(process_std), np.sqrt(process), process_std)
+class Plant(NamedTuple):
+    """What is to be estimated, as the arguments of `estimate_equations`, and the `rates`."""
+
+    equations: Sequence[Equation]
+    rates: Sequence[Rate]
+    sensors: Sensors
+    variances: Variances
+    slowings: int = 0
+
+
+def fitted_plane(data: Transitions, spread: float, seen: BoolArray | bool = True) -> LinearTerm:
+    """The prior of a fitted plane, for residuals of this root mean square."""
+    width = _PLANE_WIDTH * float(spread)
+    return LinearTerm(width * (data.varies & seen) / data.scales, data.rows.mean(axis=0), width)
+
+
+def rig_model(model: Model, plant: Plant, data: Transitions) -> Model:
+    """`model` gives the prior, the GPs of the other states, and any noise that is not fitted."""
+    equations, rates, sensors, variances, slowings = plant
+    posteriors, count = list(model.posteriors), len(model.states)
+    (noise_std, noise_upper), sensor = np.tile(model.noise_std, (2, 1)), np.zeros((2, count))
+    if equations:
+        found = estimate_equations(model.prior_mean, equations, sensors, variances, data, slowings)
+        sensor[:] = np.array([found.sensor, found.sensor_upper]) * ~sensors.is_hidden
+        for at, (state, _, _, floor) in enumerate(equations):
+            posteriors[state] = found.posteriors[at]
+            if floor is not None:
+                noise_std[state], noise_upper[state] = np.sqrt(
+                    [found.process[at], found.process_upper[at]]
+                )
     prior = model.prior
     for rate in reversed(rates):
         prior = with_integral(prior, model.states, *rate)
@@ -69,11 +72,12 @@ def rig_model(model: Model, training: Training, process_std: Array, sensor_std: 
     widenings = _rate_widenings(rates, count)
     posteriors = [_scaled(gp, 1.0, each) for gp, each in zip(posteriors, widenings, strict=True)]
     record = LogRecord(
-        *_sample(training),
+        *_sample(data),
         _support(data),
         noise_upper * widenings,
         sensors.stds(sensor[1]),
-        *sensors,
+        sensors.memory,
+        sensors.loading,
         tuple(posterior and posterior.kernel.linear for posterior in posteriors),
     )
     return replace(
@@ -86,37 +90,7 @@ def rig_model(model: Model, training: Training, process_std: Array, sensor_std: 
     )
 
 
-def _equation(training: Training, state: int, process_std: float) -> Equation:
-    data, targets = training.data, training.residuals[:, state]
-    given, found, plane = training.given[state], training.settings(state), None
-    if training.is_exact[state]:
-        return Equation(state, None, 0.0, None)
-    if training.fits_plane:
-        spread = max(np.sqrt(np.mean(targets**2)), found.noise_std) or resolutions(data)[state]
-        width = _PLANE_WIDTH * float(spread)
-        plane = LinearTerm(width * data.varies / data.scales, data.rows.mean(axis=0), width)
-    found = with_allowance(found, given, data, targets, plane)
-    kernel = replace(found.kernel(), linear=plane) if found.signal_std or plane else None
-    if not given.free[-1]:
-        return Equation(state, kernel, max(process_std, _LEAST_PROCESS * found.noise_std), None)
-    floor = max(NOISE_OVER_SIGNAL * found.signal_std, training.noise_floors()[state])
-    floor = max(floor, _NOISE_OVER_PLANE * plane.offset_std) if plane else floor
-    return Equation(state, kernel, max(found.noise_std, floor), floor)
-
-
-def _interpolating(training: Training, equation: Equation) -> Posterior | None:
-    """For a state that the user says has no noise."""
-    if equation.kernel is None:
-        return None
-    data, used = training.data, training.sample
-    rows, targets = data.rows[used], training.residuals[used, equation.state]
-    # A plane alone cannot pass exactly through many rows.
-    noise = 0.0 if equation.kernel.signal_std else resolutions(data)[equation.state] ** 2
-    with located(f"state {data.states[equation.state]!r}"):
-        return replace(condition(equation.kernel, rows, targets, noise), targets=None)
-
-
-def _sensor_variances(
+def sensor_variances(
     data: Transitions, sensors: Sensors, residual_std: Array, given: Array
 ) -> Variances:
     is_seen: BoolArray = sensors.is_own & (residual_std > 0)
@@ -150,9 +124,9 @@ def _scaled(gp: Posterior | None, factor: float, widening: float) -> Posterior |
     )
 
 
-def _sample(training: Training) -> tuple[Array, Array, Array]:
+def _sample(data: Transitions) -> tuple[Array, Array, Array]:
     """Some of the log's steps, and for each the number of steps to which it is the nearest."""
-    data, used = training.data, training.sample
+    used = representative(data.standardised, SAMPLE_ROWS)
     counts = np.ones(len(used))
     if len(used) < len(data):
         counted = data.standardised[evenly(len(data), _COUNTED_ROWS)]

@@ -24,10 +24,13 @@ class Sensors(NamedTuple):
     """The readings' errors follow v⁺ = memory·v + loading·ε, where ε is the sensors' fresh noise.
 
     A state with a sensor of its own has v⁺ = ε. Other states' columns of `loading` are zero.
+    A hidden state counts as having one whose readings are mere guesses, and tell nothing. Its
+    variance is only that of the guess at the start of a run.
     """
 
     memory: Array
     loading: Array
+    is_hidden: BoolArray
 
     @property
     def is_own(self) -> BoolArray:
@@ -75,4 +78,4 @@ def find_sensors(data: Transitions, rates: list[Rate], is_exact: BoolArray) -> S
     for state, source, factor in rates:
         memory[state] = factor * (memory[source] - np.eye(count)[source])
         loading[state] = factor * loading[source]
-    return Sensors(memory, loading)
+    return Sensors(memory, loading, np.zeros(count, bool))

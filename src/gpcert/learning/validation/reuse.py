@@ -14,8 +14,12 @@ def training_steps(model: Model, rows: Array, successors: Array) -> BoolArray:
     reused = np.zeros(len(rows), bool)
     exact = [(state, gp) for state, gp in model.learned if gp.targets is not None]
     if model.record is not None:
-        old = np.hstack([model.record.rows, model.record.successors])
-        new = np.hstack([rows, successors])
+        # Hidden states that the user named are estimates, which differ a little each time.
+        count = len(model.states)
+        known = np.arange(count) if model.structure else np.array(model.measured)
+        columns = [*known, *range(count, rows.shape[1]), *(rows.shape[1] + known)]
+        old = np.hstack([model.record.rows, model.record.successors])[:, columns]
+        new = np.hstack([rows, successors])[:, columns]
     elif exact:
         state, gp = exact[0]
         old = np.column_stack([gp.rows, gp.targets + model.prior_mean(gp.rows)[:, state]])
@@ -35,7 +39,7 @@ def training_steps(model: Model, rows: Array, successors: Array) -> BoolArray:
     found = len(np.unique(nearest[places]))
     beyond_chance = found > 2 * (repeats + 3 / len(old)) * len(new) + 2
     is_whole = found >= 0.99 * len(distinct) and len(distinct) > 0.5 * len(old)
-    if beyond_chance or is_whole or np.array_equal(old[:, : rows.shape[1]], rows):
+    if beyond_chance or is_whole or np.array_equal(model.logged_rows, rows):
         # A model keeps only some rows of a long log, so those between and just beyond count too.
         gap = 2 * (int(np.diff(places).max(initial=1)) - 1)
         reused[max(places[0] - gap, 0) : places[-1] + gap + 1] = True

@@ -66,11 +66,11 @@ def fit_of_states(
     large = np.abs(errors) > GLITCH_SIGMAS * stds
     kept = ~glitched_steps(model, rows, successors, stds, large.any(axis=1))
     fits = {}
-    for state, name in enumerate(model.states):
+    for state in model.measured:
         noise, own = noises[kept, state], errors[:, state]
         sizes = np.minimum(np.abs(own) / stds[:, state], 1e100)
         test = _test_blocks(model, state, noise, filtered[kept], own[kept], fixed_plant)
-        fits[name] = StateFit(
+        fits[model.states[state]] = StateFit(
             within_band=float(np.mean(sizes <= BAND_SIGMAS)),
             rms=math.sqrt(np.mean(sizes**2)),
             glitches=int(np.count_nonzero(sizes > GLITCH_SIGMAS)),

@@ -25,8 +25,11 @@ _ON_CONSTANTS: dict[str, Callable[..., float]] = {
     "neg": operator.neg,
     "min": min,
     "max": max,
-    **{name: abs if name == "abs" else getattr(math, name) for name in OF_ONE_ARGUMENT},
+    "abs": abs,
+    "sign": lambda value: (value > 0) - (value < 0),
+    **{name: getattr(math, name) for name in OF_ONE_ARGUMENT if hasattr(math, name)},
 }
+_SIGN_SLOPE = 2.0**100
 _ELEMENTARY = {"sin": SIN, "cos": COS, "tanh": TANH, "exp": EXP, "log": LOG}
 
 
@@ -64,6 +67,9 @@ def _call(graph: Graph, name: str, arguments: list[Operand]) -> Operand:
     if name in ("min", "max", "**"):
         require(len(arguments) >= 2, f"{name} takes two or more arguments")
         return functools.reduce(functools.partial(_binary, graph, name), arguments)
+    if name == "clip":
+        require(len(arguments) == 3, "clip takes a value, a low limit and a high one")
+        return _binary(graph, "min", _binary(graph, "max", *arguments[:2]), arguments[2])
     require(len(arguments) == 1, f"{name} takes one argument")
     source = arguments[0]
     if isinstance(source, float):
@@ -75,6 +81,11 @@ def _call(graph: Graph, name: str, arguments: list[Operand]) -> Operand:
     if name == "abs":
         # The outer clip changes no value, but tells enclosures that the result is not negative.
         return graph.relu(graph.linear([graph.relu(source), source], [2.0, -1.0]))
+    if name == "sign":
+        # The clip has no slope away from zero. The tanh changes no ±1 that follows from it, but
+        # keeps an enclosure across zero within [−1, 1].
+        steep = graph.clip(graph.linear([source], [_SIGN_SLOPE]), -1.0, 1.0)
+        return graph.apply(TANH, graph.linear([steep], [2.0**10]))
     if name == "tan":
         return _binary(graph, "/", graph.apply(SIN, source), graph.apply(COS, source))
     return graph.apply(_ELEMENTARY[name], source)

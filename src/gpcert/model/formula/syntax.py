@@ -8,8 +8,8 @@ from gpcert._base.errors import InputError
 
 MAX_LENGTH = 10_000
 MAX_NESTING = 50
-OF_ONE_ARGUMENT = ("sin", "cos", "tan", "tanh", "exp", "log", "sqrt", "abs")
-FUNCTIONS = (*OF_ONE_ARGUMENT, "min", "max")
+OF_ONE_ARGUMENT = ("sin", "cos", "tan", "tanh", "exp", "log", "sqrt", "abs", "sign")
+FUNCTIONS = (*OF_ONE_ARGUMENT, "min", "max", "clip")
 
 _TOKEN = re.compile(
     r"\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"

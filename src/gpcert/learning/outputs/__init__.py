@@ -1,0 +1,1 @@
+"""Plants whose state is not all measured, and priors whose constants are not known."""
