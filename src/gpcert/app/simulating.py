@@ -18,7 +18,7 @@ WARM_UP = 50
 
 
 class FreeRun(NamedTuple):
-    """`outputs` has a row for each of the log's. `errors` are those of the `steps` after warm-up."""
+    """`outputs` has a row for each of the log's. `errors` are of the `steps` after warm-up."""
 
     names: tuple[str, ...]
     outputs: Array

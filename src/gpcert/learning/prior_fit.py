@@ -20,7 +20,7 @@ PriorChoice = Literal["linear", "identity", "zero"] | Prior
 
 
 def least_squares(data: Transitions, seen: BoolArray | bool = True) -> LinearPrior:
-    """The best linear model in the `seen` variables. Where the data cannot tell, states keep their values."""
+    """The best linear model in the `seen` variables. Where the data cannot tell, a state stays."""
     changes = data.successors - data.starts
     drift = changes.mean(axis=0)
     slopes = (

@@ -1,4 +1,4 @@
-"""The keys of `[model]` for a plant whose state is not all measured, or whose constants are fitted."""
+"""The keys of `[model]` for a state that is not all measured, and for constants to be fitted."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace

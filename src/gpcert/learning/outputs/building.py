@@ -1,6 +1,7 @@
 """A model of a plant from its outputs alone, in a state that is built from their recent past."""
 
 import itertools
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -61,27 +62,40 @@ class Builder:
         """The smallest state whose free runs are as good as any, and then its GPs' prior."""
         delays = [delay] if delay is not None else sorted({0, likely_delay(self._measured)})
         choices: list[Choice] = []
+        width, tuned = Width(), None
         for each in range(1, _MAX_ORDER + 1) if order is None else [order]:
             budget.report("choosing the order", (each - 1) / _MAX_ORDER)
-            # A sampled plant of order n feels the inputs of n steps, but the older may hardly count.
+            # A sampled plant of order n feels the inputs of n steps, but the older hardly count.
             shapes = itertools.product(delays, sorted({0, min(each - 1, 1), each - 1}), _SLOWINGS)
-            fresh = [Choice(each, d + more, d, Width(slowings=slow)) for d, more, slow in shapes]
+            fresh = [Choice(each, d + more, d, width._replace(slowings=k)) for d, more, k in shapes]
             most = _MAX_BUILT if choices else MAX_STATES
             choices += [choice for choice in fresh if self._size(choice) <= most]
             require(choices, f"that order and input_delay make more than {MAX_STATES} states")
             best = self.selection.best(sorted(choices, key=self._size))
+            # A higher order must beat this one at its best, not merely make up for a narrow prior.
+            if best != tuned and (each > 1 or order is not None):
+                tuned = best = self._tuned(best)
+                choices, width = [best], best.width
             if best.order < each:
                 break
-        budget.report("choosing the order", 1.0)
-        width = best_width(self.selection, lambda each: best._replace(width=each), best.width)
-        return best._replace(width=width)
+        return best
+
+    def _tuned(self, choice: Choice) -> Choice:
+        width = best_width(self.selection, lambda each: choice._replace(width=each), choice.width)
+        return choice._replace(width=width)
 
     def model(self, choice: Choice) -> Model:
-        model, structure = self.fit(choice, self._usable), choice.structure
+        model, structure = None, choice.structure
+        with suppress(ValueError), np.errstate(all="ignore"):
+            model = self.fit(choice, self._usable)
+        if model is None or not self.selection.is_as_expected(model, choice):
+            # A slowed fit can run astray on other rows. The likeliest one does not.
+            choice = self.selection.best([choice._replace(width=choice.width._replace(slowings=0))])
+            model = self.fit(choice, self._usable)
         message = (
             f"Order {structure.order} and input_delay {structure.input_delay}: the states are "
-            f"{', '.join(model.states)}. A diff is a change from the last step, and a past input is "
-            "one of so many steps ago."
+            f"{', '.join(model.states)}. A diff is a change in one step, and a past input is "
+            "that of so many steps ago."
         )
         linear = choice._replace(width=choice.width._replace(signal=NO_SIGNAL))
         scores = self.selection.scores(choice, linear, len(model.states), model.measured)
@@ -98,11 +112,6 @@ class Builder:
         is_past = np.arange(count) >= own
         prior = with_lags(least_squares(data, seen), data, is_past)
         spreads = np.sqrt(np.mean(residuals_of(prior, data) ** 2, axis=0)) + resolutions(data)
-        equations = []
-        for state in range(own - outputs, own):
-            kernel = choice.width.kernel(self._form, data, seen, spreads[state])
-            kernel = replace(kernel, linear=fitted_plane(data, spreads[state], seen))
-            equations.append(Equation(state, kernel, spreads[state], 1e-3 * spreads[state]))
         rates = [Rate(state, state - outputs, 1.0) for state in range(outputs, own)]
         sensors = find_sensors(data, rates, is_past)
         given = np.pad(self._sensors, (0, count - outputs))
@@ -117,6 +126,11 @@ class Builder:
             structure=structure,
             saturation=self._saturation(count),
         )
+        equations, scales = [], np.where(seen & data.varies, data.scales, np.inf)
+        for state in range(own - outputs, own):
+            kernel = choice.width.kernel(self._form, base, scales, spreads[state])
+            kernel = replace(kernel, linear=fitted_plane(data, spreads[state], seen))
+            equations.append(Equation(state, kernel, spreads[state], 1e-3 * spreads[state]))
         variances = sensor_variances(data, sensors, spreads, given)
         plant = Plant(equations, rates, sensors, variances, choice.width.slowings)
         return rig_model(base, plant, data)

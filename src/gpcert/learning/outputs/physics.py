@@ -1,4 +1,4 @@
-"""A model from the user's equations, with their constants fitted and their hidden states filtered."""
+"""The user's equations, with their constants fitted and their hidden states filtered."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -102,12 +102,13 @@ class PhysicalFit:
         """With a GP for each equation that is not kinematic, for a plant with hidden states."""
         doubts, noise = self.doubts(), np.sqrt(self._process)
         base = replace(self._template, prior=self.prior, extent=self.data.extent)
+        scales = np.where(seen & self.data.varies, self.data.scales, np.inf)
 
         def fit(width: Width, used: BoolArray) -> Model:
             equations = []
             for state, is_exact in enumerate(self._is_kinematic):
                 spread = max(noise[state], 3 * doubts[state] / width.signal)
-                kernel = None if is_exact else width.kernel(form, self.data, seen, spread)
+                kernel = None if is_exact else width.kernel(form, base, scales, spread)
                 floor = None if is_exact else 0.01 * noise[state]
                 equations.append(Equation(state, kernel, noise[state], floor))
             plant = Plant(equations, [], self._sensors, self._sensor_guess(), width.slowings)

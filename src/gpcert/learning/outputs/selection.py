@@ -1,13 +1,14 @@
-"""Choosing among models by their free runs on a part of the log that they were not given."""
+"""Choosing among models by their free runs on parts of the log that they were not given."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import product
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from gpcert._base.errors import InputError
-from gpcert._base.values import Array, BoolArray
+from gpcert._base.values import Array, BoolArray, IntArray
 from gpcert._jit.threads import in_threads
 from gpcert.learning.checks.faults import Fault, finding
 from gpcert.learning.outputs.free_runs import free_runs
@@ -16,13 +17,14 @@ from gpcert.model.dynamics import Finding, Model, Scores
 
 T = TypeVar("T")
 
-_HELD_SHARE = 0.3
-# A longer log is judged by so many stretches of so many steps.
-_STRETCHES, _STRETCH_STEPS = 10, 500
-_WARM_UP, _RUN_STEPS, _MAX_RUNS = 30, 300, 40
-# A run is judged for as long as the best model's error stays below this share of an output's spread.
+# Every quarter of a short log is held out in turn. Of a longer one, only the end is.
+_SHORT_LOG, _FOLDS, _HELD_SHARE = 1600, 4, 0.3
+_MAX_HELD, _STRETCHES, _STRETCH_STEPS = 5000, 3, 1300  # the most steps to test on, and to fit to
+_WARM_UP, _MAX_RUNS = 30, 20
+# Runs are judged for as long as the best model's error stays below this share of each spread.
 _FOLLOWS = 0.5
 _LEAST_STEPS = 5
+_LOST = 10.0  # No error counts for more than this many spreads.
 # A model is as good as the best if its error is at most this multiple.
 _AS_GOOD = 1.1
 
@@ -32,8 +34,10 @@ class Selection(Generic[T]):
 
     def __init__(self, measured: Transitions, fit: Callable[[T, BoolArray], Model]) -> None:
         self._fit, self._measured = fit, measured
-        self._training, held = _split(measured)
-        self._runs = _windows(measured, held)
+        splits = _splits(len(measured))
+        length = _run_length(measured, [held for _, held in splits])
+        folds = ((used, _windows(measured, held, length)) for used, held in splits)
+        self._folds = [(used, runs) for used, runs in folds if len(runs)]
         self._errors: dict[T, Array] = {}
 
     def best(self, choices: Iterable[T]) -> T:
@@ -57,6 +61,12 @@ class Selection(Generic[T]):
 
     def error(self, choice: T) -> float:
         return float(np.sqrt(np.mean(self.errors(choice) ** 2)))
+
+    def is_as_expected(self, model: Model, choice: T) -> bool:
+        """Whether a fit to the whole log follows it as well as the choice's did when held out."""
+        squares = np.concatenate([self._run_errors(lambda: model, runs) for _, runs in self._folds])
+        errors = _so_far(squares.mean(axis=0))[self.steps - 1]
+        return bool((errors <= 2 * self.errors(choice)).all())
 
     def scores(self, choice: T, linear: T, states: int, measured: list[int]) -> Scores:
         """Beside a `linear` choice's. Those of hidden states are NaN."""
@@ -84,16 +94,21 @@ class Selection(Generic[T]):
 
     def _squared_errors(self, choice: T) -> Array:
         """(steps, outputs), averaged over the runs."""
-        count, warm_up = len(self._measured.states), _warm_up(self._runs.shape[1])
-        logged = self._runs[:, warm_up:, :count]
+        squares = [
+            self._run_errors(partial(self._fit, choice, used), runs) for used, runs in self._folds
+        ]
+        return np.mean(np.concatenate(squares), axis=0)
+
+    def _run_errors(self, model: Callable[[], Model], runs: Array) -> Array:
+        count, warm_up = len(self._measured.states), min(_WARM_UP, (runs.shape[1] + 1) // 2)
+        logged = runs[:, warm_up:, :count]
         try:
             with np.errstate(all="ignore"):
-                model = self._fit(choice, self._training)
-                runs = free_runs(model, list(self._runs), [warm_up] * len(self._runs))
-        except (np.linalg.LinAlgError, InputError, ValueError):  # The fit diverged.
-            return np.full(logged.shape[1:], 1e6)
-        errors = (np.array(runs)[:, warm_up:] - logged) / self._measured.scales[:count]
-        return np.mean(np.fmin(errors**2, 1e4), axis=0)
+                found = free_runs(model(), list(runs), [warm_up] * len(runs))
+        except (InputError, ValueError):  # The fit diverged.
+            return np.full(logged.shape, _LOST**2)
+        errors = (np.array(found)[:, warm_up:] - logged) / self._measured.scales[:count]
+        return np.fmin(np.abs(errors), _LOST) ** 2
 
 
 def _so_far(squares: Array) -> Array:
@@ -101,32 +116,37 @@ def _so_far(squares: Array) -> Array:
     return np.sqrt(np.cumsum(squares, axis=0) / np.arange(1, len(squares) + 1)[:, None])
 
 
-def _warm_up(length: int) -> int:
-    return min(_WARM_UP, (length + 1) // 2)
+def _splits(count: int) -> list[tuple[BoolArray, BoolArray]]:
+    """For each fold, the steps to fit to, and those that are held out."""
+    steps = np.arange(count)
+    if count <= _SHORT_LOG:
+        folds = steps * _FOLDS // count
+        return [(folds != fold, folds == fold) for fold in range(_FOLDS)]
+    first = round((1 - _HELD_SHARE) * count)
+    used = (steps < first) & (steps % -(-first // _STRETCHES) < _STRETCH_STEPS)
+    return [(used, (steps >= first) & (steps < first + _MAX_HELD))]
 
 
-def _split(measured: Transitions) -> tuple[BoolArray, BoolArray]:
-    """The steps to fit to, and those that are held out."""
-    steps = np.arange(len(measured))
-    if len(steps) <= _STRETCHES * _STRETCH_STEPS:
-        held = steps >= (1 - _HELD_SHARE) * len(steps)
-        return ~held, held
-    stretch, within = np.divmod(steps, len(steps) // _STRETCHES)
-    is_used = (within < _STRETCH_STEPS) & (stretch < _STRETCHES)
-    return is_used & (stretch % 3 != 2), is_used & (stretch % 3 == 2)
-
-
-def _windows(measured: Transitions, held: BoolArray) -> Array:
-    """(runs, steps, outputs + inputs): equally long pieces of the held-out runs."""
+def _remaining(measured: Transitions, held: BoolArray) -> IntArray:
+    """From each step, how many held-out ones follow in its run, itself included."""
     steps = np.arange(len(measured))
     ends = np.flatnonzero(~(measured.continued & held & np.roll(held, -1)))
-    remaining = (ends[np.searchsorted(ends, steps)] - steps + 1) * held
-    length = min(_WARM_UP + _RUN_STEPS, int(np.quantile(remaining[held], 0.8)))
+    return (ends[np.searchsorted(ends, steps)] - steps + 1) * held
+
+
+def _run_length(measured: Transitions, helds: list[BoolArray]) -> int:
+    remaining = np.concatenate([_remaining(measured, held)[held] for held in helds])
+    length = int(np.quantile(remaining, 0.8))
     if length < 2 * _LEAST_STEPS:
         raise InputError(
             f"outputs needs runs of at least {3 * _LEAST_STEPS} consecutive steps, and a log of a "
             "few hundred, to tell the hidden state from the past"
         )
-    starts = np.flatnonzero(remaining >= length)
-    starts = starts[:: max(length // 8, len(starts) // _MAX_RUNS, 1)]
+    return length
+
+
+def _windows(measured: Transitions, held: BoolArray, length: int) -> Array:
+    """(runs, steps, outputs + inputs): equally long pieces of the held-out runs."""
+    starts = np.flatnonzero(_remaining(measured, held) >= length)
+    starts = starts[:: max(length // 16, len(starts) // _MAX_RUNS, 1)]
     return measured.rows[starts[:, None] + np.arange(length)]
