@@ -143,6 +143,36 @@ def test_a_result_that_the_new_run_lacks_is_set_aside(earlier):
     assert_agrees("out")
 
 
+def test_nothing_that_was_set_aside_is_overwritten(earlier):
+    Path("less.toml").write_text(PROBLEM.format(rate=0.7))
+    for name in ("less", "new", "less", "old", "less"):
+        assert command(f"run {name}.toml --out out") == 0
+        if name == "new":
+            second = contents("out")["invariant.gpcert"]
+    kept = {"invariant.gpcert": earlier["invariant.gpcert"], "invariant-2.gpcert": second}
+    assert contents("out/earlier") == kept
+
+
+def test_a_sweep_and_a_run_set_each_other_aside(earlier):
+    assert command("sweep old.toml --only stability --out out --scale domain.box=1") == 0
+    swept, first = contents("out"), contents("out/1")
+    assert set(swept) == {"sweep.json", "sweep.csv", "sweep.png"}
+    assert contents("out/earlier") == earlier
+    assert command("run new.toml --out out") == 0
+    assert {path.name for path in Path("out").iterdir()} == {*earlier, "earlier"}
+    assert (contents("out/earlier"), contents("out/earlier/1")) == (earlier | swept, first)
+
+
+def test_the_users_files_stay_though_a_sweep_would_have_their_names():
+    from matplotlib.figure import Figure
+
+    Path("out").mkdir()
+    Path("out/sweep.csv").write_text("mine")
+    Figure().savefig("out/sweep.png")
+    assert command("run new.toml --out out") == 0
+    assert {"sweep.csv", "sweep.png"} < set(contents("out"))
+
+
 def test_of_two_runs_at_once_one_wins_whole():
     with ThreadPoolExecutor(2) as pool:
         runs = list(pool.map(gpcert.run, ["old.toml", "new.toml"], ["out", "out"]))
@@ -166,7 +196,8 @@ def test_a_sweep_keeps_an_earlier_one_until_it_is_whole(monkeypatch):
 
 @pytest.mark.parametrize("line", ["stability new.toml", "invariant new.toml", "fit new.toml"])
 def test_a_full_disk_keeps_the_earlier_file_and_prints_the_answer(monkeypatch, capsys, line):
-    gpcert.fit("old.toml").save("saved")
+    command(line.replace("new", "old") + " -o saved")
+    capsys.readouterr()
     before = contents(".")
     at_call(monkeypatch, "fsync", 0, disk_full)
     assert command(f"{line} -o saved") == 2

@@ -66,6 +66,33 @@ def test_a_file_that_gpcert_did_not_write_is_kept(capsys, line, name):
     assert_refused(line, capsys)
 
 
+@pytest.mark.parametrize("version", ["v1", "v2"])
+@pytest.mark.parametrize(
+    ("line", "saved"),
+    [
+        ("stability problem.toml -o out/stability.gpcert", "model-fitted"),
+        ("run problem.toml --out out", "model-fitted"),
+        ("fit problem.toml -o out/stability.gpcert", "stability-pid"),
+    ],
+)
+def test_a_saved_file_of_another_kind_is_kept(capsys, line, saved, version):
+    source = ROOT / "tests" / "saved" / version / f"{saved}.gpcert"
+    Path("out/stability.gpcert").write_bytes(source.read_bytes())
+    assert_refused(line, capsys)
+
+
+def test_save_replaces_only_its_own_kind():
+    model, result = (
+        gpcert.load(ROOT / "tests" / "saved" / "v1" / f"{name}.gpcert")
+        for name in ("model-fitted", "stability-pid")
+    )
+    for name, first, other in (("model", model, result), ("result", result, model)):
+        first.save(name)
+        first.save(name)
+        with pytest.raises(gpcert.InputError, match=f"overwrite a saved {name}"):
+            other.save(name)
+
+
 def test_a_plot_of_the_users_own_is_kept(capsys):
     from matplotlib.figure import Figure
 

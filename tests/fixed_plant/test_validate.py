@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 from dataclasses import replace
@@ -224,6 +225,21 @@ def test_the_training_steps_test_nothing():
         gpcert.validate(gpcert.fit(keys), log | {"x2": linear_log(200, 1)["x"]})
     found = gpcert.validate(gpcert.fit(keys | {"rows": 120}), log)
     assert (found.reused, found.steps) == (120, 79)
+
+
+@pytest.mark.parametrize("columns", [{}, {"x": "x*pi/180"}])
+@pytest.mark.parametrize(("own", "new"), [(".3f", ".2f"), (".2f", ".6f"), (".17g", ".3g")])
+def test_nor_do_they_at_another_precision(own, new, columns):
+    def saved(seed, form, count=200):
+        log = linear_log(count, seed)
+        return {name: [float(format(value, form)) for value in log[name]] for name in log}
+
+    keys = {"data": saved(0, own), "states": ["x"], "inputs": ["u"], "columns": columns}
+    fitted = gpcert.fit(keys)
+    with pytest.raises(gpcert.InputError, match="fitted to"):
+        gpcert.validate(fitted, saved(0, new))
+    for form, count in itertools.product([new, ".1f"], [20, 200, 2000]):
+        assert gpcert.validate(fitted, saved(1, form, count)).reused == 0
 
 
 @pytest.mark.parametrize("name", ["pendulum", "bistable", "mountain-car"])

@@ -88,6 +88,9 @@ def test_noise_given_for_each_row_is_used_in_the_fit_and_its_largest_for_the_pla
         ["Temperature (K)", "Level (m)", "Valve"],
         ["temperature_k", "level_m", "valve"],
         ["valve", "a", "b"],
+        ["OvenTemperature", "TankLevel", "u"],
+        ["Temp", "h", "u"],
+        ["T", "tanklevel", "u"],
     ],
     ids=str,
 )

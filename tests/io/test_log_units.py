@@ -138,3 +138,89 @@ def test_a_draft_gives_the_whole_path_of_a_log_on_another_drive(tmp_path, monkey
         patch.setattr(os.path, "relpath", lambda to, at: ntpath.relpath(f"D:{to}", f"C:{at}"))
         draft = draft_problem(path, tmp_path)
     assert tomllib.loads(draft)["model"]["data"] == path.as_posix()
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("W", "Watt"),
+        ("kW", "kilowatts"),
+        ("rad/s", "radians per second"),
+        ("m/s²", "m/sec^2"),
+        ("N·m", "Nm"),
+        ("°F", "deg F"),
+        ("rpm", "rev/min"),
+        ("L/min", "litres/minute"),
+        ("µA", "uA"),
+    ],
+)
+def test_usual_spellings_agree(one, other):
+    assert len(log([{f"x ({unit})": X, "u": U} for unit in (one, other)]).rows) == 22
+
+
+def minutes(form):
+    return [form % divmod(5 * tick + 40, 60) for tick in range(12)]
+
+
+CLOCKS = {
+    "t (s)": 5 * TICKS,
+    "Elapsed time (s)": 5 * TICKS,
+    "Zeit [Sek]": 5 * TICKS,
+    "Since start [ms]": 5000 * TICKS,
+    "Time": minutes("%02d:%02d,0"),
+    "Time (mm:ss)": minutes("%d:%02d"),
+    "When": minutes("2024-01-31 13:%02d:%02d"),
+}
+
+
+@pytest.mark.parametrize("header", CLOCKS)
+def test_a_fit_and_a_draft_find_the_same_time(tmp_path, header):
+    table = pd.DataFrame({header: CLOCKS[header]} | SIGNALS)
+    table.to_csv(path := tmp_path / "log.csv", sep=";", decimal=",", index=False)
+    assert (log(path).dt, log(path).dt_in_seconds) == (pytest.approx(5), True)
+    model = tomllib.loads(draft_problem(path, tmp_path))["model"]
+    assert (model["time"], model["states"]) == (header, ["x"])
+    with pytest.raises(InputError, match="runs backward"):
+        log(table[::-1])
+
+
+@pytest.mark.parametrize(("header", "step"), [("Time", (5, False)), ("Time (hh:mm)", (300, True))])
+def test_two_fields_may_be_hours_and_minutes(header, step):
+    found = log({header: minutes("%02d:%02d")} | SIGNALS)
+    assert (found.dt, found.dt_in_seconds) == step
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"t": TICKS},
+        {"T (°C)": 5 * TICKS},
+        {"Delay (s)": 2 + X},
+        {"Time left (s)": 60 - 5 * TICKS},
+        {"x": None, "x (s)": 5 * TICKS},
+    ],
+)
+def test_other_columns_are_not_the_time(other):
+    table = {name: column for name, column in (SIGNALS | other).items() if column is not None}
+    assert (log(table).dt, log(table).dropped) == (None, 0)
+
+
+@pytest.mark.parametrize("is_sideways", [False, True])
+@pytest.mark.parametrize("row", [1, 6])
+@pytest.mark.parametrize("header", ["t (s)", "Time", "When"])
+def test_an_unreadable_time_costs_only_its_own_steps(tmp_path, header, row, is_sideways):
+    table = pd.DataFrame({header: list(map(str, CLOCKS[header]))} | SIGNALS)
+    table.loc[row, header] = "ERR"
+    path, options = tmp_path / "log.csv", {"index": is_sideways, "header": not is_sideways}
+    (table.T if is_sideways else table).to_csv(path, **options)
+    assert (log(path).dt, log(path).dropped) == (pytest.approx(5), 2)
+    with pytest.raises(InputError, match="'ERR' is not a"):
+        log(path, time=header)
+
+
+@pytest.mark.parametrize(
+    ("name", "formula"), [("t_min", "time/60000"), ("t_ms", "time - 3"), ("t_min", "time")]
+)
+def test_the_name_of_a_formula_gives_its_unit(name, formula):
+    found = log({"Time (ms)": 5000 * TICKS} | SIGNALS, time=name, columns={name: formula})
+    assert (found.dt, found.dt_in_seconds) == (pytest.approx(5), True)

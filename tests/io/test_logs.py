@@ -308,3 +308,27 @@ def test_a_last_number_that_was_cut_is_missing(tmp_path, form):
 )
 def test_a_whole_file_needs_no_final_line_break(tmp_path, text):
     assert len(steps(written(tmp_path, text))) == 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x;u\n45,000;68,964\n47,592;68,892\n",
+        "n;x;u\n0;45,000;68,964\n5;47,592;68,892\n",
+        "n\tx\tu\n995\t45,000\t68,964\n1000\t47,592\t68,892\n",
+        "x\tu\tw\n45,000\t68,964\t1\n47,592\t68,892\t-0,034\n",
+    ],
+)
+def test_three_decimals_after_a_comma_are_read(tmp_path, text):
+    assert steps(written(tmp_path, text)).tolist() == [[45, 68.964, 47.592]]
+
+
+@pytest.mark.parametrize("mark", ",.")
+def test_an_ambiguous_mark_has_a_remedy(tmp_path, mark):
+    path = written(tmp_path, f"time;x;u\n1000;999;1\n1005;1{mark}125;1\n")
+    remedy = f'three digits follow.*decimal = "{mark}"'
+    with pytest.raises(InputError, match=remedy):
+        log(path)
+    with pytest.raises(InputError, match=remedy):
+        draft_problem(path)
+    assert steps(path, decimal=mark).tolist() == [[999, 1, 1.125]]

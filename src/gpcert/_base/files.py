@@ -19,6 +19,8 @@ PathLike = str | os.PathLike[str]
 
 # A mark is a pattern for a file's first bytes, by which gpcert recognises its own output.
 SAVED_MARK = rb'PK\x03\x04.{26}manifest\.json\{\s*"format": "gpcert"'
+_MODEL_TAG = rb'[^{]*\{\s*"\$?type": "[Mm]odel"'  # Version 1 wrote "type": "Model".
+MODEL_MARK, RESULT_MARK = SAVED_MARK + _MODEL_TAG, SAVED_MARK + b"(?!" + _MODEL_TAG + b")"
 PICTURE_MARK = rb"\x89PNG.{,100}Software\x00Matplotlib"
 _MARK_BYTES = 2**16
 
@@ -29,7 +31,7 @@ _files_read: ContextVar[list[Path]] = ContextVar("files_read")
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A file whose bytes take the place of `path` all at once, if the block succeeds.
 
-    A saved result or model takes the place only of another.
+    A saved result takes the place only of another result, and a model of another model.
     """
     content = io.BytesIO()
     yield content
@@ -38,8 +40,9 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             Path(path).write_bytes(content.getvalue())  # Such as /dev/null, which must stay.
         else:
             require_writable(path)
-            if re.match(SAVED_MARK, content.getvalue(), re.DOTALL):
-                require_own(path, SAVED_MARK)
+            for mark in (MODEL_MARK, RESULT_MARK):
+                if re.match(mark, content.getvalue(), re.DOTALL):
+                    require_own(path, mark)
             _replace(Path(os.path.realpath(path)), content.getvalue())
 
 
@@ -68,16 +71,24 @@ def holds_data(path: PathLike) -> bool:
     return Path(path).is_file() and Path(path).stat().st_size > 0
 
 
+def has_mark(path: PathLike, mark: bytes) -> bool:
+    if not holds_data(path):
+        return False
+    with Path(path).open("rb") as file:
+        return re.match(mark, file.read(_MARK_BYTES), re.DOTALL) is not None
+
+
 def require_own(path: PathLike, mark: bytes) -> None:
     """Refuse to replace a file that does not begin with gpcert's mark for its kind."""
     with writing(path):
-        if holds_data(path):
-            with Path(path).open("rb") as file:
-                require(
-                    re.match(mark, file.read(_MARK_BYTES), re.DOTALL) is not None,
-                    f"{path}: writing there would overwrite a file that is not an earlier output "
-                    "of gpcert; move it, or choose another place",
-                )
+        if holds_data(path) and not has_mark(path, mark):
+            held = "a file that is not an earlier output of gpcert"
+            if has_mark(path, SAVED_MARK):
+                kind = "model" if has_mark(path, MODEL_MARK) else "result"
+                held = f"a saved {kind} with another kind of file"
+            raise InputError(
+                f"{path}: writing there would overwrite {held}; move it, or choose another place"
+            )
 
 
 @contextmanager

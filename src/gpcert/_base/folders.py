@@ -1,5 +1,7 @@
 """Writing files that belong together, into a folder that others may be using."""
 
+import filecmp
+import itertools
 import os
 import re
 import shutil
@@ -12,8 +14,10 @@ from typing import NamedTuple
 
 from gpcert._base.errors import InputError
 from gpcert._base.files import (
-    SAVED_MARK,
+    PICTURE_MARK,
+    RESULT_MARK,
     PathLike,
+    has_mark,
     require_own,
     require_writable,
     write_text,
@@ -37,11 +41,12 @@ class ResultsFolder:
     """A folder that holds one run's files, which agree with one another.
 
     A run writes in `draft`, and `finish` moves its files up. One that ends in an error or is killed
-    thus leaves an earlier run as it was, and its own finished results in `draft`.
+    thus leaves an earlier run as it was, and its own finished results in `draft`. `other` is
+    the layout of another command, whose files may be there and then count as an earlier run's.
     """
 
-    def __init__(self, path: PathLike, layout: FolderLayout) -> None:
-        self.path, self._layout = Path(path), layout
+    def __init__(self, path: PathLike, layout: FolderLayout, other: FolderLayout) -> None:
+        self.path, self._layout, self._other = Path(path), layout, other
         self.draft = self.path / f"unfinished-{uuid.uuid4().hex[:8]}"
         for name in layout.summaries:
             require_writable(self.path / name)
@@ -49,13 +54,21 @@ class ResultsFolder:
 
     def replaceable(self) -> list[Path]:
         """The files that `finish` may replace or move."""
-        folders = self.path, self.path / "earlier"
-        results = [folder / name for folder in folders for name in self._results(folder)]
-        return [self.path / name for name in self._layout.summaries] + results
+        names = *self._layout.summaries, *self._results(self.path), *self._of_other_command()
+        return [self.path / name for name in names]
 
     def _require_own(self) -> None:
-        for path in self.replaceable():
-            require_own(path, self._layout.summaries.get(path.name, SAVED_MARK))
+        for name in (*self._layout.summaries, *self._results(self.path)):
+            require_own(self.path / name, self._layout.summaries.get(str(name), RESULT_MARK))
+
+    def _of_other_command(self) -> list[Path]:
+        """Its summaries and then its results, but no file of the user's that has such a name."""
+        marks = {Path(name): mark for name, mark in self._other.summaries.items()}
+        marks |= dict.fromkeys(_results_in(self.path, self._other), RESULT_MARK)
+        with writing(self.path):
+            found = [name for name, mark in marks.items() if has_mark(self.path / name, mark)]
+        # A picture by Matplotlib that stands alone may be anyone's.
+        return [] if all(marks[name] == PICTURE_MARK for name in found) else found
 
     def __enter__(self) -> None:
         """Inside, an error finishes the run as one that is not whole."""
@@ -71,9 +84,10 @@ class ResultsFolder:
         """Where the run's files now are, if anywhere. Only a whole run displaces an earlier one."""
         with writing(self.path), _locked(self.path), uninterrupted():
             earlier, results = self._results(self.path), self._results(self.draft)
-            if whole or not earlier:
+            others = self._of_other_command()
+            if whole or not (earlier or others):
                 self._require_own()  # A file may have been put there during the run.
-                self._move_up(results, earlier - results)
+                self._move_up(results, [*others, *(earlier - results)])
                 shutil.rmtree(self.draft)
                 return self.path
             if results:
@@ -81,12 +95,12 @@ class ResultsFolder:
             shutil.rmtree(self.draft)
             return None
 
-    def _move_up(self, results: set[Path], stale: set[Path]) -> None:
+    def _move_up(self, results: set[Path], stale: list[Path]) -> None:
         # The summaries go first and return last, so any that is there is true even after a kill.
         for name in self._layout.summaries:
             (self.path / name).unlink(missing_ok=True)
         for result in stale:
-            _move(self.path / result, self.path / "earlier" / result)
+            _set_aside(self.path / result, self.path / "earlier" / result)
         for result in results:
             _move(self.draft / result, self.path / result)
         for name in self._layout.summaries:
@@ -97,10 +111,24 @@ class ResultsFolder:
                 (self.path / emptied).rmdir()
 
     def _results(self, folder: Path) -> set[Path]:
-        paths = *folder.glob("*.gpcert"), *folder.glob("*/*.gpcert")
-        names = (path.relative_to(folder) for path in paths)
-        stems = "|".join(self._layout.results)
-        return {name for name in names if re.fullmatch(rf"({stems})\.gpcert", name.as_posix())}
+        return _results_in(folder, self._layout)
+
+
+def _results_in(folder: Path, layout: FolderLayout) -> set[Path]:
+    paths = *folder.glob("*.gpcert"), *folder.glob("*/*.gpcert")
+    names = (path.relative_to(folder) for path in paths)
+    stems = "|".join(layout.results)
+    return {name for name in names if re.fullmatch(rf"({stems})\.gpcert", name.as_posix())}
+
+
+def _set_aside(source: Path, target: Path) -> None:
+    """Move a file. If another has its name, it gets a number, as in reach-2.gpcert."""
+    numbered = (target.with_stem(f"{target.stem}-{number}") for number in itertools.count(2))
+    for place in itertools.chain([target], numbered):
+        is_copy = place.is_file() and filecmp.cmp(source, place, shallow=False)
+        if is_copy or not os.path.lexists(place):
+            _move(source, place)
+            return
 
 
 def write_new(texts: Mapping[Path, str], remedy: str) -> None:

@@ -114,14 +114,8 @@ def _require_same_units(stored: StoredLogKeys, keys: LogKeys, log: Log) -> None:
         used = names_used([name], keys.columns if keys.columns == stored.columns else {name: new})
         # A changed formula may convert the unit, so it is compared only if it just names a column.
         for before, now in zip(used, used, strict=True) if old == new else [(old, new)]:
-            if (fitted := stored.labels.get(before)) and (label := log.labels.get(now)):
-                # The label comes from a saved file, whose text must not steer the terminal.
-                shown = "".join(filter(str.isprintable, fitted.text[:200]))
-                require(
-                    not label.contradicts(fitted),
-                    f"the log has {label.text}, but the model was fitted to {shown}; convert "
-                    "it, or spell the units alike if they are the same",
-                )
+            if label := log.labels.get(now):
+                label.require_unit_of(stored.labels.get(before), "the log has")
 
 
 def _has_columns(log: Any, names: Sequence[str]) -> bool:

@@ -12,11 +12,12 @@ from typing import Any
 from gpcert._base.budget import Progress
 from gpcert._base.errors import INTERRUPTED, InputError, ModelError, explained
 from gpcert._base.files import PathLike, sparing_inputs, write_text
-from gpcert._base.folders import FolderLayout, ResultsFolder
+from gpcert._base.folders import ResultsFolder
 from gpcert._base.signals import noticing_ctrl_c, uninterrupted
 from gpcert._base.values import frozen
 from gpcert._jit.gpu.devices import launcher_for
 from gpcert.analyses.sections import SECTIONS, answer_section
+from gpcert.io.folder_layouts import RUN_LAYOUT, SWEEP_LAYOUT
 from gpcert.io.problems.problem_file import load_model, load_problem, make_model, read_sections
 from gpcert.model.problem import Problem
 from gpcert.results.base import CertifiedResult, Failure, Outcome
@@ -24,12 +25,6 @@ from gpcert.results.fit import FitResult
 from gpcert.results.page import report_html
 
 Finished = Callable[[Outcome], None]
-
-_SUMMARY_MARK = rf'\{{\r?\n "(({"|".join(SECTIONS)})": \{{|model": \{{\s*"verdict": "unknown")'
-_LAYOUT = FolderLayout(
-    {"report.html": rb".*<title>gpcert report", "summary.json": _SUMMARY_MARK.encode()},
-    tuple(SECTIONS),
-)
 
 
 @frozen
@@ -118,7 +113,7 @@ def run(
 
     if device is not None:
         launcher_for(device)  # Refuses a missing GPU once, and before any fitting.
-    folder = None if out is None else ResultsFolder(out, _LAYOUT)
+    folder = None if out is None else ResultsFolder(out, RUN_LAYOUT, SWEEP_LAYOUT)
     source = None if isinstance(problem, Problem) else Path(problem)
     try:
         with sparing_inputs(folder.replaceable() if folder else ()):

@@ -185,7 +185,7 @@ class Model:
 
         Example: `mean, std = model.predict({"angle": [0.1], "spin": [0.0], "torque": [0.5]})`.
         """
-        ordered = by_name(rows, self.variables)
+        ordered = by_name(rows, self.variables, log_settings=self.log_settings)
         with using_device(device):
             return self.moments(as_array("rows", ordered, (None, len(self.variables))))
 

@@ -112,7 +112,7 @@ class Problem:
 
         Example: `problem.domain.contains(problem.as_points({"angle": [0.1], "spin": [0.0]}))`.
         """
-        ordered = by_name(points, self.states, self.trims)
+        ordered = by_name(points, self.states, self.trims, self.model.log_settings)
         array = as_array("points", ordered, (None, None), infinite=True)
         if self.trim is not None and array.shape[1] == len(self.model.states) < len(self.states):
             return np.hstack([array, np.tile(self.trim, (len(array), 1))])

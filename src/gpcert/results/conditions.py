@@ -1,8 +1,11 @@
 """Sentences that several kinds of result share, mostly on what they take for granted."""
 
+import re
+
 import numpy as np
 
 from gpcert._base.values import Array
+from gpcert.model.labels import parsed_settings
 from gpcert.model.problem import Problem
 from gpcert.model.sets.box import Box
 
@@ -13,6 +16,27 @@ _OTHER_STARTS = "If the rig starts them elsewhere, give their values."
 
 def controller_conditions(problem: Problem) -> list[str]:
     """How the controller's numbers were read, where a user could have meant something else."""
+    return [*_assumed_step(problem), *_law_remarks(problem)]
+
+
+def _assumed_step(problem: Problem) -> list[str]:
+    """A controller's `dt`, which `typed` holds as dt=0.05, may have nothing to be checked by."""
+    model = problem.model
+    stated = re.search(r"\bdt=(\d+\.?\d*(e[-+]\d+)?)", " ".join(problem.typed))
+    if stated is None or model.step_seconds is not None:
+        return []
+    seconds = float(stated[1])
+    if model.extent is None:
+        return [f"A step of the model is taken to last {seconds:g} s, the controller's dt."]
+    every = parsed_settings(model.log_settings).get("every")
+    spacing = seconds / every if isinstance(every, int) and 1 < every < 1e9 else seconds
+    return [
+        f"The log's rows are taken to be {spacing:g} s apart, to match the controller's dt. "
+        "Nothing confirms that, and at any other spacing this result does not apply."
+    ]
+
+
+def _law_remarks(problem: Problem) -> list[str]:
     model, controller = problem.model, problem.controller
     return controller.law.remarks(model.states, model.step_seconds) if controller else []
 

@@ -71,7 +71,13 @@ def run(
 
 def fit(problem: ProblemFile, out: OutFile = None, as_json: AsJson = False) -> None:
     """Fit the model and check it."""
-    _deliver(lambda progress: gpcert.fit(problem, progress), lambda fit, _: fit, out, as_json)
+    _deliver(
+        lambda progress: gpcert.fit(problem, progress),
+        lambda fit, _: fit,
+        out,
+        as_json,
+        saves_model=True,
+    )
 
 
 def _analysis_command(section: str, purpose: str, *, on_cluster: bool) -> Callable[..., None]:
@@ -175,16 +181,24 @@ def _deliver(
     search: Callable[[Any, "Progress"], Any],
     out: Path | None,
     as_json: bool,
+    *,
+    saves_model: bool = False,
 ) -> None:
     """Load, search, save, print and exit.
 
     `load` reads every input, so an `out` that would overwrite one is refused before the search.
     """
-    from gpcert._base.files import SAVED_MARK, require_own, require_writable, sparing_inputs
+    from gpcert._base.files import (
+        MODEL_MARK,
+        RESULT_MARK,
+        require_own,
+        require_writable,
+        sparing_inputs,
+    )
 
     if out is not None:
         require_writable(out)
-        require_own(out, SAVED_MARK)
+        require_own(out, MODEL_MARK if saves_model else RESULT_MARK)
     try:
         with showing_progress() as progress:
             with sparing_inputs([out] if out else []):

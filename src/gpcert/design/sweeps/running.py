@@ -11,19 +11,13 @@ from typing import Any, TypeVar
 
 from gpcert._base.budget import Budget, Progress
 from gpcert._base.errors import INTERRUPTED, GpcertError, InputError, located
-from gpcert._base.files import (
-    PICTURE_MARK,
-    PathLike,
-    holds_data,
-    replacing,
-    sparing_inputs,
-    write_text,
-)
-from gpcert._base.folders import FolderLayout, ResultsFolder
+from gpcert._base.files import PathLike, holds_data, replacing, sparing_inputs, write_text
+from gpcert._base.folders import ResultsFolder
 from gpcert._base.values import require
 from gpcert.analyses.sections import answer_section
 from gpcert.design.sweeps.settings import SweepAxis, applied, combinations, make_axes
 from gpcert.design.sweeps.table import SectionAnswer, Sweep
+from gpcert.io.folder_layouts import RUN_LAYOUT, SWEEP_LAYOUT
 from gpcert.io.problems.problem_file import (
     checked_sections,
     make_model,
@@ -41,14 +35,6 @@ T = TypeVar("T")
 _SWEPT = ("stability", "reach", "invariant", "stationary")
 # The keys of [model] that say how to use a model, and play no part in its fit.
 _AFTER_FIT = ("uncertainty", "confidence", "accept")
-_LAYOUT = FolderLayout(
-    {
-        "sweep.json": rb'\{\s*"settings": \[\s*\{\s*"setting": 1,\s*"values"',
-        "sweep.csv": rb"setting,[^\n]*,note\r?\n",
-        "sweep.png": PICTURE_MARK,
-    },
-    tuple(rf"\d+/{name}" for name in _SWEPT),
-)
 
 
 def sweep(
@@ -125,7 +111,7 @@ def sweep(
 
 
 def _folder(out: Path) -> ResultsFolder:
-    folder, picture = ResultsFolder(out, _LAYOUT), out / "sweep.png"
+    folder, picture = ResultsFolder(out, SWEEP_LAYOUT, RUN_LAYOUT), out / "sweep.png"
     # Our plot begins like any other by Matplotlib, so only the table beside it shows it is ours.
     require(
         holds_data(out / "sweep.json") or not holds_data(picture),

@@ -2,22 +2,19 @@
 
 import itertools
 import re
-import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from gpcert._base.values import require
 from gpcert.io.logs.cells import is_number, is_text
+from gpcert.model.labels import Names, without_unit
 
 TOTAL = "(?i:total|sum|average)"  # The first cell of a row that sums up the others.
 
 _SAMPLED_ROWS, _LEAST_SAMPLED_ROWS, _SAMPLED_CELLS = 150, 6, 60_000
 _LEAST_SAMPLES = 8
 _KINDS = (is_text, is_number, str.strip)
-_LONGEST_NAME = 200
-# A unit ends a header in round, square or full-width (East Asian) brackets.
-_UNIT = re.compile(r"\s*(\([^()]*\)|\[[^\[\]]*\]|\uff08[^\uff08\uff09]*\uff09)\s*$")
 _WORD_EDGE = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=\D)(?=\d)")
 _SCOPE_SETTING = re.compile(r"(?i)\s*(start$|increment$|t0\s*=|tinc\s*=)")
 _OF_SCOPES = {"second", "seconds", "sequence", "volt", "volts", "ampere", "watt"}
@@ -25,43 +22,19 @@ _OF_SCOPES = {"second", "seconds", "sequence", "volt", "volts", "ampere", "watt"
 Row = TypeVar("Row")
 
 
-class Names:
-    """Finds the headers that match a name: exactly, or else ignoring case, spacing and a unit."""
-
-    def __init__(self, headers: Iterable[str]) -> None:
-        self._exact, self._loose, self._bare = (defaultdict[str, list[int]](list) for _ in range(3))
-        for at, header in enumerate(headers):
-            self._exact[header.strip()].append(at)
-            self._loose[_loosely(header)].append(at)
-            self._bare[_loosely(without_unit(header))].append(at)
-
-    def find(self, name: str) -> list[int]:
-        loose = _loosely(name)
-        return self._exact.get(name.strip()) or self._loose.get(loose) or self._bare.get(loose, [])
-
-
-def without_unit(header: str) -> str:
-    return _UNIT.sub("", header[:_LONGEST_NAME])
-
-
-def _loosely(name: str) -> str:
-    plain = unicodedata.normalize("NFKC", name[:_LONGEST_NAME])
-    return re.sub(r"[\s_]+", "_", plain.casefold().strip())
-
-
 def require_order(
     subject: str, labels: Sequence[str], names: Sequence[str], known: Sequence[str] = ()
 ) -> None:
     """Refuse `labels` that put one of `names` in another place, or hold another of `known`.
 
-    A label may add a unit or other words to a name. One that resembles no name is accepted, and
-    is then taken by its position.
+    A label may add a unit or other words to a name, or shorten it. One that resembles no name is
+    accepted, and is then taken by its position.
     """
     headers = Names(labels)
     for name in (*names, *known):
         places = headers.find(name)
         if not places and name in names:
-            places = [at for at, label in enumerate(labels) if _words(name) <= _words(label)]
+            places = [at for at, label in enumerate(labels) if _mentions(label, name)]
         require(
             not places or (name in names and names.index(name) in places),
             f"{subject} {list(labels)}, where {name!r} is out of place; they must stand for "
@@ -75,8 +48,16 @@ def words_in(header: str) -> list[str]:
     return re.findall(r"[^\W_]+", spaced.casefold())
 
 
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"[^\W_]+", text.casefold())) or {text}
+def _mentions(label: str, name: str) -> bool:
+    """Whether each word of the name is in the label, as temp is in OvenTemp and in temperature."""
+
+    def are_alike(word: str, other: str) -> bool:
+        short, long = sorted((word, other), key=len)
+        is_part = long.startswith(short) or (len(word) > 3 and other.endswith(word))
+        return word == other or (len(short) > 2 and is_part)
+
+    others = words_in(label)
+    return all(any(are_alike(word, other) for other in others) for word in words_in(name) or [name])
 
 
 class Header(NamedTuple):

@@ -10,9 +10,10 @@ import numpy as np
 from gpcert._base.errors import InputError, first_few
 from gpcert._base.values import require
 from gpcert.io.logs.cells import is_number, is_text
-from gpcert.io.logs.headers import Names, words_in
+from gpcert.io.logs.headers import words_in
 from gpcert.io.logs.table import MAX_COLUMNS, Clock, LogTable, Sampling
 from gpcert.io.logs.times import is_called_time
+from gpcert.model.labels import Names
 
 # Headers, in lower case and without separators. Earlier ones are preferred.
 _TAGS = (

@@ -12,15 +12,15 @@ from pydantic import ValidationError
 from gpcert._base.errors import InputError, located
 from gpcert._base.values import Array, BoolArray, require, require_moderate
 from gpcert.io.logs.columns import Columns, names_used, sources_of
-from gpcert.io.logs.headers import without_unit
 from gpcert.io.logs.layouts import on_common_rows
 from gpcert.io.logs.steps import aligned_with_updates, find_steps
 from gpcert.io.logs.table import MAX_ROWS, LogTable
 from gpcert.io.logs.table_files import read_table
 from gpcert.io.logs.timing import blank_rows, header_of, row_clock, run_starts, step_length
-from gpcert.io.logs.units import Label, label_of
+from gpcert.io.logs.units import label_of
 from gpcert.io.schema import Keys, as_list
 from gpcert.model.dynamics import step_in_words
+from gpcert.model.labels import Label, without_unit
 
 MAX_TABLES = 10_000
 MAX_EVERY = 10_000
@@ -57,6 +57,7 @@ class LogKeys(Keys):
     dt: float | None = None
     every: int = 1
     align: Literal["nearest", "hold"] | None = None
+    decimal: Literal[",", "."] | None = None
 
     @property
     def step_seconds(self) -> float | None:
@@ -104,6 +105,7 @@ def read_transitions(data: Any, keys: LogKeys, folder: Path = Path()) -> Log:
         places.append(os.fspath(source) if named else f"table {number}")
         with located(source if named else f"data, table {number}"):
             table = read_table(folder / source if named else source, wanted)
+            table.decimal = keys.decimal or table.decimal
             parts.append(table_transitions(table, keys))
         total += len(parts[-1].rows) + parts[-1].dropped
         require(total <= MAX_ROWS, f"data has at most {MAX_ROWS:,} steps in all")

@@ -9,7 +9,7 @@ import numpy as np
 from gpcert._base.errors import InputError, suggestion
 from gpcert._base.values import Array, require
 from gpcert.io.logs.cells import MISSING, as_number, is_number, may_be_thousands
-from gpcert.io.logs.headers import Names
+from gpcert.model.labels import Names
 
 MAX_ROWS = 10_000_000
 MAX_COLUMNS = 10_000
@@ -44,7 +44,7 @@ class LogTable:
     """Named columns. One is parsed only when it is asked for, so unused ones may hold anything.
 
     A column may be a matrix of several channels, or one number. `lines` gives each row's line in
-    the file, for messages. `decimal` is "," if the file uses decimal commas. `blank_rows` are the
+    the file, for messages. `decimal` is the decimal mark, where it is known. `blank_rows` are the
     indices of the empty rows, and `units` are the rows between the header and the data.
 
     `sampling` holds, by header, the times of the columns that bring their own. `aliases` pairs
@@ -161,13 +161,19 @@ class LogTable:
         points = [row for row, word in enumerate(words) if "." in word and is_number(word)]
         if self.decimal == ",":
             ambiguous = points
-        elif points or all(may_be_thousands(words[row]) for row in commas):
+        elif points or self.decimal == "." or all(may_be_thousands(words[row]) for row in commas):
             ambiguous = commas
         else:
             return
-        if ambiguous:
-            raise InputError(
-                f"{self.place(ambiguous[0], name)}: {words[ambiguous[0]][:40]!r} may hold a "
-                "decimal mark or a thousands separator; save the table with one decimal mark "
-                "throughout and no thousands separators"
-            )
+        if not ambiguous:
+            return
+        word, mark = words[ambiguous[0]], "." if self.decimal == "," else ","
+        cause = f"{self.place(ambiguous[0], name)}: {word[:40]!r} may hold a decimal mark or a "
+        cause += "thousands separator"
+        if (commas and points) or not all(may_be_thousands(words[row]) for row in ambiguous):
+            raise InputError(f"{cause}, since both marks are in use; save the table with only one")
+        raise InputError(
+            f"{cause}, since three digits follow every {mark!r} in this column. If it is the "
+            "decimal mark, save the table with four decimals or, for a log, add "
+            f'decimal = "{mark}" to [model]. If not, save the table without thousands separators'
+        )

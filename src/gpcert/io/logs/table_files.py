@@ -18,7 +18,9 @@ from gpcert.io.logs.labview import is_lvm, read_lvm, read_tdms
 from gpcert.io.logs.matlab import read_mat
 from gpcert.io.logs.table import LogTable, require_size
 from gpcert.io.logs.text_tables import read_text_table
+from gpcert.io.logs.units import label_of
 from gpcert.io.logs.workbooks import read_workbook
+from gpcert.model.labels import fitted_label
 
 if TYPE_CHECKING:
     from gpcert.model.problem import Problem
@@ -61,6 +63,9 @@ def read_points(path: PathLike, problem: "Problem") -> Array:
             for name in problem.states
             if name in table or name not in problem.trims
         }
+        for name in given:
+            fitted = fitted_label(problem.model.log_settings, name)
+            label_of(table, name).require_unit_of(fitted, "the points have")
         shapes = {column.shape for column in given.values()}
         require(len(shapes) == 1 and len(min(shapes)) == 1, "columns must be equally long lists")
         kept = np.ones(shapes.pop(), dtype=bool)

@@ -27,6 +27,7 @@ _SPACE_BEFORE_UNIT = re.compile(r" (?=\([^() ]*\)|\[[^\[\] ]*\])")
 _BLANK = '""'
 _FILLER = "".join(_DELIMITERS) + '"'
 _HUNDREDS = re.compile(r"[-+−]?[1-9][0-9]{2}")
+_WHOLE = re.compile(r"[-+−]?([0-9]+)")
 _ROWS_SHOWING_FORMAT = 200
 
 
@@ -166,8 +167,11 @@ def _decimal_mark(body: list[str], sampled: int, delimiter: str) -> str:
         return (cell for cell in cells if mark in cell and is_number(cell))
 
     # The comma in 1,000 could be either, so it takes a number such as 0,125 or 1,5 to decide.
-    if any(marked(",", body[:sampled])):
-        return "" if all(map(may_be_thousands, marked(",", body))) else ","
+    looks_further = delimiter != "," and not any(marked(".", body[:sampled]))
+    if any(marked(",", body if looks_further else body[:sampled])):
+        if not all(map(may_be_thousands, marked(",", body))):
+            return ","
+        return "," if not any(marked(".", body)) and _has_no_thousands(body, delimiter) else ""
     # A column with both 999 and 1.000 may use points for thousands, and so commas for decimals.
     if delimiter in ";\t" and all(map(may_be_thousands, marked(".", body))):
         pointed = (_split(line, delimiter) for line in body if "." in line)
@@ -176,6 +180,22 @@ def _decimal_mark(body: list[str], sampled: int, delimiter: str) -> str:
         if any(_HUNDREDS.fullmatch(row[at]) for row in rows for at in columns if at < len(row)):
             return ","
     return ""
+
+
+def _has_no_thousands(body: list[str], delimiter: str) -> bool:
+    """Whether commas that all have three digits after them are evidently decimal marks."""
+    with_commas, small, ungrouped = set(), set(), set()
+    for line in body:
+        for at, cell in enumerate(map(str.strip, _split(line, delimiter))):
+            if may_be_thousands(cell):
+                with_commas.add(at)
+            elif whole := _WHOLE.fullmatch(cell):
+                (ungrouped if len(whole[1]) > 3 else small).add(at)
+    # A column with 1250 groups no digits. One with only 999 and 1,000 may, whatever the others do.
+    if not (doubtful := with_commas - ungrouped) or doubtful & small:
+        return not doubtful
+    # Semicolons are used where the comma is taken. Quotes are what a grouped number would get.
+    return (delimiter == ";" and ";" in body[0]) or (delimiter != "," and bool(ungrouped))
 
 
 def _parsed(

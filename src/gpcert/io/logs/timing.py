@@ -6,16 +6,27 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpcert._base.errors import InputError, located
+from gpcert._base.errors import located
 from gpcert._base.values import Array, BoolArray, require
-from gpcert.io.logs.columns import Columns
+from gpcert.io.logs.columns import Columns, sources_of
+from gpcert.io.logs.headers import words_in
 from gpcert.io.logs.steps import episode_starts, find_steps, row_spacing
 from gpcert.io.logs.table import Clock, LogTable
-from gpcert.io.logs.times import TIME_NAMES, read_clock, require_unit_of_dates, time_headers
+from gpcert.io.logs.times import (
+    TIME_NAMES,
+    likely_clocks,
+    read_clock,
+    require_unit_of_dates,
+    runs_like_a_clock,
+    time_headers,
+)
+from gpcert.io.logs.units import seconds_in_unit
 from gpcert.model.dynamics import step_in_words, steps_agree
 
 if TYPE_CHECKING:
     from gpcert.io.logs.reading import LogKeys
+
+_COUNTDOWN_WORDS = {"remaining", "left", "countdown"}
 
 
 def run_starts(table: LogTable, keys: LogKeys, count: int) -> BoolArray:
@@ -54,6 +65,10 @@ def named_clock(table: LogTable, keys: LogKeys, name: str, count: int) -> Clock:
             # A formula that scales a column converts it to seconds. A shift leaves the unit open.
             is_scaled = any(symbol in keys.columns[name] for symbol in "*/")
             clock = Clock(name, Columns(table, keys.columns)[name].values, is_scaled)
+        # The name of an entry in columns may state the unit, as t_min does.
+        unit = seconds_in_unit(LogTable([(name, ())]), name) if name in keys.columns else None
+        if unit and not (header and clock.in_seconds):
+            clock = clock._replace(times=clock.times * unit, in_seconds=True)
         require(
             np.shape(clock.times) == (count,), f"{name!r} must be one column, as long as the others"
         )
@@ -78,18 +93,37 @@ def blank_rows(table: LogTable, count: int) -> tuple[BoolArray, BoolArray]:
 
 
 def _unnamed_clock(table: LogTable, keys: LogKeys, starts: BoolArray) -> Clock | None:
-    """Without the key `time`, use a column that is called the time and advances regularly."""
-    for header in time_headers(table, TIME_NAMES):
-        try:
-            clock = read_clock(table, header)
-        except InputError:  # It holds no times.
+    """Without the key `time`, use the likeliest clock that advances regularly, as `init` does."""
+    names = keys.states + keys.inputs + (keys.next_states or ())
+    signals = {
+        table.header(name) for name in sources_of(names, keys.columns, table) if name in table
+    }
+    plain, backward = time_headers(table, TIME_NAMES), []
+    for clock in likely_clocks(table, skips_faults=True):
+        name, times = clock.name, clock.times
+        if times.shape != starts.shape:
             continue
-        if clock.times.shape == starts.shape:
+        if name in plain:
             if not keys.next_states:
-                _require_oldest_first(header, clock.times, starts)
-            if _mostly_regular(clock.times, starts, keys.every, 0.8):
-                return clock
+                _require_oldest_first(name, times, starts)
+        elif name in signals or (not clock.in_seconds and row_spacing(times, starts) == 1):
+            continue  # A bare t that goes 0, 1, 2 may only count the rows.
+        elif _is_regular(clock._replace(times=-times), starts, keys.every):
+            backward += [clock] if _COUNTDOWN_WORDS.isdisjoint(words_in(name)) else []
+            continue
+        elif not _is_regular(clock, starts, keys.every):
+            continue
+        if _mostly_regular(times, starts, keys.every, 0.8):
+            return clock
+    if backward and not keys.next_states:
+        _require_oldest_first(backward[0].name, backward[0].times, starts)
     return None
+
+
+def _is_regular(clock: Clock, starts: BoolArray, every: int) -> bool:
+    """A clock may start again with each run, so only what it does within runs counts."""
+    within_runs = clock._replace(times=np.nancumsum(np.diff(clock.times)[~starts[1:]]))
+    return runs_like_a_clock(within_runs) and _mostly_regular(clock.times, starts, every, 0.8)
 
 
 def _require_oldest_first(name: str, times: Array, starts: BoolArray) -> None:

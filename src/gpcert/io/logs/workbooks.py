@@ -11,8 +11,9 @@ import numpy as np
 from gpcert._base.errors import InputError
 from gpcert._base.values import require, require_known
 from gpcert.io.logs.cells import is_number
-from gpcert.io.logs.headers import TOTAL, Header, Names, find_header, first_rows, runs_sideways
+from gpcert.io.logs.headers import TOTAL, Header, find_header, first_rows, runs_sideways
 from gpcert.io.logs.table import LogTable, require_size
+from gpcert.model.labels import Names
 
 MAX_CELLS = 20_000_000
 

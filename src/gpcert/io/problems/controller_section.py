@@ -58,6 +58,10 @@ class ControllerKeys(Keys):
     def given_setpoint(self, model: Model) -> Numbers:
         return self.setpoint
 
+    @property
+    def step_seconds(self) -> float | None:
+        return self.dt
+
     def named_states(self, model: Model) -> BoolArray:
         """Which states the set point is given for. Only a table by name can leave some out."""
         given = self.given_setpoint(model)
@@ -201,6 +205,11 @@ class StateSpaceKeys(MeasuringKeys):
     C: Numbers = None
     D: Numbers = None
     system: Any = None
+
+    @property
+    def step_seconds(self) -> float | None:
+        own = getattr(self.system, "dt", None)
+        return self.dt or (float(own) if own and own is not True else None)
 
     def measured(self, model: Model) -> list[str] | None:
         labels = self._labels("input")

@@ -12,13 +12,13 @@ from gpcert._base.errors import InputError, first_few
 from gpcert._base.values import Array, require
 from gpcert.io.logs.alignment import AlignmentQuestion
 from gpcert.io.logs.cells import is_number, is_text
-from gpcert.io.logs.headers import without_unit, words_in
+from gpcert.io.logs.headers import words_in
 from gpcert.io.logs.layouts import own_sampling, pivoted
 from gpcert.io.logs.long_tables import long_layout
 from gpcert.io.logs.reading import Log, LogKeys, table_transitions
-from gpcert.io.logs.steps import is_periodic, usual_spans
-from gpcert.io.logs.table import Clock, LogTable
-from gpcert.io.logs.times import advances, is_called_time, likely_clocks
+from gpcert.io.logs.steps import usual_spans
+from gpcert.io.logs.table import LogTable
+from gpcert.io.logs.times import is_called_time, likely_clocks, runs_like_a_clock
 from gpcert.io.logs.units import seconds_in_unit
 from gpcert.io.problems.drafts.evidence import (
     Influences,
@@ -31,6 +31,7 @@ from gpcert.io.problems.drafts.names import experiments
 from gpcert.io.problems.drafts.roles import assign_roles, likely_inputs, without_references
 from gpcert.learning.checks.recording import hold_period
 from gpcert.model.dynamics import MAX_INPUTS, MAX_STATES
+from gpcert.model.labels import without_unit
 
 _EPISODE_NAMES = ("episode", "run", "trial", "trajectory", "rollout", "experiment")
 _STEP_NAMES = ("ts", "dt", "sampletime", "samplingtime", "sampleperiod", "samplingperiod")
@@ -109,7 +110,8 @@ def _numeric_columns(table: LogTable, guess: Guess) -> dict[str, Array]:
         elif column.ndim == 2:
             channels = enumerate(column.T[:_MAX_CHANNELS])
             found |= {f"{header}[{number}]": channel for number, channel in channels}
-    if faults and all(map(is_called_time, found)):
+    signals = (c[np.isfinite(c)] for header, c in found.items() if not is_called_time(header))
+    if faults and not any(len(c) and np.ptp(c) and not _is_ramp(c) for c in signals):
         raise InputError(faults[0])
     guess.ask(
         "columns", *(f"{fault}. That column was left out. Is it needed?" for fault in faults[:5])
@@ -126,7 +128,7 @@ def _is_mostly_numbers(table: LogTable, header: str) -> bool:
 
 def _find_time(table: LogTable, columns: dict[str, Array], guess: Guess) -> list[str]:
     """Set the key `time`. Returns all the columns that are clocks or count the rows."""
-    named = [clock for clock in likely_clocks(table) if _is_clock(clock)]
+    named = [clock for clock in likely_clocks(table) if runs_like_a_clock(clock)]
     ramps = [header for header, column in columns.items() if _is_ramp(column[np.isfinite(column)])]
     # Simulink's arrays begin with the time, whose steps a solver may vary.
     ramps += [name for name in columns if name.endswith("[0]") and _is_solver_time(columns[name])]
@@ -146,13 +148,6 @@ def _find_time(table: LogTable, columns: dict[str, Array], guess: Guess) -> list
         if not _is_ramp(columns[timed[0]][np.isfinite(columns[timed[0]])]):
             guess.ask("time", "Its steps vary, and a model has one. Can you log with a fixed step?")
     return list(dict.fromkeys(names + ramps))
-
-
-def _is_clock(clock: Clock) -> bool:
-    """A temperature called T may rise too, but not at a steady rate."""
-    times = np.ravel(clock.times)[np.isfinite(np.ravel(clock.times))]
-    is_doubtful = clock.name.startswith("T") and words_in(clock.name) == ["t"]
-    return advances(times) and (clock.in_seconds or not is_doubtful or is_periodic(times))
 
 
 def _is_solver_time(values: Array) -> bool:
