@@ -61,7 +61,7 @@ def test_each_controller_state_that_is_left_out_is_at_trim():
 @pytest.mark.parametrize(
     ("points", "message"),
     [
-        (TABLE.rename(columns={"x": "X"}), r"lack \['x'\]; their names are 'note', 'v', 'X'"),
+        (TABLE.rename(columns={"x": "xx"}), r"lack \['x'\]; their names are 'note', 'v', 'xx'"),
         (TABLE.set_axis(["x", "v", "x"], axis=1), "more than one column 'x'"),
         (TABLE.assign(x=["a", "b"]), "the column 'x' must hold numbers"),
         ({"x": [1], "v": [1, 2]}, "equally long"),

@@ -45,6 +45,8 @@ def unit_symbol(unit: str) -> str:
 
 
 def _simple_symbol(unit: str) -> str:
+    if unit[:-1].isalpha() and unit[-1].isdigit():  # a power, as in sec2
+        return _simple_symbol(unit[:-1]) + unit[-1]
     folded = unit.casefold()
     if folded in _SYMBOLS:
         return _SYMBOLS[folded]

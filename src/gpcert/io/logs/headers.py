@@ -149,6 +149,7 @@ def runs_sideways(rows: Sequence[Sequence[str]]) -> bool:
     # A long line of settings above an ordinary table is not a signal.
     numbered = [row for row in rows if re.search(r"\d", "".join(row))]
     is_last = any(row in signals for row in numbered[-1:])
-    has_header = any(sum(map(is_text, row)) > _LEAST_SAMPLES for row in rows)
+    unstamped = ([cell for cell in row if not re.search(r"\d:\d\d", cell)] for row in rows)
+    has_header = any(sum(map(is_text, row)) > _LEAST_SAMPLES for row in unstamped)
     is_named = all(is_text(row[0]) for row in signals)
     return is_last and is_named and not has_header

@@ -154,6 +154,7 @@ def _typed(model: Model, keys: dict[str, Any]) -> tuple[str, ...]:
         typed += [] if control.type == "lqr" else ["gain"]
         named = ControllerKeys.named_states(control, model)
         typed += [f"setpoint.{model.states[at]}" for at in np.flatnonzero(named)]
+        # No proof reads the step. It is kept for results to state, if the model has none.
         typed += [f"dt={control.step_seconds:g}"] if control.step_seconds else []
     return tuple(typed)
 
