@@ -54,11 +54,11 @@ class ResultsFolder:
 
     def replaceable(self) -> list[Path]:
         """The files that `finish` may replace or move."""
-        names = *self._layout.summaries, *self._results(self.path), *self._of_other_command()
-        return [self.path / name for name in names]
+        names = [*map(Path, self._layout.summaries), *self._results(self.path)]
+        return [self.path / name for name in names + self._of_other_command()]
 
     def _require_own(self) -> None:
-        for name in (*self._layout.summaries, *self._results(self.path)):
+        for name in (*map(Path, self._layout.summaries), *self._results(self.path)):
             require_own(self.path / name, self._layout.summaries.get(str(name), RESULT_MARK))
 
     def _of_other_command(self) -> list[Path]:

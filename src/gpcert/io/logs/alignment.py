@@ -32,7 +32,7 @@ class AlignmentQuestion(InputError):
     """The times can be read in two ways, and the key `align` chooses one."""
 
 
-class Series(NamedTuple):
+class Trace(NamedTuple):
     """One signal. `values` has a row for each sample, and a column for each channel."""
 
     name: str
@@ -40,8 +40,8 @@ class Series(NamedTuple):
     values: Array
     runs: np.ndarray
 
-    def take(self, samples: np.ndarray) -> Series:
-        return Series(self.name, self.times[samples], self.values[samples], self.runs[samples])
+    def take(self, samples: np.ndarray) -> Trace:
+        return Trace(self.name, self.times[samples], self.values[samples], self.runs[samples])
 
 
 class Rows(NamedTuple):
@@ -59,7 +59,7 @@ class _Grid(NamedTuple):
     period: float
 
 
-def align(series: list[Series], held: Collection[str], keys: LogKeys, clock: Clock) -> Rows:
+def align(series: list[Trace], held: Collection[str], keys: LogKeys, clock: Clock) -> Rows:
     """`held` names the inputs. The other signals are readings, and `clock` is that of one."""
     series, origin, run_length = _on_one_axis([_in_order(signal, held) for signal in series])
     states = [signal for signal in series if signal.name not in held] or series
@@ -81,7 +81,7 @@ def align(series: list[Series], held: Collection[str], keys: LogKeys, clock: Clo
     return Rows(grid.times + origin, starts, values, tuple(_notes(series, inputs, grid)))
 
 
-def _in_order(signal: Series, held: Collection[str]) -> Series:
+def _in_order(signal: Trace, held: Collection[str]) -> Trace:
     """Oldest first, with one sample an instant."""
     signal = signal.take(np.isfinite(signal.times))
     require(len(signal.times), f"{signal.name!r} has no samples")
@@ -99,11 +99,11 @@ def _in_order(signal: Series, held: Collection[str]) -> Series:
     return signal.take(np.append(~repeats, True))
 
 
-def _goes_back(signal: Series) -> BoolArray:
+def _goes_back(signal: Trace) -> BoolArray:
     return np.append(False, (np.diff(signal.times) < 0) & (np.diff(signal.runs) == 0))
 
 
-def _on_one_axis(series: list[Series]) -> tuple[list[Series], float, float]:
+def _on_one_axis(series: list[Trace]) -> tuple[list[Trace], float, float]:
     """Lay the runs end to end, far apart. Returns the first time too, and the length of a run."""
     restarts = [np.cumsum(_goes_back(signal)) for signal in series]
     for signal, count in zip(series, restarts, strict=True):
@@ -127,11 +127,11 @@ def _period(times: Array) -> float:
     return float(np.median(np.diff(times))) if len(times) > 1 else math.inf
 
 
-def _choose_grid(states: list[Series], inputs: list[Series], keys: LogKeys, clock: Clock) -> _Grid:
+def _choose_grid(states: list[Trace], inputs: list[Trace], keys: LogKeys, clock: Clock) -> _Grid:
     def is_steady(times: Array) -> bool:
         return is_periodic(times, is_exact=clock.is_exact)
 
-    def grids(series: list[Series]) -> list[_Grid]:
+    def grids(series: list[Trace]) -> list[_Grid]:
         return [_Grid(repr(each.name), each.times, _period(each.times)) for each in series]
 
     def slowest(candidates: list[_Grid]) -> _Grid:
@@ -160,7 +160,7 @@ def _choose_grid(states: list[Series], inputs: list[Series], keys: LogKeys, cloc
     return slowest(grids(states))
 
 
-def _meets(states: list[Series], grid: _Grid) -> bool:
+def _meets(states: list[Trace], grid: _Grid) -> bool:
     """Whether each state has a sample at nearly every instant of the grid."""
     misses = (state.times[_nearest(state.times, grid.times)] - grid.times for state in states)
     return all(np.mean(np.abs(miss) > 0.01 * grid.period) <= _RARE for miss in misses)
@@ -180,7 +180,7 @@ def _steady_offset(times: Array, grid: _Grid) -> float | None:
     return float((np.angle(mean) / math.tau + 0.45) % 1 - 0.45) * grid.period
 
 
-def _readings(state: Series, grid: _Grid, keys: LogKeys) -> Array:
+def _readings(state: Trace, grid: _Grid, keys: LogKeys) -> Array:
     """The state at each row, or NaN where it has no reading."""
     period = _period(state.times)
     if keys.align == "hold":
@@ -206,7 +206,7 @@ def _readings(state: Series, grid: _Grid, keys: LogKeys) -> Array:
     return np.where(is_near[:, None], state.values[samples], np.nan)
 
 
-def _held(signal: Series, grid: _Grid, keys: LogKeys, run_starts: Array) -> Array:
+def _held(signal: Trace, grid: _Grid, keys: LogKeys, run_starts: Array) -> Array:
     """The input's mean over each row, or NaN where it is not known throughout."""
     times = _acting_times(signal, grid, keys)
     is_gap = np.diff(grid.times, append=np.inf) > 1.5 * grid.period
@@ -224,7 +224,7 @@ def _held(signal: Series, grid: _Grid, keys: LogKeys, run_starts: Array) -> Arra
     return _means(times[order], np.vstack([gaps, signal.values])[order], grid.times, ends)
 
 
-def _acting_times(signal: Series, grid: _Grid, keys: LogKeys) -> Array:
+def _acting_times(signal: Trace, grid: _Grid, keys: LogKeys) -> Array:
     """The times from which the samples act. One that is stamped just off a row acts from it."""
     times, reach = signal.times.copy(), 0.5 if keys.align == "nearest" else _SIMULTANEOUS
     if keys.align == "hold":
@@ -261,7 +261,7 @@ def _means(times: Array, values: Array, starts: Array, ends: Array) -> Array:
     return np.where(is_known[first] & (unknowns[last] == unknowns[first]), means, np.nan)
 
 
-def _require_held(signal: Series, grid: _Grid, states: Array, inputs: Array, every: int) -> None:
+def _require_held(signal: Trace, grid: _Grid, states: Array, inputs: Array, every: int) -> None:
     """Refuse to hold an input that moves between its samples.
 
     If it does, a regression predicts the rows that have a fresh sample far better than the rest.
@@ -295,7 +295,7 @@ def _unexplained(targets: Array, regressors: Array) -> Array:
     return (errors**2).sum(axis=0) / max(len(targets) - regressors.shape[1] - 1, 1)
 
 
-def _notes(series: list[Series], inputs: list[Series], grid: _Grid) -> Iterator[str]:
+def _notes(series: list[Trace], inputs: list[Trace], grid: _Grid) -> Iterator[str]:
     held = {signal.name for signal in inputs}
     for signal in series:
         if not np.array_equal(signal.times, grid.times):

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpcert._base.errors import InputError
 from gpcert._base.values import Array, BoolArray, require
-from gpcert.io.logs.alignment import Series, align
+from gpcert.io.logs.alignment import Trace, align
 from gpcert.io.logs.cells import as_number, is_number
 from gpcert.io.logs.columns import sources_of
 from gpcert.io.logs.headers import words_in
@@ -234,7 +234,7 @@ def _aligned(
                 f"{header!r} has {len(values)} values, but its time has {len(clock.times)}",
             )
             runs = np.zeros(len(values), int) if runs is None else runs
-            series.append(Series(header, clock.times, values.reshape(len(values), -1), runs))
+            series.append(Trace(header, clock.times, values.reshape(len(values), -1), runs))
     clock, *others = (sampling[signal.name].clock for signal in series)
     require(
         all(other.in_seconds == clock.in_seconds for other in others),

@@ -184,7 +184,7 @@ def _decimal_mark(body: list[str], sampled: int, delimiter: str) -> str:
 
 def _has_no_thousands(body: list[str], delimiter: str) -> bool:
     """Whether commas that all have three digits after them are evidently decimal marks."""
-    with_commas, small, ungrouped = set(), set(), set()
+    with_commas, small, ungrouped = set[int](), set[int](), set[int]()
     for line in body:
         for at, cell in enumerate(map(str.strip, _split(line, delimiter))):
             if may_be_thousands(cell):
