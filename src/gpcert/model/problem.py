@@ -123,7 +123,8 @@ class Problem:
         """
         model = self.model
         hidden = [name for name in model.states if name not in (model.outputs or model.states)]
-        ordered = by_name(points, self.states, self.trims | dict.fromkeys(hidden, np.inf))
+        defaults = self.trims | dict.fromkeys(hidden, np.inf)
+        ordered = by_name(points, self.states, defaults, model.log_settings)
         array = as_array("points", ordered, (None, None), infinite=True)
         if hidden and array.shape[1] == len(model.measured):
             array = states_at_rest(model, array)

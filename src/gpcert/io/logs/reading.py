@@ -12,15 +12,15 @@ from pydantic import ValidationError
 from gpcert._base.errors import InputError, located
 from gpcert._base.values import Array, BoolArray, IntArray, require, require_moderate
 from gpcert.io.logs.columns import Columns, names_used, sources_of
-from gpcert.io.logs.headers import without_unit
 from gpcert.io.logs.layouts import on_common_rows
 from gpcert.io.logs.steps import aligned_with_updates, find_steps
 from gpcert.io.logs.table import MAX_ROWS, LogTable
 from gpcert.io.logs.table_files import read_table
 from gpcert.io.logs.timing import blank_rows, header_of, row_clock, run_starts, step_length
-from gpcert.io.logs.units import Label, label_of
+from gpcert.io.logs.units import label_of
 from gpcert.io.schema import Keys, as_list
 from gpcert.model.dynamics import step_in_words
+from gpcert.model.labels import Label, without_unit
 
 MAX_TABLES = 10_000
 MAX_EVERY = 10_000
@@ -68,6 +68,7 @@ class LogKeys(Keys):
     dt: float | None = None
     every: int = 1
     align: Literal["nearest", "hold"] | None = None
+    decimal: Literal[",", "."] | None = None
 
     @property
     def step_seconds(self) -> float | None:
@@ -113,6 +114,7 @@ def read_transitions(data: Any, keys: LogKeys, folder: Path = Path()) -> Log:
         places.append(os.fspath(source) if named else f"table {number}")
         with located(source if named else f"data, table {number}"):
             table = read_table(folder / source if named else source, wanted)
+            table.decimal = keys.decimal or table.decimal
             parts.append(table_transitions(table, keys))
         total += len(parts[-1].rows) + parts[-1].dropped
         require(total <= MAX_ROWS, f"data has at most {MAX_ROWS:,} steps in all")
@@ -171,6 +173,7 @@ def _common_step(parts: list[Log], places: list[str]) -> tuple[float | None, boo
 def read_series(source: Any, keys: LogKeys) -> Series:
     """One table, row by row. Unlike `read_transitions`, it keeps rows with missing values."""
     table = read_table(source, _wanted(keys))
+    table.decimal = keys.decimal or table.decimal
     series = _table_series(table, keys)
     dt = keys.step_seconds
     return series._replace(log=series.log._replace(dt=dt, dt_in_seconds=True)) if dt else series
