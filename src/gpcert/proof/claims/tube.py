@@ -15,7 +15,7 @@ from gpcert.proof.arithmetic.cross_section import (
     measure,
 )
 from gpcert.proof.arithmetic.cuts import Planes, implies
-from gpcert.proof.arithmetic.rounding import TINY, gamma, midpoint_radius
+from gpcert.proof.arithmetic.rounding import TINY, UP, gamma, midpoint_radius
 from gpcert.proof.arithmetic.zonotope import (
     add_variances,
     fold_into_ellipsoid,
@@ -89,7 +89,7 @@ def advance(
     if first < count:
         fold_into_ellipsoid(axes, tube.metric, errors, tube.ellipsoids)
     write_errors(axes, tube.columns, mean.slope, mean.error, mean.spans, errors)
-    if tight is not None:
+    if len(tube.ellipsoids) > size:
         band = tube.ellipsoids[(1 + turn) * size : (2 + turn) * size]
         fold_into_ellipsoid(axes, tube.metric, band, tube.ellipsoids, size)
         for k in range(size):
@@ -99,6 +99,20 @@ def advance(
         tube.center[i] = mean.value[i]
     tube.status[STEP] += 1
     tube.status[GENERATORS] = max(count, first + len(tube.columns))
+    return measure(tube)
+
+
+@compiled_inline
+def disturb(tube: CrossSection, bounds: Array) -> bool:
+    """Add a box of these radii to the errors of the step just taken. False if that is not finite."""
+    size, total = len(tube.axes), 0.0
+    first = size + (tube.status[STEP] - 1) % tube.memory * len(tube.columns)
+    for i in range(size):
+        total += bounds[i]
+    if total == 0:
+        return True
+    for i in range(size):
+        tube.generators[first + i, i] = (tube.generators[first + i, i] + bounds[i]) * UP
     return measure(tube)
 
 

@@ -51,7 +51,7 @@ def enclose_step(
 ) -> bool:
     """Fill in `work`, from the set with its confined noise. False if no enclosure was found.
 
-    With `tight`, the band is the ellipsoid `work.band`. Without, it is added to the error.
+    The band is the ellipsoid `work.band` if the section keeps bands, and else is added to the error.
     """
     mean, size = work.mean, len(section.axes)
     for i in range(size):
@@ -62,7 +62,12 @@ def enclose_step(
         if not look_up(step.table, mean.low, mean.high, work.cells, work.std):
             section.status[INCOMPLETE] = 1
         for i in range(size if step.has_band else 0):
-            mean.error[i], work.std[i] = mean.error[i] + work.std[i], 0.0
+            if len(section.ellipsoids) > size:
+                for k in range(size):
+                    work.band[k, i] = work.std[i] if k == i else 0.0
+            else:
+                mean.error[i] += work.std[i]
+            work.std[i] = 0.0
     elif not enclose_band(tight, step.loop, step.table, work, section, tolerance):
         return False
     for i in range(size if len(section.noise) else 0):

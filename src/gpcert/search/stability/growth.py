@@ -13,11 +13,13 @@ from gpcert._base.budget import Budget
 from gpcert._base.values import Array, IntArray
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.stability.basin import Basin
+from gpcert.proof.claims.stability.demands import Demands, plain_demands
 from gpcert.proof.claims.stability.landing import NEVER
+from gpcert.proof.claims.stability.trap import Trap
 from gpcert.proof.enclosure.step import Step
 from gpcert.search.effort import step_cost
 from gpcert.search.leaves import Leaves, refined
-from gpcert.search.stability.pilot_runs import find_converging_starts
+from gpcert.search.stability.pilot_runs import MAX_STEPS, find_converging_starts
 from gpcert.search.stability.share import Share, estimate_share
 from gpcert.search.stability.trial import DIVERGES, FAILED, LOST, Trials, basin_settings, try_cells
 from gpcert.search.tree import GrowingTree
@@ -45,12 +47,14 @@ class Growth:
     the search.
     """
 
-    def __init__(self, step: Step, core: Core, spectral_radius: float, pool: WorkerPool) -> None:
+    def __init__(self, step: Step, core: Core | Trap, spectral_radius: float, pool: WorkerPool, demands: Demands | None = None) -> None:
         self.step, self.core, self.pool = step, core, pool
+        self.demands = demands or plain_demands(step.domain)
         self.tree = GrowingTree(step.domain, NEVER)
         self.starts, self.weights, self.max_steps = find_converging_starts(
             step, core, spectral_radius
         )
+        self.max_steps = min(self.max_steps + len(self.demands.disturbance) - 1, MAX_STEPS)
         self.start_leaves = np.zeros(len(self.starts), np.int64)
         # A cell in which no converging start is seen inherits this share of its parent's priority.
         # In more dimensions such starts are more easily missed, so the share is larger.
@@ -79,7 +83,8 @@ class Growth:
                 budget.report("Growing the region", budget.fraction(max(accuracy, spent)))
                 self.open = refined(self.tree, self.open, self._try, _LARGEST_ROUND)
             basin = self._basin()
-            self.share = self._estimate(basin)
+            if self.demands.are_plain:
+                self.share = self._estimate(basin)
         budget.report("Growing the region", 1.0)
         return basin
 
@@ -111,7 +116,7 @@ class Growth:
         """
         self.history.append((self.steps, covered))
         earlier = [before for steps, before in self.history if 2 * steps <= self.steps]
-        if not (self.step.is_uncertain and earlier):
+        if not earlier or (self.demands.are_plain and not self.step.is_uncertain):
             return 0.0
         least_steps = _LEAST_STEPS[0 if self.whole else 1] * self.step.loop.dimension**2
         return min(self.steps / least_steps, _LEAST_GAIN / max(1 - earlier[-1] / covered, 1e-12))
@@ -138,7 +143,7 @@ class Growth:
 
     def _run_trials(self, cells: IntArray) -> Trials:
         self.rounds += 1
-        tree, work = self.tree, partial(try_cells, self.core, self.rounds, self.max_steps)
+        tree, work = self.tree, partial(try_cells, self.core, self.demands, self.rounds, self.max_steps)
         rows = tree.low[cells], tree.high[cells]
         trials = Trials(*self.pool.run(work, rows, tree.nodes[: tree.count]))
         self.steps += int(trials.work.sum())

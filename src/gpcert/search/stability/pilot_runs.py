@@ -8,6 +8,7 @@ import numpy as np
 from gpcert._base.values import Array, BoolArray, IntArray
 from gpcert.model.sets.box import Box
 from gpcert.proof.claims.core import Core
+from gpcert.proof.claims.stability.trap import Trap
 from gpcert.proof.enclosure.step import Step
 from gpcert.search.effort import step_cost
 from gpcert.search.stability.trial import basin_settings
@@ -37,7 +38,7 @@ class ConvergingStarts(NamedTuple):
     max_steps: int  # well above the time that the slowest took to reach the core
 
 
-def find_converging_starts(step: Step, core: Core, spectral_radius: float) -> ConvergingStarts:
+def find_converging_starts(step: Step, core: Core | Trap, spectral_radius: float) -> ConvergingStarts:
     """Starts whose runs reach the core: from the domain, then from smaller boxes until some do."""
     domain, center, random = step.domain, core.frame.center, np.random.default_rng(0)
     patience = int(min(40 + 2 / (1 - spectral_radius), MAX_STEPS))
@@ -61,7 +62,7 @@ def find_converging_starts(step: Step, core: Core, spectral_radius: float) -> Co
 
 def arrival_times(
     step: Step,
-    core: Core,
+    core: Core | Trap,
     starts: Array,
     in_goal: Callable[[Array], BoolArray],
     steps: float,
@@ -104,7 +105,7 @@ class _SweptBoxes:
     At rest the box is a point, and on a cycle it is the same as in the window before.
     """
 
-    def __init__(self, core: Core, count: int) -> None:
+    def __init__(self, core: Core | Trap, count: int) -> None:
         self.frame, self.window_end = core.frame, 4 * _STRIDE
         # A box is its upper corner, followed by the negative of its lower one.
         self.boxes = np.full((count, 2 * core.frame.dimension), -np.inf)

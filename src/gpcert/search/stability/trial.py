@@ -13,11 +13,19 @@ from gpcert._jit.compiled import compiled_inline, entry_point
 from gpcert._jit.ranges import PerThread, for_ranges
 from gpcert._jit.scratch import scratch
 from gpcert.proof.arithmetic.cells import leaf_of
-from gpcert.proof.arithmetic.cross_section import CrossSection, new_cross_section
+from gpcert.proof.arithmetic.cross_section import CrossSection
 from gpcert.proof.arithmetic.cuts import Planes, add_cut
 from gpcert.proof.arithmetic.zonotope import squared_length
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.stability.basin import BasinSettings, tolerance_for
+from gpcert.proof.claims.stability.demands import (
+    Demands,
+    disturbance_at,
+    last_step,
+    may_land,
+    rank_limit,
+    walls_at,
+)
 from gpcert.proof.claims.stability.landing import (
     NEVER,
     LandingSet,
@@ -26,7 +34,8 @@ from gpcert.proof.claims.stability.landing import (
     landing_set,
     new_stack,
 )
-from gpcert.proof.claims.tube import advance, keeps_clear, start_in_box, wall_margin
+from gpcert.proof.claims.stability.trap import Trap
+from gpcert.proof.claims.tube import advance, disturb, keeps_clear, start_in_box, wall_margin
 from gpcert.proof.enclosure.band.tight_step import StepWorkspace
 from gpcert.proof.enclosure.closed_loop import PackedLoop, Workspace, enclose
 from gpcert.proof.enclosure.step import PackedStep, Step
@@ -41,6 +50,8 @@ _WIDEST_ERRORS, _ERROR_RATIO = 0.4, 3.0
 _ERROR_DISCOUNT = 0.8
 # The volume that a cut loses is guessed from this multiple of the tube's errors.
 _CUT_LOSS = 1.25
+# The steps whose errors a tube keeps apart: on its way to a core, and to a trap.
+_MEMORY, _TRAP_MEMORY = 2, 6
 
 
 class Trials(NamedTuple):
@@ -59,10 +70,12 @@ class _Round(NamedTuple):
     """What all of a round's cells share."""
 
     step: PackedStep
+    demands: Demands
     landing: LandingSet
     rank: int
     max_steps: int
     tolerances: tuple[float, float]
+    unavoidable: float  # Errors up to this share of the domain are no reason to give a tube up.
 
 
 class _Notes(NamedTuple):
@@ -73,15 +86,25 @@ class _Notes(NamedTuple):
     inside: Array  # The same, if the tube had no errors.
 
 
-def basin_settings(step: Step, core: Core) -> BasinSettings:
+def basin_settings(step: Step, core: Core | Trap) -> BasinSettings:
     """With the coarsest tolerance at which tubes still shrink into the core."""
     domain_level = core.frame.box_level_upper(step.domain.widths)
+    if isinstance(core, Trap):
+        tolerance = float(0.05 * (1 - core.floor) / core.period / domain_level)
+        return BasinSettings(_TRAP_MEMORY, tolerance, cell_tolerance=3e-4, has_bands=True)
     tolerance = float(0.05 * (1 - core.rate) * core.radius / domain_level)
-    return BasinSettings(memory=2, tolerance=tolerance, cell_tolerance=3e-4)
+    return BasinSettings(_MEMORY, tolerance, cell_tolerance=3e-4)
+
+
+def _unavoidable_errors(step: Step, core: Core | Trap, demands: Demands) -> float:
+    if demands.disturbance.any():
+        return _WIDEST_ERRORS
+    reach = core.frame.half_widths_upper / step.domain.widths
+    return float(_ERROR_RATIO * core.floor * reach.max()) if isinstance(core, Trap) else 0.0
 
 
 def try_cells(
-    core: Core, rank: int, max_steps: int, step: Step, nodes: np.ndarray, low: Array, high: Array
+    core: Core | Trap, demands: Demands, rank: int, max_steps: int, step: Step, nodes: np.ndarray, low: Array, high: Array
 ) -> Trials:
     (count, size), settings = low.shape, basin_settings(step, core)
     (steps, plane_counts, work), (kept, missed) = (
@@ -90,8 +113,10 @@ def try_cells(
     )
     planes = np.zeros((count, 3 * size + 1, size + 1), np.float32)
     trials = Trials(steps, planes, plane_counts, kept, missed, np.zeros_like(low), work)
-    shared = _Round(step.noise_free, landing_set(core, nodes), rank, max_steps, settings.tolerances)
-    tube = PerThread(lambda _: new_cross_section(step.columns, core.frame.metric, settings.memory))
+    landing, rank = landing_set(core, nodes), rank_limit(demands, rank)
+    limits = rank, max_steps, settings.tolerances, _unavoidable_errors(step, core, demands)
+    shared = _Round(step.noise_free, demands, landing, *limits)
+    tube = PerThread(lambda _: settings.new_tube(step, core.frame.metric))
     own = PerThread(step.workspace), tube, PerThread(lambda _: new_stack())
     while True:
         arguments = shared, *own, low, high, trials
@@ -156,9 +181,15 @@ def _follow(
     extent = first_extent = _extents(walls, tube)[0]
     for face in range(2 * size):
         notes.kept[face] = notes.inside[face] = 1.0
-    for time in range(shared.max_steps):
-        if not was_cut and has_landed(landing, tube, shared.rank, stack):
-            return time, count, time
+    demands, landed = shared.demands, -1
+    for time in range(last_step(demands, shared.max_steps)):
+        is_due = landed < 0 and not was_cut and may_land(demands, time)
+        if is_due and has_landed(landing, tube, shared.rank, stack):
+            landed = time
+        if landed >= 0 and time == last_step(demands, landed):
+            return landed, count, time
+        if landed < 0 and time == shared.max_steps:
+            break
         if time % 4 == 3 and in_nodes(landing.nodes, tube, DIVERGES, NEVER, stack):
             return LOST, 0, time
 
@@ -167,6 +198,7 @@ def _follow(
             for k in range(size):
                 before[k, axis] = tube.generators[k, axis]
         advanced = advance(shared.step, None, work, tube, tolerance)
+        advanced = advanced and disturb(tube, disturbance_at(demands, time))
         error = _step_error(loop, work.mean, landing.metric, advanced)
         worst_error /= _ERROR_DISCOUNT
         if error >= worst_error or time == 0:
@@ -176,17 +208,20 @@ def _follow(
                     notes.worst[k, axis] = before[k, axis]
         if not advanced:
             return FAILED, 0, time + 1
+        bounds = walls_at(demands, walls, time + 1)
         for axis in range(size):
-            if tube.low[axis] > walls[1, axis] or tube.high[axis] < walls[0, axis]:
+            if tube.low[axis] > bounds[1, axis] or tube.high[axis] < bounds[0, axis]:
                 return LOST, 0, time + 1
         extent, errors = _extents(walls, tube)
-        if errors > _WIDEST_ERRORS or errors > _ERROR_RATIO * max(extent, first_extent):
+        if errors > _WIDEST_ERRORS or errors > max(
+            _ERROR_RATIO * max(extent, first_extent), shared.unavoidable
+        ):
             return FAILED, 0, time + 1
 
         was_cut = False
         for face in range(2 * size):
-            is_inside = wall_margin(tube, walls, face) >= 0
-            if not (is_inside or keeps_clear(tube, walls, face, 0.0, planes[:count], needed)):
+            is_inside = wall_margin(tube, bounds, face) >= 0
+            if not (is_inside or keeps_clear(tube, bounds, face, 0.0, planes[:count], needed)):
                 count, was_cut = add_cut(planes, count, needed), True
                 if count == len(planes) or planes[count - 1, size] <= -1:
                     return FAILED, 0, time + 1
@@ -290,8 +325,9 @@ def _converges(
                 return False, time
         if not enclose(loop, work, point, tube.generators, 0, 0, tolerance):
             return False, time
+        walls = walls_at(shared.demands, loop.walls, time + 1)
         for axis in range(len(axes)):
             point[axis] = work.value[axis]
-            if not loop.walls[0, axis] <= point[axis] <= loop.walls[1, axis]:
+            if not walls[0, axis] <= point[axis] <= walls[1, axis]:
                 return False, time
     return False, shared.max_steps

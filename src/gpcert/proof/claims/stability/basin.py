@@ -17,6 +17,14 @@ from gpcert.proof.arithmetic.cells import CellRegion
 from gpcert.proof.arithmetic.cross_section import INCOMPLETE, CrossSection, new_cross_section
 from gpcert.proof.arithmetic.cuts import Planes
 from gpcert.proof.claims.core import Core, verify_core
+from gpcert.proof.claims.stability.demands import (
+    Demands,
+    disturbance_at,
+    last_step,
+    may_land,
+    rank_limit,
+    walls_at,
+)
 from gpcert.proof.claims.stability.landing import (
     NEVER,
     LandingSet,
@@ -24,7 +32,8 @@ from gpcert.proof.claims.stability.landing import (
     landing_set,
     new_stack,
 )
-from gpcert.proof.claims.tube import MAX_MEMORY, advance, is_in_walls, start_in_box
+from gpcert.proof.claims.stability.trap import Trap, verify_trap
+from gpcert.proof.claims.tube import MAX_MEMORY, advance, disturb, is_in_walls, start_in_box
 from gpcert.proof.enclosure.band.tight_step import StepWorkspace
 from gpcert.proof.enclosure.step import PackedStep, Step
 from gpcert.proof.enclosure.uncertainty import UncertaintyPlan
@@ -42,12 +51,14 @@ class BasinSettings:
     """A tube keeps the errors of `memory` steps as generators of their own.
 
     The tolerance of its enclosures is `cell_tolerance` times its cell's narrowest side, as a share
-    of the domain's, and at most `tolerance`.
+    of the domain's, and at most `tolerance`. With `has_bands` it takes a band as an ellipsoid, and
+    otherwise as a box.
     """
 
     memory: int
     tolerance: float
     cell_tolerance: float
+    has_bands: bool = False
 
     def __post_init__(self) -> None:
         require(1 <= self.memory <= MAX_MEMORY, f"memory must be 1 to {MAX_MEMORY} steps")
@@ -57,6 +68,10 @@ class BasinSettings:
     def tolerances(self) -> tuple[float, float]:
         return float(self.tolerance), float(self.cell_tolerance)
 
+    def new_tube(self, step: Step, metric: Array) -> CrossSection:
+        has_bands = self.has_bands and step.has_band
+        return new_cross_section(step.columns, metric, self.memory, has_bands=has_bands)
+
 
 @frozen
 class Basin:
@@ -65,7 +80,7 @@ class Basin:
     A tube lands in the core or in whole cells of lower rank, so no proof is circular.
     """
 
-    core: Core
+    core: Core | Trap
     cells: CellRegion
     ranks: NDArray[np.int16]
     steps: NDArray[np.int16]
@@ -96,11 +111,14 @@ class Basin:
         for_chunks(add_core, len(points), 2**16)
         return inside
 
-    def verify(self, step: Step, progress: Progress | None = None) -> None:
+    def verify(self, step: Step, demands: Demands, progress: Progress | None = None) -> None:
         cells, domain = self.cells, step.domain
         if not np.array_equal([cells.domain.low, cells.domain.high], [domain.low, domain.high]):
             raise ProofError("the cells do not tile the problem's domain")
-        verify_core(step, self.core)
+        if isinstance(self.core, Trap):
+            verify_trap(step, self.core)
+        else:
+            verify_core(step, self.core)
         landing = landing_set(self.core, self._ranked_nodes())
         claims = np.column_stack([np.flatnonzero(cells.accepted), self.ranks, self.steps])
         batches = np.cumsum(claims[:, 2] + 1) // _BATCH_STEPS
@@ -108,9 +126,9 @@ class Basin:
         for done, part in enumerate(parts):
             if progress is not None:
                 progress("Proving the cells", done / len(parts))
-            proved = self._prove(step, landing, part)
+            proved = self._prove(step, demands, landing, part)
             while step.fill():
-                proved = self._prove(step, landing, part)
+                proved = self._prove(step, demands, landing, part)
             if not proved.all():
                 _, low, high, _ = cells.layout
                 cell = part[proved.argmin(), 0]
@@ -130,14 +148,14 @@ class Basin:
             nodes["rank"][parents] = nodes["rank"][children].max(axis=1)
         return nodes
 
-    def _prove(self, step: Step, landing: LandingSet, claims: IntArray) -> BoolArray:
+    def _prove(self, step: Step, demands: Demands, landing: LandingSet, claims: IntArray) -> BoolArray:
         cells, settings, proved = self.cells, self.settings, np.zeros(len(claims), bool)
         stored = cells.layout.low, cells.layout.high, cells.cuts, cells.cut_starts
 
         def prove(thread: int, first: int, stop: int) -> None:
-            tube = new_cross_section(step.columns, landing.metric, settings.memory)
-            given = step.noise_free, settings.tolerances, landing, step.workspace(thread), tube
-            _prove_cells(*given, new_stack(), *stored, claims[first:stop], proved[first:stop])
+            given = step.noise_free, settings.tolerances, demands, landing
+            own = step.workspace(thread), settings.new_tube(step, landing.metric), new_stack()
+            _prove_cells(*given, *own, *stored, claims[first:stop], proved[first:stop])
 
         for_chunks(prove, len(claims), 1 + len(claims) // 64)
         return proved
@@ -157,6 +175,7 @@ def tolerance_for(tolerances: tuple[float, float], walls: Array, low: Array, hig
 def _prove_cells(
     step: PackedStep,
     tolerances: tuple[float, float],
+    demands: Demands,
     landing: LandingSet,
     work: StepWorkspace,
     tube: CrossSection,
@@ -170,16 +189,22 @@ def _prove_cells(
 ) -> None:
     walls = step.loop.walls
     for index in range(len(claims)):
-        cell, rank, steps = claims[index, 0], claims[index, 1], claims[index, 2]
+        cell, rank, steps = claims[index, 0], rank_limit(demands, claims[index, 1]), claims[index, 2]
         planes = cuts[cut_starts[cell] : cut_starts[cell + 1]]
         tolerance = tolerance_for(tolerances, walls, low[cell], high[cell])
         start_in_box(tube, low[cell], high[cell])
-        for time in range(steps + _EXTRA_STEPS):
+        last = -1
+        for time in range(last_step(demands, steps + _EXTRA_STEPS)):
             is_due = time >= steps or (time + 1) % _LANDING_TEST_PERIOD == 0
+            is_due &= last < 0 and may_land(demands, time)
             if is_due and has_landed(landing, tube, rank, stack):
+                last = last_step(demands, time)
+            if time == last:
                 proved[index] = not tube.status[INCOMPLETE]
                 break
             if not (
-                advance(step, None, work, tube, tolerance) and is_in_walls(tube, walls, planes)
+                advance(step, None, work, tube, tolerance)
+                and disturb(tube, disturbance_at(demands, time))
+                and is_in_walls(tube, walls_at(demands, walls, time + 1), planes)
             ):
                 break

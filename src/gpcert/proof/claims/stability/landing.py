@@ -11,6 +11,7 @@ from gpcert._base.values import Array, IntArray
 from gpcert._jit.compiled import compiled_inline
 from gpcert.proof.arithmetic.cross_section import CrossSection, level_upper
 from gpcert.proof.claims.core import Core
+from gpcert.proof.claims.stability.trap import Trap
 
 # The rank of a node that is not wholly proved.
 NEVER = np.iinfo(np.int16).max
@@ -27,7 +28,7 @@ class LandingSet(NamedTuple):
     nodes: Any
 
 
-def landing_set(core: Core, nodes: Any) -> LandingSet:
+def landing_set(core: Core | Trap, nodes: Any) -> LandingSet:
     return LandingSet(core.frame.center, core.frame.metric, float(core.radius), nodes)
 
 

@@ -12,19 +12,23 @@ from gpcert._base.values import Array
 from gpcert.model.questions.stability import Settle, StabilityQuestion
 from gpcert.proof.arithmetic.rounding import DOWN, UP
 from gpcert.proof.claims.core import Core
+from gpcert.proof.claims.stability.trap import Trap
 
 # Sets are moved by this much to the safe side: runs only approach the level at which they end.
 INWARD, OUTWARD = 1 - 1e-6, 1 + 1e-6
 
 
-def end_distance_upper(core: Core, target: Array) -> Array:
-    """For each state, how far from the target the set in which runs end reaches."""
-    frame = core.frame
-    reach = core.floor * frame.ellipsoid_slack * OUTWARD * frame.half_widths_upper
-    return (np.abs(frame.center - target) + reach) * UP
+def end_half_widths(core: Core | Trap) -> Array:
+    """For each state, how far from the core's centre the set in which runs end reaches."""
+    return core.floor * core.frame.ellipsoid_slack * OUTWARD * core.frame.half_widths_upper
 
 
-def ends_within_tolerance(core: Core, question: StabilityQuestion) -> bool:
+def end_distance_upper(core: Core | Trap, target: Array) -> Array:
+    """The same, from the target."""
+    return (np.abs(core.frame.center - target) + end_half_widths(core)) * UP
+
+
+def ends_within_tolerance(core: Core | Trap, question: StabilityQuestion) -> bool:
     """Whether a stated tolerance holds the set in which runs end, if they do not converge."""
     if core.inner or question.tolerance is None:
         return True
@@ -60,7 +64,9 @@ def largest_multiple(core: Core, bound: Array) -> float:
     return float(max(margin, 0.0) / core.frame.box_level_upper(bound) * DOWN)
 
 
-def largest_disturbance(core: Core) -> Array:
+def largest_disturbance(core: Core | Trap) -> Array:
     """A constant bound on all states at once that the core withstands, shared equally."""
+    if isinstance(core, Trap):
+        return core.withstood
     shape = 1 / np.linalg.norm(core.frame.metric, axis=0)
     return largest_multiple(core, shape) * shape * DOWN
