@@ -41,37 +41,60 @@ def covered_core(
 ) -> Core | None:
     """The core with cells that prove it, at the largest radius up to its own that they reach.
 
-    It takes V ≤ inner as proved. Shells come first, since they cost the same in any dimension.
-    Where the loop is too far from linear for them, boxes are halved until they pass, nearest first,
-    so that stopping early still leaves a radius. None if that radius does not hold the floor.
+    It takes V ≤ inner as proved. None if that radius does not hold the floor.
 
     The GPs' lattices may use this `share` of the contraction. Each cell must pass by this `margin`
     of it, so that it also passes with another machine's rounding.
     """
-    frame, tree, radius = core.frame, CubeTree(core.frame.dimension), core.radius
-    if radius <= core.inner:
+    frame = core.frame
+    if core.radius <= core.inner:
         return core
     tolerance = float(share * (1 - core.rate) / frame.box_level_upper(step.domain.widths))
     rate, offset = max(core.rate - margin * (1 - core.rate), 0.0), core.offset * (1 - margin)
 
     def passes(cells: Cells) -> BoolArray:
+        nonlocal max_cells
+        max_cells -= 0 if cells.are_shells else max(len(cells.centers) - _PROBES, _LEAST_PER_ROUND)
         images = cell_images(step, frame, cells, frame, tolerance=tolerance)
         return images.excess_upper(rate, offset) <= offset
 
     edges = np.append(core.cells_start, _SHELLS[core.cells_start < _SHELLS])
-    count = np.append(passes(Cells.of_shells(edges, frame.dimension)), False).argmin()
+    cover, radius = widest_cover(
+        passes, lambda: max_cells <= 0, frame.dimension, edges, core.radius, gap=5 * margin
+    )
+    cover = replace(cover, tolerance=tolerance)
+    return replace(core, radius=radius, cover=cover) if radius > core.floor else None
+
+
+def widest_cover(
+    passes: Callable[[Cells], BoolArray],
+    is_spent: Callable[[], bool],
+    dimension: int,
+    edges: Array,
+    radius: float,
+    least: float = 0.0,
+    gap: float = 0.02,
+) -> tuple[Cover, float]:
+    """Cells that pass, from the first of `edges` out to a radius of at most `radius`; and that one.
+
+    The shells between the edges come first, since they cost the same in any dimension. Where the
+    loop is too far from linear for them, boxes are halved until they pass, nearest first, so that
+    stopping early still leaves a radius. It keeps this share, `gap`, clear of a point that fails.
+    The search ends once the radius must be below `least`.
+    """
+    tree = CubeTree(dimension)
+    count = np.append(passes(Cells.of_shells(edges, dimension)), False).argmin()
     covered, unproved = float(edges[count]), np.zeros(1, np.int64)
-    while covered < radius:
+    while covered < radius >= least:
         cells = tree.cells(unproved, covered)
         needed = np.flatnonzero(cells.meet(covered, radius))
         unproved = unproved[needed[np.argsort(cells.nearest[needed], kind="stable")]]
         if not len(unproved):
             break
         now, later = unproved[:_MOST_PER_ROUND], unproved[_MOST_PER_ROUND:]
-        if max_cells <= 0 or not tree.can_halve(now).all():
+        if is_spent() or not tree.can_halve(now).all():
             radius = max(covered, float(cells.nearest[needed].min() * DOWN))
             break
-        max_cells -= max(len(now), _LEAST_PER_ROUND)
         # If a single point fails, so does any cell around it. Trying a few centres finds that
         # early.
         centers = tree.cells(now[:_PROBES]).centers
@@ -79,10 +102,9 @@ def covered_core(
         cells = Cells.of_boxes(low, high, covered)
         failed, levels = ~passes(cells), cells.farthest[len(now) :]
         nearest_failure = levels[failed[len(now) :] & (levels > covered)].min(initial=np.inf)
-        radius = min(radius, max(covered, float(nearest_failure * (1 - 5 * margin))))
+        radius = min(radius, max(covered, float(nearest_failure * (1 - gap))))
         unproved = np.append(later, tree.halve_widest(now[failed[: len(now)]]))
-    cover = Cover(edges[1 : count + 1], tree.cell_tree(), tolerance)
-    return replace(core, radius=radius, cover=cover) if radius > core.floor else None
+    return Cover(edges[1 : count + 1], tree.cell_tree()), radius
 
 
 def lowest_cover(

@@ -41,11 +41,18 @@ def start_in_box(tube: CrossSection, low: Array, high: Array) -> None:
 
 @compiled_inline
 def start_in_ellipsoid(tube: CrossSection, center: Array, generators: Array) -> None:
+    start_in_set(tube, center, generators, True)
+
+
+@compiled_inline
+def start_in_set(tube: CrossSection, center: Array, generators: Array, is_ellipsoid: bool) -> None:
+    """The generators span an ellipsoid, or else a parallelotope."""
     _clear(tube)
+    own = tube.ellipsoids if is_ellipsoid else tube.generators
     for i in range(len(tube.axes)):
         tube.center[i] = center[i]
         for k in range(len(tube.axes)):
-            tube.ellipsoids[k, i] = generators[k, i]
+            own[k, i] = generators[k, i]
     measure(tube)
 
 

@@ -1,108 +1,110 @@
-"""The search for a large trap, whose shape is that of the set in which the errors leave runs."""
+"""The search for a trap: its shape, the lowest level to which runs return, and its radius."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from gpcert._base.errors import InputError, ProofError
-from gpcert._base.values import Array
-from gpcert.proof.arithmetic.cross_section import GENERATORS
+from gpcert._base.values import Array, BoolArray
 from gpcert.proof.arithmetic.frame import Frame
-from gpcert.proof.claims.stability.trap import MAX_PERIOD, Trap, tube_levels
+from gpcert.proof.claims.contraction import Cells, Cover
+from gpcert.proof.claims.stability.trap import MAX_STEPS, Trap, peak_levels
 from gpcert.proof.enclosure.step import Step
+from gpcert.search.covers import CubeTree, widest_cover
 from gpcert.search.equilibrium import Equilibrium
 
-_MEMORY = 32
-# A tube is followed for this many of the loop's time constants, beyond those that its start needs.
-_TIME_CONSTANTS, _LEAST_STEPS = 7.0, 24
-# A tube has come to rest once it stays within this factor of its last level.
-_AT_REST = 1.02
+# The steps whose errors a tube keeps apart. A shell's tube is long, and there are few of them.
+_BOX_MEMORY, _SHELL_MEMORY = 8, 32
+# With more states than this, boxes are so many that shells alone are tried first.
+_FEW_STATES = 3
+# A tube is followed for at most this many of the loop's time constants, and so many steps more.
+_TIME_CONSTANTS, _LEAST_STEPS = 4.0, 12
+# The levels that are tried for `low`, as multiples of the set in which the linearised loop ends.
+_LOWS = 0.8 * 1.12 ** np.arange(16)
+# The outer radii of shells, as multiples of `low`. Further out, runs fall faster.
+_SHELLS = np.concatenate([np.linspace(0.1, 1, 10), 1.1 ** np.arange(1, 12), 3 * 1.5 ** np.arange(90)])
+# The steps of tubes that finding each `low` may take, and that widening the trap may.
+_STEPS_FOR_LOW, _STEPS_FOR_RADIUS = 60_000, 150_000
 # Levels must pass by this factor, so that they also do with another machine's rounding.
-_MARGIN = 1.004
-# Bisections stop once they have their answer to within this factor.
-_PRECISION = 1.12
+_MARGIN = 0.998
+# The share of the fall in each step that the GPs' lattices may use.
+_TOLERANCE_SHARE = 0.005
 # So that no ellipsoid is flat, each state is given this share of the largest error.
 _LEAST_ERROR = 1e-3
 _RESHAPINGS = 4
 
 
 def find_trap(step: Step, rest: Equilibrium, disturbance: Array | None = None) -> Trap | None:
-    """The largest trap that is found about a stable equilibrium, or None."""
+    """A trap about a stable equilibrium, or None."""
     disturbance = np.zeros(len(rest.point)) if disturbance is None else disturbance
+    steps = int(min(_LEAST_STEPS + _TIME_CONSTANTS / (1 - rest.spectral_radius), MAX_STEPS))
     try:
         with np.errstate(all="ignore"):
-            return _TrapSearch(step, rest, disturbance).run()
+            shape = _linear_shape(step, rest, disturbance, steps)
+            metric = np.linalg.inv(np.linalg.cholesky(shape))
+            room = Frame(rest.point, metric).radius_within(step.domain) * _MARGIN
+            frame = Frame(rest.point, metric / room)
+            level = frame.box_level_upper(step.domain.widths)
+            tolerance = float(_TOLERANCE_SHARE * (1 - rest.spectral_radius) / level)
+            cover = Cover(np.ones(1), CubeTree(frame.dimension).cell_tree(), tolerance)
+            plain = Trap(frame, 1.0, 1.0, 1.0, disturbance, cover, steps, _BOX_MEMORY)
+            attempts = [(plain, True), (replace(plain, memory=_SHELL_MEMORY), False)]
+            for trap, boxes in attempts if frame.dimension <= _FEW_STATES else attempts[::-1]:
+                if found := _lowest(step, trap, _LOWS[room >= _LOWS] / room, boxes=boxes):
+                    return found
     except (InputError, ProofError, np.linalg.LinAlgError):
-        # The ellipsoid is too thin or too large to compute with.
-        return None
+        pass  # The ellipsoid is too thin or too large to compute with.
+    return None
 
 
-class _TrapSearch:
-    def __init__(self, step: Step, rest: Equilibrium, disturbance: Array) -> None:
-        self.step, self.rest, self.disturbance = step, rest, disturbance
+def _lowest(step: Step, trap: Trap, lows: Array, *, boxes: bool) -> Trap | None:
+    """The trap with the first of `lows` to which runs are proved to return."""
+    for low in lows:
+        tried = replace(trap, radius=low, low=low, floor=low)
+        if found := _covered(step, tried, boxes * _STEPS_FOR_LOW):
+            widest = _covered(step, replace(tried, radius=1.0), boxes * _STEPS_FOR_RADIUS)
+            return with_low(step, widest or found, low)
+    return None
 
-    def run(self) -> Trap | None:
-        if (frame := self._resting_frame()) is None:
-            return None
-        # A trap that is far larger than its floor is worth a look at the whole domain first.
-        best, low, high = None, 1.0, frame.radius_within(self.step.domain) / _MARGIN
-        radius = high
-        while radius > 1:
-            trap = self._trap(Frame(frame.center, frame.metric / radius), radius)
-            best, low, high = (trap, radius, high) if trap else (best, low, radius)
-            radius = np.sqrt(low * high) if high > low * (_PRECISION if best else 1.02) else 0.0
-        return best and self._with_withstood(best)
 
-    def _steps(self, shrinkage: float) -> int:
-        steps = (_TIME_CONSTANTS + np.log(shrinkage)) / (1 - self.rest.spectral_radius)
-        return int(min(_LEAST_STEPS + steps, MAX_PERIOD))
+def with_low(step: Step, trap: Trap, low: float) -> Trap:
+    """The same trap with a `low` that is no lower, and the floor that goes with it."""
+    trap, floor = replace(trap, low=float(low), floor=float(low)), low
+    for cells in trap.cover.batches(0.0, low):
+        floor = peak_levels(step, trap, cells, _MARGIN).levels.max(initial=floor)
+    return replace(trap, floor=float(floor / _MARGIN))
 
-    def _linear_shape(self) -> Array:
-        """The matrix of an ellipsoid around the linearised loop's responses to all past errors."""
-        found, widths = self.step.at(self.rest.point[None]), self.step.domain.widths
-        errors = (found.error[0] + self.disturbance) / widths
-        errors = np.column_stack([np.diag(errors), found.spread[0] / widths[:, None]])
-        errors = np.hstack([errors, _LEAST_ERROR * np.abs(errors).max() * np.eye(len(widths))])
-        responses, power = errors[None], self.rest.jacobian * widths / widths[:, None]
-        while len(responses) < self._steps(1.0):
-            responses, power = np.concatenate([responses, power @ responses]), power @ power
-        squares, shape = responses @ responses.swapaxes(1, 2), np.eye(len(widths))
-        for _ in range(_RESHAPINGS):
-            sizes = np.sqrt(np.abs(np.sum(squares * np.linalg.inv(shape), axis=(1, 2)))) + 1e-150
-            shape = sizes.sum() * np.tensordot(1 / sizes, squares, 1)
-        return shape * np.outer(widths, widths)
 
-    def _resting_frame(self) -> Frame | None:
-        """V ≤ 1 is about the set that a tube from the equilibrium grows to fill."""
-        linear, small = self._linear_shape(), 1e-3
-        frame = self._frame(small**2 * linear)
-        levels, tube = tube_levels(self.step, frame, self._steps(1.0), self.disturbance, _MEMORY)
-        if not np.isfinite(levels[-1]):
-            return None
-        return Frame(frame.center, frame.metric / levels[-1])
+def _covered(step: Step, trap: Trap, most_steps: float) -> Trap | None:
+    """With cells that prove it, at the largest radius up to its own; None if that is below `low`."""
+    spent = 0
 
-    def _frame(self, shape: Array) -> Frame:
-        return Frame(self.rest.point, np.linalg.inv(np.linalg.cholesky(shape)))
+    def passes(cells: Cells) -> BoolArray:
+        nonlocal spent
+        peaks = peak_levels(step, trap, cells, _MARGIN)
+        spent += int(peaks.steps.sum())
+        return peaks.levels < np.inf
 
-    def _trap(self, frame: Frame, shrinkage: float) -> Trap | None:
-        step, disturbance = self.step, self.disturbance
-        levels, _ = tube_levels(step, frame, self._steps(shrinkage), disturbance, _MEMORY)
-        if not levels[-1] * _MARGIN < 1:
-            return None
-        high = levels * _MARGIN >= min(_AT_REST * _MARGIN * levels[-1], 1.0)
-        period = int(np.flatnonzero(high).max()) + 1
-        if 2 * period > len(levels):
-            levels, _ = tube_levels(step, frame, 2 * period, disturbance, _MEMORY)
-        floor = float(levels[period : 2 * period].max() * _MARGIN)
-        return Trap(frame, period, floor, disturbance, disturbance, _MEMORY) if floor < 1 else None
+    shells = trap.low * _SHELLS
+    edges = np.concatenate([[0.0], shells[shells < trap.radius], [trap.radius]])
+    cover, radius = widest_cover(
+        passes, lambda: spent > most_steps, trap.frame.dimension, edges, trap.radius, trap.low
+    )
+    cover = replace(cover, tolerance=trap.cover.tolerance)
+    return replace(trap, radius=radius, cover=cover) if radius >= trap.low else None
 
-    def _with_withstood(self, trap: Trap) -> Trap:
-        """With the largest constant disturbance, shared equally, that a few halvings find."""
-        frame = trap.frame
-        bound = 1 / np.linalg.norm(frame.metric, axis=0)
-        bound *= (1 - trap.floor) * (1 - self.rest.spectral_radius) / frame.box_level_upper(bound)
-        for share in 0.5 ** np.arange(-1, 12):
-            tried = trap.disturbance + share * bound
-            if tube_levels(self.step, frame, trap.period + 1, tried, _MEMORY)[0][-1] * _MARGIN < 1:
-                return replace(trap, withstood=tried)
-        return trap
+
+def _linear_shape(step: Step, rest: Equilibrium, disturbance: Array, steps: int) -> Array:
+    """The matrix of an ellipsoid around the linearised loop's responses to all past errors."""
+    found, widths = step.at(rest.point[None]), step.domain.widths
+    errors = (found.error[0] + disturbance) / widths
+    errors = np.column_stack([np.diag(errors), found.spread[0] / widths[:, None]])
+    errors = np.hstack([errors, _LEAST_ERROR * np.abs(errors).max() * np.eye(len(widths))])
+    responses, power = errors[None], rest.jacobian * widths / widths[:, None]
+    while len(responses) < steps:
+        responses, power = np.concatenate([responses, power @ responses]), power @ power
+    squares, shape = responses @ responses.swapaxes(1, 2), np.eye(len(widths))
+    for _ in range(_RESHAPINGS):
+        sizes = np.sqrt(np.abs(np.sum(squares * np.linalg.inv(shape), axis=(1, 2)))) + 1e-150
+        shape = sizes.sum() * np.tensordot(1 / sizes, squares, 1)
+    return shape * np.outer(widths, widths)

@@ -21,7 +21,6 @@ from gpcert.proof.claims.stability.basin import BasinSettings, tolerance_for
 from gpcert.proof.claims.stability.demands import (
     Demands,
     disturbance_at,
-    last_step,
     may_land,
     rank_limit,
     walls_at,
@@ -90,7 +89,7 @@ def basin_settings(step: Step, core: Core | Trap) -> BasinSettings:
     """With the coarsest tolerance at which tubes still shrink into the core."""
     domain_level = core.frame.box_level_upper(step.domain.widths)
     if isinstance(core, Trap):
-        tolerance = float(0.05 * (1 - core.floor) / core.period / domain_level)
+        tolerance = float(0.05 * core.radius / core.steps / domain_level)
         return BasinSettings(_TRAP_MEMORY, tolerance, cell_tolerance=3e-4, has_bands=True)
     tolerance = float(0.05 * (1 - core.rate) * core.radius / domain_level)
     return BasinSettings(_MEMORY, tolerance, cell_tolerance=3e-4)
@@ -181,15 +180,11 @@ def _follow(
     extent = first_extent = _extents(walls, tube)[0]
     for face in range(2 * size):
         notes.kept[face] = notes.inside[face] = 1.0
-    demands, landed = shared.demands, -1
-    for time in range(last_step(demands, shared.max_steps)):
-        is_due = landed < 0 and not was_cut and may_land(demands, time)
+    demands = shared.demands
+    for time in range(shared.max_steps):
+        is_due = not was_cut and may_land(demands, time)
         if is_due and has_landed(landing, tube, shared.rank, stack):
-            landed = time
-        if landed >= 0 and time == last_step(demands, landed):
-            return landed, count, time
-        if landed < 0 and time == shared.max_steps:
-            break
+            return time, count, time
         if time % 4 == 3 and in_nodes(landing.nodes, tube, DIVERGES, NEVER, stack):
             return LOST, 0, time
 

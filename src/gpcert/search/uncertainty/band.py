@@ -49,6 +49,12 @@ _MARGIN = 2.0**-7
 # the equilibrium.
 _QUANTUM = 2.0**-16
 _SAMPLES = 32
+_STABILITY_SHARE = 0.5
+
+
+def stability_risk(problem: Problem) -> float:
+    """The part of 1 − confidence that is kept for [stability], which has a band of its own."""
+    return (1 - problem.confidence) * _STABILITY_SHARE * DOWN if problem.stability else 0.0
 
 
 def plan_band(problem: Problem, enclosure: Enclosure, *, for_tubes: bool) -> UncertaintyPlan:
@@ -61,7 +67,7 @@ def plan_band(problem: Problem, enclosure: Enclosure, *, for_tubes: bool) -> Unc
     deviations = [Deviation(posterior) for _, posterior in problem.model.learned]
     samples = (box.sample(_SAMPLES, np.random.default_rng(0)) for box in boxes)
     stds = [_typical_stds(deviations, points) for points in samples]
-    risk = (1 - problem.confidence) * DOWN
+    risk = (1 - problem.confidence - stability_risk(problem)) * DOWN
     each = _BOXES_RISK * risk / len(boxes) * DOWN
     zones = tuple(
         _box_zone(deviations, box, _MAX_CELLS if box is whole else _MAX_INNER_CELLS, each, typical)

@@ -20,7 +20,6 @@ from gpcert.proof.claims.core import Core, verify_core
 from gpcert.proof.claims.stability.demands import (
     Demands,
     disturbance_at,
-    last_step,
     may_land,
     rank_limit,
     walls_at,
@@ -193,13 +192,9 @@ def _prove_cells(
         planes = cuts[cut_starts[cell] : cut_starts[cell + 1]]
         tolerance = tolerance_for(tolerances, walls, low[cell], high[cell])
         start_in_box(tube, low[cell], high[cell])
-        last = -1
-        for time in range(last_step(demands, steps + _EXTRA_STEPS)):
+        for time in range(steps + _EXTRA_STEPS):
             is_due = time >= steps or (time + 1) % _LANDING_TEST_PERIOD == 0
-            is_due &= last < 0 and may_land(demands, time)
-            if is_due and has_landed(landing, tube, rank, stack):
-                last = last_step(demands, time)
-            if time == last:
+            if is_due and may_land(demands, time) and has_landed(landing, tube, rank, stack):
                 proved[index] = not tube.status[INCOMPLETE]
                 break
             if not (

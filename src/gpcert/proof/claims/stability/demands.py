@@ -24,14 +24,13 @@ class Demands(NamedTuple):
     """What is asked of a tube, besides staying in the domain until it lands.
 
     Step t adds up to row t of `disturbance`, or its last row. The tube may land only once that last
-    row applies. From the `deadline` on it must lie between the `late_walls`, as every run does from
-    `delay` steps after it has entered the core.
+    row applies. From the `deadline` on it must lie between the `late_walls`, as every run from the
+    core does.
     """
 
     disturbance: Array
     deadline: int
     late_walls: Array
-    delay: int
 
     @property
     def are_plain(self) -> bool:
@@ -40,7 +39,7 @@ class Demands(NamedTuple):
 
 def plain_demands(domain: Box) -> Demands:
     walls = np.array([domain.low, domain.high])
-    return Demands(np.zeros((1, domain.dimension)), _NO_DEADLINE, walls, 0)
+    return Demands(np.zeros((1, domain.dimension)), _NO_DEADLINE, walls)
 
 
 def disturbance_demands(domain: Box, core: Core | Trap, bounds: Array) -> Demands:
@@ -62,14 +61,13 @@ def settling_demands(domain: Box, core: Core | Trap, settle: Settle) -> Demands:
     center = core.frame.center
     low, high = np.nextafter(center - reach, np.inf), np.nextafter(center + reach, -np.inf)
     walls = np.array([np.maximum(low, domain.low), np.minimum(high, domain.high)])
-    delay = core.period if isinstance(core, Trap) else 0
-    return plain_demands(domain)._replace(deadline=settle.steps, late_walls=walls, delay=delay)
+    return plain_demands(domain)._replace(deadline=settle.steps, late_walls=walls)
 
 
 def holds_settled_runs(core: Core | Trap, settle: Settle) -> bool:
-    """Whether runs from the core keep within `settle.within`: at once, or after a trap's period."""
+    """Whether runs from the core keep within `settle.within` at every step."""
     if isinstance(core, Trap):
-        return bool((end_half_widths(core) <= settle.within).all())
+        return core.radius <= core.low and bool((end_half_widths(core) <= settle.within).all())
     return settling_radius(core, Settle(settle.within, 0)) >= core.radius
 
 
@@ -92,9 +90,3 @@ def may_land(demands: Demands, time: int) -> bool:
 def rank_limit(demands: Demands, rank: int) -> int:
     """A run that arrives in another cell has less time left than that cell's own, so needs the core."""
     return rank if demands.deadline == _NO_DEADLINE else 0
-
-
-@compiled_inline
-def last_step(demands: Demands, landed: int) -> int:
-    """How far a tube that landed at this step must be followed."""
-    return landed + demands.delay if landed + demands.delay > demands.deadline else landed

@@ -64,9 +64,7 @@ def largest_multiple(core: Core, bound: Array) -> float:
     return float(max(margin, 0.0) / core.frame.box_level_upper(bound) * DOWN)
 
 
-def largest_disturbance(core: Core | Trap) -> Array:
+def largest_disturbance(core: Core) -> Array:
     """A constant bound on all states at once that the core withstands, shared equally."""
-    if isinstance(core, Trap):
-        return core.withstood
     shape = 1 / np.linalg.norm(core.frame.metric, axis=0)
     return largest_multiple(core, shape) * shape * DOWN

@@ -1,57 +1,67 @@
-"""Runs from a trap stay in the domain, come back to it for ever, and end in a smaller set.
+"""Runs from a trap stay in the domain, come back to it for ever, and end in a stated set.
 
 Derivation: docs/proofs/stability.md, under "The trap".
 
-One step need not shrink any ellipsoid by as much as the errors add to it. Over many steps the loop
-turns each error into directions in which it dies away, and a tube sees that.
+One step need not shrink any ellipsoid by as much as the errors add to it. Over several steps the
+loop turns each error into directions in which it dies away, and a tube sees that.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from gpcert._base.errors import ProofError
-from gpcert._base.values import Array, BoolArray, frozen, require, set_array
-from gpcert._jit.compiled import entry_point
-from gpcert._jit.threads import own_thread
-from gpcert.proof.arithmetic.cross_section import CrossSection, level_upper, new_cross_section
+from gpcert._base.values import Array, BoolArray, IntArray, frozen, require, set_array
+from gpcert._jit.compiled import compiled_inline, entry_point
+from gpcert._jit.scratch import scratch
+from gpcert._jit.threads import for_chunks
+from gpcert.proof.arithmetic.cross_section import (
+    INCOMPLETE,
+    CrossSection,
+    level_upper,
+    new_cross_section,
+    project,
+)
 from gpcert.proof.arithmetic.frame import Frame
-from gpcert.proof.claims.contraction import padded_sides
-from gpcert.proof.claims.tube import MAX_MEMORY, advance, disturb, start_in_ellipsoid, wall_margin
+from gpcert.proof.arithmetic.rounding import DOWN, TINY, UP, gamma
+from gpcert.proof.claims.contraction import Cells, Cover, padded_sides
+from gpcert.proof.claims.tube import MAX_MEMORY, advance, disturb, start_in_set, wall_margin
 from gpcert.proof.enclosure.band.tight_step import StepWorkspace
 from gpcert.proof.enclosure.step import PackedStep, Step
 
-MAX_PERIOD = 2**14
+MAX_STEPS = 2**14
+# A tube is given up once its level is this many times its start's and its goal's together.
+_LOST = 3.0
 
 
 @frozen
 class Trap:
-    """The set V ≤ 1 of `frame`, which lies in the domain. Every step may add up to `disturbance`.
+    """The set V ≤ radius, which lies in the domain. Every step may add up to `disturbance`.
 
-    A run from it stays in the domain, and is in it again after `period` steps. From then on the run
-    stays in V ≤ floor. With a disturbance of up to `withstood`, it still stays in the domain and
-    comes back. The tubes that prove this keep the errors of `memory` steps apart.
+    A run from it stays in the domain and reaches V ≤ low. From there it stays in V ≤ floor for
+    ever. The proof follows each cell of `cover` for at most so many `steps`, in a tube that keeps
+    the errors of `memory` steps apart.
     """
 
     saved_as = "trap"
     frame: Frame
-    period: int
+    radius: float
+    low: float
     floor: float
     disturbance: Array
-    withstood: Array
+    cover: Cover
+    steps: int
     memory: int
 
     def __post_init__(self) -> None:
-        require(1 <= self.period <= MAX_PERIOD, f"a trap's period must be 1 to {MAX_PERIOD} steps")
-        require(0 < self.floor < 1, "a trap's floor must lie between 0 and 1")
+        require(0 < self.low <= self.radius <= 1, "a trap's levels must rise from above 0 to 1")
+        require(self.low <= self.floor < np.inf, "a trap's floor must be finite, and hold `low`")
+        require(1 <= self.steps <= MAX_STEPS, f"a trap's tubes take 1 to {MAX_STEPS} steps")
         require(1 <= self.memory <= MAX_MEMORY, f"memory must be 1 to {MAX_MEMORY} steps")
-        for name in ("disturbance", "withstood"):
-            set_array(self, name, (self.frame.dimension,))
-            require((getattr(self, name) >= 0).all(), f"{name} must not be negative")
-
-    @property
-    def radius(self) -> float:
-        return 1.0
+        require(self.cover.dimension == self.frame.dimension, "a trap's cells must span its states")
+        set_array(self, "disturbance", (self.frame.dimension,))
+        require((self.disturbance >= 0).all(), "a disturbance must not be negative")
 
     @property
     def inner(self) -> float:
@@ -60,59 +70,111 @@ class Trap:
 
     @property
     def volume_lower(self) -> float:
-        return self.frame.volume_lower(1.0)
+        return self.frame.volume_lower(self.radius)
 
     def contains(self, points: Array) -> BoolArray:
-        return self.frame.level_upper(points) <= 1
+        return self.frame.level_upper(points) <= self.radius
 
 
 def verify_trap(step: Step, trap: Trap) -> None:
     """Prove all that `Trap` says, or raise ProofError."""
-    frame, period = trap.frame, trap.period
-    if frame.dimension != step.loop.dimension:
+    if trap.frame.dimension != step.loop.dimension:
         raise ProofError("the core does not span the loop's states")
-    if not frame.radius_within(step.domain) >= 1:
+    if not trap.radius <= trap.frame.radius_within(step.domain):
         raise ProofError("the core leaves the domain")
-    levels, _ = tube_levels(step, frame, 2 * period, trap.disturbance, trap.memory)
-    if not (levels[period:] <= trap.floor).all():
-        raise ProofError("runs from the core are not proved to end in the stated set")
-    if not tube_levels(step, frame, period + 1, trap.withstood, trap.memory)[0][-1] <= 1:
-        raise ProofError("the core does not withstand the stated disturbance")
+    for cells in trap.cover.batches(0.0, trap.radius):
+        peaks = peak_levels(step, trap, cells).levels
+        if not (peaks < np.inf).all():
+            raise ProofError("runs are not proved to descend throughout the core")
+        if not (peaks[cells.nearest <= trap.low] <= trap.floor).all():
+            raise ProofError("runs from the core are not proved to end in the stated set")
 
 
-def tube_levels(
-    step: Step, frame: Frame, count: int, disturbance: Array, memory: int
-) -> tuple[Array, CrossSection]:
-    """Bounds on V at so many steps from 0 on, for runs from V ≤ 1; and the last cross-section.
+class Peaks(NamedTuple):
+    levels: Array
+    steps: IntArray
+    complete: BoolArray  # If not, the level is no bound, since a table lacked a cell.
 
-    A bound is infinite once the runs may have left the domain.
+
+def peak_levels(step: Step, trap: Trap, cells: Cells, margin: float = DOWN) -> Peaks:
+    """For each cell, a bound on V until its runs are below both the cell and `low`, or in V ≤ low.
+
+    It is infinite unless they get there within the domain. A `margin` below 1 lowers the goals.
     """
-    start = padded_sides(frame, np.ones((1, frame.dimension)))[0].T.copy()
-    tube = new_cross_section(step.columns, frame.metric, memory, has_bands=step.has_band)
-    given = step.noise_free, step.workspace(own_thread()), tube, frame.center, start
-    while True:
-        levels = np.full(count, np.inf)
-        _follow(*given, np.array(disturbance), levels)
-        if not step.fill():
-            return levels, tube
+    frame, count = trap.frame, len(cells.centers)
+    centers = frame.center + cells.centers @ frame.hull.T
+    sides = np.ascontiguousarray(padded_sides(frame, cells.halves).swapaxes(1, 2))
+    goals = margin * np.maximum(cells.nearest, trap.low)
+    tolerances = trap.cover.tolerance * cells.farthest
+    limits = np.column_stack([goals, _LOST * (goals + cells.farthest), tolerances])
+    out = Peaks(np.zeros(count), np.zeros(count, np.int64), np.zeros(count, bool))
+    given = frame.center, trap.disturbance, trap.steps, centers, sides, cells.are_shells, limits, out
+
+    def follow(thread: int, first: int, stop: int) -> None:
+        tube = new_cross_section(step.columns, frame.metric, trap.memory, has_bands=step.has_band)
+        _follow_cells(step.noise_free, step.workspace(thread), tube, *given, first, stop)
+
+    while not out.complete.all():
+        for_chunks(follow, count, 32)
+        step.fill()
+    return out
 
 
 @entry_point
-def _follow(
+def _follow_cells(
     step: PackedStep,
     work: StepWorkspace,
     tube: CrossSection,
-    center: Array,
-    start: Array,
+    origin: Array,
     disturbance: Array,
-    levels: Array,
+    steps: int,
+    centers: Array,
+    sides: Array,
+    are_balls: bool,
+    limits: Array,
+    out: Peaks,
+    first: int,
+    stop: int,
 ) -> None:
-    start_in_ellipsoid(tube, center, start)
-    levels[0] = 1.0
-    for time in range(1, len(levels)):
-        if not (advance(step, None, work, tube, 0.0) and disturb(tube, disturbance)):
-            return
-        for face in range(2 * len(tube.axes)):
-            if not wall_margin(tube, step.loop.walls, face) >= 0:
-                return
-        levels[time] = level_upper(tube, center, tube.metric, math.inf)
+    for cell in range(first, stop):
+        if out.complete[cell]:
+            continue
+        goal, ceiling, tolerance = limits[cell, 0], limits[cell, 1], limits[cell, 2]
+        start_in_set(tube, centers[cell], sides[cell], are_balls)
+        peak, out.levels[cell], out.steps[cell] = 0.0, math.inf, 0
+        for _ in range(steps):
+            out.steps[cell] += 1
+            is_inside = advance(step, None, work, tube, tolerance) and disturb(tube, disturbance)
+            for face in range(2 * len(tube.axes)):
+                is_inside &= wall_margin(tube, step.loop.walls, face) >= 0
+            level = _level_upper(tube, origin) if is_inside else math.inf
+            if not level <= ceiling:
+                break
+            peak = max(peak, level)
+            if level <= goal:
+                out.levels[cell] = peak
+                break
+        out.complete[cell] = not tube.status[INCOMPLETE]
+
+
+@compiled_inline
+def _level_upper(tube: CrossSection, origin: Array) -> float:
+    """V² = ‖c‖² + 2·c·d + ‖d‖², where c is the centre and d the rest, in the frame's coordinates.
+
+    So a part of the set that lies across the radius adds little.
+    """
+    size, metric = len(tube.axes), tube.metric
+    outward, squares, magnitude = scratch(tube.axes), 0.0, 0.0
+    for i in range(size):
+        outward[i] = 0.0
+    for k in range(size):
+        along = 0.0
+        for i in range(size):
+            along += metric[k, i] * (tube.center[i] - origin[i])
+            magnitude += abs(metric[k, i]) * (abs(tube.center[i] - origin[i]) + tube.extent[i])
+        for i in range(size):
+            outward[i] += along * metric[k, i]
+        squares += along * along
+    across = level_upper(tube, tube.center, metric, math.inf)
+    squares += 2 * project(tube, outward, tube.center)[1] + across * across
+    return math.sqrt(squares + gamma(8 * size + 16) * magnitude * magnitude) * UP + TINY

@@ -42,10 +42,13 @@ class BandPlan:
         require(0 < self.factor < math.inf, "factor must be positive and finite")
         set_counts(self, "halvings", (None,), 0, MAX_HALVINGS)
 
-    def extras(self, kernels: Sequence[Kernel], edges: Array, cells: Array | IntArray) -> Array:
-        """For a parallelotope with these (k, variables) edges, and so many cells along each."""
+    def extras(self, kernels: Sequence[Kernel], edges: Array, cells: Array | IntArray, needed: float = math.inf) -> Array:
+        """For a parallelotope with these (k, variables) edges, and so many cells along each.
+
+        If it is `needed` only on cells whose lattice has so many vertices, it holds only there.
+        """
         counts = (cells * 2.0**self.halvings)[None]
-        vertices = count_vertices(kernels, edges, counts)
+        vertices = np.minimum(count_vertices(kernels, edges, counts), needed)
         left = (self.risk - vertices * chi_tail_upper(len(kernels), self.factor) * UP) * DOWN
         if not left[0] > 0:
             raise ProofError("the band is too narrow for its risk")

@@ -22,6 +22,7 @@ from gpcert.proof.enclosure.arguments import (
     reachable_arguments,
 )
 from gpcert.proof.enclosure.band.quantile import BandPlan
+from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.proof.enclosure.deviation.bounds import Deviation
 from gpcert.proof.enclosure.deviation.lattice import MAX_CELLS, CellGrid, Lattice, set_counts
 from gpcert.proof.enclosure.deviation.table import DeviationTable, TablePart
@@ -32,13 +33,15 @@ class BoxZone:
     """A box of the GPs' arguments, with `counts` cells along each side, and its band.
 
     One ellipsoid holds the band's ellipsoid plus its box of extras, and `ratio` says how tightly it
-    fits each of the two.
+    fits each of the two. With `only_reached`, the risk covers just the cells whose inputs the
+    controller may give at their states.
     """
 
     box: Box
     counts: IntArray
     band: BandPlan
     ratio: float
+    only_reached: bool = False
 
     def __post_init__(self) -> None:
         require(np.isfinite(self.box.widths).all(), "a zone must be finite")
@@ -90,7 +93,11 @@ class PlantBand:
         self._extras = np.zeros((len(zones), len(kernels)))
         grids = []
         for zone, widths, extras in zip(zones, self._widths, self._extras, strict=True):
-            extras[:] = zone.band.extras(kernels, np.diag(widths), zone.counts)
+            needed = np.inf
+            if zone.only_reached:
+                needed = reached_vertices(self._controller, zone.box, widths, zone.counts)
+                needed *= 2.0 ** zone.band.halvings.sum()
+            extras[:] = zone.band.extras(kernels, np.diag(widths), zone.counts, needed)
             grids.append(CellGrid(Lattice(zone.box.low, widths / zone.counts), zone.counts))
         # All GPs have the same cells, so one zone answers a look-up for all of them.
         parts = [
@@ -137,7 +144,8 @@ class PlantBand:
         return float(self._on_boxes(gp, zone, *whole.boxes(np.arange(1)), None)[0])
 
     def _on_cells(self, gp: int, zone: int, low: Array, high: Array) -> Array:
-        reached, widths = self._are_reached(low, high), np.zeros(len(low))
+        reached = _are_reached(self._controller, self._widths[zone], low, high)
+        widths = np.zeros(len(low))
         lattice = self._plans[zone].band.expansions[gp]
         widths[reached] = self._on_boxes(gp, zone, low[reached], high[reached], lattice)
         return widths
@@ -153,14 +161,25 @@ class PlantBand:
         squares = (1 + plan.ratio) * (semi_axes**2 + count * radii**2 / plan.ratio)
         return (semi_axes + radii if count == 1 else np.sqrt(squares)) * UP + TINY
 
-    def _are_reached(self, low: Array, high: Array) -> BoolArray:
-        """Whether the controller may give, at some state of each cell, an input of that cell."""
-        size = self.loop.dimension
-        # A cell does not bound the controller's memory, nor a variable that no GP depends on.
-        if size > len(self.loop.model.states) or not self._widths.all():
-            return np.ones(len(low), bool)
-        # Cells that differ only in their inputs are neighbours, and share one enclosure.
-        fresh = np.append(True, (low[1:, :size] != low[:-1, :size]).any(axis=1))
-        least, most = arguments_over(self._controller, low[fresh, :size], high[fresh, :size])
-        owners = np.cumsum(fresh) - 1
-        return ~((least[owners] > high) | (most[owners] < low)).any(axis=1)
+
+def reached_vertices(controller: Enclosure, box: Box, widths: Array, counts: IntArray) -> float:
+    """How many vertices those of a zone's cells have that the loop can reach."""
+    cells = CellGrid(Lattice(box.low, widths / counts), counts).boxes(np.arange(counts.prod()))
+    marked = _are_reached(controller, widths, *cells).reshape(counts)
+    for axis in np.flatnonzero(widths):
+        edge = np.zeros_like(marked.take([0], axis))
+        marked = np.concatenate([marked, edge], axis) | np.concatenate([edge, marked], axis)
+    return float(marked.sum())
+
+
+def _are_reached(controller: Enclosure, widths: Array, low: Array, high: Array) -> BoolArray:
+    """Whether the controller may give, at some state of each cell, an input of that cell."""
+    size = controller.loop.dimension
+    # A cell does not bound the controller's memory, nor a variable that no GP depends on.
+    if size > len(controller.loop.model.states) or not widths.all():
+        return np.ones(len(low), bool)
+    # Cells that differ only in their inputs are neighbours, and share one enclosure.
+    fresh = np.append(True, (low[1:, :size] != low[:-1, :size]).any(axis=1))
+    least, most = arguments_over(controller, low[fresh, :size], high[fresh, :size])
+    owners = np.cumsum(fresh) - 1
+    return ~((least[owners] > high) | (most[owners] < low)).any(axis=1)
