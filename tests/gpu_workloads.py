@@ -22,6 +22,7 @@ from gpcert.proof.claims.grid.mesh import Mesh
 from gpcert.proof.claims.grid.moments import GridLoop
 from gpcert.proof.claims.reach.following import StoppingRule, box_starts
 from gpcert.proof.claims.reach.tube_bounds import TubeSettings
+from gpcert.proof.claims.stability.demands import plain_demands
 from gpcert.proof.claims.stability.landing import NEVER
 from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.search.reach.grid_sweeps import GridSweeper
@@ -59,7 +60,16 @@ def stability_tubes():
     )
     core = Core(Frame(np.zeros(2), np.eye(2)), 0.2, 0.6, 0.01, 0.05)
     nodes, radii = tree.nodes[: tree.count], np.array([[0.01], [0.03], [0.1], [0.3]])
-    return lambda: try_cells(core, 1, 8, prepared, nodes, CENTERS - radii, CENTERS + radii)
+    return lambda: try_cells(
+        core,
+        plain_demands(prepared.domain),
+        1,
+        8,
+        prepared,
+        nodes,
+        CENTERS - radii,
+        CENTERS + radii,
+    )
 
 
 def reach_tubes(uncertainty="redrawn"):

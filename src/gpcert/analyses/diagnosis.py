@@ -9,6 +9,7 @@ from gpcert.model.problem import Problem
 from gpcert.model.questions.stability import StabilityQuestion
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.stability.certificate import tolerance_of
+from gpcert.proof.claims.stability.trap import Trap
 from gpcert.proof.enclosure.step import Step
 from gpcert.results.stability import REFUTATION
 from gpcert.search.equilibrium import Equilibrium
@@ -69,7 +70,7 @@ def _advice(
     return f"No input within the limits was found that holds the target: {move}", None
 
 
-def why_no_core(enclosure: Step, found: Equilibrium, core: Core | None) -> str:
+def why_no_core(enclosure: Step, found: Equilibrium, core: Core | Trap | None) -> str:
     """Why a stable equilibrium near the target got no proof."""
     domain, means = enclosure.domain, enclosure.mean.packed.means
     if core is not None:

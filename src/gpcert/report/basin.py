@@ -22,7 +22,7 @@ from gpcert.report.chart import (
     curve,
     padded,
 )
-from gpcert.report.outlines import grid, limits_of, outline, shadow
+from gpcert.report.outlines import grid, limits_of, outline, shadow, slice_outline
 from gpcert.report.regions import (
     data_marks,
     intervals,
@@ -43,7 +43,11 @@ def stability_exhibits(result: StabilityCertificate) -> list[Exhibit]:
     problem, names = result.problem, result.problem.states
     center = likely_rest(problem) if result.equilibrium is None else result.equilibrium
     window = window_around(result, center)
-    label = "proved to converge" if result.end is None else "proved to end in the marked set"
+    label = (
+        "proved to converge"
+        if result.converges or not result.basin
+        else "proved to end in the marked set"
+    )
     name = "target" if result.equilibrium is None else "equilibrium"
 
     def line(states: States) -> Chart:
@@ -63,8 +67,10 @@ def stability_exhibits(result: StabilityCertificate) -> list[Exhibit]:
         return [Exhibit("The proved starts, and one step of the mean dynamics.", False, [0], line)]
     runs = sample_runs(problem, window, result.contains, _STEPS, "mean")
     sets = [
-        ("contracting core", PROVED_DETAIL, result.core),
+        ("core", PROVED_DETAIL, result.core),
         ("where runs end", Style(BLACK, 1.0), result.end),
+    ]
+    options = [
         ("proved to settle in time", Style(GREEN, 1.5), result.settling),
         ("proved under the disturbance", Style(PURPLE, 2.5), result.disturbed[0]),
     ]
@@ -74,6 +80,11 @@ def stability_exhibits(result: StabilityCertificate) -> list[Exhibit]:
     def plane(states: States) -> Chart:
         layers: list[Layer] = [
             *(Mark(kind, style, [shadow(each, states, window)]) for kind, style, each in shown),
+            *(
+                Mark(kind, style, slice_outline(starts.contains, window, states, center))
+                for kind, style, starts in options
+                if starts and len(names) == 2
+            ),
             *data_marks(problem, states),
             *run_marks(runs, states, "simulated runs"),
             Mark(name, POINT, [center[None, states]]),

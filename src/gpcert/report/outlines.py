@@ -1,5 +1,7 @@
 """Outlines of sets in the plane of two states."""
 
+from collections.abc import Callable
+
 import contourpy
 import numpy as np
 
@@ -8,6 +10,7 @@ from gpcert.model.sets.box import Box
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.report.chart import States
 
+_SLICE_POINTS = 200
 _ANGLES = np.linspace(0, 2 * np.pi, 97)
 _CIRCLE = np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)])
 
@@ -52,3 +55,11 @@ def shadow(region: Box | Ellipsoid, states: States, window: Box) -> Array:
     free = np.where(region.bounded_axes, 0, (20 * window.widths) ** -2.0)
     spread = np.linalg.inv(region.shape + np.diag(free))[np.ix_(states, states)]
     return region.center[list(states)] + _CIRCLE[:, : len(states)] @ np.linalg.cholesky(spread).T
+
+
+def slice_outline(
+    contains: Callable[[Array], BoolArray], window: Box, states: States, center: Array
+) -> list[Array]:
+    """Of the slice of a set through `center`."""
+    inside = contains(grid(window, states, center, _SLICE_POINTS))
+    return outline(inside.reshape(_SLICE_POINTS, -1), limits_of(window, states))

@@ -13,7 +13,9 @@ from gpcert.model.problem import Problem, asked
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.stability.certificate import StabilityCertificate
-from gpcert.proof.claims.stability.margins import end_distance_upper, largest_disturbance
+from gpcert.proof.claims.stability.margins import Ending, end_distance_upper, largest_disturbance
+from gpcert.proof.claims.stability.starts import Starts
+from gpcert.proof.claims.stability.trap import Trap
 from gpcert.results.base import CertifiedResult
 from gpcert.results.conditions import INTERRUPTED_SEARCH
 
@@ -86,7 +88,7 @@ class StabilityResult(StabilityCertificate, CertifiedResult):
             set_array(self, "feedforward", (len(self.problem.model.inputs),))
         if self.basin is not None:
             # The claim is worded from the proof, so a saved file cannot state another.
-            set_field(self, "reason", _claim(self.problem, self.basin.core))
+            set_field(self, "reason", _claim(self))
 
     def claim(self) -> str:
         return self.reason if self.basin else REFUTATION
@@ -116,7 +118,10 @@ class StabilityResult(StabilityCertificate, CertifiedResult):
         if self.feedforward is not None:
             figures["feedforward"] = self.feedforward
         if self.basin is not None:
-            figures["core"] = _described(self.core) | {"rate": self.basin.core.rate}
+            figures["core"] = _described(self.core) | {
+                "rate": getattr(self.basin.core, "rate", None)
+            }
+            figures["converges"] = self.converges
             figures["largest_disturbance"] = self.largest_disturbance
         if self.gain_margins is not None:
             figures["gain_margins"] = dict(
@@ -171,7 +176,7 @@ class StabilityResult(StabilityCertificate, CertifiedResult):
             lines += [*self._gain_lines(), *self._option_lines()]
         return lines
 
-    def _region_lines(self, core: Core, estimates: list[str]) -> list[str]:
+    def _region_lines(self, core: Core | Trap, estimates: list[str]) -> list[str]:
         share = rounded_down(100 * self.volume / self.problem.domain.volume)
         size = (
             f"The region's volume is at least {rounded_down(self.volume)}, {share}% of the domain."
@@ -181,7 +186,11 @@ class StabilityResult(StabilityCertificate, CertifiedResult):
             lines.append(f"Runs end within {_within(self.problem, ends)} of the equilibrium.")
             if self.question.tolerance is None:
                 lines[-1] += " No tolerance was given, so the verdict puts no limit on that."
+        if self.problem.is_about_fixed_plant and not self.converges:
+            lines[-1] += " They are not proved to come to rest there."
         lines += estimates[1:]
+        if isinstance(core, Trap):
+            return lines
         bounds = zip(self.problem.states, largest_disturbance(core), strict=True)
         pushes = ", ".join(f"{name} ±{rounded_down(bound, 3)}" for name, bound in bounds)
         volume = rounded_down(core.volume_lower)
@@ -204,6 +213,12 @@ class StabilityResult(StabilityCertificate, CertifiedResult):
             f"{name} ×{rounded_up(low, 3)} to ×{rounded_down(high, 3)}"
             for name, (low, high) in margins
         )
+        if self.convergence is not None:
+            return [
+                f"Gain margins, one input at a time: {ranges}. With them each plant's own resting "
+                "point still attracts the runs near it. They multiply only the input's deviation "
+                "from its value there, which is not the same as scaling the controller's gain."
+            ]
         rest = ", ".join(f"{name} = {value:.5g}" for name, value in self._inputs_at_rest().items())
         return [
             f"Gain margins, one input at a time: {ranges}. They multiply only the input's "
@@ -225,35 +240,35 @@ class StabilityResult(StabilityCertificate, CertifiedResult):
             dt = self.problem.model.step_seconds
             when = f"step {settle.steps}" + (f" ({settle.steps * dt:g} s)" if dt else "")
             lines.append(
-                f"Starts in an ellipsoid of volume {rounded_down(self.settling.volume)} are within "
+                f"Starts of volume at least {rounded_down(self.settling.volume)} are within "
                 f"{named(self.problem.states, settle.within)} of the equilibrium from {when} on."
             )
-        if self.disturbance_core is not None and self.question.disturbance is not None:
+        if self.question.disturbance is not None:
             outcome = "No start is proved to withstand the disturbance."
             if (ends := self.disturbed_half_widths) is not None and start is not None:
                 outcome = (
-                    "Under the disturbance, runs from an ellipsoid of volume "
-                    f"{rounded_down(start.volume)} "
-                    f"stay in a core, and end within {_within(self.problem, ends)} of "
-                    "the equilibrium."
+                    f"Under the disturbance, runs from starts of volume at least "
+                    f"{rounded_down(start.volume)} stay in the domain, and end within "
+                    f"{_within(self.problem, ends)} of the equilibrium."
                 )
-            multiple = rounded_down(min(self.largest_multiple, 1e12), 3)
-            lines.append(
-                f"{outcome} That core withstands {multiple} times its largest bounds, held "
-                "constant."
-            )
+            if self.disturbance_core is not None:
+                multiple = rounded_down(min(self.largest_multiple, 1e12), 3)
+                outcome += f" A core withstands {multiple} times its largest bounds, held constant."
+            lines.append(outcome)
         return lines
 
 
-def _claim(problem: Problem, core: Core) -> str:
+def _claim(result: StabilityCertificate) -> str:
     ending = "converges to the equilibrium"
-    if not core.inner:
-        distances = end_distance_upper(core, asked(problem.stability, "stability").target)
-        ending = f"comes within {_within(problem, distances)} of the target for good"
+    if (distances := result.end_within) is not None:
+        near = f"within {_within(result.problem, distances)} of the target"
+        ending = f"comes {near} for good"
+        if result.converges:
+            ending = f"converges to the plant's own resting point, which is {near}"
     return f"Every run from the region stays in the domain and {ending}."
 
 
-def beyond_tolerance(problem: Problem, core: Core) -> str:
+def beyond_tolerance(problem: Problem, core: Core | Ending) -> str:
     """Why a core's runs are not proved to end within tolerance, and the tolerance that would do."""
     question = asked(problem.stability, "stability")
     distances = end_distance_upper(core, question.target)
@@ -280,7 +295,7 @@ def _within(problem: Problem, distances: Array) -> str:
     return ", ".join(f"{name} ±{rounded_up(distance, 3)}" for name, distance in pairs)
 
 
-def _described(ellipsoid: Ellipsoid | None) -> dict[str, Any]:
+def _described(ellipsoid: Ellipsoid | Starts | None) -> dict[str, Any]:
     if ellipsoid is None:
         return {"center": None, "shape": None, "volume": 0.0}
     return {"center": ellipsoid.center, "shape": ellipsoid.shape, "volume": ellipsoid.volume}

@@ -51,7 +51,7 @@ def _common_basis(jacobians: Array, rate: float, basis: Array) -> tuple[Array, f
 
     Each round maximises the slack t in r²·S − J·S·Jᵀ ⪰ t·I, at the rate r reached so far.
     """
-    shape = _symmetric_unknown(len(basis), others=1)
+    shape = symmetric_unknown(len(basis), others=1)
     one, slack = np.zeros((2, *shape.shape))
     one[0] = slack[-1] = np.eye(len(basis))
     reached = contraction(jacobians, basis)
@@ -78,7 +78,7 @@ def _largest(jacobians: Array, rate: float, walls: Array) -> Array:
     """
     size = len(jacobians[0])
     entries = size * (size + 1) // 2
-    shape = _symmetric_unknown(size, others=entries + size)
+    shape = symmetric_unknown(size, others=entries + size)
     triangle, unit = np.tril(np.roll(shape, entries, axis=0)), np.eye(len(shape))
     matrices = [rate**2 * shape - each @ shape @ each.T for each in jacobians]
     matrices += [(unit[0] - shape @ wall @ wall)[:, None, None] for wall in walls]
@@ -89,7 +89,7 @@ def _largest(jacobians: Array, rate: float, walls: Array) -> Array:
     return np.linalg.cholesky(best).astype(float)
 
 
-def _symmetric_unknown(size: int, others: int) -> Array:
+def symmetric_unknown(size: int, others: int) -> Array:
     """A symmetric matrix whose entries are the first unknowns, with so many `others` after them."""
     i, j = np.triu_indices(size)
     matrix, numbers = np.zeros((1 + len(i) + others, size, size)), 1 + np.arange(len(i))

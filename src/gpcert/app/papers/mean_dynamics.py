@@ -15,6 +15,7 @@ from gpcert.model.problem import Problem
 from gpcert.model.questions.stability import Settle, StabilityQuestion
 from gpcert.model.sets.box import Box
 from gpcert.model.sets.ellipsoid import Ellipsoid
+from gpcert.proof.claims.stability.starts import Starts
 from gpcert.report.chart import (
     BLACK,
     BLUE,
@@ -26,7 +27,7 @@ from gpcert.report.chart import (
     Mark,
     Style,
 )
-from gpcert.report.outlines import grid, limits_of, outline, shadow
+from gpcert.report.outlines import grid, limits_of, outline, shadow, slice_outline
 from gpcert.results.stability import StabilityResult
 
 _SYSTEMS = ("mountain-car", "pendulum")
@@ -78,8 +79,8 @@ def settling_regions() -> FigureSheet:
             _asking(problem, settle=Settle(np.full(2, 0.05), steps)).settling
             for steps in _SETTLING_STEPS
         ]
-        settled = _edge("within 0.05 from step 10, 20, … 50", PROVED_DETAIL, problem, *sets)
-        draw_plane(ax, name, problem, [core, settled], _around(core, settled))
+        settled = _outline("within 0.05 from step 10, 20, … 50", PROVED_DETAIL, problem, *sets)
+        draw_plane(ax, name, problem, [core, settled])
         volumes = ", ".join(f"{each.volume if each else 0:.3g}" for each in sets)
         sheet.notes.append(f"{name}: volumes {volumes}.")
     return sheet
@@ -99,7 +100,7 @@ def disturbed_runs() -> FigureSheet:
         runs = _runs(problem, np.repeat(start, 12, axis=0), pushes)
         guaranteed = bool(starts and starts.contains(start)[0])
         layers = [
-            _edge("starts proved to withstand it", Style(BLUE, 1.8, fill=0.15), problem, starts),
+            _outline("starts proved to withstand it", Style(BLUE, 1.8, fill=0.15), problem, starts),
             Mark("disturbed", SIMULATED, list(runs.swapaxes(0, 1))),
             calm,
             Mark("", POINT, [start]),
@@ -131,7 +132,7 @@ def _edge(label: str, style: Style, problem: Problem, *sets: Ellipsoid | None) -
     return Mark(label, style, [shadow(each, _PLANE, problem.domain) for each in sets if each])
 
 
-def _around(*marks: Mark) -> Box:
-    points = np.vstack([path for mark in marks for path in mark.paths])
-    margin = np.ptp(points, axis=0)
-    return Box(points.min(axis=0) - 0.1 * margin, points.max(axis=0) + [0.1, 0.3] * margin)
+def _outline(label: str, style: Style, problem: Problem, *sets: Starts | None) -> Mark:
+    domain = problem.domain
+    paths = (slice_outline(each.contains, domain, _PLANE, domain.center) for each in sets if each)
+    return Mark(label, style, [path for own in paths for path in own])

@@ -24,17 +24,24 @@ _MAX_KINKS = 10
 
 
 def jacobian_bounds(
-    enclosure: Enclosure, center: Array, generators: Array, boxes: int, directions: Array
+    enclosure: Enclosure,
+    center: Array,
+    generators: Array,
+    boxes: int,
+    directions: Array,
+    *,
+    with_arguments: bool = False,
 ) -> tuple[Array, Array]:
     """Middles and radii, (patterns, states, directions), for J·directions on the set.
 
     There is a pattern for each way of putting the slopes at kinks at 0 or 1. J is affine in each
     slope, so it lies in the convex hull of the patterns' interval matrices. The radii are infinite
-    where there is no bound.
+    where there is no bound. `with_arguments` adds a row for each of the GPs' arguments.
     """
     found = enclosure.over(center[None], generators, boxes)
     if not np.isfinite(found.error).all():
-        return np.zeros((1, *directions.shape)), np.full((1, *directions.shape), np.inf)
+        shape = 1, len(directions) + with_arguments * found.low.shape[1], directions.shape[1]
+        return np.zeros(shape), np.full(shape, np.inf)
     # A single set is enclosed by the calling thread.
     work, (graph, rows, outputs) = enclosure.workspace(own_thread()), enclosure.graph
     intervals = work.forms[:, [LOW, HIGH]]
@@ -64,6 +71,7 @@ def jacobian_bounds(
             errors = np.where(scales > 0, work.planes[own, SLOPE_ERROR] * scales * UP, 0.0)
             sources = [output, *rows * len(scales)]
             results.append(combine(sources, np.append(1.0, slopes), np.append(0.0, errors)))
+    results += [(middles[row], radii[row]) for row in rows if with_arguments]
     middle, radius = np.moveaxis(np.array(results), 0, 2)
     known = np.isfinite(middle + radius)
     return np.where(known, middle, 0.0), np.where(known, radius, np.inf)

@@ -23,6 +23,7 @@ from gpcert.proof.enclosure.band.local_model import (
     tabulate,
 )
 from gpcert.proof.enclosure.band.series_nodes import PlantSeries, SeriesPlan
+from gpcert.proof.enclosure.band.slopes import SlopePlan
 from gpcert.proof.enclosure.band.zones import BoxZone, PlantBand
 from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.proof.enclosure.deviation.bounds import Deviation
@@ -46,12 +47,14 @@ class UncertaintyPlan:
 
     Tubes about GPs that are redrawn need `grids`, one for each GP. One fixed plant needs `zones`,
     from the innermost to the outermost, and its tubes may also have a local model or series.
+    A proof that its runs converge also needs the band of `slopes`.
     """
 
     grids: tuple[StdGrid, ...] = ()
     zones: tuple[BoxZone, ...] = ()
     local: LocalModelPlan | None = None
     series: SeriesPlan | None = None
+    slopes: SlopePlan | None = None
 
     def __post_init__(self) -> None:
         require(len(self.zones) <= _MAX_ZONES, f"it has over {_MAX_ZONES} zones")
@@ -155,7 +158,7 @@ def _check(problem: Problem, plan: UncertaintyPlan) -> None:
     if problem.is_about_fixed_plant:
         suits_reading = bool(plan.zones) and not plan.grids
     else:
-        suits_reading = not (plan.zones or plan.local or plan.series)
+        suits_reading = not (plan.zones or plan.local or plan.series or plan.slopes)
     if not (
         suits_reading
         and len(plan.grids) in (0, len(model.learned))
@@ -163,6 +166,7 @@ def _check(problem: Problem, plan: UncertaintyPlan) -> None:
         and all(len(band.expansions) == len(model.learned) for band in bands)
         and all(zone.box.dimension == size for zone in plan.zones)
         and all(len(z.band.halvings) == len(problem.states) + len(model.inputs) for z in slanted)
+        and (plan.slopes is None or plan.slopes.box.dimension == size)
         and (plan.local is None or plan.local.frame.dimension == len(problem.states))
     ):
         raise ProofError("the plan for the GPs' uncertainty does not match the problem")
@@ -170,5 +174,6 @@ def _check(problem: Problem, plan: UncertaintyPlan) -> None:
         if grid.cells.counts.all() and not grid.cells.corners.steps[posterior.kernel.sees].all():
             raise ProofError("a grid has no extent along a variable that its GP depends on")
     # `fsum` rounds only once, so its sign is exact.
-    if math.fsum([*(band.risk for band in bands), problem.confidence, -1.0]) > 0:
+    risks = [band.risk for band in bands] + [plan.slopes.risk if plan.slopes else 0.0]
+    if math.fsum([*risks, problem.confidence, -1.0]) > 0:
         raise ProofError("the risks of the band's zones add up to more than 1 − confidence")

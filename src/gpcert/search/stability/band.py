@@ -28,8 +28,8 @@ from gpcert.search.uncertainty.lattices import affordable_nodes
 _INNER_ZONES, _OUTERMOST_WEIGHT = ((1.6, 2.0), (4.0, 1.0)), 1.0
 # An inner zone is left out if it spans more than this share of the outermost's states.
 _LARGEST_SHARE = 0.4
-# The share of the risk that is kept for the GPs' slopes and values at the equilibrium.
-REST_SHARE = 0.25
+# The share of the risk that is kept for the band of slopes.
+SLOPES_SHARE = 0.2
 _EXPECTED_FACTOR = 5.5
 _MAX_CELLS = 2**17
 _CORRECTIONS_SHARE = 0.05
@@ -49,7 +49,7 @@ def plan_stability_band(problem: Problem, mean: Enclosure, rest: Equilibrium) ->
     largest = _LARGEST_SHARE * whole.widths[:plant].prod()
     boxes = [(box, weight) for box, weight in boxes if 0 < box.widths[:plant].prod() < largest]
     boxes.append((whole, _OUTERMOST_WEIGHT))
-    risk = (1 - REST_SHARE) * allowed_risk(problem) / sum(weight for _, weight in boxes) * DOWN
+    risk = (1 - SLOPES_SHARE) * allowed_risk(problem) / sum(weight for _, weight in boxes) * DOWN
     planner = _ZonePlanner(problem, rest)
     return UncertaintyPlan(zones=tuple(planner.zone(box, weight * risk) for box, weight in boxes))
 
@@ -79,7 +79,9 @@ def _end_spread(mean: Enclosure, rest: Equilibrium) -> Array:
     slopes = argument_slopes(mean, rest.point)
     # A trap is an ellipsoid around those responses, which is wider than they are along the inputs.
     spread = np.linalg.norm(slopes @ responses, axis=2).sum(axis=0)
-    spread = np.maximum(spread, 0.5 * np.abs(slopes) @ np.linalg.norm(responses, axis=2).sum(axis=0))
+    spread = np.maximum(
+        spread, 0.5 * np.abs(slopes) @ np.linalg.norm(responses, axis=2).sum(axis=0)
+    )
     return np.nan_to_num(spread + (found.high - found.low)[0] / 2)
 
 
@@ -135,7 +137,10 @@ class _ZonePlanner:
         """
         import scipy.special
 
-        axes, doublings = np.eye(len(widths), dtype=np.int64)[widths > 0], np.zeros(len(widths), int)
+        axes, doublings = (
+            np.eye(len(widths), dtype=np.int64)[widths > 0],
+            np.zeros(len(widths), int),
+        )
         cells, path = doublings, [(np.inf, doublings, doublings)]
         for _ in range(len(axes) * MAX_HALVINGS // 2):
             tried = doublings + axes

@@ -10,6 +10,7 @@ from gpcert.proof.claims.stability.gains import (
     GainRanges,
     gain_jacobians,
 )
+from gpcert.proof.claims.stability.trap import Trap
 from gpcert.proof.enclosure.closed_loop import Enclosure
 
 # The lengths that are tried for the next range, as shares of the longest.
@@ -21,7 +22,7 @@ _MARGIN = 1e-9
 _INWARD = 2e-3
 
 
-def find_gain_ranges(enclosure: Enclosure, core: Core) -> tuple[GainRanges, ...]:
+def find_gain_ranges(enclosure: Enclosure, core: Core | Trap) -> tuple[GainRanges, ...]:
     """One for each input, given a proved core; none unless its runs converge to a point."""
     found, size = [], core.frame.dimension
     for which in range(len(enclosure.loop.model.inputs) if core.inner else 0):

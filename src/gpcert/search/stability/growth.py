@@ -47,7 +47,14 @@ class Growth:
     the search.
     """
 
-    def __init__(self, step: Step, core: Core | Trap, spectral_radius: float, pool: WorkerPool, demands: Demands | None = None) -> None:
+    def __init__(
+        self,
+        step: Step,
+        core: Core | Trap,
+        spectral_radius: float,
+        pool: WorkerPool,
+        demands: Demands | None = None,
+    ) -> None:
         self.step, self.core, self.pool = step, core, pool
         self.demands = demands or plain_demands(step.domain)
         self.tree = GrowingTree(step.domain, NEVER)
@@ -143,7 +150,10 @@ class Growth:
 
     def _run_trials(self, cells: IntArray) -> Trials:
         self.rounds += 1
-        tree, work = self.tree, partial(try_cells, self.core, self.demands, self.rounds, self.max_steps)
+        tree, work = (
+            self.tree,
+            partial(try_cells, self.core, self.demands, self.rounds, self.max_steps),
+        )
         rows = tree.low[cells], tree.high[cells]
         trials = Trials(*self.pool.run(work, rows, tree.nodes[: tree.count]))
         self.steps += int(trials.work.sum())

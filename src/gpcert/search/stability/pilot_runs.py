@@ -38,7 +38,9 @@ class ConvergingStarts(NamedTuple):
     max_steps: int  # well above the time that the slowest took to reach the core
 
 
-def find_converging_starts(step: Step, core: Core | Trap, spectral_radius: float) -> ConvergingStarts:
+def find_converging_starts(
+    step: Step, core: Core | Trap, spectral_radius: float
+) -> ConvergingStarts:
     """Starts whose runs reach the core: from the domain, then from smaller boxes until some do."""
     domain, center, random = step.domain, core.frame.center, np.random.default_rng(0)
     patience = int(min(40 + 2 / (1 - spectral_radius), MAX_STEPS))

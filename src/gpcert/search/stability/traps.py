@@ -22,7 +22,9 @@ _TIME_CONSTANTS, _LEAST_STEPS = 4.0, 12
 # The levels that are tried for `low`, as multiples of the set in which the linearised loop ends.
 _LOWS = 0.8 * 1.12 ** np.arange(16)
 # The outer radii of shells, as multiples of `low`. Further out, runs fall faster.
-_SHELLS = np.concatenate([np.linspace(0.1, 1, 10), 1.1 ** np.arange(1, 12), 3 * 1.5 ** np.arange(90)])
+_SHELLS = np.concatenate(
+    [np.linspace(0.1, 1, 10), 1.1 ** np.arange(1, 12), 3 * 1.5 ** np.arange(90)]
+)
 # The steps of tubes that finding each `low` may take, and that widening the trap may.
 _STEPS_FOR_LOW, _STEPS_FOR_RADIUS = 60_000, 150_000
 # Levels must pass by this factor, so that they also do with another machine's rounding.

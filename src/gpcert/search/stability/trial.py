@@ -103,7 +103,14 @@ def _unavoidable_errors(step: Step, core: Core | Trap, demands: Demands) -> floa
 
 
 def try_cells(
-    core: Core | Trap, demands: Demands, rank: int, max_steps: int, step: Step, nodes: np.ndarray, low: Array, high: Array
+    core: Core | Trap,
+    demands: Demands,
+    rank: int,
+    max_steps: int,
+    step: Step,
+    nodes: np.ndarray,
+    low: Array,
+    high: Array,
 ) -> Trials:
     (count, size), settings = low.shape, basin_settings(step, core)
     (steps, plane_counts, work), (kept, missed) = (

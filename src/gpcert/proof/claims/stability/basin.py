@@ -147,7 +147,9 @@ class Basin:
             nodes["rank"][parents] = nodes["rank"][children].max(axis=1)
         return nodes
 
-    def _prove(self, step: Step, demands: Demands, landing: LandingSet, claims: IntArray) -> BoolArray:
+    def _prove(
+        self, step: Step, demands: Demands, landing: LandingSet, claims: IntArray
+    ) -> BoolArray:
         cells, settings, proved = self.cells, self.settings, np.zeros(len(claims), bool)
         stored = cells.layout.low, cells.layout.high, cells.cuts, cells.cut_starts
 
@@ -188,7 +190,11 @@ def _prove_cells(
 ) -> None:
     walls = step.loop.walls
     for index in range(len(claims)):
-        cell, rank, steps = claims[index, 0], rank_limit(demands, claims[index, 1]), claims[index, 2]
+        cell, rank, steps = (
+            claims[index, 0],
+            rank_limit(demands, claims[index, 1]),
+            claims[index, 2],
+        )
         planes = cuts[cut_starts[cell] : cut_starts[cell + 1]]
         tolerance = tolerance_for(tolerances, walls, low[cell], high[cell])
         start_in_box(tube, low[cell], high[cell])

@@ -1,6 +1,7 @@
 """Every run of the mean from the certificate's region stays in the domain and converges.
 
-With bounded errors or one fixed plant, it ends in the set `end` instead.
+With bounded errors or one fixed plant, it ends in the set `end` instead, and with `convergence` it
+does both.
 Derivation: docs/proofs/stability.md.
 """
 
@@ -21,18 +22,28 @@ from gpcert.proof.arithmetic.rounding import UP
 from gpcert.proof.claims.certificate import Certificate
 from gpcert.proof.claims.core import Core, verify_core
 from gpcert.proof.claims.stability.basin import Basin
+from gpcert.proof.claims.stability.convergence import Convergence, verify_convergence
+from gpcert.proof.claims.stability.demands import (
+    disturbance_demands,
+    plain_demands,
+    settling_demands,
+)
 from gpcert.proof.claims.stability.gains import GainRanges, verify_gain_margins
 from gpcert.proof.claims.stability.margins import (
     INWARD,
     OUTWARD,
+    Ending,
     disturbed_radii,
     end_distance_upper,
+    end_half_widths,
     ends_within_tolerance,
     largest_disturbance,
     largest_multiple,
     settling_radius,
 )
 from gpcert.proof.claims.stability.refutation import Refutation, verify_refutation
+from gpcert.proof.claims.stability.starts import Starts, starts_of
+from gpcert.proof.claims.stability.trap import Trap
 from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.proof.enclosure.jacobian import spectral_radius
 from gpcert.proof.enclosure.step import Step
@@ -44,7 +55,8 @@ class StabilityCertificate(Certificate):
 
     `equilibrium` is where they go, and `spectral_radius` is that of the loop linearised there.
     `basin` is the region with its evidence. `settle_core` and `disturbance_core` are cores with the
-    faster rates that suit those options. `gain_margins` has a [low, high] for each input: the
+    faster rates that suit those options, and `settle_basin` and `disturbance_basin` add cells to
+    them. `convergence` shows that one fixed plant's runs converge to a point. `gain_margins` has a [low, high] for each input: the
     factors on its deviation from rest with which a contracting core remains. `gain_ranges` is the
     evidence for them, and `refutation` is the evidence for a verdict of "refuted".
     """
@@ -58,6 +70,9 @@ class StabilityCertificate(Certificate):
     gain_margins: Array | None = None
     gain_ranges: tuple[GainRanges, ...] = ()
     refutation: Refutation | None = None
+    settle_basin: Basin | None = None
+    disturbance_basin: Basin | None = None
+    convergence: Convergence | None = None
 
     def __post_init__(self) -> None:
         asked(self.problem.stability, "stability")
@@ -74,6 +89,12 @@ class StabilityCertificate(Certificate):
         )
         for core in self.cores:
             require(core.frame.dimension == size, "a core must span the loop's states")
+        if self.convergence is not None:
+            require(self.basin, "only a proved result has runs that converge")
+            require(self.convergence.rest.dimension == size, "`rest` must span the loop's states")
+        require(self.question.settle or not self.settle_basin, "it was not asked for `settle`")
+        is_asked = self.question.disturbance is not None
+        require(is_asked or not self.disturbance_basin, "it was not asked for `disturbance`")
 
     @property
     def question(self) -> StabilityQuestion:
@@ -81,10 +102,16 @@ class StabilityCertificate(Certificate):
         return asked(self.problem.stability, "stability")
 
     @property
-    def cores(self) -> list[Core]:
+    def cores(self) -> list[Core | Trap]:
         """The main core, then those for `settle` and `disturbance`."""
-        cores = (self.basin.core if self.basin else None, self.settle_core, self.disturbance_core)
+        basins = self.basin, self.settle_basin, self.disturbance_basin
+        cores = *(basin and basin.core for basin in basins), self.settle_core, self.disturbance_core
         return [core for core in cores if core is not None]
+
+    @property
+    def converges(self) -> bool:
+        """Whether runs are proved to converge to a point, and not only to end in a set."""
+        return bool(self.basin and (self.basin.core.inner or self.convergence))
 
     @property
     def volume(self) -> float:
@@ -98,51 +125,74 @@ class StabilityCertificate(Certificate):
 
     @property
     def core(self) -> Ellipsoid | None:
-        """An ellipsoid that runs never leave, and in which they approach their end."""
+        """An ellipsoid that every run enters. Runs never leave it, unless it is a `Trap`."""
         return _ellipsoid(self.basin.core, self.basin.core.radius * INWARD) if self.basin else None
 
     @property
-    def end(self) -> Ellipsoid | None:
-        """For a loop with bounded errors: the set that every run enters, and then stays in."""
+    def ending(self) -> Ending | None:
+        """Where runs end, unless they all converge to the equilibrium."""
         if self.basin is None or self.basin.core.inner:
             return None
-        return _around(self.basin.core, self.basin.core.floor)
+        return ending_of(self.basin.core, self.convergence)
+
+    @property
+    def end(self) -> Ellipsoid | None:
+        """With bounded errors or one fixed plant: the set that every run is in from some step on."""
+        return self.ending and _around(self.ending)
 
     @property
     def end_within(self) -> Array | None:
         """For each state, how far from the target `end` reaches."""
-        if self.basin is None or self.basin.core.inner:
-            return None
-        return end_distance_upper(self.basin.core, self.question.target)
-
-    @property
-    def settling(self) -> Ellipsoid | None:
-        """The starts that are proved to meet `settle`."""
-        core, settle = self.settle_core, self.question.settle
-        return _ellipsoid(core, settling_radius(core, settle) * INWARD) if core and settle else None
-
-    @property
-    def disturbed(self) -> tuple[Ellipsoid | None, Ellipsoid | None]:
-        """Under `disturbance`: the starts whose runs stay in a core, and where they end."""
-        core, bounds = self.disturbance_core, self.question.disturbance
-        if core is None or bounds is None or (radii := disturbed_radii(core, bounds)) is None:
-            return None, None
-        return _ellipsoid(core, radii[0] * INWARD), _around(core, max(radii[1], 1e-12))
+        return (
+            None if self.ending is None else end_distance_upper(self.ending, self.question.target)
+        )
 
     @property
     def end_half_widths(self) -> Array | None:
         """For each state, how far from the equilibrium runs may end."""
-        if self.basin is None or self.basin.core.inner:
-            return None
-        return self.basin.core.floor * OUTWARD * self.basin.core.frame.half_widths_upper
+        return None if self.ending is None else end_half_widths(self.ending)
+
+    @property
+    def settling(self) -> Starts | None:
+        """The starts that are proved to meet `settle`."""
+        core, basin, settle = self.settle_core, self.settle_basin, self.question.settle
+        ellipsoid = None
+        if core and settle:
+            ellipsoid = _ellipsoid(core, settling_radius(core, settle) * INWARD)
+        if basin and not ellipsoid:
+            ellipsoid = _ellipsoid(basin.core, basin.core.radius * INWARD)
+        return starts_of(ellipsoid, basin.cells if basin else None)
+
+    @property
+    def disturbed(self) -> tuple[Starts | None, Ellipsoid | None]:
+        """Under `disturbance`: the starts whose runs stay in the domain, and where they end."""
+        starts, ending = self._disturbed()
+        return starts, ending and _around(ending)
 
     @property
     def disturbed_half_widths(self) -> Array | None:
         """Under `disturbance`: for each state, how far from the equilibrium runs may end."""
-        core, bounds = self.disturbance_core, self.question.disturbance
-        if core is None or bounds is None or (radii := disturbed_radii(core, bounds)) is None:
-            return None
-        return radii[1] * OUTWARD * core.frame.half_widths_upper
+        ending = self._disturbed()[1]
+        return None if ending is None else end_half_widths(ending)
+
+    def _disturbed(self) -> tuple[Starts | None, Ending | None]:
+        core, basin, bounds = (
+            self.disturbance_core,
+            self.disturbance_basin,
+            self.question.disturbance,
+        )
+        start = ending = None
+        if core and bounds is not None and (radii := disturbed_radii(core, bounds)):
+            start, ending = (
+                _ellipsoid(core, radii[0] * INWARD),
+                Ending(core.frame, max(radii[1], 1e-12)),
+            )
+        if basin and basin.cells.accepted.any():
+            # The ellipsoid's runs end where the cells' do, if they too enter the cells' core.
+            if not (ending and _level_of(ending, basin.core) <= basin.core.radius):
+                start = None
+            ending = Ending(basin.core.frame, max(basin.core.floor, 1e-12))
+        return starts_of(start, basin.cells if basin else None), ending
 
     @property
     def largest_multiple(self) -> float:
@@ -153,7 +203,8 @@ class StabilityCertificate(Certificate):
     @property
     def largest_disturbance(self) -> Array | None:
         """For each state, what every step may add without taking a run out of `core`."""
-        return largest_disturbance(self.basin.core) if self.basin else None
+        core = self.basin.core if self.basin else None
+        return largest_disturbance(core) if isinstance(core, Core) else None
 
     def contains(self, points: Points) -> BoolArray:
         checked = self.problem.as_points(points)
@@ -174,23 +225,40 @@ class StabilityCertificate(Certificate):
             verify_refutation(enclosure, tolerance_box(problem, self.question), self.refutation)
             return
         step = Step(problem, basin.uncertainty, enclosure)
+        self._verify_cores(step, basin.core)
+        basin.verify(step, plain_demands(problem.domain), progress)
+        if self.convergence is not None:
+            verify_convergence(step, basin.core, self.convergence, self.gain_margins)
+        elif self.gain_margins is not None:
+            verify_gain_margins(enclosure, basin.core, self.gain_margins, self.gain_ranges)
+        if (own := self.settle_basin) and (settle := self.question.settle):
+            own.verify(step, settling_demands(problem.domain, own.core, settle), progress)
+        if (own := self.disturbance_basin) and (bounds := self.question.disturbance) is not None:
+            own.verify(step, disturbance_demands(problem.domain, own.core, bounds), progress)
+
+    def _verify_cores(self, step: Step, main: Core | Trap) -> None:
+        """How they lie, and all that the options' own cores say. Each basin proves its core."""
         for core in self.cores:
             if not np.all(core.frame.center == self.equilibrium):
                 raise ProofError("a core is not centred on the stated equilibrium")
-            if bool(core.inner) == step.is_uncertain:
+            is_disturbed = self.disturbance_basin and core is self.disturbance_basin.core
+            if step.is_uncertain if core.inner else not (step.is_uncertain or is_disturbed):
                 raise ProofError("a core does not prove the kind of convergence that is claimed")
-        if not is_on_target(problem, self.question, basin.core):
+        if not is_on_target(self.problem, self.question, main):
             raise ProofError("the equilibrium is not within tolerance of the target")
-        if not ends_within_tolerance(basin.core, self.question):
+        if self.ending and not ends_within_tolerance(self.ending, self.question):
             raise ProofError("runs are not proved to end within tolerance of the target")
+        for own in filter(None, (self.settle_core, self.disturbance_core)):
+            verify_core(step, own)
         for core in self.cores[1:]:
-            verify_core(step, core)
-            end = basin.core.frame.box_level_upper(core.floor * core.frame.half_widths_upper * UP)
-            if core.inner and not end <= basin.core.radius:
+            if core.inner and not _level_of(core, main) <= main.radius:
                 raise ProofError("two cores may hold different equilibria")
-        basin.verify(step, progress)
-        if self.gain_margins is not None:
-            verify_gain_margins(enclosure, basin.core, self.gain_margins, self.gain_ranges)
+
+
+def ending_of(core: Core | Trap, convergence: Convergence | None) -> Ending:
+    if convergence is None:
+        return Ending(core.frame, core.floor, core.inner)
+    return Ending(convergence.rest, 1.0)
 
 
 def tolerance_of(problem: Problem, question: StabilityQuestion) -> Array:
@@ -199,7 +267,7 @@ def tolerance_of(problem: Problem, question: StabilityQuestion) -> Array:
     return question.tolerance
 
 
-def is_on_target(problem: Problem, question: StabilityQuestion, core: Core) -> bool:
+def is_on_target(problem: Problem, question: StabilityQuestion, core: Core | Trap) -> bool:
     """Whether the core's equilibrium is certainly within tolerance of the target."""
     error = core.floor * core.frame.half_widths_upper if core.inner else 0.0
     distance = (np.abs(core.frame.center - question.target) + error) * UP
@@ -238,9 +306,14 @@ def _verify_equilibrium(enclosure: Enclosure, certificate: StabilityCertificate)
         raise ProofError("the stated spectral radius is not the equilibrium's")
 
 
-def _ellipsoid(core: Core, radius: float) -> Ellipsoid | None:
+def _ellipsoid(core: Core | Trap | Ending, radius: float) -> Ellipsoid | None:
     return core.frame.ellipsoid(radius) if radius > 1e-100 else None
 
 
-def _around(core: Core, radius: float) -> Ellipsoid | None:
-    return _ellipsoid(core, radius * core.frame.ellipsoid_slack * OUTWARD)
+def _around(ending: Ending) -> Ellipsoid | None:
+    return _ellipsoid(ending, ending.floor * ending.frame.ellipsoid_slack * OUTWARD)
+
+
+def _level_of(ending: Core | Trap | Ending, core: Core | Trap) -> float:
+    """An upper bound on the core's V where those runs end. The two have the same centre."""
+    return float(core.frame.reach_upper(ending.frame) * ending.floor * OUTWARD * UP)

@@ -16,7 +16,8 @@ from gpcert.model.control.controller import Controller
 from gpcert.model.formula.graph import Graph
 from gpcert.proof.arithmetic.rounding import TINY, UP, gamma, is_positive_definite
 from gpcert.proof.claims.core import Core
-from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.proof.claims.stability.trap import Trap
+from gpcert.proof.enclosure.closed_loop import Enclosure, Linearisation
 from gpcert.proof.enclosure.jacobian import scaled_jacobians
 
 MAX_FACTOR = 100.0
@@ -42,7 +43,7 @@ class GainRanges:
 
 
 def verify_gain_margins(
-    enclosure: Enclosure, core: Core, margins: Array, ranges: tuple[GainRanges, ...]
+    enclosure: Enclosure, core: Core | Trap, margins: Array, ranges: tuple[GainRanges, ...]
 ) -> None:
     """Prove each input's [low, high] of factors, given a proved core, or raise ProofError."""
     if not core.inner:
@@ -106,23 +107,32 @@ class _ScaledController(Controller):
 
 
 @np.errstate(all="ignore")
-def gain_jacobians(enclosure: Enclosure, core: Core, which: int) -> GainJacobians:
+def gain_jacobians(enclosure: Enclosure, core: Core | Trap, which: int) -> GainJacobians:
     """On a box with the equilibrium in its interior, for every value that the input has there."""
     center, half_widths = core.frame.center, core.frame.half_widths_upper
-    controller = enclosure.loop.controller
-    assert controller is not None
     radii = 2 * core.floor * half_widths + gamma(4) * np.abs(center) + TINY
-    found = enclosure.over_boxes(center[None], radii)
-    variable = len(enclosure.loop.model.states) + which
-    low, high = float(found.low[0, variable]), float(found.high[0, variable])
-    input_error = 2 * (high - low) + gamma(8) * abs(low) + TINY
-    fields = {name: getattr(controller, name) for name in Controller.__dataclass_fields__}
     middles, errors = [], []
-    for factor in (0.0, 1.0):
-        scaled = enclosure.with_controller(
-            _ScaledController(**fields, which=which, rest=low, factor=factor, error=input_error)
-        )
+    for scaled in scaled_loops(enclosure, enclosure.over_boxes(center[None], radii), which):
         middle, error = scaled_jacobians(scaled, center, radii, half_widths)
         middles.append(middle[0])
         errors.append((np.abs(middle - middle[0]) + error).max(axis=0) * UP)
     return GainJacobians(np.array(middles), np.array(errors))
+
+
+def scaled_loops(enclosure: Enclosure, found: Linearisation, which: int) -> list[Enclosure]:
+    """With the factors 0 and 1 on an input, about any value that it has on the set of `found`."""
+    controller = enclosure.loop.controller
+    assert controller is not None
+    variable = len(enclosure.loop.model.states) + which
+    low, high = float(found.low[0, variable]), float(found.high[0, variable])
+    rest, error = 0.5 * low + 0.5 * high, 0.5 * (high - low) * UP + gamma(8) * abs(low) + TINY
+    fields = {name: getattr(controller, name) for name in Controller.__dataclass_fields__}
+    # At rest the input is its resting value with any factor, which is what the factor 1 gives.
+    return [
+        enclosure.with_controller(
+            _ScaledController(
+                **fields, which=which, rest=rest, factor=factor, error=(1 - factor) * error
+            )
+        )
+        for factor in (0.0, 1.0)
+    ]

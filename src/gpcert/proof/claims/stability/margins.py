@@ -6,10 +6,13 @@ These are Lemmas 6 and 8 and Theorem 7 of Vinogradska et al., kept within the co
 and e the offset, a disturbance of level R_t gives V_{t+1} ≤ γ·V_t + e + R_t.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpcert._base.values import Array
 from gpcert.model.questions.stability import Settle, StabilityQuestion
+from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.rounding import DOWN, UP
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.stability.trap import Trap
@@ -18,17 +21,25 @@ from gpcert.proof.claims.stability.trap import Trap
 INWARD, OUTWARD = 1 - 1e-6, 1 + 1e-6
 
 
-def end_half_widths(core: Core | Trap) -> Array:
+class Ending(NamedTuple):
+    """Runs approach the set V ≤ floor, as they do a core's. `inner` is as for a core."""
+
+    frame: Frame
+    floor: float
+    inner: float = 0.0
+
+
+def end_half_widths(core: Core | Trap | Ending) -> Array:
     """For each state, how far from the core's centre the set in which runs end reaches."""
     return core.floor * core.frame.ellipsoid_slack * OUTWARD * core.frame.half_widths_upper
 
 
-def end_distance_upper(core: Core | Trap, target: Array) -> Array:
+def end_distance_upper(core: Core | Trap | Ending, target: Array) -> Array:
     """The same, from the target."""
     return (np.abs(core.frame.center - target) + end_half_widths(core)) * UP
 
 
-def ends_within_tolerance(core: Core | Trap, question: StabilityQuestion) -> bool:
+def ends_within_tolerance(core: Core | Trap | Ending, question: StabilityQuestion) -> bool:
     """Whether a stated tolerance holds the set in which runs end, if they do not converge."""
     if core.inner or question.tolerance is None:
         return True

@@ -108,7 +108,16 @@ def peak_levels(step: Step, trap: Trap, cells: Cells, margin: float = DOWN) -> P
     tolerances = trap.cover.tolerance * cells.farthest
     limits = np.column_stack([goals, _LOST * (goals + cells.farthest), tolerances])
     out = Peaks(np.zeros(count), np.zeros(count, np.int64), np.zeros(count, bool))
-    given = frame.center, trap.disturbance, trap.steps, centers, sides, cells.are_shells, limits, out
+    given = (
+        frame.center,
+        trap.disturbance,
+        trap.steps,
+        centers,
+        sides,
+        cells.are_shells,
+        limits,
+        out,
+    )
 
     def follow(thread: int, first: int, stop: int) -> None:
         tube = new_cross_section(step.columns, frame.metric, trap.memory, has_bands=step.has_band)

@@ -42,7 +42,13 @@ class BandPlan:
         require(0 < self.factor < math.inf, "factor must be positive and finite")
         set_counts(self, "halvings", (None,), 0, MAX_HALVINGS)
 
-    def extras(self, kernels: Sequence[Kernel], edges: Array, cells: Array | IntArray, needed: float = math.inf) -> Array:
+    def extras(
+        self,
+        kernels: Sequence[Kernel],
+        edges: Array,
+        cells: Array | IntArray,
+        needed: float = math.inf,
+    ) -> Array:
         """For a parallelotope with these (k, variables) edges, and so many cells along each.
 
         If it is `needed` only on cells whose lattice has so many vertices, it holds only there.
