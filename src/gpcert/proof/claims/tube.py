@@ -111,7 +111,7 @@ def advance(
 
 @compiled_inline
 def disturb(tube: CrossSection, bounds: Array) -> bool:
-    """Add a box of these radii to the errors of the step just taken. False if that is not finite."""
+    """Add a box of these radii to the errors of the last step. False if that is not finite."""
     size, total = len(tube.axes), 0.0
     first = size + (tube.status[STEP] - 1) % tube.memory * len(tube.columns)
     for i in range(size):

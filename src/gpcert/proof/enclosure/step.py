@@ -51,7 +51,7 @@ def enclose_step(
 ) -> bool:
     """Fill in `work`, from the set with its confined noise. False if no enclosure was found.
 
-    The band is the ellipsoid `work.band` if the section keeps bands, and else is added to the error.
+    The band is the ellipsoid `work.band` if the section keeps bands, or else part of the error.
     """
     mean, size = work.mean, len(section.axes)
     for i in range(size):

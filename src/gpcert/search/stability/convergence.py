@@ -37,7 +37,7 @@ from gpcert.search.semidefinite import minimise
 from gpcert.search.stability.band import SLOPES_SHARE, allowed_risk
 from gpcert.search.uncertainty.lattices import affordable_nodes
 
-# Sets and bounds are enlarged by this factor, so that they also hold with another machine's rounding.
+# Sets and bounds grow by this factor, so that they also hold with another machine's rounding.
 _MARGIN = 1.002
 _CORRECTIONS_SHARE = 0.05
 # Multiplications that the slopes of one GP at all the vertices may take.
@@ -162,7 +162,7 @@ class _Program:
     """
 
     def __init__(self, slopes: LoopSlopes) -> None:
-        count, variables, size = slopes.arguments.shape
+        _, variables, size = slopes.arguments.shape
         entries = size * (size + 1) // 2
         self.form = symmetric_unknown(variables, others=entries + 2 * size + 1)
         unknowns = len(self.form)

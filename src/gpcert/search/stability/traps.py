@@ -78,7 +78,7 @@ def with_low(step: Step, trap: Trap, low: float) -> Trap:
 
 
 def _covered(step: Step, trap: Trap, most_steps: float) -> Trap | None:
-    """With cells that prove it, at the largest radius up to its own; None if that is below `low`."""
+    """With cells that prove it, at the largest radius up to its own; None if below `low`."""
     spent = 0
 
     def passes(cells: Cells) -> BoolArray:

@@ -20,10 +20,10 @@ from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.stability.basin import BasinSettings, tolerance_for
 from gpcert.proof.claims.stability.demands import (
     Demands,
-    disturbance_at,
     may_land,
+    phase_at,
     rank_limit,
-    walls_at,
+    row_at,
 )
 from gpcert.proof.claims.stability.landing import (
     NEVER,
@@ -200,7 +200,7 @@ def _follow(
             for k in range(size):
                 before[k, axis] = tube.generators[k, axis]
         advanced = advance(shared.step, None, work, tube, tolerance)
-        advanced = advanced and disturb(tube, disturbance_at(demands, time))
+        advanced = advanced and disturb(tube, demands.disturbance[row_at(demands, time)])
         error = _step_error(loop, work.mean, landing.metric, advanced)
         worst_error /= _ERROR_DISCOUNT
         if error >= worst_error or time == 0:
@@ -210,7 +210,7 @@ def _follow(
                     notes.worst[k, axis] = before[k, axis]
         if not advanced:
             return FAILED, 0, time + 1
-        bounds = walls_at(demands, walls, time + 1)
+        bounds = demands.walls[phase_at(demands, time + 1)]
         for axis in range(size):
             if tube.low[axis] > bounds[1, axis] or tube.high[axis] < bounds[0, axis]:
                 return LOST, 0, time + 1
@@ -327,7 +327,7 @@ def _converges(
                 return False, time
         if not enclose(loop, work, point, tube.generators, 0, 0, tolerance):
             return False, time
-        walls = walls_at(shared.demands, loop.walls, time + 1)
+        walls = shared.demands.walls[phase_at(shared.demands, time + 1)]
         for axis in range(len(axes)):
             point[axis] = work.value[axis]
             if not walls[0, axis] <= point[axis] <= walls[1, axis]:

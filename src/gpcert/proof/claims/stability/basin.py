@@ -19,10 +19,10 @@ from gpcert.proof.arithmetic.cuts import Planes
 from gpcert.proof.claims.core import Core, verify_core
 from gpcert.proof.claims.stability.demands import (
     Demands,
-    disturbance_at,
     may_land,
+    phase_at,
     rank_limit,
-    walls_at,
+    row_at,
 )
 from gpcert.proof.claims.stability.landing import (
     NEVER,
@@ -205,7 +205,7 @@ def _prove_cells(
                 break
             if not (
                 advance(step, None, work, tube, tolerance)
-                and disturb(tube, disturbance_at(demands, time))
-                and is_in_walls(tube, walls_at(demands, walls, time + 1), planes)
+                and disturb(tube, demands.disturbance[row_at(demands, time)])
+                and is_in_walls(tube, demands.walls[phase_at(demands, time + 1)], planes)
             ):
                 break

@@ -56,9 +56,10 @@ class StabilityCertificate(Certificate):
     `equilibrium` is where they go, and `spectral_radius` is that of the loop linearised there.
     `basin` is the region with its evidence. `settle_core` and `disturbance_core` are cores with the
     faster rates that suit those options, and `settle_basin` and `disturbance_basin` add cells to
-    them. `convergence` shows that one fixed plant's runs converge to a point. `gain_margins` has a [low, high] for each input: the
-    factors on its deviation from rest with which a contracting core remains. `gain_ranges` is the
-    evidence for them, and `refutation` is the evidence for a verdict of "refuted".
+    them. `convergence` shows that one fixed plant's runs converge to a point. `gain_margins` has a
+    [low, high] for each input: the factors on its deviation from rest with which the resting point
+    still attracts. Their evidence is in `gain_ranges`, or in `convergence`. `refutation` is the
+    evidence for a verdict of "refuted".
     """
 
     section: ClassVar[str] = "stability"
@@ -137,7 +138,7 @@ class StabilityCertificate(Certificate):
 
     @property
     def end(self) -> Ellipsoid | None:
-        """With bounded errors or one fixed plant: the set that every run is in from some step on."""
+        """With bounded errors or one fixed plant: the set that holds every run in the end."""
         return self.ending and _around(self.ending)
 
     @property

@@ -37,7 +37,7 @@ class Multipliers:
     """The norm √(δᵀ·shape·δ), and the weights with which the S-procedure shows that it shrinks.
 
     `band` and `others` weigh each state's error from the band of slopes, and from all else.
-    `arguments` is a quadratic form in K·δ that bounds the former. δ is in the units of `LoopSlopes`.
+    `arguments` is a quadratic form in K·δ that bounds the former. The units are `LoopSlopes`'.
     """
 
     shape: Array

@@ -24,13 +24,13 @@ class Demands(NamedTuple):
     """What is asked of a tube, besides staying in the domain until it lands.
 
     Step t adds up to row t of `disturbance`, or its last row. The tube may land only once that last
-    row applies. From the `deadline` on it must lie between the `late_walls`, as every run from the
-    core does.
+    row applies. From the `deadline` on it must lie within the second box of `walls`, as every run
+    from the core does. The first box is the domain.
     """
 
     disturbance: Array
     deadline: int
-    late_walls: Array
+    walls: Array  # (2, 2, states)
 
     @property
     def are_plain(self) -> bool:
@@ -38,7 +38,7 @@ class Demands(NamedTuple):
 
 
 def plain_demands(domain: Box) -> Demands:
-    walls = np.array([domain.low, domain.high])
+    walls = np.array([[domain.low, domain.high]] * 2)
     return Demands(np.zeros((1, domain.dimension)), _NO_DEADLINE, walls)
 
 
@@ -60,8 +60,9 @@ def settling_demands(domain: Box, core: Core | Trap, settle: Settle) -> Demands:
     reach = (settle.within - (end_half_widths(core) * UP if core.inner else 0.0)) * DOWN
     center = core.frame.center
     low, high = np.nextafter(center - reach, np.inf), np.nextafter(center + reach, -np.inf)
-    walls = np.array([np.maximum(low, domain.low), np.minimum(high, domain.high)])
-    return plain_demands(domain)._replace(deadline=settle.steps, late_walls=walls)
+    late = np.maximum(low, domain.low), np.minimum(high, domain.high)
+    walls = np.array([(domain.low, domain.high), late])
+    return plain_demands(domain)._replace(deadline=settle.steps, walls=walls)
 
 
 def holds_settled_runs(core: Core | Trap, settle: Settle) -> bool:
@@ -72,13 +73,15 @@ def holds_settled_runs(core: Core | Trap, settle: Settle) -> bool:
 
 
 @compiled_inline
-def disturbance_at(demands: Demands, time: int) -> Array:
-    return demands.disturbance[min(time, len(demands.disturbance) - 1)]  # type: ignore[no-any-return]
+def row_at(demands: Demands, time: int) -> int:
+    """The row of `disturbance` for the step from this time."""
+    return min(time, len(demands.disturbance) - 1)
 
 
 @compiled_inline
-def walls_at(demands: Demands, walls: Array, time: int) -> Array:
-    return demands.late_walls if time >= demands.deadline else walls
+def phase_at(demands: Demands, time: int) -> int:
+    """Which of `walls` hold at this time."""
+    return 1 if time >= demands.deadline else 0
 
 
 @compiled_inline
@@ -88,5 +91,5 @@ def may_land(demands: Demands, time: int) -> bool:
 
 @compiled_inline
 def rank_limit(demands: Demands, rank: int) -> int:
-    """A run that arrives in another cell has less time left than that cell's own, so needs the core."""
+    """With a deadline only the core will do: a run that arrives in a cell has less time left."""
     return rank if demands.deadline == _NO_DEADLINE else 0
