@@ -37,15 +37,16 @@ class Leaves(NamedTuple):
 
 
 def refined(
-    tree: GrowingTree, leaves: Leaves, attempt: Callable[[IntArray, Array], Leaves], most: int
+    tree: GrowingTree, leaves: Leaves, attempt: Callable[[IntArray, Array], Leaves], most: int, urgency: Array | float = 1.0
 ) -> Leaves:
     """Divide the leaves of highest priority into at most `most` cells, and return the open leaves.
 
     `attempt(cells, parents_priority)` tries the new cells, and returns those that stay open.
+    `urgency` multiplies the leaves' priorities in this round alone.
     """
     count = min(max(int(_ROUND_SHARE * len(leaves.cells)), _SMALLEST_ROUND), most) >> _HALVINGS
     chosen = np.zeros(len(leaves.cells), bool)
-    chosen[np.argsort(-leaves.priority * tree.shares(leaves.cells), kind="stable")[:count]] = True
+    chosen[np.argsort(-urgency * leaves.priority * tree.shares(leaves.cells), kind="stable")[:count]] = True
     cells, gains = leaves.cells[chosen], leaves.gains[chosen]
     for _ in range(_HALVINGS):
         axes = gains.argmax(axis=1)

@@ -70,14 +70,15 @@ class GrowingTree:
         return CellTree(self.domain, nodes["child"].copy(), nodes["axis"].astype(np.int8))
 
     def accept(self, cells: IntArray, planes: Planes, counts: IntArray) -> None:
-        """Accept the newest leaves, in rising order, each with its first `counts` planes."""
+        """Accept these leaves, each with its first `counts` planes."""
         self.accepted[cells] = True
         self._cut_cells.append(np.repeat(cells, counts).astype(np.int32))
         self._cuts.append(planes[np.arange(planes.shape[1]) < counts[:, None]])
 
     def region(self) -> CellRegion:
         nodes, cut_cells = self.nodes[: self.count], np.concatenate(self._cut_cells)
-        current = self.accepted[cut_cells]
+        current = np.flatnonzero(self.accepted[cut_cells])
+        current = current[np.argsort(cut_cells[current], kind="stable")]
         return CellRegion(
             self.domain,
             nodes["child"].copy(),

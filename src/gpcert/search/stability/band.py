@@ -14,7 +14,7 @@ from gpcert.model.problem import Problem
 from gpcert.model.sets.box import Box
 from gpcert.proof.arithmetic.rounding import DOWN, TINY
 from gpcert.proof.enclosure.arguments import controller_enclosure
-from gpcert.proof.enclosure.band.quantile import MAX_HALVINGS, BandPlan, corrections
+from gpcert.proof.enclosure.band.quantile import MAX_HALVINGS, BandPlan, corrections, count_vertices
 from gpcert.proof.enclosure.band.zones import BoxZone, reached_vertices, seen_widths
 from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.proof.enclosure.deviation.bounds import Deviation
@@ -25,18 +25,24 @@ from gpcert.search.uncertainty.band import _outermost_box, _snapped, stability_r
 from gpcert.search.uncertainty.lattices import affordable_nodes
 
 # Each inner zone's size, as a multiple of the set in which runs end, and its weight in the risk.
-_INNER_ZONES, _OUTERMOST_WEIGHT = ((1.6, 2.0), (4.0, 1.0)), 1.0
+_INNER_ZONES, _OUTERMOST_WEIGHT = ((1.9, 2.0), (4.0, 1.0), (9.0, 0.5)), 1.0
 # An inner zone is left out if it spans more than this share of the outermost's states.
 _LARGEST_SHARE = 0.4
 # The share of the risk that is kept for the band of slopes.
 SLOPES_SHARE = 0.2
 _EXPECTED_FACTOR = 5.5
-_MAX_CELLS = 2**17
+# The most cells in a zone, and the most that a look-up may meet for a tube's widest set.
+# That is taken to be this multiple of the set in which runs end.
+_MAX_CELLS, _MAX_CELLS_MET, _WIDEST = 2**20, 4096, 2.2
+# With more cells than this, finding those that the loop reaches takes too long to pay.
+_MAX_COUNTED_CELLS = 2**18
 _CORRECTIONS_SHARE = 0.05
 # The remainder allowed in the expansions that bound σ, over the typical σ; and the multiplications
 # that expanding one GP all over one zone may take.
 _PRECISION, _EFFORT = 0.03, 4e9
-_SAMPLES = 64
+# Over a cell, the bound on σ rises by about this share of what the slopes' deviations allow.
+_CHANGE_SHARE = 0.4
+_SAMPLES = 24
 _DOUBLINGS = 10
 
 
@@ -50,7 +56,7 @@ def plan_stability_band(problem: Problem, mean: Enclosure, rest: Equilibrium) ->
     boxes = [(box, weight) for box, weight in boxes if 0 < box.widths[:plant].prod() < largest]
     boxes.append((whole, _OUTERMOST_WEIGHT))
     risk = (1 - SLOPES_SHARE) * allowed_risk(problem) / sum(weight for _, weight in boxes) * DOWN
-    planner = _ZonePlanner(problem, rest)
+    planner = _ZonePlanner(problem, rest, spread)
     return UncertaintyPlan(zones=tuple(planner.zone(box, weight * risk) for box, weight in boxes))
 
 
@@ -86,8 +92,9 @@ def _end_spread(mean: Enclosure, rest: Equilibrium) -> Array:
 
 
 class _ZonePlanner:
-    def __init__(self, problem: Problem, rest: Equilibrium) -> None:
-        self.problem, self.plant = problem, len(problem.model.states)
+    def __init__(self, problem: Problem, rest: Equilibrium, spread: Array) -> None:
+        self.problem, self.plant, self.spread = problem, len(problem.model.states), spread
+        self.rest = rest.point
         self.deviations = [Deviation(posterior) for _, posterior in problem.model.learned]
         self.kernels = [deviation.posterior.kernel for deviation in self.deviations]
         self.controller = controller_enclosure(problem.loop, problem.domain)
@@ -98,7 +105,10 @@ class _ZonePlanner:
 
         widths, (stds, growth) = seen_widths(box, self.kernels), self._survey(box)
         counts, halvings = self._lattice(widths, risk, stds, growth)
-        vertices = reached_vertices(self.controller, box, widths, counts) * 2.0 ** halvings.sum()
+        vertices = count_vertices(self.kernels, np.diag(widths), counts[None] * 2.0**halvings)[0]
+        if only_reached := bool(counts.prod() <= _MAX_COUNTED_CELLS):
+            reached = reached_vertices(self.controller, box, widths, counts)
+            vertices = min(vertices, reached * 2.0 ** halvings.sum())
         tail = (1 - _CORRECTIONS_SHARE) * risk / max(vertices, 1.0)
         factor = math.sqrt(scipy.special.chdtri(len(self.kernels), tail))
         expansions = (
@@ -108,25 +118,27 @@ class _ZonePlanner:
         band = BandPlan(risk, factor, halvings, tuple(expansions))
         extras = band.extras(self.kernels, np.diag(widths), counts, vertices)
         ratio = np.nan_to_num(np.linalg.norm(extras / (factor * stds + TINY)))
-        return BoxZone(box, counts, band, float(np.clip(ratio, 1e-3, 1.0)), only_reached=True)
+        return BoxZone(box, counts, band, float(np.clip(ratio, 1e-3, 1.0)), only_reached)
 
     def _survey(self, box: Box) -> tuple[Array, Array]:
-        """Each GP's typical σ in the zone, and by what share σ changes across each of its sides."""
-        problem, random = self.problem, np.random.default_rng(0)
-        points, states = box.sample(_SAMPLES, random), problem.domain.sample(_SAMPLES, random)
-        if problem.loop.dimension == self.plant:
-            states = np.where(np.isfinite(points[:, : self.plant]), points[:, : self.plant], states)
-            points = np.clip(np.nan_to_num(problem.loop.rows(states)), box.low, box.high)
-        nudges = np.vstack([np.zeros(box.dimension), np.diag(box.widths / 32)])
-        points = (points + nudges[:, None]).reshape(-1, box.dimension)
-        posteriors = (deviation.posterior for deviation in self.deviations)
-        variances = [
-            np.maximum(gp.predict(points)[1], 1e-12 * gp.kernel.variance(points) + TINY)
-            for gp in posteriors
-        ]
-        stds = np.sqrt(variances).reshape(len(variances), len(nudges), -1)
-        changes = 32 * np.abs(np.log(stds[:, 1:] / stds[:, :1]))
-        return np.quantile(stds[:, 0], 0.25, axis=1), np.median(changes, axis=2).mean(axis=0)
+        """Each GP's typical σ in the zone; and by what share of itself σ may change along each side.
+
+        The points lie towards the equilibrium, as runs do.
+        """
+        problem, random, plant = self.problem, np.random.default_rng(0), self.plant
+        rest = problem.loop.rows(self.rest[None])[0]
+        points = rest + random.uniform(0.2, 0.7, (_SAMPLES, 1)) * (box.sample(_SAMPLES, random) - rest)
+        if problem.loop.dimension == plant:
+            points = np.clip(np.nan_to_num(problem.loop.rows(points[:, :plant])), box.low, box.high)
+        stds, changes = [], []
+        for own in (deviation.coefficients for deviation in self.deviations):
+            found = own.at(points)
+            each = np.sqrt(np.abs(np.einsum("naa->na", found.matrix))) + found.rounding
+            is_slope = own.exponents.sum(axis=1) == 1
+            slopes = each[:, is_slope] @ own.exponents[is_slope]
+            stds.append(np.quantile(each[:, 0], 0.25))
+            changes.append(np.median(slopes / each[:, :1], axis=0) * box.widths)
+        return np.array(stds), _CHANGE_SHARE * np.mean(changes, axis=0)
 
     def _lattice(
         self, widths: Array, risk: float, stds: Array, growth: Array
@@ -144,8 +156,10 @@ class _ZonePlanner:
         cells, path = doublings, [(np.inf, doublings, doublings)]
         for _ in range(len(axes) * MAX_HALVINGS // 2):
             tried = doublings + axes
-            is_split = 2.0 ** (cells.sum() + 1) <= _MAX_CELLS
-            own = tried if is_split else np.tile(cells, (len(tried), 1))
+            finer = 2.0 ** (cells + axes)
+            met = np.minimum(finer, 2 + 2 * _WIDEST * self.spread * finer / (widths + TINY)).prod(axis=1)
+            is_split = (finer.prod(axis=1) <= _MAX_CELLS) & (met <= _MAX_CELLS_MET)
+            own = cells + axes * is_split[:, None]
             vertices = self._vertices(widths, 2.0**own) * 2.0 ** (tried - own).sum(axis=1)
             factors = np.sqrt(scipy.special.chdtri(len(stds), risk / vertices))
             risks = np.full(len(tried), _CORRECTIONS_SHARE * risk)

@@ -10,10 +10,10 @@ from typing import Literal
 import numpy as np
 
 from gpcert._base.budget import Budget
-from gpcert._base.values import Array, IntArray
+from gpcert._base.values import Array, BoolArray, IntArray
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.stability.basin import Basin
-from gpcert.proof.claims.stability.demands import Demands, plain_demands
+from gpcert.proof.claims.stability.demands import Demands, plain_demands, rank_limit
 from gpcert.proof.claims.stability.landing import NEVER
 from gpcert.proof.claims.stability.trap import Trap
 from gpcert.proof.enclosure.step import Step
@@ -38,6 +38,10 @@ _MAX_TREE_NUMBERS = 24_000_000
 # once an uncut cell is proved, and the second until then.
 _LEAST_GAIN, _LEAST_STEPS = 0.03, (2e4, 3e5)
 _LARGEST_ROUND = 2**15
+# Failed cells are tried again until less than this share of their volume lands.
+_RETRY_YIELD = 0.03
+# The priority of a failed cell with no proved neighbour is multiplied by this.
+_INTERIOR_PRIORITY = 0.03
 
 
 class Growth:
@@ -72,6 +76,8 @@ class Growth:
         self.limit: Literal["accuracy", "work", "memory", "time", "interrupt"] = "accuracy"
         self.history: list[tuple[int, float]] = []  # the steps taken, and the share covered
         self.landings: list[IntArray] = []  # rows of a cell, its rank and its steps
+        # Errors widen a tube until it fails, but the cells that it passes may be proved later.
+        self.retries = rank_limit(self.demands, 1) > 0 and (step.is_uncertain or not self.demands.are_plain)
         self.open = self._try(np.zeros(1, np.int64), np.ones(1))
 
     def run(self, budget: Budget) -> Basin:
@@ -88,12 +94,42 @@ class Growth:
                     self.limit = "memory"
                     break
                 budget.report("Growing the region", budget.fraction(max(accuracy, spent)))
-                self.open = refined(self.tree, self.open, self._try, _LARGEST_ROUND)
+                urgency = np.ones(len(self.open.cells))
+                if self.retries:
+                    is_near = self._border_the_region(self.open.cells) | self.tree.accepted[self.open.cells]
+                    urgency[~is_near] = _INTERIOR_PRIORITY
+                self.open = refined(self.tree, self.open, self._try, _LARGEST_ROUND, urgency)
+                if self.retries:
+                    self._retry_frontier(budget)
             basin = self._basin()
             if self.demands.are_plain:
                 self.share = self._estimate(basin)
         budget.report("Growing the region", 1.0)
         return basin
+
+    def _retry_frontier(self, budget: Budget) -> None:
+        """Try the failed leaves beside the region again, for as long as enough of them land."""
+        while not budget.stops(satisfied=False) and self.rounds < DIVERGES - 2:
+            leaves = self.open
+            is_beside = self._border_the_region(leaves.cells) & ~self.tree.accepted[leaves.cells]
+            cells = leaves.cells[is_beside]
+            if not len(cells):
+                return
+            again = self._try(cells, leaves.priority[is_beside] / self.inherited_share)
+            self.open = leaves.where(~is_beside).joined(again)
+            shares = self.tree.shares(cells)
+            if shares[self.tree.accepted[cells]].sum() < _RETRY_YIELD * shares.sum():
+                return
+
+    def _border_the_region(self, cells: IntArray) -> BoolArray:
+        """Whether each meets the core, or a point just beyond one of its faces is in the region."""
+        tree, size = self.tree, self.step.loop.dimension
+        low, high = tree.low[cells, None], tree.high[cells, None]
+        points = 0.5 * (low + high) + 0.505 * (high - low) * np.vstack([np.eye(size), -np.eye(size)])
+        points = points.reshape(-1, size)
+        beside = tree.accepted[tree.leaves_below(np.zeros(len(points), np.int64), points)]
+        beside = (beside | self.core.contains(points)).reshape(len(cells), 2 * size).any(axis=1)
+        return beside | self.core.contains(np.clip(self.core.frame.center, low, high)[:, 0])
 
     def _estimate(self, basin: Basin) -> Share:
         priority = np.zeros(self.tree.count)
@@ -129,7 +165,7 @@ class Growth:
         return min(self.steps / least_steps, _LEAST_GAIN / max(1 - earlier[-1] / covered, 1e-12))
 
     def _try(self, cells: IntArray, parents_priority: Array) -> Leaves:
-        """Try the newest leaves, accept those that land, and return those that stay open."""
+        """Try leaves that are not accepted, accept those that land, and return those that stay open."""
         tree, trials = self.tree, self._run_trials(cells)
         landed, is_cut, shares = trials.steps >= 0, trials.plane_counts > 0, tree.shares(cells)
         tree.accept(cells[landed], trials.planes[landed], trials.plane_counts[landed])
@@ -140,8 +176,7 @@ class Growth:
         self._rank(cells[trials.steps == LOST], DIVERGES, least=DIVERGES)
 
         self.start_leaves = tree.leaves_below(self.start_leaves, self.starts)
-        is_new = self.start_leaves >= cells[0]
-        seen = np.bincount(self.start_leaves[is_new] - cells[0], self.weights[is_new], len(cells))
+        seen = np.bincount(self.start_leaves, self.weights, tree.count)[cells]
         by_starts = np.minimum(seen / shares, 0.5)
         missed = np.where(is_cut | (trials.missed > 0), trials.missed, by_starts)
         priority = np.where(is_cut | (missed > 0), missed, parents_priority * self.inherited_share)
@@ -170,6 +205,7 @@ class Growth:
 
     def _basin(self) -> Basin:
         cells, claims = self.tree.region(), np.concatenate(self.landings)
+        claims = claims[np.argsort(claims[:, 0], kind="stable")]
         ranks, steps = claims[cells.accepted[claims[:, 0]], 1:].T.astype(np.int16)
         settings = basin_settings(self.step, self.core)
         return Basin(self.core, cells, ranks, steps, settings, self.step.plan)

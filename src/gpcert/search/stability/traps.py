@@ -1,5 +1,6 @@
 """The search for a trap: its shape, the lowest level to which runs return, and its radius."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +21,7 @@ _FEW_STATES = 3
 # A tube is followed for at most this many of the loop's time constants, and so many steps more.
 _TIME_CONSTANTS, _LEAST_STEPS = 4.0, 12
 # The levels that are tried for `low`, as multiples of the set in which the linearised loop ends.
-_LOWS = 0.8 * 1.12 ** np.arange(16)
+_LOWS = 0.9 * 1.12 ** np.arange(12)
 # The outer radii of shells, as multiples of `low`. Further out, runs fall faster.
 _SHELLS = np.concatenate(
     [np.linspace(0.1, 1, 10), 1.1 ** np.arange(1, 12), 3 * 1.5 ** np.arange(90)]
@@ -33,7 +34,9 @@ _MARGIN = 0.998
 _TOLERANCE_SHARE = 0.005
 # So that no ellipsoid is flat, each state is given this share of the largest error.
 _LEAST_ERROR = 1e-3
-_RESHAPINGS = 4
+# An ellipsoid is first made small in units of the domain, and then in its own. Few rounds of that
+# leave it short, and more leave it thin.
+_RESHAPINGS = (1, 4)
 
 
 def find_trap(step: Step, rest: Equilibrium, disturbance: Array | None = None) -> Trap | None:
@@ -42,31 +45,39 @@ def find_trap(step: Step, rest: Equilibrium, disturbance: Array | None = None) -
     steps = int(min(_LEAST_STEPS + _TIME_CONSTANTS / (1 - rest.spectral_radius), MAX_STEPS))
     try:
         with np.errstate(all="ignore"):
-            shape = _linear_shape(step, rest, disturbance, steps)
-            metric = np.linalg.inv(np.linalg.cholesky(shape))
-            room = Frame(rest.point, metric).radius_within(step.domain) * _MARGIN
-            frame = Frame(rest.point, metric / room)
-            level = frame.box_level_upper(step.domain.widths)
-            tolerance = float(_TOLERANCE_SHARE * (1 - rest.spectral_radius) / level)
-            cover = Cover(np.ones(1), CubeTree(frame.dimension).cell_tree(), tolerance)
-            plain = Trap(frame, 1.0, 1.0, 1.0, disturbance, cover, steps, _BOX_MEMORY)
-            attempts = [(plain, True), (replace(plain, memory=_SHELL_MEMORY), False)]
-            for trap, boxes in attempts if frame.dimension <= _FEW_STATES else attempts[::-1]:
-                if found := _lowest(step, trap, _LOWS[room >= _LOWS] / room, boxes=boxes):
-                    return found
+            shaped = [_unproved(step, rest, disturbance, steps, each) for each in _RESHAPINGS]
+            has_few = len(rest.point) <= _FEW_STATES
+            for boxes in (has_few, not has_few):
+                memory = _BOX_MEMORY if boxes else _SHELL_MEMORY
+                for multiple, trap in itertools.product(_LOWS, shaped[: 2 if has_few else 1]):
+                    if found := _with_cells(step, replace(trap, memory=memory), multiple, boxes=boxes):
+                        return found
     except (InputError, ProofError, np.linalg.LinAlgError):
         pass  # The ellipsoid is too thin or too large to compute with.
     return None
 
 
-def _lowest(step: Step, trap: Trap, lows: Array, *, boxes: bool) -> Trap | None:
-    """The trap with the first of `lows` to which runs are proved to return."""
-    for low in lows:
-        tried = replace(trap, radius=low, low=low, floor=low)
-        if found := _covered(step, tried, boxes * _STEPS_FOR_LOW):
-            widest = _covered(step, replace(tried, radius=1.0), boxes * _STEPS_FOR_RADIUS)
-            return with_low(step, widest or found, low)
-    return None
+def _unproved(step: Step, rest: Equilibrium, disturbance: Array, steps: int, reshapings: int) -> Trap:
+    """Its frame fills the domain, and `low` is the set in which the linearised loop ends."""
+    shape = _linear_shape(step, rest, disturbance, steps, reshapings)
+    metric = np.linalg.inv(np.linalg.cholesky(shape))
+    room = Frame(rest.point, metric).radius_within(step.domain) * _MARGIN
+    frame, low = Frame(rest.point, metric / room), min(1 / room, 1.0)
+    level = frame.box_level_upper(step.domain.widths)
+    tolerance = float(_TOLERANCE_SHARE * (1 - rest.spectral_radius) / level)
+    cover = Cover(np.ones(1), CubeTree(frame.dimension).cell_tree(), tolerance)
+    return Trap(frame, 1.0, low, low, disturbance, cover, steps, _BOX_MEMORY)
+
+
+def _with_cells(step: Step, trap: Trap, multiple: float, *, boxes: bool) -> Trap | None:
+    """The widest trap that is found with this multiple of its `low`."""
+    if (low := float(multiple * trap.low)) > 1:
+        return None
+    tried = replace(trap, radius=low, low=low, floor=low)
+    if not (found := _covered(step, tried, boxes * _STEPS_FOR_LOW)):
+        return None
+    widest = _covered(step, replace(tried, radius=1.0), boxes * _STEPS_FOR_RADIUS)
+    return with_low(step, widest or found, low)
 
 
 def with_low(step: Step, trap: Trap, low: float) -> Trap:
@@ -96,7 +107,7 @@ def _covered(step: Step, trap: Trap, most_steps: float) -> Trap | None:
     return replace(trap, radius=radius, cover=cover) if radius >= trap.low else None
 
 
-def _linear_shape(step: Step, rest: Equilibrium, disturbance: Array, steps: int) -> Array:
+def _linear_shape(step: Step, rest: Equilibrium, disturbance: Array, steps: int, reshapings: int) -> Array:
     """The matrix of an ellipsoid around the linearised loop's responses to all past errors."""
     found, widths = step.at(rest.point[None]), step.domain.widths
     errors = (found.error[0] + disturbance) / widths
@@ -106,7 +117,7 @@ def _linear_shape(step: Step, rest: Equilibrium, disturbance: Array, steps: int)
     while len(responses) < steps:
         responses, power = np.concatenate([responses, power @ responses]), power @ power
     squares, shape = responses @ responses.swapaxes(1, 2), np.eye(len(widths))
-    for _ in range(_RESHAPINGS):
+    for _ in range(reshapings):
         sizes = np.sqrt(np.abs(np.sum(squares * np.linalg.inv(shape), axis=(1, 2)))) + 1e-150
         shape = sizes.sum() * np.tensordot(1 / sizes, squares, 1)
     return shape * np.outer(widths, widths)
