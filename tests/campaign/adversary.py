@@ -18,7 +18,7 @@ _ANCHORS = 24
 
 
 class Adversary:
-    """If `noisy`, steps have process noise, and a redrawn GP has its own."""
+    """If `noisy`, steps have process and sensor noise, and a redrawn GP has its own."""
 
     def __init__(self, problem, random, *, noisy):
         self.oracle, self.random, self.noisy = Oracle(problem), random, noisy
@@ -42,7 +42,10 @@ class Adversary:
             offsets = (points - self._rest) / self.domain.widths
             wishes = np.einsum("nij,nj->ni", tactics[..., :-1], offsets) + tactics[..., -1]
             errors, leanings = np.sign(wishes[:, : self._errors]), wishes[:, self._errors :]
-        rows, memory = self.oracle.control(points, errors)
+        noise = self._problem.model.sensor_std
+        if self.noisy and noise.any():
+            noise = noise * self.random.standard_normal((len(points), len(noise)))
+        rows, memory = self.oracle.control(points, errors, noise * self.noisy)
         means, stds = self.oracle.moments(rows, memory, spread=self.noisy or self._is_fixed)
         if self._is_fixed:
             means, stds = means + self._model_error(rows, stds, leanings, tactics), 0.0

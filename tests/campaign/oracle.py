@@ -33,7 +33,7 @@ class Oracle:
         self.gps = {state: Gp(posterior) for state, posterior in problem.model.learned}
         self.noise = np.pad(self.model.noise_std, (0, self.domain.dimension - self.plant))
 
-    def control(self, points, errors=None):
+    def control(self, points, errors=None, sensor_noise=0.0):
         """The model's arguments, and the controller's own states after the step."""
         controller, states = self.controller, points[:, : self.plant]
         if controller is None:
@@ -42,6 +42,7 @@ class Oracle:
         law, queued = controller.law, self.plant + len(controller.law.memory)
         own, queue = points[:, self.plant : queued], points[:, queued:]
         seen = states + errors[:, : self.plant] * controller.sensor_error - controller.setpoint
+        seen = seen + sensor_noise
         wanted = law_outputs(law, seen, own) + controller.feedforward
         sent = np.clip(wanted, *controller.limits.T)
         if law.memory:

@@ -48,9 +48,10 @@ def test_spans_and_the_errors_of_a_linear_map(size):
 def test_an_ellipsoid_takes_in_segments_and_variances(size):
     for random in trials(10):
         old, stds = size * slanted(random, 9), size * random.uniform(0, 1, 2)
-        new = old.copy()
-        zonotope.add_variances(AXES, stds, new)
+        new, columns = old.copy(), size * random.standard_normal((2, 3))
+        zonotope.add_variances(AXES, stds, columns[:, 1:], new)
         gained = exact(new).T @ exact(new) - exact(old).T @ exact(old)
+        gained -= exact(columns[:, 1:]) @ exact(columns[:, 1:]).T
         assert is_semidefinite(gained - np.diag(exact(stds) ** 2))
 
         # Parallel segments leave no room to spare along themselves.

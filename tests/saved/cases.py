@@ -83,6 +83,7 @@ CASES: dict[str, Callable] = {
         answer, "reach", REACH | STARTS | {"method": "tubes", "target": BALL}, NETWORK
     ),
     "reach-fixed": partial(answer, "reach", REACH, model=learned(uncertainty="fixed")),
+    "reach-sensors": partial(answer, "reach", REACH, model=KNOWN | {"sensor_std": [0.02]}),
     "reach-estimate": partial(
         answer, "reach", REACH | {"method": "quadrature"}, FORMULA, learned("matern32")
     ),

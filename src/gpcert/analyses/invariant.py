@@ -19,7 +19,6 @@ from gpcert.proof.claims.invariance.nest import Nest
 from gpcert.proof.claims.invariance.quantiles import needed_radius
 from gpcert.proof.claims.invariance.witness import staying_upper
 from gpcert.proof.enclosure.global_bounds import GlobalBound, global_bound
-from gpcert.proof.enclosure.uncertainty import UncertaintyPlan
 from gpcert.results.invariant import InvariantResult
 from gpcert.search.equilibrium import Equilibrium, find_equilibrium, likely_rest
 from gpcert.search.invariance import inequalities
@@ -32,6 +31,8 @@ from gpcert.search.uncertainty import planned_step
 
 # Multiples of the usual cap on work. All but the first are tried only if `seconds` is given.
 _EFFORTS = (1.0, 4.0, 16.0, 64.0)
+# The share of a whole run's risk that is spent on confining the sensors' noise.
+_SENSOR_SHARE = 0.05
 
 
 def invariant(
@@ -81,14 +82,14 @@ class _Search:
 
     @cached_property
     def local(self) -> LocalBounds:
-        if not self._problem.is_about_fixed_plant:
-            return LocalBounds(self._problem, UncertaintyPlan())
-        step = planned_step(self._problem)
+        # Nested levels multiply the risk of unconfined sensor noise, so it gets the least there.
+        risk, horizon = self._question.risk, self._question.horizon
+        step = planned_step(self._problem, sensor_risk=_SENSOR_SHARE * risk / (horizon or np.inf))
         return LocalBounds(self._problem, step.plan, step.mean)
 
     def run(self) -> None:
         question = self._question
-        if not self._problem.is_about_fixed_plant:
+        if not self._problem.is_about_rig:
             with self._noting_obstacles():
                 self._try_global()
         elif question.horizon is None or question.method == "global":
@@ -139,7 +140,7 @@ class _Search:
 
     def _local_candidates(self, effort: float) -> Iterator[Nest]:
         local, risk, horizon = self.local, self._question.risk, self._question.horizon
-        given = self._question.set
+        given, risk = self._question.set, risk - (horizon or 0) * local.step.sensor_risk
         if horizon is not None and given is not None:
             yield Nest(None, (given_level(local, given, risk, horizon, effort),))
         elif horizon is not None:

@@ -28,6 +28,7 @@ from gpcert.model.questions.invariant import InvariantQuestion
 from gpcert.model.questions.propagate import PropagateQuestion, StationaryQuestion, Uncertainty
 from gpcert.model.questions.reach import ReachQuestion
 from gpcert.model.questions.stability import StabilityQuestion
+from gpcert.model.sensors import SensorNoise
 from gpcert.model.sets.box import Box
 
 T = TypeVar("T")
@@ -102,6 +103,25 @@ class Problem:
         """With no learned part, the two readings are the same."""
         return self.uncertainty == "fixed" and bool(self.model.learned)
 
+    @property
+    def is_about_rig(self) -> bool:
+        """Whether claims must cover what is not known of the plant, or of its noise."""
+        is_fitted = self.uncertainty == "fixed" and self.model.record is not None
+        return is_fitted or self.is_about_fixed_plant
+
+    @property
+    def noise_upper(self) -> Array:
+        """The process noise that upper bounds must allow for: a rig's may exceed its estimate."""
+        record, noise = self.model.record, self.loop.noise_std
+        if record is not None and self.uncertainty == "fixed":
+            noise[: len(record.noise_upper)] = record.noise_upper
+        return noise
+
+    @cached_property
+    def sensor_upper(self) -> SensorNoise:
+        """The same, for the sensor noise that the controller sees."""
+        return SensorNoise.of(self.model, self.loop.is_read, upper=self.uncertainty == "fixed")
+
     def as_points(self, points: Points) -> Array:
         """Points, given by position or by name, as a checked array (n, states).
 
@@ -117,7 +137,7 @@ class Problem:
         return array
 
     def predict(self, points: Points, *, device: str | None = None) -> tuple[Array, Array]:
-        """The mean and standard deviation after one step of the closed loop, noise included.
+        """The mean and standard deviation after one step of the closed loop, with all noise.
 
         `points` are n states, as `as_points` takes them. Both results are (n, states), in the
         states' own units. `device` chooses the CPU or a GPU.
@@ -125,7 +145,7 @@ class Problem:
         Example: `mean, std = problem.predict([[0.1, 0.0]])`.
         """
         with using_device(device):
-            return self.loop.predict(self.as_points(points))
+            return self.loop.predict_through_sensors(self.as_points(points))
 
     def __repr__(self) -> str:
         return f"Problem(states={list(self.states)}, sections={self.sections})"

@@ -1,5 +1,7 @@
 """What a fitted model remembers of its log, and of how sure the fit was."""
 
+from functools import cached_property
+
 import numpy as np
 
 from gpcert._base.values import Array, frozen, require, require_moderate, set_array
@@ -45,8 +47,17 @@ class LogRecord:
         require_moderate("the record of the log", self.rows, self.successors, self.counts)
         require_moderate("its noise", self.noise_upper, self.sensor_upper)
         require_moderate("its sensors", self.sensor_memory, self.sensor_loading)
+        require(not self.sensor_responses[-1].any(), "a sensor's noise must be forgotten")
         sizes = {len(plane.origin) for plane in self.planes if plane is not None}
         require(sizes <= {variables}, "a plane must span the states and inputs")
+
+    @cached_property
+    def sensor_responses(self) -> Array:
+        """The readings' errors 0, 1, … steps after a unit error of each sensor, down to zero."""
+        responses = [self.sensor_loading]
+        for _ in self.planes:
+            responses.append(self.sensor_memory @ responses[-1])
+        return np.array(responses)
 
     @property
     def steps(self) -> int:

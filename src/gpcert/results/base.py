@@ -15,7 +15,12 @@ from gpcert.model.dynamics import CHECKS
 from gpcert.model.points import Points
 from gpcert.model.problem import Problem
 from gpcert.proof.claims.certificate import Certificate
-from gpcert.results.conditions import SAMPLED_INSTANTS, controller_conditions, trim_conditions
+from gpcert.results.conditions import (
+    SAMPLED_INSTANTS,
+    controller_conditions,
+    sensor_conditions,
+    trim_conditions,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -85,7 +90,13 @@ class Result(ABC):
 
     def conditions(self) -> list[str]:
         """What else the answer takes for granted."""
-        return [*controller_conditions(self.problem), *self._start_conditions(), SAMPLED_INSTANTS]
+        lines = controller_conditions(self.problem)
+        if self._includes_sensor_noise():
+            lines += sensor_conditions(self.problem, is_proof=isinstance(self, Certificate))
+        return [*lines, *self._start_conditions(), SAMPLED_INSTANTS]
+
+    def _includes_sensor_noise(self) -> bool:
+        return self.section != "stability"
 
     def _start_conditions(self) -> list[str]:
         return trim_conditions(self.problem)

@@ -17,6 +17,18 @@ def controller_conditions(problem: Problem) -> list[str]:
     return controller.law.remarks(model.states, model.step_seconds) if controller else []
 
 
+def sensor_conditions(problem: Problem, *, is_proof: bool) -> list[str]:
+    """For an answer about noisy runs under the controller."""
+    noise = problem.sensor_upper if is_proof else problem.loop.sensor_noise
+    if not noise.is_present:
+        return []
+    stds = zip(problem.model.states, noise.stds, strict=True)
+    values = ", ".join(f"{name} {std:.3g}" for name, std in stds if std)
+    is_limit = is_proof and problem.is_about_rig and problem.model.record is not None
+    size = "of up to" if is_limit else "of"
+    return [f"Sensor noise is included, with standard deviations {size} {values}."]
+
+
 def trim_conditions(problem: Problem) -> list[str]:
     """For an answer that is a set of starts, which spans the controller's states too."""
     if not problem.trims:

@@ -146,6 +146,9 @@ class Propagation(DistributionEstimate):
             lines.append("These intervals are wide. Raise runs to narrow them.")
         return lines + self._caveats(self.reason)
 
+    def _includes_sensor_noise(self) -> bool:
+        return self.problem.propagate is None or self.problem.propagate.inputs is None
+
     def _start_conditions(self) -> list[str]:
         return memory_conditions_of_propagation(self.problem)
 

@@ -68,6 +68,8 @@ def require_markov(simulator: Simulator) -> None:
         raise Unsuited('it draws the GP afresh at each step, but uncertainty is "fixed"')
     if loop.graph.graph.is_uncertain:
         raise Unsuited("the loop has bounded errors, which are not Gaussian")
+    if loop.sensor_noise.is_present:
+        raise Unsuited("the controller sees sensor noise, so the next state is not Gaussian")
 
 
 def require_densities(simulator: Simulator) -> None:

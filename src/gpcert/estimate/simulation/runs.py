@@ -108,7 +108,7 @@ def _follow_runs(
         for column in range(len(active.runs)):
             while active.runs[column] != IDLE or waiting < stop:
                 if active.runs[column] == IDLE:
-                    _begin(runs, waiting, active, column)
+                    _begin(packed, runs, waiting, active, column)
                     waiting += 1
                 if _goes_on(rules, runs, active, column, records):
                     is_any_live = True
@@ -121,13 +121,18 @@ def _follow_runs(
 
 
 @compiled_inline
-def _begin(runs: RunBatch, run: int, active: ActiveRuns, column: int) -> None:
+def _begin(
+    packed: PackedSimulator, runs: RunBatch, run: int, active: ActiveRuns, column: int
+) -> None:
     active.runs[column], active.steps[column] = run, runs.first_step
     active.streams[column] = new_stream(runs.noise_key, run)
     for state in range(len(runs.starts)):
         active.values[state, column] = runs.starts[state, run // runs.each]
     function = runs.functions[run] if len(runs.functions) else run
     draw_normals(new_stream(runs.function_key, function), active.coefficients, column)
+    # Noise that lasts some steps goes with the function, which a run keeps from batch to batch.
+    key, number = (runs.function_key, function) if len(packed.taps) > 1 else (runs.noise_key, run)
+    active.sensor_keys[column] = new_stream(key ^ 1, number)
 
 
 @compiled_inline

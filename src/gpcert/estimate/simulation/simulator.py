@@ -31,8 +31,8 @@ _MAX_FUNCTION_RANK = 300
 _TABLE_WORK = 2**19
 _PILOT_RUNS, _PILOT_STEPS = 200, 50
 
-# "mean": the mean dynamics. "redrawn": noise, bounded errors, and the GP drawn afresh at each step.
-# "fixed": the same, but with one drawn function for each whole run.
+# "mean": the mean dynamics. "redrawn": process and sensor noise, bounded errors, and the GP drawn
+# afresh at each step. "fixed": the same, but with one drawn function for each whole run.
 Reading = Literal["mean", "redrawn", "fixed"]
 
 
@@ -131,11 +131,14 @@ class Simulator:
                 anchors = self._likely_rows(starts, steps) if wanted else np.zeros((0, 0))
                 gps = [self._noisy_gp(*pair, anchors, work) for pair in model.learned]
         noise_std = None if self.reading == "mean" else self.loop.noise_std
+        if self.inputs is None and noise_std is not None:
+            graph, taps = self.loop.with_sensor_noise().graph, self.loop.sensor_noise.taps
+            return pack_simulator(graph, gps, noise_std, np.zeros((0, 0)), taps)
         if self.inputs is None:
             return pack_simulator(self.loop.graph, gps, noise_std, np.zeros((0, 0)))
         require(len(self.inputs) >= steps, "inputs needs a row for each step")
-        graph, outputs = prior_graph(model.prior, model.variables)
-        open_loop = LoopGraph(graph, list(range(len(model.variables))), outputs)
+        prior, outputs = prior_graph(model.prior, model.variables)
+        open_loop = LoopGraph(prior, list(range(len(model.variables))), outputs)
         return pack_simulator(open_loop, gps, noise_std, self.inputs)
 
     def _noisy_gp(self, state: int, posterior: Posterior, anchors: Array, work: int) -> SimulatedGp:

@@ -15,7 +15,7 @@ from gpcert._jit.compiled import compiled, compiled_inline
 from gpcert._jit.ragged import joined, span
 from gpcert._jit.simd import Simd, broadcast, load, new_block, store, where_less
 from gpcert._jit.simd_products import HEIGHT
-from gpcert._jit.streams import draw_normals, uniform_pair
+from gpcert._jit.streams import draw_normals, new_stream, uniform_pair
 from gpcert.estimate.simulation.table import NO_TABLE, InterpolationTable, interpolate
 from gpcert.model.formula.graph import (
     CLIP,
@@ -59,6 +59,8 @@ class PackedSimulator(NamedTuple):
     seen: IntArray  # the nodes that are the GPs' arguments
     outputs: IntArray
     uncertain: IntArray  # the nodes that are bounded errors
+    noises: IntArray  # the nodes that are the sensors' noise
+    taps: Array  # as in `SensorNoise`
     inputs: Array  # a row for each step
     noise_variances: Array  # empty for the mean dynamics
     learned: IntArray  # the states that have a GP
@@ -73,28 +75,47 @@ class ActiveRuns(NamedTuple):
     runs: IntArray
     steps: IntArray
     streams: Any  # of random numbers
+    sensor_keys: Any  # for the streams of the sensors' noise, one a step
     coefficients: Array  # of the runs' drawn functions
     values: Array  # of the graph's nodes, which start with the states
     means: Array
     variances: Array
     normals: Array
+    sensor_normals: Array
     found: Array  # the mean and the standard deviation from a table
     space: PredictionBlocks
 
 
 def pack_simulator(
-    loop: LoopGraph, gps: Sequence[SimulatedGp], noise_std: Array | None, inputs: Array
+    loop: LoopGraph,
+    gps: Sequence[SimulatedGp],
+    noise_std: Array | None,
+    inputs: Array,
+    taps: Array | None = None,
 ) -> PackedSimulator:
     """Without `noise_std`, it simulates the mean dynamics."""
     nodes, edges = loop.graph.packed()
     uncertain = np.flatnonzero((nodes["op"] == UNCERTAIN) & (noise_std is not None))
+    noises = np.array(loop.graph.noises, np.int64)
+    sensors = noises, np.zeros((0, 0, 0)) if taps is None else np.array(taps, order="C")
     variances = np.zeros(0) if noise_std is None else noise_std**2
     learned = np.array([gp.state for gp in gps], np.int64)
     # One more GP, which nothing uses, gives the arrays their types even if there is no other.
     _, *parts = zip(*gps, SimulatedGp(0, NO_PREDICTOR), strict=True)
-    graph = nodes, edges, np.array(loop.rows), np.array(loop.outputs), uncertain
+    graph = (
+        nodes,
+        edges,
+        np.array(loop.rows),
+        np.array(loop.outputs),
+        np.setdiff1d(uncertain, noises),
+    )
     return PackedSimulator(
-        *graph, np.array(inputs, float, order="C"), variances, learned, *map(joined, parts)
+        *graph,
+        *sensors,
+        np.array(inputs, float, order="C"),
+        variances,
+        learned,
+        *map(joined, parts),
     )
 
 
@@ -109,11 +130,13 @@ def new_active_runs(packed: PackedSimulator, count: int) -> ActiveRuns:
         runs=np.full(count, IDLE),
         steps=np.zeros(count, np.int64),
         streams=np.zeros(count, np.uint64),
+        sensor_keys=np.zeros(count, np.uint64),
         coefficients=new_block(coefficients, count),
         values=new_block(len(packed.nodes), count),
         means=new_block(states, count),
         variances=new_block(states, count),
         normals=new_block(len(packed.noise_variances), count),
+        sensor_normals=new_block(len(packed.noises), count),
         found=new_block(2, count),
         space=new_prediction_blocks(gps, len(packed.seen), count),
     )
@@ -160,6 +183,15 @@ def _draw(packed: PackedSimulator, active: ActiveRuns, column: int) -> None:
         stream, side, _ = uniform_pair(stream)
         active.values[node, column] = packed.nodes[node]["a"] * (1.0 if side > 0 else -1.0)
     active.streams[column] = draw_normals(stream, active.normals, column)
+    for node in packed.noises:
+        active.values[node, column] = 0.0
+    # Each step's sensor noise has a stream of its own, so a lag or a rate can draw it again.
+    for age, tap in enumerate(packed.taps):
+        time = active.steps[column] + len(packed.taps) - age
+        draw_normals(new_stream(active.sensor_keys[column], time), active.sensor_normals, column)
+        for reading, node in enumerate(packed.noises):
+            for k in range(len(packed.noises)):
+                active.values[node, column] += tap[reading, k] * active.sensor_normals[k, column]
 
 
 @compiled_inline

@@ -35,10 +35,12 @@ class Graph:
         self.variable_count = variable_count
         self.nodes = [(VARIABLE, 0, 0, 0.0, 0.0)] * variable_count
         self.edges: list[tuple[int, float]] = []
+        self.noises: list[int] = []  # the uncertain nodes that are sensors' noise
 
     def copy(self) -> "Graph":
         other = Graph(self.variable_count)
         other.nodes, other.edges = list(self.nodes), list(self.edges)
+        other.noises = list(self.noises)
         return other
 
     def linear(self, sources: Iterable[int], weights: Iterable[float], bias: float = 0.0) -> int:
@@ -55,6 +57,11 @@ class Graph:
 
     def uncertain(self, radius: float) -> int:
         return self._add(UNCERTAIN, [], radius)
+
+    def noise(self, bound: float) -> int:
+        """A sensor's noise. To an enclosure, it is any value within the bound."""
+        self.noises.append(self.uncertain(bound))
+        return self.noises[-1]
 
     def product(self, left: int, right: int) -> int:
         return self._add(PRODUCT, [(left, 1.0), (right, 1.0)])
@@ -87,6 +94,14 @@ class Graph:
     def edges_of(self, node: int) -> list[tuple[int, float]]:
         return self.edges[self.nodes[node][1] : self.nodes[node][2]]
 
+    def needed_by(self, wanted: Iterable[int]) -> set[int]:
+        """These nodes, and all that they depend on."""
+        needed = set(wanted)
+        for node in range(len(self.nodes) - 1, self.variable_count - 1, -1):
+            if node in needed:
+                needed.update(source for source, _ in self.edges_of(node))
+        return needed
+
     @property
     def is_uncertain(self) -> bool:
         return any(node[0] == UNCERTAIN for node in self.nodes)
@@ -96,12 +111,18 @@ class Graph:
         return np.array(self.nodes, dtype=NODE), np.array(self.edges, dtype=EDGE)
 
     def evaluate(
-        self, points: Array, wanted: Sequence[int], random: np.random.Generator | None = None
+        self,
+        points: Array,
+        wanted: Sequence[int],
+        random: np.random.Generator | None = None,
+        noise: Array | None = None,
     ) -> Array:
         """The `wanted` nodes at each point: (n, variables) → (n, wanted). NaN where undefined.
 
         Uncertain nodes are zero or, given `random`, at one end or the other of their range.
+        `noise` gives the sensors' nodes a value each instead.
         """
+        given = {} if noise is None else dict(zip(self.noises, noise, strict=True))
         edges = np.array(self.edges, dtype=EDGE)
         results = np.empty((len(points), len(wanted)))
         batch = max(256, _VALUES_PER_BATCH // len(self.nodes))
@@ -112,6 +133,8 @@ class Graph:
             with np.errstate(all="ignore"):
                 for number in range(self.variable_count, max(wanted, default=0) + 1):
                     op, first, stop, a, b = self.nodes[number]
+                    if number in given:
+                        op, a = LINEAR, given[number]
                     values[number] = _evaluate(op, edges[first:stop], a, b, values, random)
             results[start : start + batch] = values[list(wanted)].T
         return results

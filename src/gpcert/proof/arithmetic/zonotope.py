@@ -125,12 +125,15 @@ def fold_into_ellipsoid(
 
 
 @compiled_inline
-def add_variances(axes: Axes, stds: Array, ellipsoid: Array) -> None:
-    """Grow an ellipsoid whose matrix is a covariance, so that it gains at least diag(stds²)."""
+def add_variances(axes: Axes, stds: Array, columns: Array, ellipsoid: Array) -> None:
+    """Grow an ellipsoid whose matrix is a covariance, by diag(stds²) + columns·columnsᵀ or more."""
     matrix = scratch(axes, axes)
     _shape_of(len(axes), ellipsoid, 1.0, matrix)
     for axis in range(len(axes)):
         matrix[axis, axis] += stds[axis] * stds[axis]
+        for other in range(axis + 1):
+            for k in range(columns.shape[1]):
+                matrix[axis, other] += columns[axis, k] * columns[other, k]
     _factorise(len(axes), matrix, 1.0, ellipsoid)
 
 

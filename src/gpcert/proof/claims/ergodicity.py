@@ -24,6 +24,8 @@ def prove_ergodic(loop: Loop, *, fixed: bool) -> tuple[bool, GlobalBound]:
         raise ModelError("with one fixed plant the state is not a Markov chain")
     if loop.controller is not None and loop.controller.has_errors:
         raise ModelError("bounded errors have no distribution")
+    if loop.sensor_noise.lag:
+        raise ModelError("with a lag or a rate of a noisy reading, the state is not a Markov chain")
     for name, std in zip(loop.states, loop.noise_std, strict=True):
         if std == 0:
             raise ModelError(f"the state {name!r} has no process noise")

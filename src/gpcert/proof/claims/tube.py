@@ -78,9 +78,11 @@ def advance(
     axes, size, count, mean = tube.axes, len(tube.axes), tube.status[GENERATORS], work.mean
     map_generators(axes, mean.slope, tube.generators, count)
     map_generators(axes, mean.slope, tube.ellipsoids, len(tube.ellipsoids))
+    sensors = mean.slope[:, len(tube.columns) :]
+    _sensor_noise(step, tube, sensors, mean.error)
     if len(tube.noise):
         map_generators(axes, mean.slope, tube.noise, size)
-        add_variances(axes, work.std, tube.noise)
+        add_variances(axes, work.std, sensors, tube.noise)
 
     # This step's errors take the place of the oldest ones, which join the first ellipsoid.
     turn = tube.status[STEP] % tube.memory
@@ -100,6 +102,19 @@ def advance(
     tube.status[STEP] += 1
     tube.status[GENERATORS] = max(count, first + len(tube.columns))
     return measure(tube)
+
+
+@compiled_inline
+def _sensor_noise(step: PackedStep, tube: CrossSection, columns: Array, error: Array) -> None:
+    """Scale the next state's response to each reading's noise, from its bound to one deviation.
+
+    In its first steps, the noise may be correlated with the start, and becomes an error instead.
+    """
+    is_error = len(tube.noise) == 0 or tube.status[STEP] < step.sensors.lag
+    for k in range(len(step.sensors.scales)):
+        for i in range(len(tube.axes)):
+            error[i] += abs(columns[i, k]) if is_error else 0.0
+            columns[i, k] *= 0.0 if is_error else step.sensors.scales[k]
 
 
 @compiled_inline

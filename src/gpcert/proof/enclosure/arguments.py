@@ -19,7 +19,7 @@ def linear_plant_enclosure(loop: Loop, domain: Box, matrix: Array) -> Enclosure:
     """Of the loop's controller around the plant x⁺ = matrix·(x, u)."""
     prior = LinearPrior(matrix, np.zeros(len(matrix)))
     model = replace(loop.model, prior=prior, posteriors=(None,) * len(matrix))
-    return Enclosure(Loop(model, loop.controller), domain)
+    return Enclosure(replace(loop, model=model), domain)
 
 
 def controller_enclosure(loop: Loop, domain: Box) -> Enclosure:

@@ -8,11 +8,13 @@ with
     f(x) = value + slope·(x − center) + spread·η ± error,
 
 rounding included. Each η is one input's own error, such as the gap between a clip and its chord.
+If the loop confines its sensors' noise, one more η for each reading is its noise over its bound.
 A set is a centre and `count` generators, of which the first `boxes` span a zonotope and the others
 an ellipsoid (`arithmetic/zonotope.py`).
 """
 
 import copy
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -66,7 +68,7 @@ class Workspace(NamedTuple):
     """One thread's scratch space, in which `enclose` also leaves its results."""
 
     value: Array
-    slope: Array  # (states, states + inputs): the slope, then the spread
+    slope: Array  # the slope, then the spread
     error: Array
     low: Array  # bounds on the GPs' arguments
     high: Array
@@ -81,7 +83,7 @@ class Linearisation(NamedTuple):
 
     value: Array  # (n, states)
     slope: Array  # (n, states, states)
-    spread: Array  # (n, states, inputs)
+    spread: Array  # (n, states, inputs and then any readings)
     error: Array  # (n, states)
     low: Array  # (n, variables): bounds on the GPs' arguments
     high: Array
@@ -234,7 +236,7 @@ class Enclosure:
         self.packed = PackedLoop(
             tuple(outputs),
             tuple(rows),
-            pack_graph(graph, symbols=rows[len(loop.model.states) :], ranged=rows),
+            pack_graph(graph, symbols=rows[len(loop.model.states) :] + graph.noises, ranged=rows),
             means,
             np.outer([-np.inf, np.inf], np.ones(loop.dimension)),
         )
@@ -242,8 +244,15 @@ class Enclosure:
 
     def with_controller(self, controller: Controller) -> "Enclosure":
         """The same plant under another controller, without preparing the GPs again."""
+        return self._around(replace(self.loop, controller=controller))
+
+    def with_sensor_bounds(self, bounds: Array | None) -> "Enclosure":
+        """The same loop, with its sensors' noise within these bounds."""
+        return self._around(replace(self.loop, sensor_bounds=bounds))
+
+    def _around(self, loop: Loop) -> "Enclosure":
         other = copy.copy(self)
-        other._pack(Loop(self.loop.model, controller), self.packed.means)
+        other._pack(loop, self.packed.means)
         return other
 
     @property
@@ -286,11 +295,11 @@ class Enclosure:
     ) -> Linearisation:
         """Enclose n sets. `generators` is (n, k, states), or (k, states) if all sets share them."""
         count, states = centers.shape
-        rows, inputs = len(self.packed.rows), len(self.loop.model.inputs)
+        rows, symbols = len(self.packed.rows), len(self.packed.graph.columns) - states
         out = Linearisation(
             value=np.zeros((count, states)),
             slope=np.zeros((count, states, states)),
-            spread=np.zeros((count, states, inputs)),
+            spread=np.zeros((count, states, symbols)),
             error=np.full((count, states), np.inf),
             low=np.full((count, rows), -np.inf),
             high=np.full((count, rows), np.inf),

@@ -72,7 +72,11 @@ class GlobalBound(NamedTuple):
 
 
 def global_bound(loop: Loop) -> GlobalBound:
-    """Raises ModelError, with the cause, if the loop has no such form."""
+    """Raises ModelError, with the cause, if the loop has no such form.
+
+    Sensor noise may have any size, unless the loop confines it.
+    """
+    loop = loop.with_sensor_noise() if loop.sensor_bounds is None else loop
     (graph, rows, outputs), size = loop.graph, loop.dimension
     inputs = rows[len(loop.model.states) :]
     with np.errstate(all="ignore"):
@@ -83,7 +87,8 @@ def global_bound(loop: Loop) -> GlobalBound:
             raise ModelError(f"the input {name!r} is not shown to be defined at every state")
     for name, *parts in zip(loop.states, slopes, errors, rests, strict=True):
         if not all(np.isfinite(part).all() for part in parts):
-            raise ModelError(f"the next {name!r} is not a linear map plus a bounded term")
+            noise = ", with the sensors' noise," if graph.noises else ""
+            raise ModelError(f"the next {name!r}{noise} is not a linear map plus a bounded term")
 
     offset, radius = np.array([midpoint_radius(*rest) for rest in rests]).T
     radius += errors[:, size:].sum(axis=1)

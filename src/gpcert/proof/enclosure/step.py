@@ -8,6 +8,10 @@ Every claim sees the loop through this interface. With `value`, `slope`, `spread
 where w is normal given the past, with independent coordinates whose standard deviations are
 bounded. For one fixed plant, the band holds the GPs' error and w is the process noise. Otherwise
 there is no band, and w includes the GPs' own variance.
+
+With sensor noise, that holds while the noise is confined, so a claim must add `Step.sensor_risk`
+for each step. The last columns of `spread` are then the readings': a claim may take them as bounded
+errors like the others, or as the normal noise that `Step.sensors` describes.
 """
 
 import math
@@ -21,6 +25,7 @@ from gpcert._jit.compiled import compiled_inline
 from gpcert.model.problem import Problem
 from gpcert.proof.arithmetic.cross_section import INCOMPLETE, CrossSection
 from gpcert.proof.arithmetic.rounding import UP
+from gpcert.proof.arithmetic.tails import confinement_risk
 from gpcert.proof.enclosure.band.tight_step import (
     StepWorkspace,
     TightBand,
@@ -29,6 +34,7 @@ from gpcert.proof.enclosure.band.tight_step import (
 )
 from gpcert.proof.enclosure.closed_loop import Enclosure, Linearisation, PackedLoop
 from gpcert.proof.enclosure.deviation.table import PackedDeviations, look_up
+from gpcert.proof.enclosure.sensors import ConfinedSensors, confine_sensors
 from gpcert.proof.enclosure.uncertainty import Uncertainty, UncertaintyPlan
 
 
@@ -39,6 +45,7 @@ class PackedStep(NamedTuple):
     table: PackedDeviations  # The band's widths if there is a band, and otherwise the GPs' σ.
     has_band: bool
     noise_std: Array
+    sensors: ConfinedSensors
 
 
 @compiled_inline
@@ -79,12 +86,31 @@ class Step:
         self.problem, self.plan = problem, plan
         self.loop, self.domain = problem.loop, problem.domain
         self.mean = mean or Enclosure(problem.loop, problem.domain)
+        self.sensors = ConfinedSensors(np.zeros(0), np.zeros(0), 0.0, 0)
+        if plan.sensor_radius and problem.sensor_upper.is_present:
+            self.sensors = confine_sensors(problem, plan.sensor_radius)
+            self.mean = self.mean.with_sensor_bounds(self.sensors.bounds)
+        elif self.mean.loop.sensor_bounds is not None:
+            self.mean = self.mean.with_sensor_bounds(None)
         self.uncertainty = Uncertainty(problem, self.mean, plan)
         self.has_band = problem.is_about_fixed_plant
 
     @property
     def has_noise(self) -> bool:
-        return bool(self.loop.noise_std.any() or (self.loop.model.learned and not self.has_band))
+        is_redrawn = self.loop.model.learned and not self.has_band
+        return bool(self.problem.noise_upper.any() or is_redrawn or self.sensor_risk)
+
+    @property
+    def sensor_risk(self) -> float:
+        """The risk, at one step, that the sensors' noise exceeds the enclosure's bounds."""
+        self.uncertainty.require_sensor_noise()
+        return self.sensors.risk
+
+    def leak(self, radius: float) -> float:
+        """The same, for all the noise of a tube that confines it to `radius`."""
+        if not self.has_noise:
+            return 0.0
+        return confinement_risk(radius, self.loop.dimension) + self.sensor_risk * UP
 
     @property
     def is_uncertain(self) -> bool:
@@ -114,16 +140,18 @@ class Step:
 
     @property
     def columns(self) -> tuple[int, ...]:
-        return self.mean.packed.graph.columns
+        """One for each state and input."""
+        return (0,) * (self.loop.dimension + len(self.loop.model.inputs))
 
     @cached_property
     def noise_free(self) -> PackedStep:
         """For cross-sections that carry no noise."""
-        table = self.uncertainty.band_table
-        return PackedStep(self.mean.confined, table, self.has_band, self.loop.noise_std)
+        table, noise = self.uncertainty.band_table, self.problem.noise_upper
+        return PackedStep(self.mean.confined, table, self.has_band, noise, self.sensors)
 
     @cached_property
     def noisy(self) -> PackedStep:
+        self.uncertainty.require_sensor_noise()
         return self.noise_free._replace(table=self.uncertainty.table)
 
     def tight_band(self) -> TightBand | None:

@@ -28,6 +28,7 @@ from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.proof.enclosure.deviation.bounds import Deviation
 from gpcert.proof.enclosure.deviation.lattice import CellGrid, Lattice
 from gpcert.proof.enclosure.deviation.table import DeviationTable, PackedDeviations, TablePart
+from gpcert.proof.enclosure.sensors import MAX_SENSOR_RADIUS
 
 _MAX_ZONES = 8
 
@@ -46,15 +47,21 @@ class UncertaintyPlan:
 
     Tubes about GPs that are redrawn need `grids`, one for each GP. One fixed plant needs `zones`,
     from the innermost to the outermost, and its tubes may also have a local model or series.
+
+    Any sensor noise is confined to `sensor_radius` standard deviations. Zero leaves it out, which
+    serves only claims about runs without noise.
     """
 
     grids: tuple[StdGrid, ...] = ()
     zones: tuple[BoxZone, ...] = ()
     local: LocalModelPlan | None = None
     series: SeriesPlan | None = None
+    sensor_radius: float = 0.0
 
     def __post_init__(self) -> None:
         require(len(self.zones) <= _MAX_ZONES, f"it has over {_MAX_ZONES} zones")
+        is_valid = self.sensor_radius == 0 or 1 <= self.sensor_radius <= MAX_SENSOR_RADIUS
+        require(is_valid, f"sensor_radius must be 0, or from 1 to {MAX_SENSOR_RADIUS:g}")
 
 
 class Uncertainty:
@@ -71,7 +78,7 @@ class Uncertainty:
         self.series: PlantSeries | None = None  # Its `packed` is replaced by each `fill`.
         self._table: DeviationTable | None = None
         if problem.is_about_fixed_plant:
-            self.band = PlantBand(problem.loop, problem.domain, self._deviations, plan.zones)
+            self.band = PlantBand(enclosure.loop, problem.domain, self._deviations, plan.zones)
             self.series = PlantSeries(self.band, plan.series) if plan.series else None
             self._table = self.band.table
 
@@ -113,9 +120,10 @@ class Uncertainty:
     def std_bounds(self, low: Array, high: Array, precision: float = 0.0) -> tuple[Array, Array]:
         """Lower and upper bounds on each next state's standard deviation, over such boxes.
 
-        That is the process noise, together with σ if the GPs are redrawn. To save work, boxes share
-        expansions of σ that leave out up to `precision` times the process noise.
+        That is the process noise, together with σ if the GPs are redrawn, given the readings. To
+        save work, boxes share expansions of σ that leave out up to `precision` times the noise.
         """
+        self.require_sensor_noise()
         loop = self.problem.loop
         latent = np.zeros((2, len(low), loop.dimension))
 
@@ -127,8 +135,15 @@ class Uncertainty:
 
         if self.band is None:
             in_threads(bound, range(len(self._deviations)))
-        lower, upper = np.hypot(latent, loop.noise_std)
+        lower, upper = np.hypot(
+            latent, np.array([loop.noise_std, self.problem.noise_upper])[:, None]
+        )
         return lower / UP, upper * UP
+
+    def require_sensor_noise(self) -> None:
+        """No claim about noisy runs may leave it out."""
+        if self.problem.sensor_upper.is_present and self.enclosure.loop.sensor_bounds is None:
+            raise ProofError("the evidence leaves out the sensors' noise")
 
     def _tabulate_stds(self) -> DeviationTable:
         model, whole = self.problem.model, reachable_arguments(self.enclosure)

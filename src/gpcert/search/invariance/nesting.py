@@ -99,7 +99,7 @@ class Nesting:
         start, widths = Frame.around(guess.ellipsoid), self._local.problem.domain.widths
         outer = tightest(self._bound, needed_radius(self._bound, _OUTERMOST_RISK, None), widths)
         outer = outer.enlarged(max(1.0, 1.01 * Frame.around(outer.ellipsoid).reach_upper(start)))
-        chain = _NestWithRisk(Nest(outer, ()), _OUTERMOST_RISK)
+        chain = _NestWithRisk(Nest(outer, ()), _OUTERMOST_RISK + self._local.step.sensor_risk)
         ceiling = _OUTER_SHARE * self._risk / _steps(guess.rate, 10.0)
         while len(chain.nest.levels) < MAX_LEVELS - 1 and not self._budget.stops(satisfied=False):
             self._budget.report("Nesting ellipsoids", 1 - 0.7 ** len(chain.nest.levels))

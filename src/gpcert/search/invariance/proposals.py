@@ -70,7 +70,7 @@ def predicted(problem: Problem, points: Array) -> tuple[Array, Array]:
     loop = problem.loop
     if loop.model.learned and not problem.is_about_fixed_plant:
         return loop.predict(points)
-    return loop.mean(points), np.tile(loop.noise_std, (len(points), 1))
+    return loop.mean(points), np.tile(problem.noise_upper, (len(points), 1))
 
 
 class SampledStep:

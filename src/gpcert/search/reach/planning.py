@@ -9,6 +9,7 @@ import scipy.linalg
 from gpcert._base.errors import InputError
 from gpcert._base.values import Array
 from gpcert.model.problem import Problem
+from gpcert.model.questions.reach import ReachQuestion
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.tails import confinement_risk
 from gpcert.proof.claims.core import Core
@@ -25,6 +26,8 @@ from gpcert.search.uncertainty import planned_step
 _ENDLESS_STEPS = 5000
 # The radii to which noise may be confined, in standard deviations.
 _RADII = np.arange(1.5, 12.0, 0.0625)
+# The share of the allowed risk that is spent on confining the sensors' noise.
+_SENSOR_SHARE = 0.01
 # A cut leaves this share of that radius between the tube and the wall.
 _CLEARANCE = 0.7
 # The terminal set's levels, as shares of the largest, and the lowest that is kept, in standard
@@ -48,7 +51,8 @@ def planned_bounds(problem: Problem) -> TubeBounds:
     where those do poorly, from a contracting core.
     """
     domain, question = problem.domain, question_of(problem)
-    step = planned_step(problem, for_tubes=True)
+    sensor_risk = _SENSOR_SHARE * (1 - question.probability) / (_steps(question) + 1)
+    step = planned_step(problem, for_tubes=True, sensor_risk=sensor_risk)
     guess = likely_rest(problem) if question.target is None else question.aim(domain)
     found = find_equilibrium(step.mean, guess)
     if found is None or found.spectral_radius > 1 - 1e-6 or not domain.contains(found.point):
@@ -62,8 +66,7 @@ def planned_bounds(problem: Problem) -> TubeBounds:
 
 
 def bounds_with_terminal(step: Step, shape: Frame | Core | None) -> TubeBounds:
-    problem, question = step.problem, question_of(step.problem)
-    steps = _ENDLESS_STEPS if question.horizon == math.inf else int(question.horizon)
+    problem, steps = step.problem, _steps(question_of(step.problem))
     terminal: TerminalTubes | TerminalCore | None = None
     if isinstance(shape, Core):
         across = min(int(_CORE_CELLS ** (1 / shape.frame.dimension)), _CORE_CELLS_ACROSS)
@@ -98,6 +101,10 @@ def long_memory(step: Step, steps: int) -> int:
     return min(max(20_000 // (steps + 1), 4), 16 if step.plan.series else MAX_MEMORY)
 
 
+def _steps(question: ReachQuestion) -> int:
+    return _ENDLESS_STEPS if question.horizon == math.inf else int(question.horizon)
+
+
 @cache
 def _leaks(dimension: int) -> Array:
     return np.array([confinement_risk(radius, dimension) for radius in _RADII])
@@ -115,7 +122,7 @@ def _useful_volume(bounds: TubeBounds) -> float:
 def _whitening_frame(problem: Problem, found: Equilibrium) -> Frame | None:
     """Coordinates in which the settled noise is about the same in all directions."""
     domain = problem.domain
-    noise = problem.loop.predict(found.point[None])[1][0] / domain.widths
+    noise = problem.loop.predict_through_sensors(found.point[None])[1][0] / domain.widths
     # A floor keeps the shape full where states have no noise.
     noise = np.maximum(noise, max(0.05 * noise.max(), 1e-5))
     jacobian = found.jacobian * domain.widths / domain.widths[:, None]

@@ -1,7 +1,12 @@
 """Choosing how the GPs' uncertainty is bounded: the `UncertaintyPlan` that a certificate stores."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from gpcert.model.problem import Problem
 from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.proof.enclosure.sensors import MAX_SENSOR_RADIUS, confine_sensors
 from gpcert.proof.enclosure.step import Step
 from gpcert.proof.enclosure.uncertainty import UncertaintyPlan
 from gpcert.search.uncertainty.band import plan_band
@@ -20,7 +25,25 @@ def plan_uncertainty(problem: Problem, enclosure: Enclosure, *, for_tubes: bool)
 
 
 def planned_step(
-    problem: Problem, mean: Enclosure | None = None, *, for_tubes: bool = False
+    problem: Problem,
+    mean: Enclosure | None = None,
+    *,
+    for_tubes: bool = False,
+    sensor_risk: float | None = None,
 ) -> Step:
-    mean = mean or Enclosure(problem.loop, problem.domain)
-    return Step(problem, plan_uncertainty(problem, mean, for_tubes=for_tubes), mean)
+    """A claim about noisy runs gives the `sensor_risk` that it can spend at each step.
+
+    Without that or `for_tubes`, the sensors' noise is left out.
+    """
+    mean, radius = mean or Enclosure(problem.loop, problem.domain), 0.0
+    if problem.sensor_upper.is_present and (for_tubes or sensor_risk is not None):
+        radius = _sensor_radius(problem, sensor_risk or 0.0)
+        mean = mean.with_sensor_bounds(confine_sensors(problem, radius).bounds)
+    plan = plan_uncertainty(problem, mean, for_tubes=for_tubes)
+    return Step(problem, replace(plan, sensor_radius=radius), mean)
+
+
+def _sensor_radius(problem: Problem, risk: float) -> float:
+    radii = np.arange(1.0, MAX_SENSOR_RADIUS, 0.0625).tolist()
+    enough = (radius for radius in radii if confine_sensors(problem, radius).risk <= risk)
+    return next(enough, MAX_SENSOR_RADIUS)

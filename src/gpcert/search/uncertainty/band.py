@@ -6,6 +6,7 @@ choice of zones is sound. See docs/proofs/band.md.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.proof.enclosure.deviation.bounds import Deviation
 from gpcert.proof.enclosure.deviation.lattice import Lattice
 from gpcert.proof.enclosure.mean.remainders import shortest_scales
+from gpcert.proof.enclosure.sensors import MAX_SENSOR_RADIUS, confine_sensors
 from gpcert.proof.enclosure.uncertainty import UncertaintyPlan
 from gpcert.search.uncertainty.lattices import affordable_lattice, affordable_nodes
 from gpcert.search.uncertainty.series import plan_series
@@ -122,9 +124,10 @@ def _typical_stds(deviations: Sequence[Deviation], points: Array) -> Array:
 def _outermost_box(problem: Problem) -> Box:
     domain, plant = problem.domain, len(problem.model.states)
     wider = Box(domain.low - _MARGIN * domain.widths, domain.high + _MARGIN * domain.widths)
-    boxes = [
-        reachable_arguments(controller_enclosure(problem.loop, box)) for box in (domain, wider)
-    ]
+    loop = problem.loop
+    if problem.sensor_upper.is_present:
+        loop = replace(loop, sensor_bounds=confine_sensors(problem, MAX_SENSOR_RADIUS).bounds)
+    boxes = [reachable_arguments(controller_enclosure(loop, box)) for box in (domain, wider)]
     low, high = np.minimum(*(box.low for box in boxes)), np.maximum(*(box.high for box in boxes))
     support = band_support(problem.model)
     low, high = np.clip([low, high], support.low, support.high)

@@ -8,6 +8,7 @@ from gpcert._base.values import Array
 from gpcert.model.problem import Problem
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.proof.enclosure.sensors import ConfinedSensors, confine_sensors
 from gpcert.search.equilibrium import Equilibrium, find_equilibrium, likely_rest
 
 # The band's factor and the noise's radius, in standard deviations, that proofs are likely to use.
@@ -19,16 +20,28 @@ _MAX_STATES_WITH_DIAGONALS = 4
 
 def settled_runs(problem: Problem, enclosure: Enclosure) -> "SettledRuns | None":
     """None unless a stable equilibrium is found in the domain."""
+    # The band must not depend on how a particular claim confines the sensors' noise.
+    is_noisy = problem.sensor_upper.is_present
+    sensors = confine_sensors(problem, _EXPECTED_NOISE) if is_noisy else None
+    enclosure = enclosure.with_sensor_bounds(None) if is_noisy else enclosure
     found = find_equilibrium(enclosure, likely_rest(problem))
     if found is None or found.spectral_radius >= 1 or not problem.domain.contains(found.point):
         return None
-    return SettledRuns(enclosure, found)
+    return SettledRuns(enclosure, found, problem.noise_upper, sensors)
 
 
 class SettledRuns:
     """Their spread about `center` is a zonotope from the bounded errors, plus the noise."""
 
-    def __init__(self, enclosure: Enclosure, rest: Equilibrium) -> None:
+    def __init__(
+        self,
+        enclosure: Enclosure,
+        rest: Equilibrium,
+        noise_std: Array,
+        sensors: ConfinedSensors | None,
+    ) -> None:
+        if sensors is not None:
+            enclosure = enclosure.with_sensor_bounds(sensors.bounds)
         loop, point, step = enclosure.loop, rest.point[None], enclosure.at(rest.point[None])
         self.center, self.jacobian, self._widths = (
             rest.point,
@@ -41,8 +54,10 @@ class SettledRuns:
         powers, power = np.eye(loop.dimension)[None], rest.jacobian
         for _ in range(_DOUBLINGS):
             powers, power = np.concatenate([powers, powers @ power]), power @ power
-        self._errors = np.hstack(list(powers @ np.hstack([np.diag(bounded), step.spread[0]])))
-        self._noise = np.hstack(list(powers * (_EXPECTED_NOISE * loop.noise_std)))
+        spread, of_sensors = np.hsplit(step.spread[0], [len(loop.model.inputs)])
+        noise = np.hstack([np.diag(noise_std), of_sensors * (sensors.scales if sensors else 0.0)])
+        self._errors = np.hstack(list(powers @ np.hstack([np.diag(bounded), spread])))
+        self._noise = np.hstack(list(powers @ (_EXPECTED_NOISE * noise)))
         nudges = np.diag(1e-4 * self._widths)
         changes = loop.rows(point + nudges) - loop.rows(point - nudges)
         self._gain = changes.T / (2 * np.diag(nudges))

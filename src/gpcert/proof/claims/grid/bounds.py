@@ -33,7 +33,9 @@ def obstacle(problem: Problem) -> str | None:
         return "a grid takes at most two states, the controller's included"
     if not problem.loop.noise_std.all():
         return "a grid needs process noise in every state"
-    if problem.is_about_fixed_plant:
+    if problem.sensor_upper.is_present:
+        return "a grid cannot take the sensors' noise"
+    if problem.is_about_rig:
         return 'a grid cannot prove anything about uncertainty = "fixed"'
     return None
 

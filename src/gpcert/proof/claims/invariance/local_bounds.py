@@ -25,7 +25,7 @@ class LocalBounds:
     ) -> None:
         self.problem, self.loop, self.plan, self._mean = problem, problem.loop, plan, mean
         redrawn = () if problem.is_about_fixed_plant else dict(problem.model.learned)
-        self.noisy_states = max(1, len({*np.flatnonzero(self.loop.noise_std), *redrawn}))
+        self.noisy_states = max(1, len({*np.flatnonzero(problem.noise_upper), *redrawn}))
 
     @cached_property
     def step(self) -> Step:
@@ -34,7 +34,7 @@ class LocalBounds:
     @cached_property
     def _global_bound(self) -> GlobalBound | None:
         try:
-            return global_bound(self.loop)
+            return global_bound(self.step.mean.loop)
         except ModelError:
             return None
 

@@ -10,6 +10,7 @@ from gpcert._base.values import Array, frozen, require
 from gpcert.model.questions.reach import MAX_HORIZON
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.frame import Frame
+from gpcert.proof.arithmetic.rounding import UP
 from gpcert.proof.claims.contraction import Cells, Cover, cell_images, enclose_cells
 from gpcert.proof.claims.drift import MAX_TILT, Drift, noise_in_metric, stretch_for
 from gpcert.proof.claims.invariance.global_proof import GlobalSet
@@ -109,10 +110,11 @@ class Nest:
         claimed = Frame.around(self.ellipsoid)
         if self.outer is None and horizon is not None and len(self.levels) == 1:
             reach = Frame.inside(self.ellipsoid).reach_upper(claimed)
-            return self.levels[0].drift(local, claimed).run_risk(reach, horizon)
+            risk = self.levels[0].drift(local, claimed).run_risk(reach, horizon)
+            return risk + horizon * local.step.sensor_risk * UP
         if self.outer is None or (self.levels and horizon is not None):
             raise ProofError("the evidence is for another kind of claim")
-        if local.problem.is_about_fixed_plant:
+        if local.problem.is_about_rig:
             raise ProofError("global bounds say nothing about one fixed plant")
         risk = self.outer.risk_upper(global_bound(local.loop), horizon)
         for before, level in zip(self.parts, self.levels, strict=False):
@@ -120,5 +122,7 @@ class Nest:
                 return 1.0
             region, frame = Frame.around(before.ellipsoid), Frame.inside(level.ellipsoid)
             start, reach = frame.reach_upper(claimed), frame.reach_upper(region)
+            # The drift may also fail at a step because the sensors' noise is not confined.
+            risk += local.step.sensor_risk
             risk = level.drift(local, region).nested_risks(start, reach, risk, level.steps)[-1]
         return float(risk)

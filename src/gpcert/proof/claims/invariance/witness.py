@@ -31,7 +31,7 @@ def staying_upper(step: Step, ellipsoid: Ellipsoid, starts: Array) -> Array:
     valid = (Frame.inside(ellipsoid).level_upper(starts) <= 1) & np.isfinite(found.error).all(
         axis=1
     )
-    return np.where(valid, bounds, 1.0)
+    return np.where(valid, bounds + step.sensor_risk * UP, 1.0)
 
 
 def _by_a_face(outer: Frame, found: Linearisation, lower: Array, upper: Array) -> Array:

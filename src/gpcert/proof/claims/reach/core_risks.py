@@ -63,6 +63,7 @@ class TerminalCore:
             return np.zeros(0), np.ones((0, horizon + 1))
         levels, curves = radius * self.starts, np.ones((len(self.starts), horizon + 1))
         nearest, stds = self._noise_on_cells(step, radius)
+        unconfined = step.sensor_risk * np.arange(horizon + 1)
         for limit in radius * self.limits:
             noise = noise_in_metric(frame.metric, stds[nearest <= limit].max(axis=0))
             drift = Drift(core.rate, core.offset, *noise, frame.dimension).enlarged(limit)
@@ -70,7 +71,7 @@ class TerminalCore:
                 start = levels[number] / limit * UP
                 missed = drift.exceedance(start, inside / limit * DOWN, horizon) * (inside < limit)
                 missed = np.cumsum(missed) if question.success.fails_outside else missed
-                curve = (drift.exit_risk(start, horizon) + missed) * UP
+                curve = (drift.exit_risk(start, horizon) + missed + unconfined) * UP
                 curves[number] = np.minimum(curves[number], curve)
         return levels, curves
 

@@ -16,7 +16,6 @@ from gpcert.model.questions.reach import MAX_HORIZON
 from gpcert.proof.arithmetic.cross_section import new_cross_section
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.rounding import DOWN, UP, product_bounds
-from gpcert.proof.arithmetic.tails import confinement_risk
 from gpcert.proof.claims.reach.core_risks import MAX_LEVELS, TerminalCore
 from gpcert.proof.claims.reach.events import question_of
 from gpcert.proof.claims.reach.following import (
@@ -147,7 +146,7 @@ class TubeBounds:
             success=self.question.success,
             horizon=int(plan.steps),
             sets=self._sets,
-            leak=confinement_risk(settings.radius, size) if step.has_noise else 0.0,
+            leak=step.leak(settings.radius),
             clearance=float(settings.clearance),
             tolerance=float(plan.tolerance),
             stopping=StoppingRule(*map(float, rule)),

@@ -70,7 +70,8 @@ class LocalModelPlan:
 
 class PackedLocal(NamedTuple):
     """Wherever |directions·(x − center)| ≤ levels[k], the next state but for its noise is
-    center + slope·(x − center) + semi_axes[k]·z ± radii[k], with ‖z‖₂ ≤ 1.
+    center + slope·(x − center, η) + semi_axes[k]·z ± radii[k], with ‖z‖₂ ≤ 1. Of the enclosure's η,
+    only those of the sensors' noise have a slope.
 
     The levels rise. If there are none, there are no directions either.
     """
@@ -96,7 +97,10 @@ def tabulate(
     enclosure: Enclosure, deviations: Sequence[Deviation], plan: LocalModelPlan
 ) -> PackedLocal:
     """Bound the model's error on each level. `deviations` has an entry for each GP."""
-    frame, slope = plan.frame, plan.slope
+    frame, inputs = plan.frame, len(enclosure.loop.model.inputs)
+    spread = enclosure.at(frame.center[None]).spread[0]
+    spread[:, :inputs] = 0.0
+    slope = np.hstack([plan.slope, spread])
     directions = np.vstack([frame.metric, plan.facets])
     levels, largest = [0.0], []
     for zone in plan.zones:
@@ -166,13 +170,13 @@ class SlantedCells:
 
 def _residuals(enclosure: Enclosure, cells: SlantedCells, slope: Array, tolerance: float) -> Array:
     """For each cell, how far the mean is from the linear model. Bounded errors are included."""
-    points = cells.center + cells.offsets
+    points, (slope, spread) = cells.center + cells.offsets, np.hsplit(slope, [len(slope)])
     found = enclosure.over(points, cells.sides, len(cells.sides), tolerance)
     offsets, reach = points - cells.center, np.abs(cells.sides).sum(axis=0)
     with np.errstate(invalid="ignore"):
         bounds = np.abs(found.value - cells.center - offsets @ slope.T) + found.error
         bounds += np.abs((found.slope - slope) @ cells.sides.T).sum(axis=2)
-        bounds += np.abs(found.spread).sum(axis=2)
+        bounds += np.abs(found.spread - spread).sum(axis=2)
         sizes = np.abs(found.value) + np.abs(cells.center) + np.abs(offsets) @ np.abs(slope).T
         sizes += np.abs(found.slope - slope) @ reach
     return bounds + gamma(len(slope) + 4) * sizes + TINY

@@ -76,7 +76,9 @@ def enclose_band(
         _narrow_arguments(mean, section)
         section.status[INCOMPLETE] |= not look_up(table, mean.low, mean.high, work.cells, widths)
         level = _local_level(tight.local, section)
-        if level < len(tight.local.levels) and _is_smaller(tight.local, level, mean, widths):
+        if level < len(tight.local.levels) and _is_smaller(
+            tight.local, level, mean, section, widths
+        ):
             _take_local_model(tight.local, level, mean, section, widths)
     for k in range(size):
         for i in range(size):
@@ -132,13 +134,15 @@ def _local_level(local: PackedLocal, section: CrossSection) -> int:
 
 
 @compiled_inline
-def _is_smaller(local: PackedLocal, level: int, work: Workspace, widths: Array) -> bool:
+def _is_smaller(
+    local: PackedLocal, level: int, work: Workspace, section: CrossSection, widths: Array
+) -> bool:
     """Whether the local model's errors are smaller than the enclosure's and the table's."""
     squares = straight = 0.0
     for i in range(len(widths)):
         squares += (local.weights[i] * widths[i]) ** 2
         straight += local.weights[i] * work.error[i]
-        for column in range(len(widths), work.slope.shape[1]):
+        for column in range(len(widths), len(section.columns)):
             straight += local.weights[i] * abs(work.slope[i, column])
     return bool(local.sizes[level] < math.sqrt(squares) + straight)
 
@@ -151,7 +155,7 @@ def _take_local_model(
     for i in range(size):
         value, magnitude = local.center[i], abs(local.center[i])
         for j in range(work.slope.shape[1]):
-            work.slope[i, j] = local.slope[i, j] if j < size else 0.0
+            work.slope[i, j] = local.slope[i, j]
         for j in range(size):
             term = local.slope[i, j] * (section.center[j] - local.center[j])
             value, magnitude = value + term, magnitude + abs(term)
