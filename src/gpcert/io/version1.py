@@ -15,13 +15,17 @@ import numpy as np
 from gpcert._base.archive import TAG, SavedFile
 from gpcert._base.errors import ProofError, located
 from gpcert._base.values import IntArray, require
-from gpcert.model.problem import Problem
+from gpcert.model.dynamics import Model
+from gpcert.model.priors import LinearPrior
+from gpcert.model.problem import Problem, asked
 from gpcert.model.questions.stability import default_tolerance
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.claims.contraction import Cover
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.grid.mesh import Mesh
+from gpcert.proof.claims.stability.margins import ends_within_tolerance
 from gpcert.proof.enclosure.step import Step
+from gpcert.results.stability import beyond_tolerance
 from gpcert.search.covers import CubeTree, covered_core
 from gpcert.search.reach.grid_sweeps import grid_settings
 from gpcert.search.reach.planning import bounds_with_terminal
@@ -30,6 +34,7 @@ from gpcert.search.stability.refutation import find_refutation
 from gpcert.search.uncertainty import planned_step
 
 Fields = dict[str, Any]
+_SAMPLE_ROWS = 2000  # What version 1 kept of a longer log.
 
 _TAGS = {
     "Box": "box",
@@ -41,7 +46,6 @@ _TAGS = {
     "LinearLaw": "linear",
     "LinearPrior": "linear",
     "Mixture": "mixture",
-    "Model": "model",
     "NetworkLaw": "network",
     "Propagation": "propagate",
     "RbfLaw": "rbf",
@@ -70,6 +74,9 @@ class Version1:
         for key in sorted(fields, key=lambda key: key != "problem"):
             with located(key):
                 fields[key] = self.converted(fields[key])
+        if name == "Model":
+            model = self.read({TAG: "model", **fields}, Model)
+            return replace(model, plane_taken_as_exact=_has_fitted_plane(model))
         if name == "Problem":
             self._problem = _without_default_tolerance(self.read(fields, Problem))
             return self._problem
@@ -87,6 +94,16 @@ class Version1:
     @cached_property
     def tube_step(self) -> Step:
         return planned_step(self.problem, for_tubes=True)
+
+
+def _has_fitted_plane(model: Model) -> bool:
+    """Version 1 did not say. But least squares leaves targets with no mean, on the whole log."""
+    if not isinstance(model.prior, LinearPrior) or not model.findings:
+        return False
+    targets = [gp.targets for _, gp in model.learned if gp.targets is not None]
+    is_named = np.isin(model.prior.matrix, [0, 1]).all()
+    is_part = any(len(each) == _SAMPLE_ROWS for each in targets) and not is_named
+    return is_part or any(abs(each.mean()) < 1e-6 * each.std() for each in targets)
 
 
 def _without_default_tolerance(problem: Problem) -> Problem:
@@ -141,9 +158,15 @@ def _core(file: Version1, fields: Fields) -> Fields:
 def _stability(file: Version1, fields: Fields) -> Fields:
     if fields["verdict"] == "refuted":
         return fields | {"refutation": find_refutation(file.step.mean, file.problem)}
-    if fields.get("gain_margins") is None or fields.get("basin") is None:
+    if fields.get("basin") is None:
         return fields
     core = file.read(fields["basin"]["core"], Core)
+    if not ends_within_tolerance(core, asked(file.problem.stability, "stability")):
+        # Version 1 held only the equilibrium to the tolerance, so its region answers too little.
+        kept = {key: fields[key] for key in ("problem", "equilibrium", "spectral_radius")}
+        return kept | {"verdict": "unknown", "reason": beyond_tolerance(file.problem, core)}
+    if fields.get("gain_margins") is None:
+        return fields
     return fields | {"gain_ranges": list(find_gain_ranges(file.step.mean, core))}
 
 
