@@ -27,13 +27,14 @@ STEP, GENERATORS, INCOMPLETE = range(3)
 
 
 class CrossSection(NamedTuple):
-    """The set that one thread is following. The first five fields are its settings."""
+    """The set that one thread is following. The first six fields are its settings."""
 
     axes: Axes
     columns: Axes  # One step adds this many generators: one for each state and input.
     memory: int  # The errors of this many steps keep generators of their own.
     radius: float
     metric: Array  # It compares sizes when sets are merged. Any matrix is sound.
+    pieces: int  # If above 1, a step's error is bounded on pieces of the set.
     status: IntArray
     center: Array
     generators: Array  # The start's, then the recent errors', then the ellipsoid of `measure`.
@@ -48,11 +49,17 @@ class CrossSection(NamedTuple):
 
 
 def new_cross_section(
-    columns: Axes, metric: Array, memory: int, radius: float = 0.0, *, has_bands: bool = False
+    columns: Axes,
+    metric: Array,
+    memory: int,
+    radius: float = 0.0,
+    *,
+    has_bands: bool = False,
+    pieces: int = 1,
 ) -> CrossSection:
     """With a `radius` of zero, it carries no noise."""
     size = len(metric)
-    settings = tuple(range(size)), columns, int(memory), float(radius), metric
+    settings = tuple(range(size)), columns, int(memory), float(radius), metric, int(pieces)
     ellipsoids, has_noise = 1 + memory * has_bands, radius > 0 or has_bands
     rows = 2 * size + memory * len(columns), size * ellipsoids, size * has_noise
     return CrossSection(
@@ -101,6 +108,16 @@ def _confine_noise(section: CrossSection) -> None:
         for i in range(size):
             merged[k, i] = section.radius * section.noise[k, i]
     fold_into_ellipsoid(axes, section.metric, section.ellipsoids, merged, size)
+
+
+@compiled_inline
+def covering_ellipsoid(section: CrossSection, cover: Array) -> None:
+    """The generators of one ellipsoid that holds the whole set, with its confined noise."""
+    axes, count = section.axes, section.status[GENERATORS]
+    for k in range(len(axes)):
+        for i in range(len(axes)):
+            cover[k, i] = section.generators[count + k, i]
+    fold_into_ellipsoid(axes, section.metric, section.generators[:count], cover)
 
 
 @compiled

@@ -5,7 +5,7 @@ each start keeps its coordinates ε, and a wall of the domain is a plane in thos
 """
 
 from gpcert._base.values import Array
-from gpcert._jit.compiled import compiled_inline
+from gpcert._jit.compiled import compiled, compiled_inline
 from gpcert._jit.scratch import scratch
 from gpcert.proof.arithmetic.cross_section import (
     GENERATORS,
@@ -37,6 +37,25 @@ def start_in_box(tube: CrossSection, low: Array, high: Array) -> None:
     # With exact bounds, a start may touch a wall.
     for i in range(len(tube.axes)):
         tube.low[i], tube.high[i], tube.std[i] = low[i], high[i], 0.0
+
+
+@compiled
+def shear_start(tube: CrossSection, shear: Array) -> None:
+    """Turn a tube's starting box of y into the states shear·y, and all within rounding of them."""
+    axes, size, middle = tube.axes, len(tube.axes), scratch(tube.axes)
+    for i in range(size):
+        middle[i] = tube.center[i]
+    for i in range(size):
+        tube.center[i] = magnitude = 0.0
+        for k in range(size):
+            tube.center[i] += shear[i, k] * middle[k]
+            magnitude += abs(shear[i, k]) * (abs(middle[k]) + tube.generators[k, k])
+        # This ellipsoid holds a box for the rounding here, and for that of solving for a point's y.
+        tube.ellipsoids[i, i] = size * gamma(4 * size + 8) * magnitude + TINY
+    map_generators(axes, shear, tube.generators, size)
+    measure(tube)
+    for i in range(size):
+        tube.std[i] = 0.0
 
 
 @compiled_inline

@@ -30,9 +30,9 @@ from gpcert.proof.enclosure.band.tight_step import (
     StepWorkspace,
     TightBand,
     enclose_band,
-    enclose_mean,
+    enclose_finely,
 )
-from gpcert.proof.enclosure.closed_loop import Enclosure, Linearisation, PackedLoop
+from gpcert.proof.enclosure.closed_loop import Enclosure, Linearisation, PackedLoop, Workspace
 from gpcert.proof.enclosure.deviation.table import PackedDeviations, look_up
 from gpcert.proof.enclosure.sensors import ConfinedSensors, confine_sensors
 from gpcert.proof.enclosure.uncertainty import Uncertainty, UncertaintyPlan
@@ -64,7 +64,7 @@ def enclose_step(
     for i in range(size):
         work.std[i] = 0.0
     if tight is None:
-        if not enclose_mean(step.loop, mean, section, tolerance):
+        if not enclose_finely(step.loop, work, section, tolerance):
             return False
         if not look_up(step.table, mean.low, mean.high, work.cells, work.std):
             section.status[INCOMPLETE] = 1
@@ -165,8 +165,10 @@ class Step:
     def workspace(self, thread: int) -> StepWorkspace:
         size, series = self.loop.dimension, self.uncertainty.series
         cells = np.zeros((3, len(self.loop.model.variables)), np.int64)
-        results = self.mean.workspace(thread), np.zeros((size, size)), np.zeros(size)
-        return StepWorkspace(*results, cells, series and series.new_buffers())
+        mean = self.mean.workspace(thread)
+        piece = Workspace._make([*map(np.zeros_like, mean[:-1]), mean.cache])
+        results = mean, np.zeros((size, size)), np.zeros(size)
+        return StepWorkspace(*results, cells, series and series.new_buffers(), piece)
 
     def fill(self) -> bool:
         """Work out the bounds that incomplete tubes lacked, and say whether there were any."""

@@ -55,7 +55,7 @@ def _best_settings(prover: TubeProver) -> tuple[TubeSettings, float]:
     random, parts = np.random.default_rng(0), []
     for start in prover.question.start:
         outer = bounding_box(start)
-        points = np.vstack([outer.center, outer.sample(_TRIAL_POINTS, random)])
+        points = np.vstack([outer.center, outer.sample(_TRIAL_POINTS // prover.pieces**2, random)])
         parts.append(points[start.contains(points)])
     starts, candidates = box_starts(np.vstack(parts), np.vstack(parts)), prover.candidate_settings()
     enough = _NEGLIGIBLE * prover.allowed_risk

@@ -35,6 +35,8 @@ _CLEARANCE = 0.7
 _LEVELS, _LOWEST_LEVEL = 0.82 ** np.arange(24), 4.0
 # Its tubes spend these shares of the allowed risk on noise that is not confined.
 _TERMINAL_LEAK_SHARES = (0.1, 0.003, 1e-6)
+# Where whole steps do not serve, their errors are bounded on this many pieces along each axis.
+PIECES = 4
 # With fewer states than this, a grid does better than a terminal core.
 _CORE_STATES = 3
 _CONTRACTION_SHARES = (0.4, 0.6, 0.8)
@@ -48,7 +50,7 @@ def planned_bounds(problem: Problem) -> TubeBounds:
     """Choose the plan for a problem's tubes, and prepare their bounds.
 
     The terminal set lies about a stable equilibrium, if there is one. Its risks come from tubes or,
-    where those do poorly, from a contracting core.
+    where those do poorly, from a contracting core, or from tubes whose steps are cut into pieces.
     """
     domain, question = problem.domain, question_of(problem)
     sensor_risk = _SENSOR_SHARE * (1 - question.probability) / (_steps(question) + 1)
@@ -57,15 +59,22 @@ def planned_bounds(problem: Problem) -> TubeBounds:
     found = find_equilibrium(step.mean, guess)
     if found is None or found.spectral_radius > 1 - 1e-6 or not domain.contains(found.point):
         return bounds_with_terminal(step, None)
-    by_tubes = bounds_with_terminal(step, _whitening_frame(problem, found))
-    if step.has_band or domain.dimension < _CORE_STATES or _useful_volume(by_tubes):
-        return by_tubes
-    cores = [largest_core(step, found, share) for share in _CONTRACTION_SHARES]
-    by_cores = [bounds_with_terminal(step, core) for core in cores if core is not None]
-    return max([by_tubes, *by_cores], key=_useful_volume)
+    frame = _whitening_frame(problem, found)
+    options = [bounds_with_terminal(step, frame)]
+    if not (step.has_band or domain.dimension < _CORE_STATES or _useful_volume(options[0])):
+        cores = [largest_core(step, found, share) for share in _CONTRACTION_SHARES]
+        options += [bounds_with_terminal(step, core) for core in cores if core is not None]
+    if suits_pieces(options[0]) and not any(map(_useful_volume, options)):
+        options.append(bounds_with_terminal(step, frame, PIECES))
+    return max(options, key=_useful_volume)
 
 
-def bounds_with_terminal(step: Step, shape: Frame | Core | None) -> TubeBounds:
+def suits_pieces(bounds: TubeBounds) -> bool:
+    """Series bound the curvature well already, and very long tubes would take too long."""
+    return bounds.step.plan.series is None and bounds.plan.steps <= _ENDLESS_STEPS
+
+
+def bounds_with_terminal(step: Step, shape: Frame | Core | None, pieces: int = 1) -> TubeBounds:
     problem, steps = step.problem, _steps(question_of(step.problem))
     terminal: TerminalTubes | TerminalCore | None = None
     if isinstance(shape, Core):
@@ -74,7 +83,7 @@ def bounds_with_terminal(step: Step, shape: Frame | Core | None) -> TubeBounds:
     elif shape is not None:
         levels = 0.9 * shape.radius_within(problem.domain) * _LEVELS
         shares, memory = np.divide(_TERMINAL_LEAK_SHARES, steps + 1), long_memory(step, steps)
-        settings = tuple(settings_for(problem, share, memory) for share in shares)
+        settings = tuple(settings_for(problem, share, memory, pieces) for share in shares)
         terminal = TerminalTubes(shape, levels[levels >= _LOWEST_LEVEL], settings)
     # The mean's lattice then errs by far less than the noise.
     noise = problem.loop.noise_std / problem.domain.widths
@@ -82,7 +91,7 @@ def bounds_with_terminal(step: Step, shape: Frame | Core | None) -> TubeBounds:
     return TubeBounds(problem, TubePlan(step.plan, terminal, tolerance, steps), step)
 
 
-def settings_for(problem: Problem, leak_share: float, memory: int) -> TubeSettings:
+def settings_for(problem: Problem, leak_share: float, memory: int, pieces: int = 1) -> TubeSettings:
     """Settings with the least radius of noise whose leak is `leak_share` of the allowed risk.
 
     The leak is the risk, at one step, that the noise lies outside that radius.
@@ -90,7 +99,7 @@ def settings_for(problem: Problem, leak_share: float, memory: int) -> TubeSettin
     leak = leak_share * (1 - question_of(problem).probability)
     too_tight = int(np.sum(_leaks(problem.domain.dimension) > leak))
     radius = float(_RADII[min(too_tight, len(_RADII) - 1)])
-    return TubeSettings(radius, _CLEARANCE * radius, memory)
+    return TubeSettings(radius, _CLEARANCE * radius, memory, pieces)
 
 
 def long_memory(step: Step, steps: int) -> int:

@@ -9,7 +9,13 @@ import numpy as np
 from gpcert._base.values import Array
 from gpcert.model.problem import Problem
 from gpcert.proof.claims.reach.following import Starts, StoppingRule, TubeOutcomes, box_starts
-from gpcert.proof.claims.reach.tube_bounds import TubeBounds, TubePlan, TubeSettings, success_lower
+from gpcert.proof.claims.reach.tube_bounds import (
+    TerminalTubes,
+    TubeBounds,
+    TubePlan,
+    TubeSettings,
+    success_lower,
+)
 from gpcert.search.effort import step_cost
 from gpcert.search.reach.planning import long_memory, planned_bounds, settings_for
 from gpcert.search.workers import Arrays, WorkerPool
@@ -57,23 +63,25 @@ class TubeProver:
         self.problem, self.question, self.plan = problem, bounds.question, bounds.plan
         self.allowed_risk, self.effort = 1 - self.question.probability, 0.0
         self._shares = _FIXED_LEAK_SHARES if bounds.step.has_band else _LEAK_SHARES
-        self._step_cost = step_cost(bounds.step)
+        terminal = self.plan.terminal
+        self.pieces = terminal.settings[0].pieces if isinstance(terminal, TerminalTubes) else 1
         self._pool = WorkerPool(executor, bounds, partial(TubeBounds, problem, self.plan))
 
     @property
     def largest_round(self) -> int:
         """The most cells that one round should try."""
         return min(
-            _MAX_ROUND, 16 + int(_MAX_ROUND_EFFORT / self._step_cost / (self.plan.steps + 1))
+            _MAX_ROUND,
+            16 + int(_MAX_ROUND_EFFORT / self._step_cost(self.pieces) / (self.plan.steps + 1)),
         )
 
     @property
     def trial_size(self) -> int:
-        return min(_TRIAL_POINTS, 16 + _TRIAL_STEPS // (self.plan.steps + 1))
+        return min(_TRIAL_POINTS, 16 + _TRIAL_STEPS // ((self.plan.steps + 1) * self.pieces**3))
 
     def candidate_settings(self, memory: int = CELL_MEMORY) -> list[TubeSettings]:
         """From the widest ellipsoid of noise to the tightest."""
-        return [settings_for(self.problem, share, memory) for share in self._shares]
+        return [settings_for(self.problem, share, memory, self.pieces) for share in self._shares]
 
     def lower_bounds(self, points: Array) -> Array:
         """A proved lower bound on the probability of success from each point."""
@@ -94,11 +102,16 @@ class TubeProver:
     ) -> TubeOutcomes:
         """`TubeBounds.follow` for boxes, on the pool. Any new cuts are written to `starts`."""
         rule = StoppingRule(enough, limit, _CLOSE_ENOUGH)
-        work = partial(_follow_boxes, settings, rule, starts.deepest_cut, starts.in_target)
+        work = partial(
+            _follow_boxes, settings, rule, starts.deepest_cut, starts.in_target, starts.shear
+        )
         starts.planes[:], starts.counts[:], *columns = self._pool.run(work, starts[:2])
         outcomes = TubeOutcomes(*columns)
-        self.effort += self._step_cost * int((outcomes.steps + 1).sum())
+        self.effort += self._step_cost(settings.pieces) * int((outcomes.steps + 1).sum())
         return outcomes
+
+    def _step_cost(self, pieces: int) -> float:
+        return step_cost(self.bounds.step) * pieces ** min(self.problem.domain.dimension, 3)
 
     def _least_risks(self, points: Array) -> Array:
         risks, leaks = np.ones(len(points)), np.multiply(self._shares, self.allowed_risk)
@@ -117,9 +130,10 @@ def _follow_boxes(
     rule: StoppingRule,
     deepest_cut: float,
     in_target: bool,
+    shear: Array,
     bounds: TubeBounds,
     low: Array,
     high: Array,
 ) -> Arrays:
-    starts = box_starts(low, high, deepest_cut=deepest_cut, in_target=in_target)
+    starts = box_starts(low, high, deepest_cut=deepest_cut, in_target=in_target, shear=shear)
     return starts.planes, starts.counts, *bounds.follow(starts, settings, rule)

@@ -24,7 +24,8 @@ _NODES_ACROSS = 40
 # node, and the most that the innermost zone may measure across.
 _NODE_DISTANCE, _INNERMOST_WIDTH = 0.27, 1.4
 # A GP needs no series if its prior's standard deviation is at most this multiple of its typical σ.
-_WEAK = 3.0
+# The second is for a GP with a linear part, whose σ is bounded on each zone, and not by that prior.
+_WEAK = 3.0, 12.0
 
 
 def plan_series(
@@ -39,7 +40,7 @@ def plan_series(
             reach = _PRECISION * std / (remainder_constant(posterior.kernel) + TINY)
             reaches[number] = reach ** (1 / (DEGREE + 1))
             counts[number] = _count_nodes(posterior, boxes, reaches[number])
-        is_weak = posterior.kernel.signal_std <= _WEAK * std
+        is_weak = posterior.kernel.signal_std <= _WEAK[posterior.kernel.linear is not None] * std
         if not (counts[number].all() or (is_weak and suits_series(posterior, expanded=False))):
             return None
     return SeriesPlan(counts, reaches) if counts.any() else None
@@ -47,7 +48,7 @@ def plan_series(
 
 def _count_nodes(posterior: Posterior, boxes: Sequence[Box], reach: float) -> Array | int:
     """How many nodes lie along each side of the outermost box; 0 if series would not pay."""
-    rates = 1 / np.min([*map(shortest_scales, posterior.kernel.terms)], axis=0)
+    rates = 1 / np.min([*map(shortest_scales, posterior.kernel.terms)], axis=0, initial=np.inf)
     innermost = np.linalg.norm(boxes[0].widths * rates) if len(boxes) > 1 else 0.0
     if not 0 <= innermost < min(_INNERMOST_WIDTH * reach, 1.0):
         return 0

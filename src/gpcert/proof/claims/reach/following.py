@@ -26,6 +26,7 @@ from gpcert.proof.claims.reach.risks import (
 from gpcert.proof.claims.tube import (
     advance,
     keeps_clear,
+    shear_start,
     start_in_box,
     start_in_ellipsoid,
     wall_margin,
@@ -69,7 +70,8 @@ class Starts(NamedTuple):
 
     Only the starts of box i that keep to its first counts[i] planes are claimed. With a positive
     `deepest_cut`, a box begins whole, and gets the planes that it needs to keep clear of the walls,
-    unless one would cut off more than that share of its width.
+    unless one would cut off more than that share of its width. If there is a `shear`, the boxes
+    are of y, and the starts are shear·y.
     """
 
     lows: Array
@@ -79,6 +81,7 @@ class Starts(NamedTuple):
     ellipsoids: Array
     deepest_cut: float
     in_target: bool  # Whether the starts that matter are known to lie in the target.
+    shear: Array
 
 
 class TubeOutcomes(NamedTuple):
@@ -90,7 +93,12 @@ class TubeOutcomes(NamedTuple):
 
 
 def box_starts(
-    low: Array, high: Array, *, deepest_cut: float = 0.0, in_target: bool = False
+    low: Array,
+    high: Array,
+    *,
+    deepest_cut: float = 0.0,
+    in_target: bool = False,
+    shear: Array | None = None,
 ) -> Starts:
     """Whole boxes, with space for four planes a state and for one that is being added."""
     low, high = np.array(low, float, order="C"), np.array(high, float, order="C")
@@ -99,7 +107,10 @@ def box_starts(
         np.zeros((count, 4 * size + 1, size + 1), np.float32),
         np.zeros(count, np.int64),
     )
-    return Starts(low, high, planes, counts, np.zeros((0, 0, 0)), float(deepest_cut), in_target)
+    shear = np.zeros((0, 0)) if shear is None else np.array(shear, float, order="C")
+    return Starts(
+        low, high, planes, counts, np.zeros((0, 0, 0)), float(deepest_cut), in_target, shear
+    )
 
 
 @entry_point
@@ -160,6 +171,8 @@ def _begin(
         start_in_ellipsoid(tube, center, starts.ellipsoids[index])
     else:
         start_in_box(tube, starts.lows[index], starts.highs[index])
+    if len(starts.shear):
+        shear_start(tube, starts.shear)
     if starts.deepest_cut > 0:
         starts.counts[index] = 0
     for k in range(len(tube.axes)):

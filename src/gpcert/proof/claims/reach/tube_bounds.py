@@ -29,6 +29,7 @@ from gpcert.proof.claims.reach.following import (
 )
 from gpcert.proof.claims.reach.risks import pack_sets
 from gpcert.proof.claims.tube import MAX_MEMORY
+from gpcert.proof.enclosure.pieces import MAX_PIECES
 from gpcert.proof.enclosure.step import Step
 from gpcert.proof.enclosure.uncertainty import UncertaintyPlan
 
@@ -39,16 +40,19 @@ _STEPS_PER_CHUNK = 2**14
 @frozen
 class TubeSettings:
     """The noise is confined to `radius` standard deviations, and cuts keep `clearance` of them
-    from the walls. The errors of the last `memory` steps keep generators of their own."""
+    from the walls. The errors of the last `memory` steps keep generators of their own. With
+    `pieces` above 1, each step's error is bounded on that many pieces along each of three axes."""
 
     radius: float
     clearance: float
     memory: int
+    pieces: int = 1
 
     def __post_init__(self) -> None:
         require(1 <= self.radius <= 40, "radius must lie between 1 and 40")
         require(0 <= self.clearance <= 40, "clearance must lie between 0 and 40")
         require(1 <= self.memory <= MAX_MEMORY, f"memory must be 1 to {MAX_MEMORY} steps")
+        require(1 <= self.pieces <= MAX_PIECES, f"pieces must be 1 to {MAX_PIECES}")
 
 
 @frozen
@@ -159,8 +163,13 @@ class TubeBounds:
             curves=np.ones((count, recorded)),
         )
         shape = step.columns, terminal.metric, settings.memory, settings.radius
-        tube = PerThread(lambda _: new_cross_section(*shape, has_bands=step.has_band))
-        work, chunk = PerThread(step.workspace), 1 + _STEPS_PER_CHUNK // (plan.steps + 1)
+        tube = PerThread(
+            lambda _: new_cross_section(*shape, has_bands=step.has_band, pieces=settings.pieces)
+        )
+        work, chunk = (
+            PerThread(step.workspace),
+            1 + _STEPS_PER_CHUNK // ((plan.steps + 1) * settings.pieces**3),
+        )
         while len(chosen := np.flatnonzero(~out.complete)):
             out.curves[chosen] = 1.0
             given = step.noisy, step.tight_band(), question, terminal, work, tube, starts, out

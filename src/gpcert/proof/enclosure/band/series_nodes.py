@@ -50,7 +50,7 @@ class SeriesPlan:
 def suits_series(posterior: Posterior, *, expanded: bool) -> bool:
     """Whether `add_gps` is sound for this GP."""
     kernel = posterior.kernel
-    suits = all(map(is_smooth, kernel.terms)) if expanded else kernel.linear is None
+    suits = not expanded or all(map(is_smooth, kernel.terms))
     return suits and bool(posterior.noise_variance.all())
 
 
@@ -73,9 +73,15 @@ class PlantSeries:
                 gps["constant"][number], gps["norm"][number] = series.constant, series.norm
                 scales[number] = series.scales
         gps["state"] = [state for state, _ in learned]
-        gps["prior_std"] = [
-            np.inf if gp.kernel.linear else gp.kernel.signal_std * UP for _, gp in learned
-        ]
+        ceilings = np.zeros((len(band.zones), len(learned)))
+        for number, (_, gp) in enumerate(learned):
+            if gp.kernel.linear is None:
+                ceilings[:, number] = gp.kernel.signal_std * UP
+            else:
+                # A linear part has a wide prior, which would be of no use.
+                ceilings[:, number] = (
+                    np.inf if number in self._series else band.std_ceilings(number)
+                )
         gps["reach"], gps["misfit"] = plan.reaches, band.misfits
         gps["nodes"] = counts.prod(axis=1)
         gps["first_node"] = np.cumsum(gps["nodes"]) - gps["nodes"]
@@ -84,6 +90,7 @@ class PlantSeries:
             gps=gps,
             expands_all=len(self.expanded) == self._dimension,
             scales=scales,
+            ceilings=ceilings,
             counts=counts,
             units=units,
             zones=PackedZones(*band.lattices),

@@ -37,11 +37,11 @@ _THINNEST = 1e-12
 # The rows of the remainders, which bound what the polynomials leave out, rounding included.
 _REMAINDERS = _OF_MEAN, _OF_STD, _OF_VARIANCE = 0, 1, 2
 
-# A GP with no nodes is not expanded: its mean is left to the enclosure, and its band to the prior.
+# A GP with no nodes is not expanded: its mean is left to the enclosure, and its σ to a ceiling.
 GP = np.dtype(
     [
         *((name, "i8") for name in ("state", "first_node", "nodes")),
-        *((name, "f8") for name in ("constant", "norm", "misfit", "prior_std", "reach")),
+        *((name, "f8") for name in ("constant", "norm", "misfit", "reach")),
     ]
 )
 
@@ -60,6 +60,7 @@ class PackedSeries(NamedTuple):
     gps: Any
     expands_all: bool  # whether every state has an expanded GP
     scales: Array  # (GPs, variables)
+    ceilings: Array  # (zones, GPs): bounds on σ all over a zone
     counts: IntArray  # (GPs, variables): of nodes across the last zone
     units: Array
     zones: PackedZones
@@ -142,7 +143,8 @@ def add_gps(
         state = gp["state"]
         variance = variances[state] + _largest(table, len(rows), buffers.variances, state)
         std = (math.sqrt(variance) + remainders[_OF_STD, state]) * UP
-        std = min(std, gp["prior_std"]) if gp["nodes"] else gp["prior_std"]
+        ceiling = series.ceilings[zone, number]
+        std = min(std, ceiling) if gp["nodes"] else ceiling
         band[state, state] = series.zones.factors[zone] * std
         error = remainders[_OF_MEAN, state] + gp["misfit"] * std + series.zones.extras[zone, number]
         work.error[state] = (work.error[state] + error) * UP

@@ -10,9 +10,14 @@ from typing import Any, NamedTuple
 from gpcert._base.values import Array, IntArray
 from gpcert._jit.compiled import compiled, compiled_inline
 from gpcert._jit.scratch import scratch
-from gpcert.proof.arithmetic.cross_section import GENERATORS, INCOMPLETE, CrossSection, project
+from gpcert.proof.arithmetic.cross_section import (
+    GENERATORS,
+    INCOMPLETE,
+    CrossSection,
+    covering_ellipsoid,
+    project,
+)
 from gpcert.proof.arithmetic.rounding import TINY, UP, gamma
-from gpcert.proof.arithmetic.zonotope import fold_into_ellipsoid
 from gpcert.proof.enclosure.band.local_model import PackedLocal
 from gpcert.proof.enclosure.band.series_step import (
     BOUNDED,
@@ -23,6 +28,7 @@ from gpcert.proof.enclosure.band.series_step import (
 )
 from gpcert.proof.enclosure.closed_loop import PackedLoop, Workspace, enclose
 from gpcert.proof.enclosure.deviation.table import PackedDeviations, look_up
+from gpcert.proof.enclosure.pieces import tighten_by_pieces
 
 
 class TightBand(NamedTuple):
@@ -39,8 +45,9 @@ class StepWorkspace(NamedTuple):
     mean: Workspace
     band: Array  # The generators of an ellipsoid.
     std: Array
-    cells: IntArray  # Scratch space, as is `series`.
+    cells: IntArray  # Scratch space, as are the rest.
     series: Any
+    piece: Workspace
 
 
 @compiled_inline
@@ -50,6 +57,17 @@ def enclose_mean(
     count = section.status[GENERATORS]
     rows = count + len(section.axes)
     return enclose(loop, work, section.center, section.generators, count, rows, tolerance)
+
+
+@compiled_inline
+def enclose_finely(
+    loop: PackedLoop, work: StepWorkspace, section: CrossSection, tolerance: float
+) -> bool:
+    """`enclose_mean`, with the error bounded piece by piece if the cross-section asks for that."""
+    is_finite = enclose_mean(loop, work.mean, section, tolerance)
+    if is_finite and section.pieces > 1:
+        tighten_by_pieces(loop, work.mean, work.piece, section, tolerance)
+    return is_finite
 
 
 @compiled
@@ -66,7 +84,7 @@ def enclose_band(
     if answer == BOUNDED:
         return True
     section.status[INCOMPLETE] |= answer == MISSING
-    if not enclose_mean(loop, work.mean, section, tolerance):
+    if not enclose_finely(loop, work, section, tolerance):
         return False
     size, mean, widths = len(section.axes), work.mean, scratch(section.axes)
     for i in range(size):
@@ -98,12 +116,8 @@ def _by_series(
         return TOO_WIDE
     if not enclose_mean(loop, work.mean, section, tolerance):
         return TOO_WIDE
-    axes, count, metric = section.axes, section.status[GENERATORS], section.metric
-    cover = scratch(axes, axes)
-    for k in range(len(axes)):
-        for i in range(len(axes)):
-            cover[k, i] = section.generators[count + k, i]
-    fold_into_ellipsoid(axes, metric, section.generators[:count], cover)
+    cover, metric = scratch(section.axes, section.axes), section.metric
+    covering_ellipsoid(section, cover)
     incomplete = section.status[INCOMPLETE] == 1
     return add_gps(series, loop, work.mean, work.series, metric, cover, work.band, incomplete)
 

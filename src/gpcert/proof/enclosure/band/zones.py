@@ -24,7 +24,11 @@ from gpcert.proof.enclosure.arguments import (
 from gpcert.proof.enclosure.band.quantile import BandPlan
 from gpcert.proof.enclosure.deviation.bounds import Deviation
 from gpcert.proof.enclosure.deviation.lattice import MAX_CELLS, CellGrid, Lattice, set_counts
-from gpcert.proof.enclosure.deviation.table import DeviationTable, TablePart
+from gpcert.proof.enclosure.deviation.table import DeviationTable, TablePart, coarsened
+from gpcert.proof.enclosure.mean.remainders import shortest_scales
+
+# A ceiling is found on at most so many cells, whose sides need not be below so many length scales.
+_CEILING_CELLS, _CEILING_SIDE = 1024, 0.25
 
 
 @frozen
@@ -127,6 +131,23 @@ class PlantBand:
         widths[:, self.table.packed.states] = np.inf
         widths[inside] = self.table.over(low[inside], high[inside], self.loop.dimension)
         return widths
+
+    def std_ceilings(self, gp: int) -> Array:
+        """For each zone, a bound on one GP's σ all over it."""
+        ceilings, deviation = [], self._deviations[gp]
+        scales = np.min(
+            [*map(shortest_scales, deviation.posterior.kernel.terms)], axis=0, initial=np.inf
+        )
+        for box, widths in zip(self.zones, self._widths, strict=True):
+            counts = np.ones(box.dimension, np.int64)
+            while (
+                counts.prod() < _CEILING_CELLS
+                and (sides := widths / counts / scales).max() > _CEILING_SIDE
+            ):
+                counts[sides.argmax()] *= 2
+            cells = CellGrid(Lattice(box.low, widths / counts), counts)
+            ceilings.append(deviation.bounds(*cells.boxes(np.arange(counts.prod())), None)[1].max())
+        return coarsened(np.array(ceilings))
 
     def _ceiling(self, gp: int, zone: int) -> float:
         """Only the last zone has a width that holds wherever the loop can go."""
