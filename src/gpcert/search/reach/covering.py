@@ -10,6 +10,7 @@ from gpcert.proof.claims.reach.events import is_target, placement
 from gpcert.proof.claims.reach.following import TubeOutcomes, box_starts
 from gpcert.proof.claims.reach.region import StartCover
 from gpcert.proof.claims.reach.tube_bounds import TubeSettings, success_lower
+from gpcert.search.reach.planning import PIECES, suits_pieces
 from gpcert.search.reach.prover import MAX_TREE_NUMBERS, RISK_MARGIN, TubeProver
 from gpcert.search.tree import GrowingTree
 
@@ -30,7 +31,10 @@ def cover_starts(prover: TubeProver, budget: Budget) -> StartCover:
         return best
     allowed, earlier_effort = RISK_MARGIN**2 * prover.allowed_risk, prover.effort
     with budget.interruptible():
-        settings, floor = _best_settings(prover)
+        settings, floor = _best_settings(prover, prover.pieces)
+        if floor > allowed and prover.pieces == 1 and suits_pieces(prover.bounds):
+            finer = _best_settings(prover, PIECES)
+            settings, floor = finer if finer[1] <= allowed else (settings, floor)
         covers = [_CoverSearch(prover, start, settings) for start in prover.question.start]
         while True:
             worst = max(cover.risks.max(initial=0.0) for cover in covers)
@@ -47,7 +51,7 @@ def cover_starts(prover: TubeProver, budget: Budget) -> StartCover:
                 return best
 
 
-def _best_settings(prover: TubeProver) -> tuple[TubeSettings, float]:
+def _best_settings(prover: TubeProver, pieces: int) -> tuple[TubeSettings, float]:
     """The settings that suit a sample of the starts, and the largest risk in that sample.
 
     Among settings that do about equally well, it takes those that confine the noise most tightly.
@@ -55,9 +59,10 @@ def _best_settings(prover: TubeProver) -> tuple[TubeSettings, float]:
     random, parts = np.random.default_rng(0), []
     for start in prover.question.start:
         outer = bounding_box(start)
-        points = np.vstack([outer.center, outer.sample(_TRIAL_POINTS // prover.pieces**2, random)])
+        points = np.vstack([outer.center, outer.sample(_TRIAL_POINTS // pieces**2, random)])
         parts.append(points[start.contains(points)])
-    starts, candidates = box_starts(np.vstack(parts), np.vstack(parts)), prover.candidate_settings()
+    starts = box_starts(np.vstack(parts), np.vstack(parts))
+    candidates = prover.candidate_settings(pieces=pieces)
     enough = _NEGLIGIBLE * prover.allowed_risk
     risks = [prover.follow_cells(starts, each, enough).risks.max(initial=0) for each in candidates]
     best = np.flatnonzero(np.array(risks) <= 1.05 * min(risks) + 10 * enough)[-1]

@@ -7,10 +7,11 @@ from gpcert._base.values import Array, BoolArray, IntArray
 from gpcert.model.sets.box import Box
 from gpcert.proof.arithmetic.frame import bounding_box
 from gpcert.proof.claims.reach.following import box_starts
-from gpcert.proof.claims.reach.region import TubeRegion
+from gpcert.proof.claims.reach.region import TubeRegion, unsheared
 from gpcert.proof.claims.reach.tube_bounds import TubeSettings
 from gpcert.search.leaves import Leaves, refined
 from gpcert.search.reach.prover import MAX_TREE_NUMBERS, RISK_MARGIN, TubeProver
+from gpcert.search.reach.shear import cell_shear, sheared_box
 from gpcert.search.tree import GrowingTree
 
 # The cap on work, in rough nanoseconds of one core.
@@ -38,13 +39,15 @@ def grow_region(prover: TubeProver, budget: Budget) -> TubeRegion:
     search = _RegionSearch(prover)
     with budget.interruptible():
         search.run(budget)
-    return TubeRegion(prover.plan, search.settings, search.tree.region())
+    return TubeRegion(prover.plan, search.settings, search.tree.region(), search.shear)
 
 
 class _RegionSearch:
     def __init__(self, prover: TubeProver) -> None:
         self.prover, self.allowed = prover, RISK_MARGIN * prover.allowed_risk
-        self.tree = GrowingTree(_possible_starts(prover))
+        self.starts = _possible_starts(prover)
+        self.shear = cell_shear(prover.bounds) if self.starts is prover.problem.domain else None
+        self.tree = GrowingTree(sheared_box(self.shear, self.starts))
         self.settings, self.seeds = self._best_settings()
         self.closed = 0.0  # The share of the root that is proved by leaves that are no longer open.
 
@@ -71,7 +74,9 @@ class _RegionSearch:
         for _ in range(_FIRST_DIVISIONS * tree.domain.dimension):
             if terminal is None or tree.accepted.any():
                 break
-            cell = tree.leaves_below(np.zeros(1, np.int64), terminal.frame.center[None])
+            cell = tree.leaves_below(
+                np.zeros(1, np.int64), unsheared(self.shear, terminal.frame.center[None])
+            )
             if not (there := leaves.cells == cell).any():
                 break
             leaves = leaves.where(~there).joined(refined(tree, leaves.where(there), self._try, 4))
@@ -80,13 +85,13 @@ class _RegionSearch:
     def _best_settings(self) -> tuple[TubeSettings, Array]:
         """The settings that prove most of a sample of cells, and the centres that they prove."""
         root, terminal = self.tree.domain, self.prover.plan.terminal
-        points = root.sample(self.prover.trial_size, np.random.default_rng(0))
+        points = self.starts.sample(self.prover.trial_size, np.random.default_rng(0))
         if terminal is not None:
             # A small region may hold none of the even sample.
             center, near = terminal.frame.center, np.geomspace(1e-3, 1, len(points) // 4)[:, None]
             points = np.vstack([points, center + near * (points[: len(near)] - center)])
-        points = points[root.contains(points)]
-        radii = np.outer(_TRIAL_CELLS, root.widths)[:, None]
+        points = unsheared(self.shear, points[self.starts.contains(points)])
+        radii = np.outer(_TRIAL_CELLS, self.starts.widths)[:, None]
         low, high = (
             np.concatenate(np.clip(points + s * radii, root.low, root.high)) for s in (-1, 1)
         )
@@ -97,7 +102,9 @@ class _RegionSearch:
 
     def _try(self, cells: IntArray, inherited: Array) -> Leaves:
         tree, allowed = self.tree, self.allowed
-        starts = box_starts(tree.low[cells], tree.high[cells], deepest_cut=_DEEPEST_CUT)
+        starts = box_starts(
+            tree.low[cells], tree.high[cells], deepest_cut=_DEEPEST_CUT, shear=self.shear
+        )
         outcomes = self.prover.follow_cells(starts, self.settings, allowed, allowed)
         proved, gains = outcomes.risks <= allowed, outcomes.growth
         tree.accept(cells[proved], starts.planes[proved], starts.counts[proved])
@@ -124,7 +131,7 @@ class _RegionSearch:
         return np.where(is_proved, 1.0, 0.5 * np.any(holds, axis=1))
 
     def _are_proved(self, low: Array, high: Array, settings: TubeSettings) -> BoolArray:
-        starts, allowed = box_starts(low, high), self.allowed
+        starts, allowed = box_starts(low, high, shear=self.shear), self.allowed
         return self.prover.follow_cells(starts, settings, allowed, allowed).risks <= allowed
 
 

@@ -1,6 +1,7 @@
 """Choosing what a problem's tubes share: their tolerance, their settings and a terminal set."""
 
 import math
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -33,6 +34,7 @@ _CLEARANCE = 0.7
 # The terminal set's levels, as shares of the largest, and the lowest that is kept, in standard
 # deviations of the settled noise.
 _LEVELS, _LOWEST_LEVEL = 0.82 ** np.arange(24), 4.0
+_FINER_LEVELS = np.array([1.16, 1.1, 1.05])  # as multiples of the largest that is of use
 # Its tubes spend these shares of the allowed risk on noise that is not confined.
 _TERMINAL_LEAK_SHARES = (0.1, 0.003, 1e-6)
 # Where whole steps do not serve, their errors are bounded on this many pieces along each axis.
@@ -66,7 +68,8 @@ def planned_bounds(problem: Problem) -> TubeBounds:
         options += [bounds_with_terminal(step, core) for core in cores if core is not None]
     if suits_pieces(options[0]) and not any(map(_useful_volume, options)):
         options.append(bounds_with_terminal(step, frame, PIECES))
-    return max(options, key=_useful_volume)
+    best = max(options, key=_useful_volume)
+    return _with_finer_levels(best) if step.has_band else best
 
 
 def suits_pieces(bounds: TubeBounds) -> bool:
@@ -119,13 +122,26 @@ def _leaks(dimension: int) -> Array:
     return np.array([confinement_risk(radius, dimension) for radius in _RADII])
 
 
-def _useful_volume(bounds: TubeBounds) -> float:
-    """The volume of the terminal set's largest level that uses at most half the allowed risk."""
-    if bounds.plan.terminal is None:
-        return 0.0
+def _useful_level(bounds: TubeBounds) -> float:
+    """The terminal set's largest level that uses at most half the allowed risk."""
     known = bounds.terminal_risks
-    useful = known.levels[known.risks[:, -1] <= 0.5 * (1 - bounds.question.probability)]
-    return bounds.plan.terminal.frame.volume_lower(useful.max(initial=0.0))
+    is_useful = known.risks[:, -1:] <= 0.5 * (1 - bounds.question.probability)
+    return float(known.levels[is_useful.ravel()].max(initial=0.0))
+
+
+def _useful_volume(bounds: TubeBounds) -> float:
+    terminal = bounds.plan.terminal
+    return terminal.frame.volume_lower(_useful_level(bounds)) if terminal else 0.0
+
+
+def _with_finer_levels(bounds: TubeBounds) -> TubeBounds:
+    """A band keeps tubes wide, so they enter a slightly larger terminal set much sooner."""
+    terminal, level = bounds.plan.terminal, _useful_level(bounds)
+    if not (isinstance(terminal, TerminalTubes) and level):
+        return bounds
+    levels = np.append(level * _FINER_LEVELS, terminal.levels[terminal.levels < 1.01 * level])
+    plan = replace(bounds.plan, terminal=replace(terminal, levels=levels))
+    return TubeBounds(bounds.problem, plan, bounds.step)
 
 
 def _whitening_frame(problem: Problem, found: Equilibrium) -> Frame | None:
@@ -135,6 +151,9 @@ def _whitening_frame(problem: Problem, found: Equilibrium) -> Frame | None:
     # A floor keeps the shape full where states have no noise.
     noise = np.maximum(noise, max(0.05 * noise.max(), 1e-5))
     jacobian = found.jacobian * domain.widths / domain.widths[:, None]
+    if problem.is_about_fixed_plant:
+        # A band's errors add up, so its tubes are longer than the noise along the slow modes.
+        jacobian = jacobian / max(found.spectral_radius, 0.1) ** 0.25
     variances, axes = np.linalg.eigh(
         scipy.linalg.solve_discrete_lyapunov(jacobian, np.diag(noise**2))
     )

@@ -37,7 +37,7 @@ _ENOUGH_LEAKS = 300
 # A tube also ends once going on could lower its bound by no more than this factor.
 _CLOSE_ENOUGH = 1.02
 _POINTS_PER_BATCH = 2**14
-_TRIAL_POINTS, _TRIAL_STEPS = 512, 2**18
+_TRIAL_POINTS, _TRIAL_STEPS, _TRIAL_EFFORT = 512, 2**18, 2e8
 _MAX_ROUND, _MAX_ROUND_EFFORT = 2**15, 6e9
 
 
@@ -77,11 +77,17 @@ class TubeProver:
 
     @property
     def trial_size(self) -> int:
-        return min(_TRIAL_POINTS, 16 + _TRIAL_STEPS // ((self.plan.steps + 1) * self.pieces**3))
+        steps = min(_TRIAL_STEPS, int(_TRIAL_EFFORT / self._step_cost(self.pieces)))
+        return min(_TRIAL_POINTS, 16 + steps // (self.plan.steps + 1))
 
-    def candidate_settings(self, memory: int = CELL_MEMORY) -> list[TubeSettings]:
+    def candidate_settings(
+        self, memory: int = CELL_MEMORY, pieces: int | None = None
+    ) -> list[TubeSettings]:
         """From the widest ellipsoid of noise to the tightest."""
-        return [settings_for(self.problem, share, memory, self.pieces) for share in self._shares]
+        return [
+            settings_for(self.problem, share, memory, pieces or self.pieces)
+            for share in self._shares
+        ]
 
     def lower_bounds(self, points: Array) -> Array:
         """A proved lower bound on the probability of success from each point."""

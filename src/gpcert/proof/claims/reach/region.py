@@ -24,7 +24,7 @@ _CELLS_PER_BATCH, _STEPS_PER_BATCH = 2**14, 2**25
 class TubeRegion:
     """Cells from which the probability of success is at least the question's.
 
-    With a `shear`, they are cells of y, and the states are shear·y. It is lower triangular with
+    With a `shear`, they are cells of y, and the states are shear·y. It is upper triangular with
     ones on its diagonal, so it changes no volume.
     """
 
@@ -37,8 +37,8 @@ class TubeRegion:
         if self.shear is not None:
             size = self.cells.domain.dimension
             set_array(self, "shear", (size, size))
-            is_shear = np.array_equal(np.triu(self.shear), np.eye(size))
-            require(is_shear, "shear must be lower triangular, with ones on its diagonal")
+            is_shear = np.array_equal(np.tril(self.shear), np.eye(size))
+            require(is_shear, "shear must be upper triangular, with ones on its diagonal")
 
     @property
     def volume(self) -> float:
@@ -94,12 +94,12 @@ class StartCover:
 
 @np.errstate(all="ignore")
 def unsheared(shear: Array | None, points: Array) -> Array:
-    """Each point's y, by forward substitution, so that shear·y is the point but for rounding."""
+    """Each point's y, by back substitution, so that shear·y is the point but for rounding."""
     if shear is None:
         return points
     coordinates = np.array(points, float)
-    for axis in range(1, len(shear)):
-        coordinates[:, axis] -= coordinates[:, :axis] @ shear[axis, :axis]
+    for axis in reversed(range(len(shear))):
+        coordinates[:, axis] -= coordinates[:, axis + 1 :] @ shear[axis, axis + 1 :]
     return coordinates
 
 
