@@ -36,6 +36,11 @@ class Leaves(NamedTuple):
         return Leaves._make(map(np.concatenate, zip(self, others, strict=True)))
 
 
+def divided_count(leaves: Leaves, most: int) -> int:
+    """How many leaves a round of at most `most` cells divides."""
+    return min(max(int(_ROUND_SHARE * len(leaves.cells)), _SMALLEST_ROUND), most) >> _HALVINGS
+
+
 def refined(
     tree: GrowingTree, leaves: Leaves, attempt: Callable[[IntArray, Array], Leaves], most: int
 ) -> Leaves:
@@ -43,7 +48,7 @@ def refined(
 
     `attempt(cells, parents_priority)` tries the new cells, and returns those that stay open.
     """
-    count = min(max(int(_ROUND_SHARE * len(leaves.cells)), _SMALLEST_ROUND), most) >> _HALVINGS
+    count = divided_count(leaves, most)
     chosen = np.zeros(len(leaves.cells), bool)
     chosen[np.argsort(-leaves.priority * tree.shares(leaves.cells), kind="stable")[:count]] = True
     cells, gains = leaves.cells[chosen], leaves.gains[chosen]

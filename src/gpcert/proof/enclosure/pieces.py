@@ -26,7 +26,7 @@ def tighten_by_pieces(
     section: CrossSection,
     tolerance: float,
 ) -> None:
-    """Centre and lower the errors in `work`, which encloses the cross-section. `piece` is scratch space.
+    """Tighten `work`, which encloses the cross-section. `piece` is scratch space.
 
     The states are center + ξ·cover with ‖ξ‖₂ ≤ 1. The cube of ξ is cut into `section.pieces` along
     each of a few axes, and one piece is place ± 1/counts.

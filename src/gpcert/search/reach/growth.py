@@ -9,7 +9,7 @@ from gpcert.proof.arithmetic.frame import bounding_box
 from gpcert.proof.claims.reach.following import box_starts
 from gpcert.proof.claims.reach.region import TubeRegion, unsheared
 from gpcert.proof.claims.reach.tube_bounds import TubeSettings
-from gpcert.search.leaves import Leaves, refined
+from gpcert.search.leaves import Leaves, divided_count, refined
 from gpcert.search.reach.prover import MAX_TREE_NUMBERS, RISK_MARGIN, TubeProver
 from gpcert.search.reach.shear import cell_shear, sheared_box
 from gpcert.search.tree import GrowingTree
@@ -22,6 +22,7 @@ _MISSING = 0.005
 _UNTESTED_SHARE = 0.6
 # Once that is below a half, its centre is tried. If the centre fails too, it gets only this share.
 _FAILED_SHARE = 0.15
+_MORE_POINTS = 15
 # The priority of a cell that is cut through its middle.
 _CUT_PRIORITY = 0.15
 # A cut that would remove more than this share of a cell's width leaves too little to be worth it.
@@ -66,7 +67,18 @@ class _RegionSearch:
             budget.report("Following tubes", budget.fraction(done))
             if budget.stops(satisfied=done >= 1):
                 return
-            leaves = refined(tree, leaves, self._try, prover.largest_round)
+            leaves = refined(tree, self._tested(leaves), self._try, prover.largest_round)
+
+    def _tested(self, leaves: Leaves) -> Leaves:
+        """Try points in the doubtful cells that are next to be divided. Most cells never are."""
+        urgency = leaves.priority * self.tree.shares(leaves.cells)
+        count = 2 * divided_count(leaves, self.prover.largest_round)
+        next_ = np.argsort(-urgency, kind="stable")[:count]
+        doubtful = next_[(leaves.missed[next_] < 0.5) & (leaves.missed[next_] > 0)]
+        lowered = _FAILED_SHARE / _UNTESTED_SHARE * leaves.priority[doubtful]
+        by_points = self._priority_by_points(leaves.cells[doubtful])
+        leaves.priority[doubtful], leaves.missed[doubtful] = np.maximum(lowered, by_points), 0.0
+        return leaves
 
     def _refined_at_equilibrium(self, leaves: Leaves) -> Leaves:
         """Divide the cell there until one is proved, so that even a short search has a region."""
@@ -113,22 +125,26 @@ class _RegionSearch:
         depth = (0.5 - 0.5 * starts.planes[:, :, -1]).max(axis=1, where=used, initial=0.0)
         priority = _CUT_PRIORITY * np.minimum(2 * depth, 1.0) ** 2
         priority[~proved] = _UNTESTED_SHARE * inherited[~proved]
-        tested = ~proved & (priority < 0.5)
-        priority[tested] = np.maximum(
-            _FAILED_SHARE * inherited[tested], self._priority_by_points(cells[tested])
-        )
         kept = proved * (1 - depth)
         stays = (priority > 0) & tree.can_split(cells, gains.argmax(axis=1))
         self.closed += kept[~stays] @ tree.shares(cells[~stays])
-        return Leaves(cells, gains, kept, priority, priority).where(stays)
+        # `missed` is kept only for a cell whose priority no point has yet confirmed.
+        return Leaves(cells, gains, kept, priority * ~proved, priority).where(stays)
 
     def _priority_by_points(self, cells: IntArray) -> Array:
-        """1 for a cell whose centre is proved, and ½ for one that holds another proved point."""
-        low, high = self.tree.low[cells], self.tree.high[cells]
-        is_proved = self._are_proved(0.5 * (low + high), 0.5 * (low + high), self.settings)
+        """1 for a cell whose centre is proved, and less for one with another proved point."""
+        low, high, priority = self.tree.low[cells], self.tree.high[cells], np.zeros(len(cells))
+        # Much of a slanted cell may lie outside the domain, so its centre alone says little.
+        count = 0 if self.shear is None else _MORE_POINTS
+        others = np.random.default_rng(0).random((count, low.shape[1]))
+        for tried, place in enumerate([0.5, *others], 1):
+            points = low + place * (high - low)
+            inside = self.shear is None or self.starts.contains(points @ self.shear.T)
+            open_ = np.flatnonzero((priority == 0) & inside)
+            priority[open_] = self._are_proved(points[open_], points[open_], self.settings) / tried
         seeds = self.seeds if self.tree.count <= _SEEDED_NODES else self.seeds[:0]
         holds = np.all((low[:, None] <= seeds) & (seeds <= high[:, None]), axis=2)
-        return np.where(is_proved, 1.0, 0.5 * np.any(holds, axis=1))
+        return np.maximum(priority, 0.5 * np.any(holds, axis=1))
 
     def _are_proved(self, low: Array, high: Array, settings: TubeSettings) -> BoolArray:
         starts, allowed = box_starts(low, high, shear=self.shear), self.allowed
