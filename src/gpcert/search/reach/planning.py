@@ -56,7 +56,7 @@ def planned_bounds(problem: Problem) -> TubeBounds:
     """
     domain, question = problem.domain, question_of(problem)
     sensor_risk = _SENSOR_SHARE * (1 - question.probability) / (_steps(question) + 1)
-    step = planned_step(problem, for_tubes=True, sensor_risk=sensor_risk)
+    step = planned_step(problem, for_tubes=True, sensor_risk=sensor_risk, dense=True)
     guess = likely_rest(problem) if question.target is None else question.aim(domain)
     found = find_equilibrium(step.mean, guess)
     if found is None or found.spectral_radius > 1 - 1e-6 or not domain.contains(found.point):

@@ -20,8 +20,9 @@ from gpcert.search.effort import step_cost
 from gpcert.search.reach.planning import long_memory, planned_bounds, settings_for
 from gpcert.search.workers import Arrays, WorkerPool
 
-# How many steps' errors keep their own generators, in the tubes of cells.
-CELL_MEMORY = 12
+# How many steps' errors keep their own generators, in the tubes of cells. Errors by series are
+# mostly ellipsoids, and gain little from that.
+CELL_MEMORY, _SERIES_MEMORY = 12, 4
 # A search ends when its tree's nodes, times the number of states, exceed this.
 MAX_TREE_NUMBERS = 8_000_000
 # A search aims at this share of the allowed risk, so that the proof also passes with another
@@ -81,9 +82,10 @@ class TubeProver:
         return min(_TRIAL_POINTS, 16 + steps // (self.plan.steps + 1))
 
     def candidate_settings(
-        self, memory: int = CELL_MEMORY, pieces: int | None = None
+        self, memory: int | None = None, pieces: int | None = None
     ) -> list[TubeSettings]:
-        """From the widest ellipsoid of noise to the tightest."""
+        """From the widest ellipsoid of noise to the tightest. By default, they suit cells."""
+        memory = memory or (_SERIES_MEMORY if self.plan.uncertainty.series else CELL_MEMORY)
         return [
             settings_for(self.problem, share, memory, pieces or self.pieces)
             for share in self._shares

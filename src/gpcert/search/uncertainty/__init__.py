@@ -11,6 +11,7 @@ from gpcert.proof.enclosure.step import Step
 from gpcert.proof.enclosure.uncertainty import UncertaintyPlan
 from gpcert.search.uncertainty.band import plan_band
 from gpcert.search.uncertainty.lattices import plan_std_grids
+from gpcert.search.uncertainty.series import with_denser_nodes
 
 
 def plan_uncertainty(problem: Problem, enclosure: Enclosure, *, for_tubes: bool) -> UncertaintyPlan:
@@ -30,16 +31,21 @@ def planned_step(
     *,
     for_tubes: bool = False,
     sensor_risk: float | None = None,
+    dense: bool = False,
 ) -> Step:
     """A claim about noisy runs gives the `sensor_risk` that it can spend at each step.
 
-    Without that or `for_tubes`, the sensors' noise is left out.
+    Without that or `for_tubes`, the sensors' noise is left out. Series that are `dense` are tighter,
+    and take longer to prepare.
     """
     mean, radius = mean or Enclosure(problem.loop, problem.domain), 0.0
     if problem.sensor_upper.is_present and (for_tubes or sensor_risk is not None):
         radius = _sensor_radius(problem, sensor_risk or 0.0)
         mean = mean.with_sensor_bounds(confine_sensors(problem, radius).bounds)
     plan = plan_uncertainty(problem, mean, for_tubes=for_tubes)
+    if dense and plan.series is not None:
+        posteriors = [posterior for _, posterior in problem.model.learned]
+        plan = replace(plan, series=with_denser_nodes(plan.series, posteriors, plan.zones[0].box))
     return Step(problem, replace(plan, sensor_radius=radius), mean)
 
 

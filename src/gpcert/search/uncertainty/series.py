@@ -18,7 +18,8 @@ from gpcert.search.uncertainty.lattices import affordable_nodes
 # A set is too wide for a series if its remainder exceeds this multiple of the typical σ.
 _PRECISION = 2.0
 # Multiplications that expanding one GP at all of its nodes may take. Runs visit a part of them.
-_EFFORT = 1e11
+_EFFORT, _DENSER_EFFORT = 1e11, 3e10
+_DENSER = 3.0
 _NODES_ACROSS = 40
 # As multiples of the radius of the widest set that a series takes: the distance to the nearest
 # node, and the most that the innermost zone may measure across.
@@ -46,9 +47,33 @@ def plan_series(
     return SeriesPlan(counts, reaches) if counts.any() else None
 
 
+def with_denser_nodes(plan: SeriesPlan, posteriors: Sequence[Posterior], box: Box) -> SeriesPlan:
+    """More nodes along the variables in which tubes, shaped like `box`, span most length scales.
+
+    A node's offset adds to the tube's radius there, and the remainder grows as its fifth power.
+    """
+    counts = plan.counts.copy()
+    for own, posterior in zip(counts, posteriors, strict=True):
+        spans = box.widths * _rates(posterior) * own.all()
+        factors = np.maximum(_DENSER * spans / (spans.max() + TINY), 1.0)
+        denser = np.where(own > 1, np.rint(own * factors), own)
+        if denser.prod() <= _most_nodes(posterior, _DENSER_EFFORT):
+            own[:] = denser
+    return SeriesPlan(counts, plan.reaches)
+
+
+def _rates(posterior: Posterior) -> Array:
+    return 1 / np.min([*map(shortest_scales, posterior.kernel.terms)], axis=0, initial=np.inf)
+
+
+def _most_nodes(posterior: Posterior, effort: float) -> float:
+    monomials = len(taylor_exponents(posterior.kernel, DEGREE))
+    return min(affordable_nodes(posterior, monomials, effort), series_nodes.MAX_NODES)
+
+
 def _count_nodes(posterior: Posterior, boxes: Sequence[Box], reach: float) -> Array | int:
     """How many nodes lie along each side of the outermost box; 0 if series would not pay."""
-    rates = 1 / np.min([*map(shortest_scales, posterior.kernel.terms)], axis=0, initial=np.inf)
+    rates = _rates(posterior)
     innermost = np.linalg.norm(boxes[0].widths * rates) if len(boxes) > 1 else 0.0
     if not 0 <= innermost < min(_INNERMOST_WIDTH * reach, 1.0):
         return 0
@@ -56,6 +81,5 @@ def _count_nodes(posterior: Posterior, boxes: Sequence[Box], reach: float) -> Ar
     spacing = diagonal
     while np.linalg.norm(sides / (counts := np.maximum(np.ceil(sides / spacing), 1))) > diagonal:
         spacing *= 0.95
-    monomials = len(taylor_exponents(posterior.kernel, DEGREE))
-    most = min(affordable_nodes(posterior, monomials, _EFFORT), series_nodes.MAX_NODES)
+    most = _most_nodes(posterior, _EFFORT)
     return counts if counts.prod() <= most and counts.max() <= _NODES_ACROSS else 0
