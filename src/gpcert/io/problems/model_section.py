@@ -127,9 +127,9 @@ class ModelKeys(LogKeys):
         )
         settings = StoredLogKeys.to_json(self, log)
         model = dataclasses.replace(model, log_settings=settings, dt_in_seconds=log.dt_in_seconds)
-        if not log.dropped:
-            return model
-        return dataclasses.replace(model, findings=(*model.findings, _losses(log)))
+        notes = [_losses(log)] if log.dropped else []
+        notes += [Finding("alignment", False, False, " ".join(log.notes))] if log.notes else []
+        return dataclasses.replace(model, findings=(*model.findings, *notes))
 
     def _prior(self) -> Prior | Literal["linear"]:
         """The prior mean, or "linear" for one that is to be fitted."""
