@@ -23,6 +23,7 @@ from gpcert.proof.enclosure.uncertainty import UncertaintyPlan
 from gpcert.search.equilibrium import Equilibrium
 from gpcert.search.uncertainty.band import _outermost_box, _snapped, stability_risk
 from gpcert.search.uncertainty.lattices import affordable_nodes
+from gpcert.search.uncertainty.series import plan_series
 
 # Each inner zone's size, as a multiple of the set in which runs end, and its weight in the risk.
 _INNER_ZONES, _OUTERMOST_WEIGHT = ((1.9, 2.0), (4.0, 1.0), (9.0, 0.5)), 1.0
@@ -30,6 +31,8 @@ _INNER_ZONES, _OUTERMOST_WEIGHT = ((1.9, 2.0), (4.0, 1.0), (9.0, 0.5)), 1.0
 _LARGEST_SHARE = 0.4
 # The share of the risk that is kept for the band of slopes.
 SLOPES_SHARE = 0.2
+# With more states than this, a box around a tube is too loose, and series are worth their cost.
+_FEW_STATES = 3
 _EXPECTED_FACTOR = 5.5
 # The most cells in a zone, and the most that a look-up may meet for a tube's widest set.
 # That is taken to be this multiple of the set in which runs end.
@@ -57,7 +60,12 @@ def plan_stability_band(problem: Problem, mean: Enclosure, rest: Equilibrium) ->
     boxes.append((whole, _OUTERMOST_WEIGHT))
     risk = (1 - SLOPES_SHARE) * allowed_risk(problem) / sum(weight for _, weight in boxes) * DOWN
     planner = _ZonePlanner(problem, rest, spread)
-    return UncertaintyPlan(zones=tuple(planner.zone(box, weight * risk) for box, weight in boxes))
+    zones = tuple(planner.zone(box, weight * risk) for box, weight in boxes)
+    if plant <= _FEW_STATES:
+        return UncertaintyPlan(zones=zones)
+    posteriors, inner = [gp for _, gp in problem.model.learned], _snapped(whole, center, spread)
+    series = plan_series(posteriors, [inner, whole], planner.survey(zones[0].box)[0])
+    return UncertaintyPlan(zones=zones, series=series)
 
 
 def allowed_risk(problem: Problem) -> float:
@@ -103,7 +111,7 @@ class _ZonePlanner:
     def zone(self, box: Box, risk: float) -> BoxZone:
         import scipy.special
 
-        widths, (stds, growth) = seen_widths(box, self.kernels), self._survey(box)
+        widths, (stds, growth) = seen_widths(box, self.kernels), self.survey(box)
         counts, halvings = self._lattice(widths, risk, stds, growth)
         vertices = count_vertices(self.kernels, np.diag(widths), counts[None] * 2.0**halvings)[0]
         if only_reached := bool(counts.prod() <= _MAX_COUNTED_CELLS):
@@ -120,14 +128,16 @@ class _ZonePlanner:
         ratio = np.nan_to_num(np.linalg.norm(extras / (factor * stds + TINY)))
         return BoxZone(box, counts, band, float(np.clip(ratio, 1e-3, 1.0)), only_reached)
 
-    def _survey(self, box: Box) -> tuple[Array, Array]:
+    def survey(self, box: Box) -> tuple[Array, Array]:
         """Each GP's typical σ in the zone; and by what share of itself σ may change along each side.
 
         The points lie towards the equilibrium, as runs do.
         """
         problem, random, plant = self.problem, np.random.default_rng(0), self.plant
         rest = problem.loop.rows(self.rest[None])[0]
-        points = rest + random.uniform(0.2, 0.7, (_SAMPLES, 1)) * (box.sample(_SAMPLES, random) - rest)
+        points = rest + random.uniform(0.2, 0.7, (_SAMPLES, 1)) * (
+            box.sample(_SAMPLES, random) - rest
+        )
         if problem.loop.dimension == plant:
             points = np.clip(np.nan_to_num(problem.loop.rows(points[:, :plant])), box.low, box.high)
         stds, changes = [], []
@@ -157,7 +167,9 @@ class _ZonePlanner:
         for _ in range(len(axes) * MAX_HALVINGS // 2):
             tried = doublings + axes
             finer = 2.0 ** (cells + axes)
-            met = np.minimum(finer, 2 + 2 * _WIDEST * self.spread * finer / (widths + TINY)).prod(axis=1)
+            met = np.minimum(finer, 2 + 2 * _WIDEST * self.spread * finer / (widths + TINY)).prod(
+                axis=1
+            )
             is_split = (finer.prod(axis=1) <= _MAX_CELLS) & (met <= _MAX_CELLS_MET)
             own = cells + axes * is_split[:, None]
             vertices = self._vertices(widths, 2.0**own) * 2.0 ** (tried - own).sum(axis=1)

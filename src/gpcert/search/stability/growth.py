@@ -37,7 +37,7 @@ _MAX_TREE_NUMBERS = 24_000_000
 # region by less than `_LEAST_GAIN`. It first takes `_LEAST_STEPS` × states² steps: the first number
 # once an uncut cell is proved, and the second until then.
 _LEAST_GAIN, _LEAST_STEPS = 0.03, (2e4, 3e5)
-_LARGEST_ROUND = 2**15
+_LEAST_ROUND, _LARGEST_ROUND = 64, 2**15
 # Failed cells are tried again until less than this share of their volume lands.
 _RETRY_YIELD = 0.03
 # The priority of a failed cell with no proved neighbour is multiplied by this.
@@ -77,7 +77,9 @@ class Growth:
         self.history: list[tuple[int, float]] = []  # the steps taken, and the share covered
         self.landings: list[IntArray] = []  # rows of a cell, its rank and its steps
         # Errors widen a tube until it fails, but the cells that it passes may be proved later.
-        self.retries = rank_limit(self.demands, 1) > 0 and (step.is_uncertain or not self.demands.are_plain)
+        self.retries = rank_limit(self.demands, 1) > 0 and (
+            step.is_uncertain or not self.demands.are_plain
+        )
         self.open = self._try(np.zeros(1, np.int64), np.ones(1))
 
     def run(self, budget: Budget) -> Basin:
@@ -94,18 +96,24 @@ class Growth:
                     self.limit = "memory"
                     break
                 budget.report("Growing the region", budget.fraction(max(accuracy, spent)))
-                urgency = np.ones(len(self.open.cells))
                 if self.retries:
-                    is_near = self._border_the_region(self.open.cells) | self.tree.accepted[self.open.cells]
-                    urgency[~is_near] = _INTERIOR_PRIORITY
-                self.open = refined(self.tree, self.open, self._try, _LARGEST_ROUND, urgency)
-                if self.retries:
+                    self._refine_frontier()
                     self._retry_frontier(budget)
+                else:
+                    self.open = refined(self.tree, self.open, self._try, _LARGEST_ROUND)
             basin = self._basin()
             if self.demands.are_plain:
                 self.share = self._estimate(basin)
         budget.report("Growing the region", 1.0)
         return basin
+
+    def _refine_frontier(self) -> None:
+        """Far from the region, even a point's tube may fail, so finer cells help little there."""
+        cells = self.open.cells
+        is_near = self._border_the_region(cells) | self.tree.accepted[cells]
+        most = min(_LEAST_ROUND + int(is_near.sum()), _LARGEST_ROUND)
+        urgency = np.where(is_near, 1.0, _INTERIOR_PRIORITY)
+        self.open = refined(self.tree, self.open, self._try, most, urgency)
 
     def _retry_frontier(self, budget: Budget) -> None:
         """Try the failed leaves beside the region again, for as long as enough of them land."""
@@ -125,7 +133,9 @@ class Growth:
         """Whether each meets the core, or a point just beyond one of its faces is in the region."""
         tree, size = self.tree, self.step.loop.dimension
         low, high = tree.low[cells, None], tree.high[cells, None]
-        points = 0.5 * (low + high) + 0.505 * (high - low) * np.vstack([np.eye(size), -np.eye(size)])
+        points = 0.5 * (low + high) + 0.505 * (high - low) * np.vstack(
+            [np.eye(size), -np.eye(size)]
+        )
         points = points.reshape(-1, size)
         beside = tree.accepted[tree.leaves_below(np.zeros(len(points), np.int64), points)]
         beside = (beside | self.core.contains(points)).reshape(len(cells), 2 * size).any(axis=1)

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,18 +15,32 @@ from gpcert.proof.enclosure.step import Step
 from gpcert.search.covers import CubeTree, widest_cover
 from gpcert.search.equilibrium import Equilibrium
 
-# The steps whose errors a tube keeps apart. A shell's tube is long, and there are few of them.
-_BOX_MEMORY, _SHELL_MEMORY = 8, 32
-# With more states than this, boxes are so many that shells alone are tried first.
-_FEW_STATES = 3
+
+class _Attempt(NamedTuple):
+    memory: int
+    pieces: int
+    has_boxes: bool
+
+
+# A shell's tube is wide and long, but there are few of them. Boxes grow in number with the states.
+_BOXES, _SHELLS, _FINE_SHELLS = _Attempt(8, 1, True), _Attempt(32, 1, False), _Attempt(32, 6, False)
+_ATTEMPTS = {
+    2: (_BOXES, _FINE_SHELLS),
+    3: (_SHELLS, _FINE_SHELLS, _BOXES),
+    4: (_SHELLS, _FINE_SHELLS),
+}
+# Just above the lowest `low`, runs barely fall. So while a trap's radius is less than this multiple
+# of it, a few higher ones are tried.
+_WIDE_ENOUGH, _MOST_FOUND = 1.4, 3
 # A tube is followed for at most this many of the loop's time constants, and so many steps more.
 _TIME_CONSTANTS, _LEAST_STEPS = 4.0, 12
 # The levels that are tried for `low`, as multiples of the set in which the linearised loop ends.
 _LOWS = 0.9 * 1.12 ** np.arange(12)
 # The outer radii of shells, as multiples of `low`. Further out, runs fall faster.
-_SHELLS = np.concatenate(
+_RADII = np.concatenate(
     [np.linspace(0.1, 1, 10), 1.1 ** np.arange(1, 12), 3 * 1.5 ** np.arange(90)]
 )
+_SHELLS_AT_ONCE = 4
 # The steps of tubes that finding each `low` may take, and that widening the trap may.
 _STEPS_FOR_LOW, _STEPS_FOR_RADIUS = 60_000, 150_000
 # Levels must pass by this factor, so that they also do with another machine's rounding.
@@ -46,18 +61,17 @@ def find_trap(step: Step, rest: Equilibrium, disturbance: Array | None = None) -
     try:
         with np.errstate(all="ignore"):
             shaped = [_unproved(step, rest, disturbance, steps, each) for each in _RESHAPINGS]
-            has_few = len(rest.point) <= _FEW_STATES
-            for boxes in (has_few, not has_few):
-                memory = _BOX_MEMORY if boxes else _SHELL_MEMORY
-                for multiple, trap in itertools.product(_LOWS, shaped[: 2 if has_few else 1]):
-                    if found := _with_cells(step, replace(trap, memory=memory), multiple, boxes=boxes):
-                        return found
+            for attempt in _ATTEMPTS[int(np.clip(len(rest.point), 2, 4))]:
+                if found := _lowest(step, shaped, attempt):
+                    return found
     except (InputError, ProofError, np.linalg.LinAlgError):
         pass  # The ellipsoid is too thin or too large to compute with.
     return None
 
 
-def _unproved(step: Step, rest: Equilibrium, disturbance: Array, steps: int, reshapings: int) -> Trap:
+def _unproved(
+    step: Step, rest: Equilibrium, disturbance: Array, steps: int, reshapings: int
+) -> Trap:
     """Its frame fills the domain, and `low` is the set in which the linearised loop ends."""
     shape = _linear_shape(step, rest, disturbance, steps, reshapings)
     metric = np.linalg.inv(np.linalg.cholesky(shape))
@@ -66,18 +80,27 @@ def _unproved(step: Step, rest: Equilibrium, disturbance: Array, steps: int, res
     level = frame.box_level_upper(step.domain.widths)
     tolerance = float(_TOLERANCE_SHARE * (1 - rest.spectral_radius) / level)
     cover = Cover(np.ones(1), CubeTree(frame.dimension).cell_tree(), tolerance)
-    return Trap(frame, 1.0, low, low, disturbance, cover, steps, _BOX_MEMORY)
+    return Trap(frame, 1.0, low, low, disturbance, cover, steps, memory=1)
 
 
-def _with_cells(step: Step, trap: Trap, multiple: float, *, boxes: bool) -> Trap | None:
-    """The widest trap that is found with this multiple of its `low`."""
-    if (low := float(multiple * trap.low)) > 1:
+def _lowest(step: Step, shaped: list[Trap], attempt: _Attempt) -> Trap | None:
+    """A trap with about the lowest `low` that can be proved, in any of these frames."""
+    found: list[Trap] = []
+    for multiple, trap in itertools.product(_LOWS, shaped):
+        if (low := float(multiple * trap.low)) > 1:
+            continue
+        tried = replace(
+            trap, radius=low, low=low, floor=low, memory=attempt.memory, pieces=attempt.pieces
+        )
+        if least := _covered(step, tried, attempt.has_boxes * _STEPS_FOR_LOW):
+            wider = replace(tried, radius=1.0)
+            found.append(_covered(step, wider, attempt.has_boxes * _STEPS_FOR_RADIUS) or least)
+            if found[-1].radius >= _WIDE_ENOUGH * low or len(found) == _MOST_FOUND:
+                break
+    if not found:
         return None
-    tried = replace(trap, radius=low, low=low, floor=low)
-    if not (found := _covered(step, tried, boxes * _STEPS_FOR_LOW)):
-        return None
-    widest = _covered(step, replace(tried, radius=1.0), boxes * _STEPS_FOR_RADIUS)
-    return with_low(step, widest or found, low)
+    best = max(found, key=lambda trap: trap.radius / trap.low**0.5)
+    return with_low(step, best, best.low)
 
 
 def with_low(step: Step, trap: Trap, low: float) -> Trap:
@@ -94,20 +117,29 @@ def _covered(step: Step, trap: Trap, most_steps: float) -> Trap | None:
 
     def passes(cells: Cells) -> BoolArray:
         nonlocal spent
-        peaks = peak_levels(step, trap, cells, _MARGIN)
-        spent += int(peaks.steps.sum())
-        return peaks.levels < np.inf
+        passed = np.zeros(len(cells.centers), bool)
+        # Only the shells before the first that fails are of use.
+        batch = _SHELLS_AT_ONCE if cells.are_shells else len(passed)
+        for first in range(0, len(passed), batch):
+            peaks = peak_levels(step, trap, cells.where(slice(first, first + batch)), _MARGIN)
+            passed[first : first + batch], spent = peaks.levels < np.inf, spent + peaks.steps.sum()
+            if not passed[: first + batch].all():
+                break
+        return passed
 
-    shells = trap.low * _SHELLS
+    # Without boxes the ball V ≤ low must pass whole, so the shells within it would add nothing.
+    shells = trap.low * _RADII[(0 if most_steps else 1) <= _RADII]
     edges = np.concatenate([[0.0], shells[shells < trap.radius], [trap.radius]])
     cover, radius = widest_cover(
-        passes, lambda: spent > most_steps, trap.frame.dimension, edges, trap.radius, trap.low
+        passes, lambda: spent >= most_steps, trap.frame.dimension, edges, trap.radius, trap.low
     )
     cover = replace(cover, tolerance=trap.cover.tolerance)
     return replace(trap, radius=radius, cover=cover) if radius >= trap.low else None
 
 
-def _linear_shape(step: Step, rest: Equilibrium, disturbance: Array, steps: int, reshapings: int) -> Array:
+def _linear_shape(
+    step: Step, rest: Equilibrium, disturbance: Array, steps: int, reshapings: int
+) -> Array:
     """The matrix of an ellipsoid around the linearised loop's responses to all past errors."""
     found, widths = step.at(rest.point[None]), step.domain.widths
     errors = (found.error[0] + disturbance) / widths

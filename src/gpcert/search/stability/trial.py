@@ -35,7 +35,7 @@ from gpcert.proof.claims.stability.landing import (
 )
 from gpcert.proof.claims.stability.trap import Trap
 from gpcert.proof.claims.tube import advance, disturb, keeps_clear, start_in_box, wall_margin
-from gpcert.proof.enclosure.band.tight_step import StepWorkspace
+from gpcert.proof.enclosure.band.tight_step import StepWorkspace, TightBand
 from gpcert.proof.enclosure.closed_loop import PackedLoop, Workspace, enclose
 from gpcert.proof.enclosure.step import PackedStep, Step
 
@@ -125,7 +125,7 @@ def try_cells(
     tube = PerThread(lambda _: settings.new_tube(step, core.frame.metric))
     own = PerThread(step.workspace), tube, PerThread(lambda _: new_stack())
     while True:
-        arguments = shared, *own, low, high, trials
+        arguments = shared, step.series_band(), *own, low, high, trials
         for_ranges(_try_cells, arguments, count, max(16, count // 32), constant=shared.step.loop)
         if not step.fill():
             return trials
@@ -134,6 +134,7 @@ def try_cells(
 @entry_point
 def _try_cells(
     shared: _Round,
+    tight: TightBand | None,
     work: StepWorkspace,
     tube: CrossSection,
     stack: IntArray,
@@ -151,7 +152,7 @@ def _try_cells(
         tolerance = tolerance_for(shared.tolerances, loop.walls, low, high)
         start_in_box(tube, low, high)
         steps, count, taken = _follow(
-            shared, work, tube, stack, notes, tolerance, trials.planes[cell]
+            shared, tight, work, tube, stack, notes, tolerance, trials.planes[cell]
         )
         kept = inside = 1.0 if steps >= 0 else 0.0
         for face in range(2 * len(axes)):
@@ -173,6 +174,7 @@ def _try_cells(
 @compiled_inline
 def _follow(
     shared: _Round,
+    tight: TightBand | None,
     work: StepWorkspace,
     tube: CrossSection,
     stack: IntArray,
@@ -199,7 +201,7 @@ def _follow(
             before[size, axis] = min(max(tube.center[axis], walls[0, axis]), walls[1, axis])
             for k in range(size):
                 before[k, axis] = tube.generators[k, axis]
-        advanced = advance(shared.step, None, work, tube, tolerance)
+        advanced = advance(shared.step, tight, work, tube, tolerance)
         advanced = advanced and disturb(tube, demands.disturbance[row_at(demands, time)])
         error = _step_error(loop, work.mean, landing.metric, advanced)
         worst_error /= _ERROR_DISCOUNT

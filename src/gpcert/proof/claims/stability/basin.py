@@ -33,7 +33,7 @@ from gpcert.proof.claims.stability.landing import (
 )
 from gpcert.proof.claims.stability.trap import Trap, verify_trap
 from gpcert.proof.claims.tube import MAX_MEMORY, advance, disturb, is_in_walls, start_in_box
-from gpcert.proof.enclosure.band.tight_step import StepWorkspace
+from gpcert.proof.enclosure.band.tight_step import StepWorkspace, TightBand
 from gpcert.proof.enclosure.step import PackedStep, Step
 from gpcert.proof.enclosure.uncertainty import UncertaintyPlan
 
@@ -68,7 +68,7 @@ class BasinSettings:
         return float(self.tolerance), float(self.cell_tolerance)
 
     def new_tube(self, step: Step, metric: Array) -> CrossSection:
-        has_bands = self.has_bands and step.has_band
+        has_bands = step.has_band and (self.has_bands or step.plan.series is not None)
         return new_cross_section(step.columns, metric, self.memory, has_bands=has_bands)
 
 
@@ -154,7 +154,7 @@ class Basin:
         stored = cells.layout.low, cells.layout.high, cells.cuts, cells.cut_starts
 
         def prove(thread: int, first: int, stop: int) -> None:
-            given = step.noise_free, settings.tolerances, demands, landing
+            given = step.noise_free, step.series_band(), settings.tolerances, demands, landing
             own = step.workspace(thread), settings.new_tube(step, landing.metric), new_stack()
             _prove_cells(*given, *own, *stored, claims[first:stop], proved[first:stop])
 
@@ -175,6 +175,7 @@ def tolerance_for(tolerances: tuple[float, float], walls: Array, low: Array, hig
 @entry_point
 def _prove_cells(
     step: PackedStep,
+    tight: TightBand | None,
     tolerances: tuple[float, float],
     demands: Demands,
     landing: LandingSet,
@@ -204,7 +205,7 @@ def _prove_cells(
                 proved[index] = not tube.status[INCOMPLETE]
                 break
             if not (
-                advance(step, None, work, tube, tolerance)
+                advance(step, tight, work, tube, tolerance)
                 and disturb(tube, demands.disturbance[row_at(demands, time)])
                 and is_in_walls(tube, demands.walls[phase_at(demands, time + 1)], planes)
             ):

@@ -27,7 +27,8 @@ from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.rounding import DOWN, TINY, UP, gamma
 from gpcert.proof.claims.contraction import Cells, Cover, padded_sides
 from gpcert.proof.claims.tube import MAX_MEMORY, advance, disturb, start_in_set, wall_margin
-from gpcert.proof.enclosure.band.tight_step import StepWorkspace
+from gpcert.proof.enclosure.band.tight_step import StepWorkspace, TightBand
+from gpcert.proof.enclosure.pieces import MAX_PIECES
 from gpcert.proof.enclosure.step import PackedStep, Step
 
 MAX_STEPS = 2**14
@@ -41,7 +42,7 @@ class Trap:
 
     A run from it stays in the domain and reaches V ≤ low. From there it stays in V ≤ floor for
     ever. The proof follows each cell of `cover` for at most so many `steps`, in a tube that keeps
-    the errors of `memory` steps apart.
+    the errors of `memory` steps apart, and bounds the mean in so many `pieces` across.
     """
 
     saved_as = "trap"
@@ -53,12 +54,14 @@ class Trap:
     cover: Cover
     steps: int
     memory: int
+    pieces: int = 1
 
     def __post_init__(self) -> None:
         require(0 < self.low <= self.radius <= 1, "a trap's levels must rise from above 0 to 1")
         require(self.low <= self.floor < np.inf, "a trap's floor must be finite, and hold `low`")
         require(1 <= self.steps <= MAX_STEPS, f"a trap's tubes take 1 to {MAX_STEPS} steps")
         require(1 <= self.memory <= MAX_MEMORY, f"memory must be 1 to {MAX_MEMORY} steps")
+        require(1 <= self.pieces <= MAX_PIECES, f"pieces must be 1 to {MAX_PIECES}")
         require(self.cover.dimension == self.frame.dimension, "a trap's cells must span its states")
         set_array(self, "disturbance", (self.frame.dimension,))
         require((self.disturbance >= 0).all(), "a disturbance must not be negative")
@@ -120,8 +123,10 @@ def peak_levels(step: Step, trap: Trap, cells: Cells, margin: float = DOWN) -> P
     )
 
     def follow(thread: int, first: int, stop: int) -> None:
-        tube = new_cross_section(step.columns, frame.metric, trap.memory, has_bands=step.has_band)
-        _follow_cells(step.noise_free, step.workspace(thread), tube, *given, first, stop)
+        settings = step.columns, frame.metric, trap.memory
+        tube = new_cross_section(*settings, has_bands=step.has_band, pieces=trap.pieces)
+        own = step.noise_free, step.series_band(), step.workspace(thread), tube
+        _follow_cells(*own, *given, first, stop)
 
     while not out.complete.all():
         for_chunks(follow, count, 32)
@@ -132,6 +137,7 @@ def peak_levels(step: Step, trap: Trap, cells: Cells, margin: float = DOWN) -> P
 @entry_point
 def _follow_cells(
     step: PackedStep,
+    tight: TightBand | None,
     work: StepWorkspace,
     tube: CrossSection,
     origin: Array,
@@ -153,7 +159,7 @@ def _follow_cells(
         peak, out.levels[cell], out.steps[cell] = 0.0, math.inf, 0
         for _ in range(steps):
             out.steps[cell] += 1
-            is_inside = advance(step, None, work, tube, tolerance) and disturb(tube, disturbance)
+            is_inside = advance(step, tight, work, tube, tolerance) and disturb(tube, disturbance)
             for face in range(2 * len(tube.axes)):
                 is_inside &= wall_margin(tube, step.loop.walls, face) >= 0
             level = _level_upper(tube, origin) if is_inside else math.inf
