@@ -20,6 +20,7 @@ from gpcert.results.conditions import (
     SAMPLED_INSTANTS,
     controller_conditions,
     model_conditions,
+    sensor_conditions,
     trim_conditions,
 )
 
@@ -96,8 +97,13 @@ class Result(ABC):
     def conditions(self) -> list[str]:
         """What else the answer takes for granted."""
         lines = [*model_conditions(self.problem.model), *controller_conditions(self.problem)]
+        if self._includes_sensor_noise():
+            lines += sensor_conditions(self.problem, is_proof=isinstance(self, Certificate))
         lines += [*self._start_conditions(), SAMPLED_INSTANTS]
         return [*lines, _EXACT_PLANE] if self.problem.model.plane_taken_as_exact else lines
+
+    def _includes_sensor_noise(self) -> bool:
+        return self.section != "stability"
 
     def _start_conditions(self) -> list[str]:
         return trim_conditions(self.problem)

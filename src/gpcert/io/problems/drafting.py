@@ -36,7 +36,7 @@ def draft_problem(log: PathLike, folder: PathLike = ".") -> str:
         guess, transitions = guess_keys(read_table(log))
     sections = [
         _model_section(_path_from(folder, log), guess, transitions),
-        *_loop_sections(guess.keys["states"], len(guess.lags), transitions),
+        *_loop_sections(guess.keys["states"], transitions),
     ]
     return "\n\n".join(sections) + "\n"
 
@@ -80,14 +80,14 @@ def _model_section(data: str, guess: Guess, log: Log) -> str:
     lines += [line for note in log.notes for line in _comment(note)]
     lines += [line for key in ("time", "dt", "every", "align", "episode") for line in entry(key)]
     lines.append("# States are what the plant carries from step to step; inputs are what you set.")
-    if guess.lags:
+    states = entry("states")
+    if guess.is_incomplete:
         lines += _comment(
             "Past values predict the log much better, so it lacks part of the plant's state, or "
-            f"an input acts late. These stand in for that: {', '.join(guess.lags)}."
+            "an input acts late. With outputs in place of states, gpcert builds the rest."
         )
-    lines += [
-        line for key in ("states", "inputs", "next_states", "gp_inputs") for line in entry(key)
-    ]
+        states[-1] = states[-1].replace("states", "outputs", 1)
+    lines += [*states, *entry("inputs"), *entry("next_states")]
     if guess.unused:
         lines.append(f"# Not used: {_toml(guess.unused[:20])}")
     if "next_states" not in keys:
@@ -106,9 +106,9 @@ def _comment(text: str, start: str = "# ") -> list[str]:
     return textwrap.wrap(printable, 100, initial_indent=start, subsequent_indent=indent)
 
 
-def _loop_sections(states: list[str], lags: int, log: Log) -> list[str]:
+def _loop_sections(states: list[str], log: Log) -> list[str]:
     count, low, high = len(states), log.rows.min(axis=0), log.rows.max(axis=0)
-    rest, settable = _linear_rest(log, count - lags)
+    rest, settable = _linear_rest(log)
     rest, widths = np.clip(rest, low, high), high - low
 
     def rounded(*ends: Array) -> list[list[float]]:
@@ -148,11 +148,11 @@ def _loop_sections(states: list[str], lags: int, log: Log) -> list[str]:
     return ["\n".join(lines) for lines in sections if lines]
 
 
-def _linear_rest(log: Log, logged: int) -> tuple[Array, list[int]]:
+def _linear_rest(log: Log) -> tuple[Array, list[int]]:
     """Guess a set point from a linear fit to the log.
 
     Returns the fit's equilibrium that is nearest to the log's mean and, for each input, a state
-    whose resting value the inputs can best choose, among the first `logged`.
+    whose resting value the inputs can best choose.
     """
     count, mean, spread = log.successors.shape[1], log.rows.mean(axis=0), log.rows.std(axis=0)
     spread = np.where(spread > 0, spread, 1.0)
@@ -160,7 +160,7 @@ def _linear_rest(log: Log, logged: int) -> tuple[Array, list[int]]:
     moves = np.nan_to_num((log.successors - log.rows[:, :count]) / spread[:count])
     slopes = np.linalg.lstsq(scaled, moves - moves.mean(axis=0), rcond=None)[0].T
     rest = mean + spread * np.linalg.lstsq(slopes, -moves.mean(axis=0), rcond=None)[0]
-    resting_directions = np.linalg.svd(slopes)[2][count:, :logged]
+    resting_directions = np.linalg.svd(slopes)[2][count:, :count]
     order = scipy.linalg.qr(resting_directions, pivoting=True)[2] if len(resting_directions) else []
     return rest, sorted(order[: len(resting_directions)])
 

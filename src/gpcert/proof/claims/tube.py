@@ -5,7 +5,7 @@ each start keeps its coordinates ε, and a wall of the domain is a plane in thos
 """
 
 from gpcert._base.values import Array
-from gpcert._jit.compiled import compiled_inline
+from gpcert._jit.compiled import compiled, compiled_inline
 from gpcert._jit.scratch import scratch
 from gpcert.proof.arithmetic.cross_section import (
     GENERATORS,
@@ -15,7 +15,7 @@ from gpcert.proof.arithmetic.cross_section import (
     measure,
 )
 from gpcert.proof.arithmetic.cuts import Planes, implies
-from gpcert.proof.arithmetic.rounding import TINY, gamma, midpoint_radius
+from gpcert.proof.arithmetic.rounding import TINY, UP, gamma, midpoint_radius
 from gpcert.proof.arithmetic.zonotope import (
     add_variances,
     fold_into_ellipsoid,
@@ -39,13 +39,39 @@ def start_in_box(tube: CrossSection, low: Array, high: Array) -> None:
         tube.low[i], tube.high[i], tube.std[i] = low[i], high[i], 0.0
 
 
+@compiled
+def shear_start(tube: CrossSection, shear: Array) -> None:
+    """Turn a tube's starting box of y into the states shear·y, and all within rounding of them."""
+    axes, size, middle = tube.axes, len(tube.axes), scratch(tube.axes)
+    for i in range(size):
+        middle[i] = tube.center[i]
+    for i in range(size):
+        tube.center[i] = magnitude = 0.0
+        for k in range(size):
+            tube.center[i] += shear[i, k] * middle[k]
+            magnitude += abs(shear[i, k]) * (abs(middle[k]) + tube.generators[k, k])
+        # This ellipsoid holds a box for the rounding here, and for that of solving for a point's y.
+        tube.ellipsoids[i, i] = size * gamma(4 * size + 8) * magnitude + TINY
+    map_generators(axes, shear, tube.generators, size)
+    measure(tube)
+    for i in range(size):
+        tube.std[i] = 0.0
+
+
 @compiled_inline
 def start_in_ellipsoid(tube: CrossSection, center: Array, generators: Array) -> None:
+    start_in_set(tube, center, generators, True)
+
+
+@compiled_inline
+def start_in_set(tube: CrossSection, center: Array, generators: Array, is_ellipsoid: bool) -> None:
+    """The generators span an ellipsoid, or else a parallelotope."""
     _clear(tube)
+    own = tube.ellipsoids if is_ellipsoid else tube.generators
     for i in range(len(tube.axes)):
         tube.center[i] = center[i]
         for k in range(len(tube.axes)):
-            tube.ellipsoids[k, i] = generators[k, i]
+            own[k, i] = generators[k, i]
     measure(tube)
 
 
@@ -78,9 +104,11 @@ def advance(
     axes, size, count, mean = tube.axes, len(tube.axes), tube.status[GENERATORS], work.mean
     map_generators(axes, mean.slope, tube.generators, count)
     map_generators(axes, mean.slope, tube.ellipsoids, len(tube.ellipsoids))
+    sensors = mean.slope[:, len(tube.columns) :]
+    _sensor_noise(step, tube, sensors, mean.error)
     if len(tube.noise):
         map_generators(axes, mean.slope, tube.noise, size)
-        add_variances(axes, work.std, tube.noise)
+        add_variances(axes, work.std, sensors, tube.noise)
 
     # This step's errors take the place of the oldest ones, which join the first ellipsoid.
     turn = tube.status[STEP] % tube.memory
@@ -89,7 +117,7 @@ def advance(
     if first < count:
         fold_into_ellipsoid(axes, tube.metric, errors, tube.ellipsoids)
     write_errors(axes, tube.columns, mean.slope, mean.error, mean.spans, errors)
-    if tight is not None:
+    if len(tube.ellipsoids) > size:
         band = tube.ellipsoids[(1 + turn) * size : (2 + turn) * size]
         fold_into_ellipsoid(axes, tube.metric, band, tube.ellipsoids, size)
         for k in range(size):
@@ -100,6 +128,33 @@ def advance(
     tube.status[STEP] += 1
     tube.status[GENERATORS] = max(count, first + len(tube.columns))
     return measure(tube)
+
+
+@compiled_inline
+def disturb(tube: CrossSection, bounds: Array) -> bool:
+    """Add a box of these radii to the errors of the last step. False if that is not finite."""
+    size, total = len(tube.axes), 0.0
+    first = size + (tube.status[STEP] - 1) % tube.memory * len(tube.columns)
+    for i in range(size):
+        total += bounds[i]
+    if total == 0:
+        return True
+    for i in range(size):
+        tube.generators[first + i, i] = (tube.generators[first + i, i] + bounds[i]) * UP
+    return measure(tube)
+
+
+@compiled_inline
+def _sensor_noise(step: PackedStep, tube: CrossSection, columns: Array, error: Array) -> None:
+    """Scale the next state's response to each reading's noise, from its bound to one deviation.
+
+    In its first steps, the noise may be correlated with the start, and becomes an error instead.
+    """
+    is_error = len(tube.noise) == 0 or tube.status[STEP] < step.sensors.lag
+    for k in range(len(step.sensors.scales)):
+        for i in range(len(tube.axes)):
+            error[i] += abs(columns[i, k]) if is_error else 0.0
+            columns[i, k] *= 0.0 if is_error else step.sensors.scales[k]
 
 
 @compiled_inline

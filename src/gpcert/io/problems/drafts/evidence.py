@@ -116,20 +116,6 @@ def rows_above_noise(states: Array) -> int:
     return next((n for n in spans if not all(map(is_mostly_noise, states[:, ::n]))), 1)
 
 
-def faint_inputs(log: Log) -> list[int]:
-    """The inputs that explain under a fifth of what the other variables leave of every state."""
-    count, width = log.successors.shape[1], log.rows.shape[1]
-    columns = np.hstack([log.successors, log.rows])[evenly(len(log.rows), _MAX_ROWS)]
-    fits = _Regressions(columns / np.maximum(columns.std(axis=0), 1e-100))
-    variables = list(range(count, count + width))
-    left = fits.variance_left(range(count), variables) + 1e-20
-    without = (
-        fits.variance_left(range(count), [at for at in variables if at != dropped])
-        for dropped in variables[count:]
-    )
-    return [at for at, more in enumerate(without) if (0.8 * more < left).all()]
-
-
 def follower(first: Array, second: Array) -> int | None:
     """Of two signals that are nearly one, which lags behind the other. None if they differ."""
     if len(first) < 10 or np.std(first - second) > 0.05 * first.std():

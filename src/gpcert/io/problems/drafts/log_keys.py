@@ -23,7 +23,6 @@ from gpcert.io.logs.units import seconds_in_unit
 from gpcert.io.problems.drafts.evidence import (
     Influences,
     Windows,
-    faint_inputs,
     missing_lags,
     rows_above_noise,
 )
@@ -50,7 +49,7 @@ class Guess:
     keys: dict[str, Any] = field(default_factory=lambda: {"columns": {}})
     questions: dict[str, list[str]] = field(default_factory=dict)
     other_experiments: list[dict[str, str]] = field(default_factory=list)
-    lags: list[str] = field(default_factory=list)
+    is_incomplete: bool = False  # whether the states are only the plant's outputs
     unused: list[str] = field(default_factory=list)
 
     def ask(self, key: str, *questions: str) -> None:
@@ -87,7 +86,7 @@ def guess_keys(table: LogTable) -> tuple[Guess, Log]:
     log = _readable(table, guess)
     if "next_states" not in keys:
         log = _find_step(table, wide, log, guess)
-        log = _complete_state(table, log, guess)
+        guess.is_incomplete = bool(missing_lags(log))
 
     texts = [*used, *keys["columns"].values(), keys.get("episode"), *clocks]
     texts += [text for other in guess.other_experiments for text in other.values()]
@@ -283,29 +282,3 @@ def _stated_step(table: LogTable) -> tuple[str, float] | None:
                 unit = seconds_in_unit(table, header) or 1.0
                 return header, 1 / given[0] if name in _RATE_NAMES else given[0] * unit
     return None
-
-
-def _complete_state(table: LogTable, log: Log, guess: Guess) -> Log:
-    """Add past values to the state if they predict it much better."""
-    keys, lags = guess.keys, {}
-    names = keys["states"] + keys["inputs"]
-    for signal, depth in sorted(missing_lags(log).items()):
-        for lag in range(1, depth + 1):
-            # The loop calls the inputs that it delays u_lag1 and so on.
-            name = f"{names[signal]}_past{lag}"
-            lags[name] = f"lag({names[signal]}{f', {lag}' * (lag > 1)})"
-    changes = {"states": keys["states"] + list(lags), "columns": keys["columns"] | lags}
-    if not lags or len(changes["states"]) > MAX_STATES or not lags.keys().isdisjoint(names):
-        return log
-    keys |= changes
-    guess.lags = list(lags)
-    log = guess.read(table)
-    if faint := [keys["inputs"][at] for at in faint_inputs(log)]:
-        keys["gp_inputs"] = [name for name in keys["states"] + keys["inputs"] if name not in faint]
-        guess.ask(
-            "gp_inputs",
-            f"Within one step, {first_few(faint, 8)} moves the plant too little to learn more than "
-            "one gain, so this assumes a linear effect. Is that true of your actuator? If not, "
-            "remove the line, and log what it drives directly.",
-        )
-    return log

@@ -22,9 +22,14 @@ from gpcert.proof.enclosure.arguments import (
     reachable_arguments,
 )
 from gpcert.proof.enclosure.band.quantile import BandPlan
+from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.proof.enclosure.deviation.bounds import Deviation
 from gpcert.proof.enclosure.deviation.lattice import MAX_CELLS, CellGrid, Lattice, set_counts
-from gpcert.proof.enclosure.deviation.table import DeviationTable, TablePart
+from gpcert.proof.enclosure.deviation.table import DeviationTable, TablePart, coarsened
+from gpcert.proof.enclosure.mean.remainders import shortest_scales
+
+# A ceiling is found on at most so many cells, whose sides need not be below so many length scales.
+_CEILING_CELLS, _CEILING_SIDE = 1024, 0.25
 
 
 @frozen
@@ -32,13 +37,15 @@ class BoxZone:
     """A box of the GPs' arguments, with `counts` cells along each side, and its band.
 
     One ellipsoid holds the band's ellipsoid plus its box of extras, and `ratio` says how tightly it
-    fits each of the two.
+    fits each of the two. With `only_reached`, the risk covers just the cells whose inputs the
+    controller may give at their states.
     """
 
     box: Box
     counts: IntArray
     band: BandPlan
     ratio: float
+    only_reached: bool = False
 
     def __post_init__(self) -> None:
         require(np.isfinite(self.box.widths).all(), "a zone must be finite")
@@ -90,7 +97,11 @@ class PlantBand:
         self._extras = np.zeros((len(zones), len(kernels)))
         grids = []
         for zone, widths, extras in zip(zones, self._widths, self._extras, strict=True):
-            extras[:] = zone.band.extras(kernels, np.diag(widths), zone.counts)
+            needed = np.inf
+            if zone.only_reached:
+                needed = reached_vertices(self._controller, zone.box, widths, zone.counts)
+                needed *= 2.0 ** zone.band.halvings.sum()
+            extras[:] = zone.band.extras(kernels, np.diag(widths), zone.counts, needed)
             grids.append(CellGrid(Lattice(zone.box.low, widths / zone.counts), zone.counts))
         # All GPs have the same cells, so one zone answers a look-up for all of them.
         parts = [
@@ -128,6 +139,23 @@ class PlantBand:
         widths[inside] = self.table.over(low[inside], high[inside], self.loop.dimension)
         return widths
 
+    def std_ceilings(self, gp: int) -> Array:
+        """For each zone, a bound on one GP's σ all over it."""
+        ceilings, deviation = [], self._deviations[gp]
+        scales = np.min(
+            [*map(shortest_scales, deviation.posterior.kernel.terms)], axis=0, initial=np.inf
+        )
+        for box, widths in zip(self.zones, self._widths, strict=True):
+            counts = np.ones(box.dimension, np.int64)
+            while (
+                counts.prod() < _CEILING_CELLS
+                and (sides := widths / counts / scales).max() > _CEILING_SIDE
+            ):
+                counts[sides.argmax()] *= 2
+            cells = CellGrid(Lattice(box.low, widths / counts), counts)
+            ceilings.append(deviation.bounds(*cells.boxes(np.arange(counts.prod())), None)[1].max())
+        return coarsened(np.array(ceilings))
+
     def _ceiling(self, gp: int, zone: int) -> float:
         """Only the last zone has a width that holds wherever the loop can go."""
         if zone < len(self.zones) - 1:
@@ -137,7 +165,8 @@ class PlantBand:
         return float(self._on_boxes(gp, zone, *whole.boxes(np.arange(1)), None)[0])
 
     def _on_cells(self, gp: int, zone: int, low: Array, high: Array) -> Array:
-        reached, widths = self._are_reached(low, high), np.zeros(len(low))
+        reached = _are_reached(self._controller, self._widths[zone], low, high)
+        widths = np.zeros(len(low))
         lattice = self._plans[zone].band.expansions[gp]
         widths[reached] = self._on_boxes(gp, zone, low[reached], high[reached], lattice)
         return widths
@@ -153,14 +182,25 @@ class PlantBand:
         squares = (1 + plan.ratio) * (semi_axes**2 + count * radii**2 / plan.ratio)
         return (semi_axes + radii if count == 1 else np.sqrt(squares)) * UP + TINY
 
-    def _are_reached(self, low: Array, high: Array) -> BoolArray:
-        """Whether the controller may give, at some state of each cell, an input of that cell."""
-        size = self.loop.dimension
-        # A cell does not bound the controller's memory, nor a variable that no GP depends on.
-        if size > len(self.loop.model.states) or not self._widths.all():
-            return np.ones(len(low), bool)
-        # Cells that differ only in their inputs are neighbours, and share one enclosure.
-        fresh = np.append(True, (low[1:, :size] != low[:-1, :size]).any(axis=1))
-        least, most = arguments_over(self._controller, low[fresh, :size], high[fresh, :size])
-        owners = np.cumsum(fresh) - 1
-        return ~((least[owners] > high) | (most[owners] < low)).any(axis=1)
+
+def reached_vertices(controller: Enclosure, box: Box, widths: Array, counts: IntArray) -> float:
+    """How many vertices those of a zone's cells have that the loop can reach."""
+    cells = CellGrid(Lattice(box.low, widths / counts), counts).boxes(np.arange(counts.prod()))
+    marked = _are_reached(controller, widths, *cells).reshape(counts)
+    for axis in np.flatnonzero(widths):
+        edge = np.zeros_like(marked.take([0], axis))
+        marked = np.concatenate([marked, edge], axis) | np.concatenate([edge, marked], axis)
+    return float(marked.sum())
+
+
+def _are_reached(controller: Enclosure, widths: Array, low: Array, high: Array) -> BoolArray:
+    """Whether the controller may give, at some state of each cell, an input of that cell."""
+    size = controller.loop.dimension
+    # A cell does not bound the controller's memory, nor a variable that no GP depends on.
+    if size > len(controller.loop.model.states) or not widths.all():
+        return np.ones(len(low), bool)
+    # Cells that differ only in their inputs are neighbours, and share one enclosure.
+    fresh = np.append(True, (low[1:, :size] != low[:-1, :size]).any(axis=1))
+    least, most = arguments_over(controller, low[fresh, :size], high[fresh, :size])
+    owners = np.cumsum(fresh) - 1
+    return ~((least[owners] > high) | (most[owners] < low)).any(axis=1)
