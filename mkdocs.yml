@@ -53,6 +53,7 @@ nav:
       - The proof steps: proofs/index.md
       - Enclosing the loop: proofs/enclosures.md
       - The proof of a region: proofs/stability.md
+      - Convergence of one fixed plant: proofs/convergence.md
       - Probabilities by tubes: proofs/tubes.md
       - Probabilities on a grid: proofs/grid.md
       - The drift lemma: proofs/contraction.md

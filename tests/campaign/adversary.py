@@ -20,7 +20,8 @@ _ANCHORS = 24
 class Adversary:
     """If `noisy`, steps have process and sensor noise, and a redrawn GP has its own."""
 
-    def __init__(self, problem, random, *, noisy):
+    def __init__(self, problem, random, *, noisy, plan=None):
+        self._plan = plan  # [stability] has a band of its own.
         self.oracle, self.random, self.noisy = Oracle(problem), random, noisy
         self.domain, self._rest = problem.domain, likely_rest(problem)
         self._errors = len(problem.model.variables)
@@ -65,7 +66,7 @@ class Adversary:
 
     @cached_property
     def _factor(self):
-        return _band_factor(self._problem)
+        return _band_factor(self._problem, self._plan)
 
 
 class DrawnPlants(Adversary):
@@ -103,13 +104,14 @@ class DrawnPlants(Adversary):
         return errors
 
 
-def _band_factor(problem):
+def _band_factor(problem, plan):
     """The least multiple of the GPs' standard deviations that a zone of the problem's band has.
 
     It is the one number that is taken from gpcert, since the band is part of the claim.
     """
-    enclosure = Enclosure(problem.loop, problem.domain)
-    plan = plan_uncertainty(problem, enclosure, for_tubes=problem.reach is not None)
+    if plan is None:
+        enclosure = Enclosure(problem.loop, problem.domain)
+        plan = plan_uncertainty(problem, enclosure, for_tubes=problem.reach is not None)
     return min(
         zone.band.factor for zone in (*plan.zones, *(plan.local.zones if plan.local else ()))
     )

@@ -1,6 +1,8 @@
 """The hunt for a counterexample to each claim of a stability result."""
 
 import itertools
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -18,13 +20,15 @@ from campaign.searching import (
     volume_finding,
 )
 from gpcert.model.sets.ellipsoid import Ellipsoid
+from gpcert.proof.claims.stability.trap import Trap
 
 # Every run is followed for the first, and the few furthest from home for the second.
 _STEPS, _PATIENT_STEPS = 150, 30_000
 
 
 def hunt(result, random):
-    adversary = Adversary(result.problem, random, noisy=False)
+    plan = result.basin and result.basin.uncertainty
+    adversary = Adversary(result.problem, random, noisy=False, plan=plan)
     if result.verdict == "refuted":
         yield _refutation(result, adversary)
         return
@@ -32,7 +36,9 @@ def hunt(result, random):
     found = climb("region", lambda *runs: _trouble(result, adversary, *runs), region, adversary, 2)
     yield found._replace(closeness=share)
     yield volume_finding(result, random)
-    yield from _core(result, adversary)
+    yield from (_trap if isinstance(result.basin.core, Trap) else _core)(result, adversary)
+    if result.convergence is not None:
+        yield _convergence(result, adversary)
     if result.problem.is_about_fixed_plant:
         yield _drawn_plants(result, region, random)
     if result.end is None:
@@ -43,6 +49,8 @@ def hunt(result, random):
         yield _settling(result, adversary)
     if result.disturbance_core is not None:
         yield from _disturbance(result, adversary)
+    if result.disturbance_basin is not None and result.disturbed[0] is not None:
+        yield _disturbed_cells(result, adversary)
 
 
 def _region_area(result, adversary):
@@ -82,16 +90,21 @@ def _trouble(result, adversary, points, tactics, *, patient=True):
 
 def _drawn_plants(result, region, random):
     plants = DrawnPlants(result.problem, random, noisy=False)
+    core = result.basin.core
+    # From the first of these sets, runs stay in the second.
+    is_trap = isinstance(core, Trap)
+    inner = _level_set(core, core.low if is_trap else core.floor * (1 + 1e-6))
+    outer = _level_set(core, core.floor) if is_trap else inner
 
     def stays(points, tactics):
-        alive, ended = np.ones(len(points), bool), holds(result.end, points)
+        alive, ended = np.ones(len(points), bool), holds(inner, points)
         for _ in range(4):
             points = plants.step(points, tactics)
-            alive &= holds(plants.domain, points) & (holds(result.end, points) | ~ended)
-            ended |= holds(result.end, points)
+            alive &= holds(plants.domain, points) & (holds(outer, points) | ~ended)
+            ended |= holds(inner, points)
         return alive
 
-    area = region._replace(points=np.vstack([region.points, area_of(result.end, random).points]))
+    area = region._replace(points=np.vstack([region.points, area_of(inner, random).points]))
     area = area._replace(points=area.points[result.contains(area.points)])
     confidence = result.problem.confidence
     return race("drawn plants", stays, lambda x: np.full(len(x), confidence), area, plants)
@@ -111,8 +124,83 @@ def _core(result, adversary):
     yield _fact("core in domain", (np.linalg.norm(area.axes, axis=1) / room).max())
     pushes = result.figures()["largest_disturbance"]
     yield _withstands("largest disturbance", _level_set(core, core.radius), pushes, adversary)
-    if result.end is not None:
+    if result.end is not None and result.convergence is None:
         yield _withstands("end", result.end, 0 * pushes, adversary)
+
+
+def _trap(result, adversary):
+    """Runs from it reach its lowest level, and from there keep within its floor."""
+    trap, domain = result.basin.core, result.problem.domain
+    unit = _level_set(trap, 1.0)
+
+    def used(points, tactics):
+        worst, has_arrived = np.zeros(len(points)), level(unit, points) <= trap.low
+        for _ in range(min(2 * trap.steps, _STEPS)):
+            points = adversary.step(points, tactics)
+            levels = level(unit, points)
+            outward = (2 * np.abs(points - domain.center) / domain.widths).max(axis=1)
+            worst = np.max([worst, outward, has_arrived * levels / trap.floor], axis=0)
+            has_arrived |= levels <= trap.low
+        return worst
+
+    for name, radius in (("trap", trap.radius), ("trap's floor", trap.low)):
+        area = area_of(_level_set(trap, radius * (1 - 1e-6)), adversary.random)
+        yield climb(name, used, area, adversary, 2)
+
+
+def _convergence(result, adversary):
+    """Plants on the edge of both bands have a stable resting point in `end`."""
+    oracle, random, plan = adversary.oracle, adversary.random, result.basin.uncertainty
+    widths, rest, used = oracle.domain.widths, result.equilibrium[None], [0.0]
+    factor, anchor = min(zone.band.factor for zone in plan.zones), oracle.control(rest)[0]
+    for _ in range(12):
+        leanings = random.standard_normal(len(widths)) * np.isin(range(len(widths)), [*oracle.gps])
+        leanings *= min(factor, plan.slopes.factor) / np.linalg.norm(leanings)
+        # A plant of this norm in the posterior's own space is within so many σ in value and slope.
+        near = anchor + random.normal(0, 0.3, (2, anchor.shape[1])) * plan.slopes.box.widths
+        mixture, norms = random.choice([-1.0, 1.0], 2), {}
+        for state, gp in oracle.gps.items():
+            floor = 1e-9 * sum(term.signal_std**2 for term in gp.kernel.terms)
+            norms[state] = np.sqrt(abs(mixture @ gp.covariance(near, near) @ mixture) + floor)
+
+        def step(points, leanings=leanings, near=near, mixture=mixture, norms=norms):
+            rows, memory = oracle.control(points)
+            means = oracle.moments(rows, memory, spread=False)[0]
+            for state, gp in oracle.gps.items():
+                means[:, state] += (
+                    leanings[state] * gp.covariance(rows, near) @ mixture / norms[state]
+                )
+            return means
+
+        point = _newton(SimpleNamespace(domain=oracle.domain, mean=step), rest)
+        radius = np.nan_to_num(_smooth_radii(step, point, widths)[0]) - 1e-4
+        used += [level(result.end, point)[0], radius]
+    return _fact("convergence", max(used))
+
+
+def _starts_area(starts, adversary):
+    parts = [area_of(starts.ellipsoid, adversary.random).points] if starts.ellipsoid else []
+    if starts.cells:
+        parts.append(cell_points(starts.cells, starts.contains, adversary.random, 200))
+    return Area(starts.contains, np.vstack(parts), np.diag(adversary.domain.widths))
+
+
+def _disturbed_cells(result, adversary):
+    """Each run is pushed away from the equilibrium, and must stay in the domain."""
+    domain, bounds = adversary.domain, result.question.disturbance
+    whole = _level_set(result.disturbance_basin.core, 1.0)
+
+    def used(points, tactics):
+        worst = np.zeros(len(points))
+        for step in range(len(bounds) + 40):
+            bound = bounds[min(step, len(bounds) - 1)]
+            points = _pushed(whole, adversary.step(points, tactics), bound)
+            worst = np.maximum(worst, (2 * np.abs(points - domain.center) / domain.widths).max(1))
+        return worst
+
+    return climb(
+        "disturbed cells", used, _starts_area(result.disturbed[0], adversary), adversary, 2
+    )
 
 
 def _withstands(claim, ellipsoid, bounds, adversary):
@@ -164,12 +252,15 @@ def _settling(result, adversary):
             points = adversary.step(points, tactics)
         return worst
 
-    return climb("settle", used, area_of(result.settling, adversary.random), adversary, 2)
+    return climb("settle", used, _starts_area(result.settling, adversary), adversary, 2)
 
 
 def _disturbance(result, adversary):
     core, bounds = result.disturbance_core, result.question.disturbance
-    (start, end), whole = result.disturbed, _level_set(core, core.radius)
+    (start, end), whole = (
+        replace(result, disturbance_basin=None).disturbed,
+        _level_set(core, core.radius),
+    )
     multiple = result.figures()["disturbance"]["largest_multiple"]
     if 0 < multiple < 1e12:
         yield _withstands("largest multiple", whole, multiple * bounds.max(axis=0), adversary)
@@ -187,7 +278,7 @@ def _disturbance(result, adversary):
             worst = np.maximum(worst, level(whole, points))
         return np.maximum(worst, level(whole, points) / allowed)
 
-    yield climb("disturbance", used, area_of(start, adversary.random), adversary, 2)
+    yield climb("disturbance", used, area_of(start.ellipsoid, adversary.random), adversary, 2)
 
 
 def _refutation(result, adversary):

@@ -16,7 +16,6 @@ from gpcert.model.priors import LinearPrior
 from gpcert.model.problem import Problem
 from gpcert.model.questions.stability import StabilityQuestion
 from gpcert.model.sets.box import Box
-from gpcert.search.uncertainty import planned_step
 
 
 def starts_in(result, count=400):
@@ -54,7 +53,7 @@ def test_the_rig_enters_the_reported_ellipsoid_and_stays(rig, fixed, basin):
 
 @pytest.mark.parametrize("sign", [-1, 1])
 def test_so_does_a_plant_near_the_edge_of_the_band(fixed, basin, sign):
-    factor = planned_step(fixed).uncertainty.band.factors.min()
+    factor = min(zone.band.factor for zone in basin.basin.uncertainty.zones)
 
     def step(states, rows):
         stds = [np.sqrt(posterior.predict(rows)[1]) for posterior in fixed.model.posteriors]
@@ -71,7 +70,7 @@ def test_check_proves_a_saved_basin_and_no_stronger_one(fixed, basin, tmp_path):
     gpcert.check(gpcert.load(tmp_path / "basin.gpcert"), fixed)
     with pytest.raises(gpcert.ProofError):
         gpcert.check(replace(basin, problem=replace(fixed, confidence=1 - 1e-15)))
-    core = replace(basin.basin.core, offset=basin.basin.core.offset / 2)
+    core = replace(basin.basin.core, floor=basin.basin.core.low / 2, low=basin.basin.core.low / 2)
     with pytest.raises(gpcert.ProofError):
         gpcert.check(replace(basin, basin=replace(basin.basin, core=core)))
 

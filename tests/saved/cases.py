@@ -85,6 +85,7 @@ CASES: dict[str, Callable] = {
     "stability-proved": partial(answer, "stability", OPTIONS, model=learned("matern52")),
     "stability-pid": partial(answer, "stability", {}, PID, KNOWN, [[-0.7, 0.7]]),
     "stability-errors": partial(answer, "stability", {}, LINEAR | {"sensor_error": [0.01]}),
+    "stability-fixed": partial(answer, "stability", OPTIONS, model=learned(uncertainty="fixed")),
     "stability-refuted": partial(answer, "stability", {}, LINEAR | {"feedforward": [0.3]}),
     "stability-rough": partial(answer, "stability", {}, model=learned("exponential")),
     "stability-unknown": partial(

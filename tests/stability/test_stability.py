@@ -168,21 +168,25 @@ def on_edge(ellipsoid, random, count=400):
 def test_starts_settle_in_time():
     settle, random = Settle([0.02, 0.02], 12), np.random.default_rng(0)
     result = gpcert.stability(random_problem(settle=settle))
-    points = on_edge(result.settling, random)
+    others = result.problem.domain.sample(4000, random)
+    points = np.vstack(
+        [on_edge(result.settling.ellipsoid, random), others[result.settling.contains(others)]]
+    )
+    assert result.settling.volume > 2 * result.settling.ellipsoid.volume
     worst = 0
     for step in range(40):
         if step >= settle.steps:
             worst = max(worst, (np.abs(points - result.equilibrium) / settle.within).max())
         points = result.problem.loop.mean(points)
-    assert 0.1 < worst <= 1
+    assert 0.9 < worst <= 1
     gpcert.check(result)
 
 
 def test_disturbed_runs_stay_in_the_core_and_end_where_stated():
     bounds, random = np.array([[0.02, 0.02], [0.01, 0.0], [0.001, 0.002]]), np.random.default_rng(0)
     result = gpcert.stability(random_problem(disturbance=bounds))
-    (start, end), core = result.disturbed, result.disturbance_core
-    points = on_edge(start, random)
+    (start, end), core = replace(result, disturbance_basin=None).disturbed, result.disturbance_core
+    points = on_edge(start.ellipsoid, random)
     for step in range(200):
         points = result.problem.loop.mean(points)
         # The push that raises the level most.
@@ -204,7 +208,7 @@ def test_the_largest_constant_disturbance_is_nearly_exact():
     assert 4.4 < result.summary()["disturbance"]["largest_multiple"] <= 5
 
 
-def test_settling_is_kept_to_the_core():
+def test_settling_is_kept_to_the_basin():
     """x⁺ = x² never moves from 1, however many steps are allowed."""
     problem = formula_problem(["x**2"], [[-2, 2]], settle={"within": [0.05], "steps": 50})
     assert 1 < gpcert.stability(problem).settling.volume < 2

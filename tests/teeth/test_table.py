@@ -13,6 +13,7 @@ NO_BOUNDS = {
     "claims/invariance/certificate.py",
     "claims/invariance/quantiles.py",
     "claims/reach/certificate.py",
+    "claims/stability/starts.py",
     "enclosure/mean/resolution.py",
 }
 

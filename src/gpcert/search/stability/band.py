@@ -14,7 +14,7 @@ from gpcert.model.problem import Problem
 from gpcert.model.sets.box import Box
 from gpcert.proof.arithmetic.rounding import DOWN, TINY
 from gpcert.proof.enclosure.arguments import controller_enclosure
-from gpcert.proof.enclosure.band.quantile import MAX_HALVINGS, BandPlan, corrections, count_vertices
+from gpcert.proof.enclosure.band.quantile import MAX_HALVINGS, BandPlan, corrections
 from gpcert.proof.enclosure.band.zones import BoxZone, reached_vertices, seen_widths
 from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.proof.enclosure.deviation.bounds import Deviation
@@ -26,7 +26,7 @@ from gpcert.search.uncertainty.lattices import affordable_nodes
 from gpcert.search.uncertainty.series import plan_series
 
 # Each inner zone's size, as a multiple of the set in which runs end, and its weight in the risk.
-_INNER_ZONES, _OUTERMOST_WEIGHT = ((1.9, 2.0), (4.0, 1.0), (9.0, 0.5)), 1.0
+_INNER_ZONES, _OUTERMOST_WEIGHT = ((1.9, 2.0), (4.0, 1.0), (9.0, 1.0)), 2.0
 # An inner zone is left out if it spans more than this share of the outermost's states.
 _LARGEST_SHARE = 0.4
 # The share of the risk that is kept for the band of slopes.
@@ -34,11 +34,9 @@ SLOPES_SHARE = 0.2
 # With more states than this, a box around a tube is too loose, and series are worth their cost.
 _FEW_STATES = 3
 _EXPECTED_FACTOR = 5.5
-# The most cells in a zone, and the most that a look-up may meet for a tube's widest set.
-# That is taken to be this multiple of the set in which runs end.
-_MAX_CELLS, _MAX_CELLS_MET, _WIDEST = 2**20, 4096, 2.2
-# With more cells than this, finding those that the loop reaches takes too long to pay.
-_MAX_COUNTED_CELLS = 2**18
+# The most cells in a zone, and the most that a look-up may meet for a tube's widest set. That is
+# about this multiple of the set in which runs end: with one or two states, and with more.
+_MAX_CELLS, _MAX_CELLS_MET, _WIDEST = 2**18, 4096, (0.7, 2.2)
 _CORRECTIONS_SHARE = 0.05
 # The remainder allowed in the expansions that bound σ, over the typical σ; and the multiplications
 # that expanding one GP all over one zone may take.
@@ -101,7 +99,8 @@ def _end_spread(mean: Enclosure, rest: Equilibrium) -> Array:
 
 class _ZonePlanner:
     def __init__(self, problem: Problem, rest: Equilibrium, spread: Array) -> None:
-        self.problem, self.plant, self.spread = problem, len(problem.model.states), spread
+        self.problem, self.plant = problem, len(problem.model.states)
+        self.widest = _WIDEST[len(rest.point) > 2] * spread
         self.rest = rest.point
         self.deviations = [Deviation(posterior) for _, posterior in problem.model.learned]
         self.kernels = [deviation.posterior.kernel for deviation in self.deviations]
@@ -113,10 +112,7 @@ class _ZonePlanner:
 
         widths, (stds, growth) = seen_widths(box, self.kernels), self.survey(box)
         counts, halvings = self._lattice(widths, risk, stds, growth)
-        vertices = count_vertices(self.kernels, np.diag(widths), counts[None] * 2.0**halvings)[0]
-        if only_reached := bool(counts.prod() <= _MAX_COUNTED_CELLS):
-            reached = reached_vertices(self.controller, box, widths, counts)
-            vertices = min(vertices, reached * 2.0 ** halvings.sum())
+        vertices = reached_vertices(self.controller, box, widths, counts) * 2.0 ** halvings.sum()
         tail = (1 - _CORRECTIONS_SHARE) * risk / max(vertices, 1.0)
         factor = math.sqrt(scipy.special.chdtri(len(self.kernels), tail))
         expansions = (
@@ -126,10 +122,10 @@ class _ZonePlanner:
         band = BandPlan(risk, factor, halvings, tuple(expansions))
         extras = band.extras(self.kernels, np.diag(widths), counts, vertices)
         ratio = np.nan_to_num(np.linalg.norm(extras / (factor * stds + TINY)))
-        return BoxZone(box, counts, band, float(np.clip(ratio, 1e-3, 1.0)), only_reached)
+        return BoxZone(box, counts, band, float(np.clip(ratio, 1e-3, 1.0)), only_reached=True)
 
     def survey(self, box: Box) -> tuple[Array, Array]:
-        """Each GP's typical σ in the zone; and by what share of itself σ may change along each side.
+        """Each GP's typical σ in the zone; and by what share σ may change along each side.
 
         The points lie towards the equilibrium, as runs do.
         """
@@ -167,9 +163,7 @@ class _ZonePlanner:
         for _ in range(len(axes) * MAX_HALVINGS // 2):
             tried = doublings + axes
             finer = 2.0 ** (cells + axes)
-            met = np.minimum(finer, 2 + 2 * _WIDEST * self.spread * finer / (widths + TINY)).prod(
-                axis=1
-            )
+            met = np.minimum(finer, 2 + 2 * self.widest * finer / (widths + TINY)).prod(axis=1)
             is_split = (finer.prod(axis=1) <= _MAX_CELLS) & (met <= _MAX_CELLS_MET)
             own = cells + axes * is_split[:, None]
             vertices = self._vertices(widths, 2.0**own) * 2.0 ** (tried - own).sum(axis=1)

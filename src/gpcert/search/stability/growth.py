@@ -38,8 +38,6 @@ _MAX_TREE_NUMBERS = 24_000_000
 # once an uncut cell is proved, and the second until then.
 _LEAST_GAIN, _LEAST_STEPS = 0.03, (2e4, 3e5)
 _LEAST_ROUND, _LARGEST_ROUND = 64, 2**15
-# Failed cells are tried again until less than this share of their volume lands.
-_RETRY_YIELD = 0.03
 # The priority of a failed cell with no proved neighbour is multiplied by this.
 _INTERIOR_PRIORITY = 0.03
 
@@ -116,30 +114,34 @@ class Growth:
         self.open = refined(self.tree, self.open, self._try, most, urgency)
 
     def _retry_frontier(self, budget: Budget) -> None:
-        """Try the failed leaves beside the region again, for as long as enough of them land."""
+        """Try the failed leaves beside the region again, then those beside any that landed."""
+        tree, wanted = self.tree, self._border_the_region(self.open.cells)
         while not budget.stops(satisfied=False) and self.rounds < DIVERGES - 2:
             leaves = self.open
-            is_beside = self._border_the_region(leaves.cells) & ~self.tree.accepted[leaves.cells]
-            cells = leaves.cells[is_beside]
-            if not len(cells):
+            wanted &= ~tree.accepted[leaves.cells]
+            if not len(cells := leaves.cells[wanted]):
                 return
-            again = self._try(cells, leaves.priority[is_beside] / self.inherited_share)
-            self.open = leaves.where(~is_beside).joined(again)
-            shares = self.tree.shares(cells)
-            if shares[self.tree.accepted[cells]].sum() < _RETRY_YIELD * shares.sum():
-                return
+            again = self._try(cells, leaves.priority[wanted] / self.inherited_share)
+            self.open = leaves.where(~wanted).joined(again)
+            is_beside = np.zeros(tree.count, bool)
+            is_beside[self._neighbours(cells[tree.accepted[cells]])[1]] = True
+            wanted = is_beside[self.open.cells]
 
     def _border_the_region(self, cells: IntArray) -> BoolArray:
-        """Whether each meets the core, or a point just beyond one of its faces is in the region."""
-        tree, size = self.tree, self.step.loop.dimension
+        """Whether each meets the core, or has a neighbour in the region."""
+        tree, (points, neighbours) = self.tree, self._neighbours(cells)
+        beside = (tree.accepted[neighbours] | self.core.contains(points)).any(axis=1)
+        nearest = np.clip(self.core.frame.center, tree.low[cells], tree.high[cells])
+        return beside | self.core.contains(nearest)
+
+    def _neighbours(self, cells: IntArray) -> tuple[Array, IntArray]:
+        """For each cell, a point just beyond each face, and the leaf that holds it."""
+        tree, axes = self.tree, np.eye(self.step.loop.dimension)
         low, high = tree.low[cells, None], tree.high[cells, None]
-        points = 0.5 * (low + high) + 0.505 * (high - low) * np.vstack(
-            [np.eye(size), -np.eye(size)]
-        )
-        points = points.reshape(-1, size)
-        beside = tree.accepted[tree.leaves_below(np.zeros(len(points), np.int64), points)]
-        beside = (beside | self.core.contains(points)).reshape(len(cells), 2 * size).any(axis=1)
-        return beside | self.core.contains(np.clip(self.core.frame.center, low, high)[:, 0])
+        points = 0.5 * (low + high) + 0.505 * (high - low) * np.vstack([axes, -axes])
+        flat = points.reshape(-1, len(axes))
+        leaves = tree.leaves_below(np.zeros(len(flat), np.int64), flat)
+        return points, leaves.reshape(points.shape[:2])
 
     def _estimate(self, basin: Basin) -> Share:
         priority = np.zeros(self.tree.count)

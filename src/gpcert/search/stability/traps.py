@@ -42,7 +42,7 @@ _RADII = np.concatenate(
 )
 _SHELLS_AT_ONCE = 4
 # The steps of tubes that finding each `low` may take, and that widening the trap may.
-_STEPS_FOR_LOW, _STEPS_FOR_RADIUS = 60_000, 150_000
+_STEPS_FOR_LOW, _STEPS_FOR_RADIUS = 120_000, 150_000
 # Levels must pass by this factor, so that they also do with another machine's rounding.
 _MARGIN = 0.998
 # The share of the fall in each step that the GPs' lattices may use.

@@ -14,10 +14,17 @@ import numpy as np
 from gpcert._base.errors import InputError, ProofError
 from gpcert._base.values import Array, frozen, require, set_array
 from gpcert.proof.arithmetic.frame import Frame
-from gpcert.proof.arithmetic.rounding import TINY, UP, gamma, is_positive_definite, length_upper
+from gpcert.proof.arithmetic.rounding import (
+    TINY,
+    UP,
+    gamma,
+    is_positive_definite,
+    length_upper,
+    midpoint_radius,
+)
 from gpcert.proof.claims.contraction import Cells, padded_sides
 from gpcert.proof.claims.core import Core
-from gpcert.proof.claims.stability.gains import MAX_FACTOR, scaled_loops
+from gpcert.proof.claims.stability.gains import MAX_FACTOR, scaled_loop
 from gpcert.proof.claims.stability.margins import OUTWARD
 from gpcert.proof.claims.stability.trap import Trap
 from gpcert.proof.enclosure.band.slopes import SlopeBand, slope_band
@@ -191,7 +198,11 @@ class GainSlopes(NamedTuple):
         """A resting point lies in the band's box, and the factor does not move it."""
         ball = padded_sides(rest, np.full((1, rest.dimension), OUTWARD))[0].T
         units, ends = _units(mean.domain.widths), []
-        for loop in scaled_loops(mean, mean.over(rest.center[None], ball, 0), which):
+        found, variable = mean.over(rest.center[None], ball, 0), len(mean.loop.model.states) + which
+        value, error = midpoint_radius(found.low[0, variable], found.high[0, variable])
+        # At rest the input has one value with any factor. The factor 1 gives that value itself.
+        idle = scaled_loop(mean, which, float(value), 0.0, float(error * OUTWARD))
+        for loop in (idle, mean):
             bounds = jacobian_bounds(
                 loop, rest.center, ball, 0, np.diag(units), with_arguments=True
             )

@@ -17,7 +17,7 @@ from gpcert.model.formula.graph import Graph
 from gpcert.proof.arithmetic.rounding import TINY, UP, gamma, is_positive_definite
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.stability.trap import Trap
-from gpcert.proof.enclosure.closed_loop import Enclosure, Linearisation
+from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.proof.enclosure.jacobian import scaled_jacobians
 
 MAX_FACTOR = 100.0
@@ -111,28 +111,25 @@ def gain_jacobians(enclosure: Enclosure, core: Core | Trap, which: int) -> GainJ
     """On a box with the equilibrium in its interior, for every value that the input has there."""
     center, half_widths = core.frame.center, core.frame.half_widths_upper
     radii = 2 * core.floor * half_widths + gamma(4) * np.abs(center) + TINY
+    found = enclosure.over_boxes(center[None], radii)
+    variable = len(enclosure.loop.model.states) + which
+    low, high = float(found.low[0, variable]), float(found.high[0, variable])
+    input_error = 2 * (high - low) + gamma(8) * abs(low) + TINY
     middles, errors = [], []
-    for scaled in scaled_loops(enclosure, enclosure.over_boxes(center[None], radii), which):
+    for factor in (0.0, 1.0):
+        scaled = scaled_loop(enclosure, which, low, factor, input_error)
         middle, error = scaled_jacobians(scaled, center, radii, half_widths)
         middles.append(middle[0])
         errors.append((np.abs(middle - middle[0]) + error).max(axis=0) * UP)
     return GainJacobians(np.array(middles), np.array(errors))
 
 
-def scaled_loops(enclosure: Enclosure, found: Linearisation, which: int) -> list[Enclosure]:
-    """With the factors 0 and 1 on an input, about any value that it has on the set of `found`."""
+def scaled_loop(
+    enclosure: Enclosure, which: int, rest: float, factor: float, error: float
+) -> Enclosure:
+    """The loop in which input `which` becomes rest + factor·(u − rest) ± error."""
     controller = enclosure.loop.controller
-    assert controller is not None
-    variable = len(enclosure.loop.model.states) + which
-    low, high = float(found.low[0, variable]), float(found.high[0, variable])
-    rest, error = 0.5 * low + 0.5 * high, 0.5 * (high - low) * UP + gamma(8) * abs(low) + TINY
     fields = {name: getattr(controller, name) for name in Controller.__dataclass_fields__}
-    # At rest the input is its resting value with any factor, which is what the factor 1 gives.
-    return [
-        enclosure.with_controller(
-            _ScaledController(
-                **fields, which=which, rest=rest, factor=factor, error=(1 - factor) * error
-            )
-        )
-        for factor in (0.0, 1.0)
-    ]
+    return enclosure.with_controller(
+        _ScaledController(**fields, which=which, rest=rest, factor=factor, error=error)
+    )
