@@ -9,7 +9,7 @@ import scipy.signal
 import support
 
 from gpcert.io.problems.drafting import QUESTION, draft_problem
-from gpcert.io.problems.problem_file import load_model, load_problem
+from gpcert.io.problems.problem_file import load_problem
 
 COUNT = 400
 TIME = {"Time (s)": 0.1 * np.arange(COUNT)}
@@ -103,16 +103,16 @@ def test_experiments_side_by_side(draft, form):
     assert (keys["states"], keys["inputs"], keys["dt"]) == (["y"], ["u"], 4)
 
 
-def test_lags_complete_a_state_and_the_model_passes(draft, tmp_path):
+def test_an_incomplete_state_is_drafted_as_outputs_and_the_model_passes(draft, tmp_path):
     keys, _ = draft(TIME | {"y": plant(U, (0.9, 0.8)), "u": U})
-    assert (keys["states"], keys["columns"]) == (["y", "y_past1"], {"y_past1": "lag(y)"})
-    load_model(tmp_path / "draft.toml").require_fit()
+    assert (keys["outputs"], "states" in keys) == (["y"], False)
+    load_problem(tmp_path / "draft.toml").model.require_fit()
 
 
-def test_a_delay_is_drafted_as_lags_of_the_input(draft):
+def test_a_delay_is_drafted_as_outputs(draft):
     white = noise(9)
     keys, _ = draft(TIME | {"y": plant(np.roll(white, 2)), "u": white})
-    assert keys["states"] == ["y", "u_past1", "u_past2"]
+    assert keys["outputs"] == ["y"]
 
 
 def test_noise_and_curvature_are_not_taken_for_a_missing_state(draft):
@@ -133,23 +133,22 @@ def test_a_row_for_each_sample_with_a_late_input(draft):
 
 
 @pytest.mark.parametrize(
-    ("name", "states", "inputs"),
+    ("name", "key", "signals", "inputs"),
     [
-        ("cascaded-tanks.csv", ["y", "y_past1", "y_past2"], ["u"]),
-        ("DATA_EMPS.mat", ["qm", "qm_past1"], ["vir"]),
-        ("Tank2.mat", ["y0", "y1"], ["u"]),
-        ("dfki_pendulum_sac_data_measured.csv", ["position", "velocity"], ["torque"]),
+        ("cascaded-tanks.csv", "outputs", ["y"], ["u"]),
+        ("DATA_EMPS.mat", "outputs", ["qm"], ["vir"]),
+        ("Tank2.mat", "states", ["y0", "y1"], ["u"]),
+        ("dfki_pendulum_sac_data_measured.csv", "states", ["position", "velocity"], ["torque"]),
     ],
 )
-def test_real_logs(name, states, inputs):
+def test_real_logs(name, key, signals, inputs):
     keys = tomllib.loads(draft_problem(support.shared(f"logs/{name}")))["model"]
-    assert (keys["states"], keys["inputs"]) == (states, inputs)
+    assert (keys[key], keys["inputs"]) == (signals, inputs)
 
 
 def test_the_cascaded_tanks_draft_passes_its_checks(tmp_path):
     text = draft_problem(support.shared("logs/cascaded-tanks.csv"), tmp_path)
     (tmp_path / "draft.toml").write_text(text)
-    assert "assumes a linear effect" in " ".join(text.replace("#", "").split())
     assert load_problem(tmp_path / "draft.toml").model.step_seconds == 4
 
 

@@ -82,7 +82,10 @@ class Builder:
 
     def _tuned(self, choice: Choice) -> Choice:
         width = best_width(self.selection, lambda each: choice._replace(width=each), choice.width)
-        return choice._replace(width=width)
+        # The likeliest fit is preferred, since its posterior is the one that theory gives.
+        return self.selection.best(
+            choice._replace(width=w) for w in (width._replace(slowings=0), width)
+        )
 
     def model(self, choice: Choice) -> Model:
         model, structure = None, choice.structure

@@ -16,13 +16,16 @@ from gpcert.model.gp.kernels import Kernel, simple_kernel
 
 T = TypeVar("T")
 NO_SIGNAL = 1e-6
-_ROUNDS = 2
+_ROUNDS = 3
+# Each hyperparameter's factors, in order of preference.
 _MOVES = {
     "signal": (4, 1, 0.25),
-    "inputs": (1, 4, 0.5),
-    "hidden": (1, 4, 0.5),
-    "outputs": (1, 2, 0.5),
+    "inputs": (4, 1, 0.5),
+    "hidden": (4, 1, 0.5),
+    "outputs": (2, 1, 0.5),
 }
+_LONGEST = 100.0  # for a length scale, and for the signal
+_AS_GOOD = 1.04
 
 
 class Width(NamedTuple):
@@ -47,14 +50,15 @@ class Width(NamedTuple):
 def best_width(selection: Selection[T], choice: Callable[[Width], T], first: Width) -> Width:
     """Search from `first`, one hyperparameter at a time.
 
-    A move must clearly help, unless it raises the signal: that prior claims less.
+    Of priors that predict equally well, it takes the smoother, and that with the larger signal.
     """
     width = first
     for _ in range(_ROUNDS):
         start = width
         for name, factors in _MOVES.items():
             tried = [width._replace(**{name: getattr(width, name) * each}) for each in factors]
-            width = {choice(each): each for each in tried}[selection.best(map(choice, tried))]
+            widths = {choice(each): each for each in tried if getattr(each, name) <= _LONGEST}
+            width = widths[selection.best(widths, _AS_GOOD)]
         if width == start:
             break
     return width

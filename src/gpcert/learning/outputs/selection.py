@@ -40,13 +40,13 @@ class Selection(Generic[T]):
         self._folds = [(used, runs) for used, runs in folds if len(runs)]
         self._errors: dict[T, Array] = {}
 
-    def best(self, choices: Iterable[T]) -> T:
+    def best(self, choices: Iterable[T], as_good: float = _AS_GOOD) -> T:
         """The first of the choices that is as good as the best of them."""
         choices = list(dict.fromkeys(choices))
         new = [choice for choice in choices if choice not in self._errors]
         self._errors |= zip(new, in_threads(self._squared_errors, new), strict=True)
         errors = np.array([self.error(choice) for choice in choices])
-        return choices[int(np.argmax(errors <= _AS_GOOD * errors.min()))]
+        return choices[int(np.argmax(errors <= as_good * errors.min()))]
 
     @property
     def steps(self) -> int:

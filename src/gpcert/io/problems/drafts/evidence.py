@@ -123,10 +123,10 @@ def follower(first: Array, second: Array) -> int | None:
     return int(np.dot((first - second)[1:], np.diff(second + first)) > 0)
 
 
-def missing_lags(log: Log) -> dict[int, int]:
-    """For each state or input whose past predicts the states much better, how many lags to add."""
+def lacks_states(log: Log) -> bool:
+    """Whether the past of any state or input predicts the states much better."""
     if (windows := Windows.of(log)) is None:
-        return {}
+        return False
     now, count = windows.past[0], windows.later.shape[1]
     moves = windows.later - now[:, :count]
     # Without these terms, lags would also make up for a plant's curvature.
@@ -143,17 +143,5 @@ def missing_lags(log: Log) -> dict[int, int]:
         added = [count + lag * width + at for at, depth in lags.items() for lag in range(depth)]
         return np.log(fits.variance_left(range(count), current + added) + floors)
 
-    lags: dict[int, int] = {}
-    while True:
-        options = [
-            lags | {signal: depth}
-            for signal in range(now.shape[1])
-            for depth in range(lags.get(signal, 0) + 1, MAX_LAG + 1)
-        ]
-        options = [option for option in options if sum(option.values()) <= _MAX_ADDED_STATES]
-        before = errors(lags)
-        gains = np.array([np.max(before - errors(option)) for option in options])
-        if not (gains > _LAG_GAIN).any():
-            return lags
-        sizes = np.array([sum(option.values()) for option in options])
-        lags = options[np.argmax(np.where(gains > _LAG_GAIN, gains - _LAG_GAIN * sizes, -np.inf))]
+    options = [{signal: depth} for signal in range(width) for depth in range(1, MAX_LAG + 1)]
+    return any(np.max(errors({}) - errors(option)) > _LAG_GAIN for option in options)

@@ -23,7 +23,7 @@ from gpcert.io.logs.units import seconds_in_unit
 from gpcert.io.problems.drafts.evidence import (
     Influences,
     Windows,
-    missing_lags,
+    lacks_states,
     rows_above_noise,
 )
 from gpcert.io.problems.drafts.names import experiments
@@ -86,7 +86,7 @@ def guess_keys(table: LogTable) -> tuple[Guess, Log]:
     log = _readable(table, guess)
     if "next_states" not in keys:
         log = _find_step(table, wide, log, guess)
-        guess.is_incomplete = bool(missing_lags(log))
+        guess.is_incomplete = lacks_states(log)
 
     texts = [*used, *keys["columns"].values(), keys.get("episode"), *clocks]
     texts += [text for other in guess.other_experiments for text in other.values()]
