@@ -97,8 +97,8 @@ class Builder:
             model = self.fit(choice, self._usable)
         message = (
             f"Order {structure.order} and input_delay {structure.input_delay}: the states are "
-            f"{', '.join(model.states)}. A diff is a change in one step, and a past input is "
-            "that of so many steps ago."
+            f"{', '.join(model.states)}. A diff is a change in one step, and a past input "
+            "is that of so many steps ago."
         )
         linear = choice._replace(width=choice.width._replace(signal=NO_SIGNAL))
         scores = self.selection.scores(choice, linear, len(model.states), model.measured)

@@ -13,7 +13,7 @@ from gpcert.io.logs.reading import Log
 from gpcert.learning.subset import evenly
 
 MAX_LAG = 3
-_MAX_ROWS, _MAX_ADDED_STATES, _MAX_CROSSED = 4000, 4, 8
+_MAX_ROWS, _MAX_CROSSED = 4000, 8
 # Lags average a sensor's noise too, but that cannot halve the errors' variance.
 _LAG_GAIN = np.log(2)
 
