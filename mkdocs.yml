@@ -27,6 +27,7 @@ nav:
       - Drafting a problem: drafts.md
       - Controllers: controllers.md
       - Fitting and checking a model: fitting.md
+      - Outputs only, and known physics: outputs.md
       - Importing a model: importing.md
   - The analyses:
       - Regions of attraction: stability.md

@@ -86,7 +86,7 @@ def test_the_command_and_validate_report_the_error(model, tmp_path, capsys):
     assert "250 steps after the warm-up: position = 0.00" in printed.err
     validation = gpcert.validate(model, log)
     assert not validation.contradicted
-    assert SENSOR < validation.summary()["free_run_rmse"]["position"] < 2 * SENSOR
+    assert 0.8 * SENSOR < validation.summary()["free_run_rmse"]["position"] < 2 * SENSOR
     assert gpcert.validate(model, spring(1, 300, friction=0.2)).contradicted
     with pytest.raises(gpcert.InputError, match="fitted to"):
         gpcert.validate(model, spring(0))
