@@ -10,7 +10,7 @@ from loops import random_loop
 from gpcert._base.budget import Budget
 from gpcert.app.demos.plants import PLANTS
 from gpcert.estimate.simulation.simulator import Simulator
-from gpcert.model.gp.kernels import simple_kernel
+from gpcert.model.gp.kernels import LinearTerm, simple_kernel
 from gpcert.model.gp.posterior import condition
 from gpcert.model.problem import Problem
 from gpcert.model.sets.box import Box
@@ -25,6 +25,7 @@ from gpcert.search.uncertainty import plan_uncertainty
 
 SMOOTH = ["squared_exponential", "rational_quadratic", "gamma_2"]
 LANES = (0, 0)
+PLANE = LinearTerm([0.5] * 3, [0.1, 0.0, -0.1], 0.5)
 
 
 def values(degree, coefficients, points):
@@ -85,6 +86,13 @@ class Stepper:
         if first == "weak":
             rough = simple_kernel("matern", [0.2] * 3, 0.001, 1.5)
             gps[0] = condition(rough, gps[0].rows, 0.1 * gps[0].targets, 0.003**2)
+        elif first == "weak beside a plane":
+            rough = simple_kernel("matern", [0.5] * 3, 0.001, 2.5)
+            rough = replace(rough, linear=PLANE)
+            gps[0] = condition(rough, gps[0].rows, 0.1 * gps[0].targets, 0.003**2)
+        elif first == "sparse beside a plane":
+            smooth = replace(gps[0].kernel, linear=PLANE)
+            gps[0] = replace(condition(smooth, gps[0].rows, gps[0].targets, 0.003**2), targets=None)
         elif first is None:
             gps[0] = None
         model = replace(loop.model, posteriors=gps)
@@ -110,7 +118,15 @@ class Stepper:
 
 
 @pytest.mark.parametrize(
-    "case", [*zip(SMOOTH), (SMOOTH[0], "relu", None), (SMOOTH[0], "linear", "weak")]
+    "case",
+    [
+        *zip(SMOOTH),
+        (SMOOTH[0], "relu", None),
+        *(
+            (SMOOTH[0], "linear", first)
+            for first in ("weak", "weak beside a plane", "sparse beside a plane")
+        ),
+    ],
 )
 def test_a_step_holds_every_plant_in_the_band(case):
     stepper, random, tightness = Stepper(*case), np.random.default_rng(0), []
@@ -148,7 +164,7 @@ def test_other_kernels_have_no_series(kernel):
 
 
 def test_most_of_a_cart_poles_basin_is_proved_and_its_rig_agrees():
-    rig, random = PLANTS["cart-pole"], np.random.default_rng(0)
+    rig, random = replace(PLANTS["cart-pole"], rows=1000), np.random.default_rng(0)
     problem = replace(rig.problem(), uncertainty="fixed")
     starts, question = problem.domain.sample(200, random), problem.reach
     good = Simulator(problem.loop, problem.domain, "mean").arrivals(starts, 100, question.target)

@@ -78,7 +78,7 @@ def series_with(case):
     band = SimpleNamespace(loop=loop, zones=[zone], lattices=lattices, misfits=[case.misfit])
     series = PlantSeries(band, SeriesPlan([[1]], [1e9]))
     gps = series.packed.gps
-    gps["constant"], gps["norm"], gps["prior_std"] = case.constant, case.norm, np.inf
+    gps["constant"], gps["norm"], series.packed.ceilings[:] = case.constant, case.norm, np.inf
     records = np.concatenate([masses, [case.node], mean, slack, variance])[None]
     packed = series.packed._replace(units=ONE, slots=np.zeros(1, np.int64), records=records)
     return packed, series.new_buffers()
@@ -110,7 +110,7 @@ def test_a_step_holds_every_plant_that_its_series_allows(name):
 def test_a_gp_that_is_not_expanded_takes_its_priors_deviation():
     case, enclosure = SimpleNamespace(**PLAIN), truth.enclosure_of("x")
     (series, buffers), (states, band) = series_with(case), np.zeros((2, 1, 1))
-    series.gps["nodes"], series.gps["prior_std"] = 0, 0.1
+    series.gps["nodes"], series.ceilings[:] = 0, 0.1
     enclosure.over(states, states, 0)
     given = (
         series,

@@ -74,6 +74,14 @@ def tubes_that_end_in_a_core():
     return replace(result, tubes=grow_region(TubeProver(result.problem, plan=plan), Budget()))
 
 
+def slanted_cells_in_pieces():
+    """A search slants cells only with three or more states, and takes pieces only if it must."""
+    result = answer("reach", REACH | {"method": "tubes"}, box=((-0.5, 0.5),))
+    prover = TubeProver(result.problem)
+    prover.pieces = 2
+    return replace(result, tubes=replace(grow_region(prover, Budget()), shear=np.eye(1)))
+
+
 KNOWN = {"states": ["x"], "inputs": ["u"], "prior_mean": ["x + 0.2*x**3 + u"], "noise_std": [NOISE]}
 OPTIONS = {"settle": {"within": [0.05], "steps": 5}, "disturbance": [[0.02], [0.01]]}
 BALL = {"center": [0], "shape": [[6.25]]}
@@ -100,6 +108,7 @@ CASES: dict[str, Callable] = {
     "reach-fixed-rough": partial(
         answer, "reach", REACH, model=learned("matern52", uncertainty="fixed")
     ),
+    "reach-pieces": slanted_cells_in_pieces,
     "reach-core": tubes_that_end_in_a_core,
     "reach-estimate": partial(
         answer, "reach", REACH | {"method": "quadrature"}, FORMULA, learned("matern32")

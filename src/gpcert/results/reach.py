@@ -186,7 +186,10 @@ class ReachResult(ReachCertificate, CertifiedResult):
 
         # A new band would spend 1 − confidence a second time, so the stored one is used.
         stored = self.tubes or self.cover
-        return PointBounds(self.problem, stored.plan if stored else None)
+        bounds = PointBounds(self.problem, stored.plan if stored else None)
+        if self.cover is not None:
+            bounds.prover.pieces = max(bounds.prover.pieces, self.cover.settings.pieces)
+        return bounds
 
 
 def _success(question: ReachQuestion) -> str:

@@ -54,7 +54,7 @@ class TubeProver:
     """Bounds the probability of success from points and cells, by following their tubes.
 
     Without a `plan`, it chooses one. `effort` is the work that `follow_cells` has done so far, in
-    rough nanoseconds.
+    rough nanoseconds, and `pieces` is the setting that its tubes take by default.
     """
 
     def __init__(
@@ -65,7 +65,8 @@ class TubeProver:
         self.allowed_risk, self.effort = 1 - self.question.probability, 0.0
         self._shares = _FIXED_LEAK_SHARES if bounds.step.has_band else _LEAK_SHARES
         terminal = self.plan.terminal
-        self.pieces = terminal.settings[0].pieces if isinstance(terminal, TerminalTubes) else 1
+        settings = terminal.settings if isinstance(terminal, TerminalTubes) else ()
+        self.pieces = max((each.pieces for each in settings), default=1)
         self._pool = WorkerPool(executor, bounds, partial(TubeBounds, problem, self.plan))
 
     @property

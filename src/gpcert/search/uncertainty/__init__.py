@@ -35,8 +35,8 @@ def planned_step(
 ) -> Step:
     """A claim about noisy runs gives the `sensor_risk` that it can spend at each step.
 
-    Without that or `for_tubes`, the sensors' noise is left out. Series that are `dense` are tighter,
-    and take longer to prepare.
+    Without that or `for_tubes`, the sensors' noise is left out. Series that are `dense` are
+    tighter, and take longer to prepare.
     """
     mean, radius = mean or Enclosure(problem.loop, problem.domain), 0.0
     if problem.sensor_upper.is_present and (for_tubes or sensor_risk is not None):
