@@ -26,6 +26,7 @@ from gpcert.search.uncertainty import planned_step
 def test_pieces_hold_the_step_and_are_tighter(law, sensor_std):
     random = np.random.default_rng(0)
     loop = random_loop(random, law=law)
+    loop = loop.without_limits() if law == "linear" else loop
     model = replace(loop.model, sensor_std=[sensor_std] * 2)
     step = planned_step(Problem(model, loop.controller, Box([-1, -1], [1, 1])), sensor_risk=1e-3)
     work, gains = step.workspace(0), []
@@ -66,15 +67,15 @@ def test_a_slanted_start_holds_its_points():
 
 def test_a_region_of_slanted_cells_is_right():
     # All three states feed one slow mode, and overshoot on the way.
-    matrix = 0.9 * np.outer([1, 0.5, 0.5], [0.2, 0.8, 0.8])
+    matrix = 0.93 * np.outer([1, 0.7, 0.7], [0.4, 0.43, 0.43])
     target = Box([-0.1] * 3, [0.1] * 3)
-    problem = linear_problem(matrix, 1e-3, reach=ReachQuestion(40, 0.9, target=target))
+    problem = linear_problem(matrix, 1e-3, reach=ReachQuestion(60, 0.9, target=target))
     region = grow_region(TubeProver(problem), Budget())
     assert region.shear is not None
     region.verify(problem)
 
     starts = np.random.default_rng(0).uniform(-1.2, 1.2, (40_000, 3))
-    runs = np.array([starts @ np.linalg.matrix_power(matrix, step).T for step in range(41)])
+    runs = np.array([starts @ np.linalg.matrix_power(matrix, step).T for step in range(61)])
     good, inside = (np.abs(runs) <= 1).all(axis=(0, 2)), region.contains(starts)
     assert not (inside & ~good).any() and inside.sum() > 0.9 * good.sum()
     assert region.volume == pytest.approx(2.4**3 * inside.mean(), rel=0.03)

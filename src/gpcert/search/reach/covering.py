@@ -10,6 +10,7 @@ from gpcert.proof.claims.reach.events import is_target, placement
 from gpcert.proof.claims.reach.following import TubeOutcomes, box_starts
 from gpcert.proof.claims.reach.region import StartCover
 from gpcert.proof.claims.reach.tube_bounds import TubeSettings, success_lower
+from gpcert.proof.enclosure.pieces import MAX_PIECES
 from gpcert.search.reach.planning import PIECES, suits_pieces
 from gpcert.search.reach.prover import MAX_TREE_NUMBERS, RISK_MARGIN, TubeProver
 from gpcert.search.tree import GrowingTree
@@ -32,9 +33,10 @@ def cover_starts(prover: TubeProver, budget: Budget) -> StartCover:
     allowed, earlier_effort = RISK_MARGIN**2 * prover.allowed_risk, prover.effort
     with budget.interruptible():
         settings, floor = _best_settings(prover, prover.pieces)
-        if floor > allowed and prover.pieces == 1 and suits_pieces(prover.bounds):
-            finer = _best_settings(prover, PIECES)
-            settings, floor = finer if finer[1] <= allowed else (settings, floor)
+        for pieces in (PIECES, MAX_PIECES):
+            if floor > allowed and pieces > prover.pieces and suits_pieces(prover.bounds):
+                finer = _best_settings(prover, pieces)
+                settings, floor = finer if finer[1] <= allowed else (settings, floor)
         covers = [_CoverSearch(prover, start, settings) for start in prover.question.start]
         while True:
             worst = max(cover.risks.max(initial=0.0) for cover in covers)

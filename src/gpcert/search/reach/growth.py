@@ -16,6 +16,8 @@ from gpcert.search.tree import GrowingTree
 
 # The cap on work, in rough nanoseconds of one core.
 _MAX_EFFORT = 1.2e10
+# A search that has proved no cell, and no single start, gives up after this share of that cap.
+_GIVE_UP_SHARE = 0.2
 # The search ends when the volume that it seems to miss is this share of what it has proved.
 _MISSING = 0.005
 # A cell that fails gets this share of its parent's priority.
@@ -63,7 +65,9 @@ class _RegionSearch:
                 missing_factor * _MISSING * float(self.closed + leaves.kept @ shares) + 1e-7
             )
             accuracy = negligible / max(float(leaves.priority @ shares), negligible)
-            done = max((prover.effort - earlier_effort) / (effort_factor * _MAX_EFFORT), accuracy)
+            has_hope = len(self.seeds) or tree.accepted.any()
+            cap = _MAX_EFFORT * (effort_factor if has_hope else _GIVE_UP_SHARE)
+            done = max((prover.effort - earlier_effort) / cap, accuracy)
             budget.report("Following tubes", budget.fraction(done))
             if budget.stops(satisfied=done >= 1):
                 return
