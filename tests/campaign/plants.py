@@ -65,14 +65,10 @@ def random_loop(random, layout, noise, radius, *, tame, smooth):
     ]
     bends = _bends(random, layout, units.texts(names + inputs), _BOUNDED_BENDS if tame else _BENDS)
     domain = loop_units.box(*_walls(random, layout))
-    sensing = random.spawn(1)[0]
-    sensor_std = (
-        noise * states.scale * pick(sensing, [0, 0, 0, 0.3, 3]) * sensing.random(len(names))
-    )
 
     def build(shift, offset):
         prior = _prior(matrix + shift * np.eye(*matrix.shape), offset, bends, units, names + inputs)
-        model = Model(names, inputs, prior, posteriors, noise * states.scale, sensor_std=sensor_std)
+        model = Model(names, inputs, prior, posteriors, noise * states.scale)
         return Problem(model, controller, domain, trim=loop_units.origin[layout.plant :])
 
     oracle, rest = Oracle(build(0, np.zeros(layout.plant))), loop_units.origin[None]

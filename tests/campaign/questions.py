@@ -17,6 +17,7 @@ from gpcert.model.questions.stability import Settle, StabilityQuestion
 _SMALL = [(1, 0, 0), (1, 1, 0), (2, 0, 0), (1, 1, 1), (2, 1, 0)]
 _LARGE = [(2, 1, 1), (2, 1, 1), (3, 1, 0), (2, 2, 2), (4, 1, 0)]
 _LAYOUTS = [Layout(*sizes) for sizes in 4 * _SMALL + _LARGE]
+_WITH_SENSOR_NOISE = [(1, 1, 0), (2, 1, 1), (3, 1, 0)]
 # Their number shares no factor with that of the layouts, so seeds go through every pairing.
 _KINDS = [
     *["stability", "grid", "tubes", "each step", "whole run", "stability", "fixed stability"],
@@ -51,6 +52,11 @@ def problem_of(seed):
     drawn = random_loop(random, layout, noise, radius, tame=tame, smooth=smooth)
     while is_fixed and not drawn.problem.model.learned:
         drawn = random_loop(random, layout, noise, radius, tame=tame, smooth=smooth)
+    # Sensor noise changes the compiled code too, so few layouts have it.
+    if layout in _WITH_SENSOR_NOISE and name != "grid" and seed % 3:
+        model, shares = drawn.problem.model, log_uniform(random.spawn(1)[0], 0.2, 3, layout.plant)
+        model = replace(model, sensor_std=shares * model.noise_std)
+        drawn = drawn._replace(problem=replace(drawn.problem, model=model))
 
     if name == "stability":
         asked = {"stability": _stability(random, drawn)}

@@ -107,7 +107,9 @@ def _region_area(result, samples, random):
         pairs = (random.choice(samples[side], 90) for side in (is_in, ~is_in))
         parts.append(furthest(contains, *pairs))
     if result.tubes is not None:
-        parts.append(cell_points(result.tubes.cells, contains, random, 40))
+        shear = np.eye(domain.dimension) if result.tubes.shear is None else result.tubes.shear
+        corners = cell_points(result.tubes.cells, lambda y: contains(y @ shear.T), random, 40)
+        parts.append(corners @ shear.T)
     return Area(contains, np.vstack(parts), np.diag(domain.widths / 4))
 
 

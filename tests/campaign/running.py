@@ -15,6 +15,7 @@ import numpy as np
 import gpcert
 from campaign import invariant, reach, stability
 from campaign.questions import kind_of, problem_of
+from gpcert.search.reach.planning import settings_for
 
 _HUNTS = {"stability": stability.hunt, "reach": reach.hunt, "invariant": invariant.hunt}
 # The searches' caps on work, lowered so that a loop takes under a second. Any value is sound.
@@ -24,6 +25,12 @@ CAPS = {
     "search.stability.refutation._MAX_CELLS": 10_000,
     "search.reach.growth._MAX_EFFORT": 2e7,
     "search.reach.prover._TRIAL_POINTS": 48,
+    # These make slanted cells and pieces common, which small loops seldom need.
+    "search.reach.shear._LEAST_STATES": 2,
+    "search.reach.shear._LEAST_GAIN": 1.2,
+    "search.reach.prover.settings_for": lambda problem, share, memory, pieces: settings_for(
+        problem, share, memory, 3 if problem.reach.horizon % 3 == 0 else pieces
+    ),
     "search.reach.covering._MAX_EFFORT": 2e7,
     "search.reach.covering._POLISHING_EFFORT": 5e6,
     "search.reach.covering._TRIAL_POINTS": 24,

@@ -36,7 +36,7 @@ def test_the_oracle_and_gpcert_agree_on_one_step():
     for seed in range(60):
         problem = problem_of(seed)
         points = problem.domain.sample(5, np.random.default_rng(seed))
-        gaps = np.subtract(Oracle(problem).predict(points), problem.predict(points))
+        gaps = np.subtract(Oracle(problem).predict(points), problem.loop.predict(points))
         assert np.abs(gaps / problem.domain.widths).max() < 1e-6, seed
 
 
