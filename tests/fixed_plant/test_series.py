@@ -93,6 +93,9 @@ class Stepper:
         elif first == "sparse beside a plane":
             smooth = replace(gps[0].kernel, linear=PLANE)
             gps[0] = replace(condition(smooth, gps[0].rows, gps[0].targets, 0.003**2), targets=None)
+        elif first == "a plane in more variables":
+            kernel = replace(simple_kernel(SMOOTH[0], [2, np.inf, np.inf], 0.1), linear=PLANE)
+            gps[0] = condition(kernel, gps[0].rows, gps[0].targets, 0.003**2)
         elif first is None:
             gps[0] = None
         model = replace(loop.model, posteriors=gps)
@@ -122,6 +125,7 @@ class Stepper:
     [
         *zip(SMOOTH),
         (SMOOTH[0], "relu", None),
+        (SMOOTH[0], "linear", "a plane in more variables"),
         *(
             (SMOOTH[0], "linear", first)
             for first in ("weak", "weak beside a plane", "sparse beside a plane")

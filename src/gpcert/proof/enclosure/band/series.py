@@ -11,7 +11,7 @@ from gpcert._base.values import Array
 from gpcert.model.gp.kernels import Kernel
 from gpcert.model.gp.posterior import Posterior
 from gpcert.proof.arithmetic.polynomials import exponents, places_of
-from gpcert.proof.arithmetic.rounding import UP
+from gpcert.proof.arithmetic.rounding import TINY, UP
 from gpcert.proof.enclosure.deviation.coefficients import Coefficients
 from gpcert.proof.enclosure.mean.norms import rkhs_norm_upper
 from gpcert.proof.enclosure.mean.remainders import remainder, shortest_scales
@@ -44,7 +44,9 @@ class Series:
 
     def __init__(self, posterior: Posterior, units: Array) -> None:
         self.coefficients, terms = Coefficients(posterior, DEGREE, units), posterior.kernel.terms
-        self.scales = units / np.min([*map(shortest_scales, terms)], axis=0) * UP
+        shortest = np.min([*map(shortest_scales, terms)], axis=0, initial=np.inf)
+        # A scale is zero only for a variable that the GP ignores, even in its linear part.
+        self.scales = units / shortest * UP + TINY * posterior.kernel.sees
         self.constant = remainder_constant(posterior.kernel)
         self.norm = math.hypot(*(rkhs_norm_upper(posterior, term) for term in terms)) * UP
         own, size = self.coefficients.exponents, len(units)
