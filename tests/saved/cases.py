@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from unittest import mock
 
 import numpy as np
 
@@ -79,7 +80,8 @@ def slanted_cells_in_pieces():
     result = answer("reach", REACH | {"method": "tubes"}, box=((-0.5, 0.5),))
     prover = TubeProver(result.problem)
     prover.pieces = 2
-    return replace(result, tubes=replace(grow_region(prover, Budget()), shear=np.eye(1)))
+    with mock.patch("gpcert.search.reach.growth.cell_shear", return_value=np.eye(1)):
+        return replace(result, tubes=grow_region(prover, Budget()))
 
 
 KNOWN = {"states": ["x"], "inputs": ["u"], "prior_mean": ["x + 0.2*x**3 + u"], "noise_std": [NOISE]}

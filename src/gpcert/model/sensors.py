@@ -20,11 +20,11 @@ class SensorNoise(NamedTuple):
     @classmethod
     def of(cls, model: Model, is_read: BoolArray, *, upper: bool = False) -> "SensorNoise":
         """On the readings that are read. With `upper`, at a fit's upper confidence limits."""
-        record = model.record
+        record, stds = model.record, np.asarray(model.sensor_std)
         if record is None:
-            taps = np.diag(np.asarray(model.sensor_std))[None]
+            taps = np.diag(stds)[None]
         else:
-            taps = record.sensor_responses * (record.sensor_upper if upper else model.sensor_std)
+            taps = record.sensor_responses * (record.sensor_upper if upper else stds)
         taps = taps * is_read[:, None]
         return cls(taps[: 1 + np.flatnonzero(taps.any(axis=(1, 2))).max(initial=-1)])
 
