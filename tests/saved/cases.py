@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from unittest import mock
 
 import numpy as np
 
@@ -74,6 +75,15 @@ def tubes_that_end_in_a_core():
     return replace(result, tubes=grow_region(TubeProver(result.problem, plan=plan), Budget()))
 
 
+def slanted_cells_in_pieces():
+    """A search slants cells only with three or more states, and takes pieces only if it must."""
+    result = answer("reach", REACH | {"method": "tubes"}, box=((-0.5, 0.5),))
+    prover = TubeProver(result.problem)
+    prover.pieces = 2
+    with mock.patch("gpcert.search.reach.growth.cell_shear", return_value=np.eye(1)):
+        return replace(result, tubes=grow_region(prover, Budget()))
+
+
 KNOWN = {"states": ["x"], "inputs": ["u"], "prior_mean": ["x + 0.2*x**3 + u"], "noise_std": [NOISE]}
 OPTIONS = {"settle": {"within": [0.05], "steps": 5}, "disturbance": [[0.02], [0.01]]}
 BALL = {"center": [0], "shape": [[6.25]]}
@@ -101,6 +111,7 @@ CASES: dict[str, Callable] = {
     "reach-fixed-rough": partial(
         answer, "reach", REACH, model=learned("matern52", uncertainty="fixed")
     ),
+    "reach-pieces": slanted_cells_in_pieces,
     "reach-core": tubes_that_end_in_a_core,
     "reach-estimate": partial(
         answer, "reach", REACH | {"method": "quadrature"}, FORMULA, learned("matern32")
