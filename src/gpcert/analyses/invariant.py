@@ -15,18 +15,24 @@ from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.claims.invariance.global_proof import GlobalSet
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
-from gpcert.proof.claims.invariance.nest import Nest
+from gpcert.proof.claims.invariance.nest import MAX_VALID_STEPS, Nest
 from gpcert.proof.claims.invariance.quantiles import needed_radius
 from gpcert.proof.claims.invariance.witness import staying_upper
 from gpcert.proof.enclosure.global_bounds import GlobalBound, global_bound
 from gpcert.results.invariant import InvariantResult
 from gpcert.search.equilibrium import Equilibrium, find_equilibrium, likely_rest
 from gpcert.search.invariance import inequalities
+from gpcert.search.invariance.each_step import rig_nests
 from gpcert.search.invariance.global_search import resting_point, tightest
 from gpcert.search.invariance.nesting import Nesting
 from gpcert.search.invariance.proposals import ball_samples
 from gpcert.search.invariance.shapes import log_volume
-from gpcert.search.invariance.whole_runs import given_level, whole_run_levels
+from gpcert.search.invariance.whole_runs import (
+    given_level,
+    inward_levels,
+    whole_run_levels,
+    widest_ellipsoid,
+)
 from gpcert.search.uncertainty import planned_step
 
 # Multiples of the usual cap on work. All but the first are tried only if `seconds` is given.
@@ -75,7 +81,8 @@ class _Search:
     def local(self) -> LocalBounds:
         # Nested levels multiply the risk of unconfined sensor noise, so it gets the least there.
         risk, horizon = self._question.risk, self._question.horizon
-        step = planned_step(self._problem, sensor_risk=_SENSOR_SHARE * risk / (horizon or np.inf))
+        steps = horizon or (2 * MAX_VALID_STEPS if self._problem.is_about_rig else np.inf)
+        step = planned_step(self._problem, sensor_risk=_SENSOR_SHARE * risk / steps)
         return LocalBounds(self._problem, step.plan, step.mean)
 
     def run(self) -> None:
@@ -83,10 +90,11 @@ class _Search:
         if not self._problem.is_about_rig:
             with self._noting_obstacles():
                 self._try_global()
-        elif question.horizon is None or question.method == "global":
+        elif question.method not in ("auto", "nested"):
             self.obstacles.append(
-                "for one fixed plant only whole runs can be proved, by local bounds; set horizon, "
-                "and leave method out"
+                f'method = "{question.method}" needs bounds at every state, and the rig is known '
+                'only near its log; leave method out, or set uncertainty = "redrawn" in [model] '
+                "to ask about the best-fit model"
             )
             return
         if question.set is not None and self.best is None:
@@ -94,7 +102,7 @@ class _Search:
                 self._try_to_refute(question.set)
         if self._is_settled() or question.method not in ("auto", "nested"):
             return
-        if question.horizon is None and self._bound is None:
+        if question.horizon is None and self._bound is None and not self._problem.is_about_rig:
             self.obstacles.append("try horizon, which needs only bounds near a stable equilibrium")
             return
         for effort in _EFFORTS:
@@ -123,11 +131,23 @@ class _Search:
 
     def _try_local(self, effort: float) -> None:
         self._budget.report("Bounding the loop near its equilibrium", 0.0)
-        if not any(map(self._offer, self._local_candidates(effort))):
+        if self._problem.is_about_rig and self._question.horizon is None:
+            is_proved = self._try_each_step(effort)
+        else:
+            is_proved = any(map(self._offer, self._local_candidates(effort)))
+        if not is_proved:
             raise ModelError(
                 "the loop is not shown to contract enough, against its noise, on "
                 + ("any ellipsoid around its equilibrium" if self._question.set is None else "it")
             )
+
+    def _try_each_step(self, effort: float) -> bool:
+        given, risk = self._question.set, self._question.risk
+        for nest in rig_nests(self.local, self._center(), given, risk, effort, self._budget):
+            self._keep(nest)
+            if given is not None:
+                break
+        return self.best is not None
 
     def _local_candidates(self, effort: float) -> Iterator[Nest]:
         local, risk, horizon = self.local, self._question.risk, self._question.horizon
@@ -137,6 +157,9 @@ class _Search:
         elif horizon is not None:
             levels = whole_run_levels(local, self._center(), risk, horizon, effort)
             yield from (Nest(None, (level,)) for level in levels)
+            if self._problem.is_about_rig:
+                levels = inward_levels(local, risk, horizon, effort)
+                yield from (Nest(None, (level,)) for level in levels)
         elif self._bound is not None:
             nesting = Nesting(local, self._bound, self._center(), risk, self._budget)
             if given is None:
@@ -145,12 +168,15 @@ class _Search:
                 yield nesting.around(given, effort)
 
     def _center(self) -> Array:
-        """A stable equilibrium, or else the middle of the global set."""
+        """A stable equilibrium, or else the middle of the global set, or of where a rig is known."""
         found = self._equilibrium
         if found is not None and found.spectral_radius < 1:
             return found.point
         if self._bound is not None:
             return resting_point(self._bound)
+        if self._problem.is_about_rig:
+            self.obstacles.append("no stable equilibrium was found")
+            return widest_ellipsoid(self.local).center
         raise ModelError("no stable equilibrium was found")
 
     @cached_property
@@ -172,9 +198,12 @@ class _Search:
         """Whether the proof step accepts the nest. It is kept if it is also the smallest yet."""
         if not nest.risk_upper(self.local, self._question.horizon) <= self._question.risk:
             return False
+        self._keep(nest)
+        return True
+
+    def _keep(self, nest: Nest) -> None:
         if self.best is None or log_volume(nest.ellipsoid) < log_volume(self.best.ellipsoid):
             self.best = nest
-        return True
 
     def _is_settled(self) -> bool:
         """Whether a given set has its verdict."""

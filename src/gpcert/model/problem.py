@@ -128,9 +128,15 @@ class Problem:
             noise[: len(record.noise_upper)] = record.noise_upper
         return noise
 
+    @property
+    def noise_lower(self) -> Array:
+        """The least process noise: as far below its estimate, by ratio, as the most is above."""
+        noise, upper = self.loop.noise_std, self.noise_upper
+        return np.minimum(noise * (noise / np.where(upper > 0, upper, 1.0)), upper)
+
     @cached_property
     def sensor_upper(self) -> SensorNoise:
-        """The same, for the sensor noise that the controller sees."""
+        """As `noise_upper`, for the sensor noise that the controller sees."""
         return SensorNoise.of(self.model, self.loop.is_read, upper=self.uncertainty == "fixed")
 
     def as_points(self, points: Points) -> Array:

@@ -13,7 +13,7 @@ _METHODS = {
     "theorem1": "Theorem 1 of Griffioen et al., with a valid bound on the mean",
     "theorem2": "Theorem 2 of Griffioen et al., with a valid bound on the mean",
     "global": "bounds that hold at every state, and so gain little from the data",
-    "nested": "bounds on nested ellipsoids, from a global one inward",
+    "nested": "bounds on nested ellipsoids, from the outermost inward",
     "local": "bounds on the ellipsoid itself",
 }
 
@@ -31,7 +31,8 @@ class InvariantResult(InvariantCertificate, CertifiedResult):
         super().__post_init__()
         if self.verdict != "unknown":
             # The claim is worded here, so a saved file cannot state another.
-            set_field(self, "reason", (_claim if self.evidence else _refutation)(self.question))
+            claim = _claim(self.question, self.valid_steps)
+            set_field(self, "reason", claim if self.evidence else _refutation(self.question))
 
     def details(self) -> list[str]:
         if self.witness is not None:
@@ -51,6 +52,11 @@ class InvariantResult(InvariantCertificate, CertifiedResult):
             lines.append(
                 "The claim is about each single step, not the whole run: noise may take a long "
                 "run outside now and then. For whole runs, set horizon."
+            )
+        if self.valid_steps is not None:
+            lines.append(
+                "Nothing is known of the rig far from its log, and noise takes a run there in the "
+                "end, so no claim about the rig can hold for all time."
             )
         if not (domain.contains(center - halves) and domain.contains(center + halves)):
             lines.append(
@@ -75,6 +81,7 @@ class InvariantResult(InvariantCertificate, CertifiedResult):
             "half_widths": self.half_widths,
             "probability": question.probability,
             "horizon": question.horizon,
+            "valid_steps": self.valid_steps,
             "method": self.method,
             "volumes": self.volumes() or None,
             "witness": self.witness,
@@ -87,10 +94,11 @@ def _span(center: float, half: float) -> str:
     return f"{shown:.15g} ± {rounded_up(half + abs(shown - center), 3)}"
 
 
-def _claim(question: InvariantQuestion) -> str:
+def _claim(question: InvariantQuestion, valid_steps: int | None) -> str:
     """The reason of a proved result."""
+    limit = "" if valid_steps is None else f", up to step {valid_steps:,},"
     event = (
-        "the state at each single step lies in it"
+        f"the state at each single step{limit} lies in it"
         if question.horizon is None
         else f"the whole run of {question.horizon} step{'s' * (question.horizon > 1)} stays in it"
     )

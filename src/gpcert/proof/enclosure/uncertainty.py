@@ -135,9 +135,8 @@ class Uncertainty:
 
         if self.band is None:
             in_threads(bound, range(len(self._deviations)))
-        lower, upper = np.hypot(
-            latent, np.array([loop.noise_std, self.problem.noise_upper])[:, None]
-        )
+        noise = np.array([self.problem.noise_lower, self.problem.noise_upper])
+        lower, upper = np.hypot(latent, noise[:, None])
         return lower / UP, upper * UP
 
     def require_sensor_noise(self) -> None:

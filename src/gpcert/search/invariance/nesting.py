@@ -1,6 +1,6 @@
-"""The search for nested ellipsoids, from the global one inward.
+"""The search for nested ellipsoids, from the outermost inward.
 
-Each level is proved by bounds over the one before, which are tighter than the global bounds. The
+Each level is proved by bounds over the one before, which are tighter than those on a wider set. The
 risk of being outside a level is inherited by the next, so the outer levels take very little of it.
 """
 
@@ -12,7 +12,6 @@ import numpy as np
 
 from gpcert._base.budget import Budget
 from gpcert._base.values import Array
-from gpcert.model.questions.reach import MAX_HORIZON
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.claims.drift import Drift
@@ -23,7 +22,13 @@ from gpcert.proof.enclosure.global_bounds import GlobalBound
 from gpcert.search.invariance.global_search import tightest
 from gpcert.search.invariance.proposals import Proposal, RiskGoal, SampledStep
 from gpcert.search.invariance.refinement import LARGEST_FACTOR, prove_drifts
-from gpcert.search.invariance.shapes import ellipsoid_of, enlarged, log_volume, own_reach
+from gpcert.search.invariance.shapes import (
+    ellipsoid_of,
+    enlarged,
+    log_volume,
+    own_reach,
+    settling_steps,
+)
 from gpcert.search.invariance.whole_runs import noise_ball, self_consistent
 
 # Radii grow only as √log(1/risk), so a tiny outermost risk costs little and allows many levels.
@@ -54,13 +59,18 @@ class Nesting:
     """Searches for a nest.
 
     The outer levels must hold the innermost one. That is found last, so they are made to hold a
-    guess of it.
+    guess of it. The nest begins with a global set from `outside` or, for a rig, with that nest.
     """
 
     def __init__(
-        self, local: LocalBounds, bound: GlobalBound, center: Array, risk: float, budget: Budget
+        self,
+        local: LocalBounds,
+        outside: GlobalBound | Nest,
+        center: Array,
+        risk: float,
+        budget: Budget,
     ) -> None:
-        self._local, self._bound, self._center = local, bound, center
+        self._local, self._outside, self._center = local, outside, center
         self._risk, self._budget = risk * RISK_MARGIN, budget
 
     def candidates(self, effort: float) -> Iterator[Nest]:
@@ -95,12 +105,12 @@ class Nesting:
         return chain.nest.with_level(proved.level(ellipsoid, drift, steps))
 
     def _outer_levels(self, guess: Proposal, effort: float) -> _NestWithRisk:
-        """The global set, and as many levels as are worth adding, all of which hold the guess."""
-        start, widths = Frame.around(guess.ellipsoid), self._local.problem.domain.widths
-        outer = tightest(self._bound, needed_radius(self._bound, _OUTERMOST_RISK, None), widths)
-        outer = outer.enlarged(max(1.0, 1.01 * Frame.around(outer.ellipsoid).reach_upper(start)))
-        chain = _NestWithRisk(Nest(outer, ()), _OUTERMOST_RISK + self._local.step.sensor_risk)
-        ceiling = _OUTER_SHARE * self._risk / _steps(guess.rate, 10.0)
+        """The outermost set, and as many levels as are worth adding, which hold the guess."""
+        start = Frame.around(guess.ellipsoid)
+        chain = _NestWithRisk(
+            self._outermost(start), _OUTERMOST_RISK + self._local.step.sensor_risk
+        )
+        ceiling = _OUTER_SHARE * self._risk / settling_steps(guess.rate, 10.0)
         while len(chain.nest.levels) < MAX_LEVELS - 1 and not self._budget.stops(satisfied=False):
             self._budget.report("Nesting ellipsoids", 1 - 0.7 ** len(chain.nest.levels))
             deeper = self._deeper(chain, start, ceiling, effort)
@@ -108,6 +118,14 @@ class Nesting:
                 break
             chain = deeper
         return chain
+
+    def _outermost(self, start: Frame) -> Nest:
+        bound, widths = self._outside, self._local.problem.domain.widths
+        if isinstance(bound, Nest):
+            return bound
+        outer = tightest(bound, needed_radius(bound, _OUTERMOST_RISK, None), widths)
+        factor = 1.01 * Frame.around(outer.ellipsoid).reach_upper(start)
+        return Nest(outer.enlarged(max(1.0, factor)), ())
 
     def _deeper(
         self, chain: _NestWithRisk, start: Frame, ceiling: float, effort: float
@@ -119,7 +137,7 @@ class Nesting:
         proposal = sampled.best(RiskGoal(10 * chain.risk, start=start))
         if proposal is None:
             return None
-        least = 10 * chain.risk * _steps(proposal.rate, 100.0)
+        least = 10 * chain.risk * settling_steps(proposal.rate, 100.0)
         if not least < ceiling:
             return None
         for share in _RISK_SHARES:
@@ -160,13 +178,7 @@ class Nesting:
 
 
 def _risks(chain: _NestWithRisk, drift: Drift, start: float, reach: float) -> Array:
-    return drift.nested_risks(start, reach, chain.risk, _steps(drift.rate, reach))
-
-
-def _steps(rate: float, reach: float) -> int:
-    """Enough steps at this rate to take a level V ≤ reach down to 1/300."""
-    steps = math.log(300 * max(reach, 1.0)) / -math.log(max(rate, 1e-300))
-    return min(math.ceil(steps), MAX_HORIZON)
+    return drift.nested_risks(start, reach, chain.risk, settling_steps(drift.rate, reach))
 
 
 def _covering(one: Ellipsoid, other: Ellipsoid) -> Ellipsoid:

@@ -15,6 +15,7 @@ from gpcert.model.sets.ellipsoid import Ellipsoid, sample_ball
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.tails import chi_radius
 from gpcert.proof.claims.drift import MAX_TILT
+from gpcert.proof.claims.invariance.disturbances import Disturbances, SplitStep
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
 from gpcert.search.invariance.global_search import THINNEST, lyapunov_sum
 from gpcert.search.invariance.shapes import ellipsoid_of
@@ -34,6 +35,10 @@ _TILTS = np.geomspace(1e-3, MAX_TILT, 36)
 # A loop whose linear fit has a smaller spectral radius gains nothing from the tilted bound of
 # docs/proofs/invariance.md, which weighs each direction's noise against its own contraction.
 _SLOW = 0.5
+# A cell meets more of the band's table than a point does, so the sampled band is widened by this.
+_BAND_MARGIN = 1.03
+# About how many standard deviations of noise a first step from the edge must withstand.
+_FIRST_STEP_NOISE = 2.5
 
 
 class RiskGoal(NamedTuple):
@@ -50,7 +55,10 @@ class RiskGoal(NamedTuple):
 
 
 class Proposal(NamedTuple):
-    """An ellipsoid, with the rate and tilt at which its drift is to be proved."""
+    """An ellipsoid, with the rate and tilt at which its drift is to be proved.
+
+    The noise and the band share the tilt, by `band_share`.
+    """
 
     ellipsoid: Ellipsoid
     rate: float
@@ -73,18 +81,37 @@ def predicted(problem: Problem, points: Array) -> tuple[Array, Array]:
     return loop.mean(points), np.tile(problem.noise_upper, (len(points), 1))
 
 
+def sampled_disturbances(local: LocalBounds, region: Frame) -> Disturbances:
+    """The widest band that samples of the region show, and the sensors' effect at its centre."""
+    step, size = local.step, region.dimension
+    found, band = step.mean.at(region.center[None]), np.zeros(size)
+    if step.has_band:
+        rows = local.loop.rows(region.points(ball_samples(size)))
+        radii = 0.5 * (found.high - found.low)
+        band = _BAND_MARGIN * step.uncertainty.band_widths(rows - radii, rows + radii).max(axis=0)
+    readings = 0 if step.sensors.lag else len(step.sensors.scales)
+    gains = found.spread[0, :, found.spread.shape[2] - readings :]
+    return Disturbances(np.nan_to_num(band, posinf=0.0), 0.0, np.nan_to_num(gains))
+
+
+def band_share(band: Array, std: Array) -> Array:
+    """The band's share of a tilt, from its size and the noise's. It balances their two costs."""
+    return band / (band + _FIRST_STEP_NOISE * std)
+
+
 class SampledStep:
     """One step from samples of a region, as offsets from `center` in units of the region."""
 
     def __init__(self, local: LocalBounds, region: Frame, center: Array) -> None:
-        self._region, self._center, self._noisy = region, center, local.noisy_states
+        self._region, self._center = region, center
+        step = SplitStep(local, sampled_disturbances(local, region))
+        self._noisy = min(local.noisy_states + int(np.count_nonzero(step.sensor_stds)), len(center))
         self._inverse = inverse = region.metric
         points = region.points(ball_samples(len(center)))
         # A few enclosures show the size of the loop's bounded errors.
-        found, (means, std) = (
-            local.step.at(points[:: _SURFACE // 8]),
-            predicted(local.problem, points),
-        )
+        few = points[:: _SURFACE // 8]
+        found = step.over(few, np.zeros((len(few), 0, len(center))), 0)
+        means, std = predicted(local.problem, points)
         self.defined = all(np.isfinite(part).all() for part in (found.error, means, std))
         if not self.defined:
             return
@@ -92,7 +119,9 @@ class SampledStep:
         self._after = inverse @ (means - center).T
         self._linear = np.linalg.lstsq(self._before.T, self._after.T, rcond=None)[0].T
         self._slowest = np.abs(np.linalg.eigvals(self._linear)).max()
-        self._noise = inverse * std.max(axis=0)
+        sensors = inverse @ step.parts.sensor_gains * step.sensor_stds
+        self._noise = np.hstack([inverse * std.max(axis=0), sensors])
+        self._band = inverse * step.parts.band
         box = found.error.max(axis=0) + THINNEST * local.problem.domain.widths
         self._errors = inverse @ np.hstack([found.spread[0], np.diag(box)])
 
@@ -150,6 +179,7 @@ class SampledStep:
         size, linear, slowest = len(self._center), self._linear, self._slowest
         misfit = self._after - linear @ self._before
         source = self._noise @ self._noise.T + self._errors @ self._errors.T
+        source += self._band @ self._band.T / _FIRST_STEP_NOISE**2
         spreads = [np.eye(size), 9 * source + np.cov(self._after, bias=True).reshape(size, size)]
         sources = np.array([source, source + misfit @ misfit.T / misfit.shape[1]])
         for share in (0.01, 0.05, 0.2, 0.5, 0.9):
@@ -164,7 +194,12 @@ class SampledStep:
         noise = metrics @ self._noise
         std = _norms(noise) + 1e-100
         noise = noise / std[:, None, None]
+        band = metrics @ self._band
+        width = _norms(band) if self._band.any() else np.zeros(len(band))
+        band_tilts = tilts * band_share(width, std)
+        tilts, band = tilts - band_tilts, band / (width[:, None, None] + 1e-100)
         inverse = np.eye(len(self._center)) - tilts[:, None, None] * (noise @ noise.swapaxes(1, 2))
+        inverse -= band_tilts[:, None, None] * (band @ band.swapaxes(1, 2))
         stretched = np.linalg.solve(np.linalg.cholesky(inverse), metrics)
         before = np.sqrt(np.square(metrics @ self._before).sum(axis=1))
         after = np.sqrt(np.square(stretched @ self._after).sum(axis=1))
@@ -178,7 +213,8 @@ class SampledStep:
         offsets = (after[:, None, :] - rates[:, :, None] * before[:, None, :]).max(axis=2)
         errors = np.linalg.norm(stretched @ self._errors, axis=1).sum(axis=1)
         offsets = np.maximum(offsets, 0.0) + errors[:, None]
-        columns = std, np.square(noise).sum(axis=(1, 2)), tilts, before.max(axis=1)
+        freedom = np.square(noise).sum(axis=(1, 2))
+        columns = std, freedom, tilts, before.max(axis=1), width, band_tilts
         drifts = _EstimatedDrifts(rates, offsets, *(column[:, None] for column in columns))
         radii = drifts.radii(goal, self._noisy, self._start_levels(metrics, goal))
         best = np.arange(len(radii)), radii.argmin(axis=1)
@@ -198,7 +234,7 @@ class _EstimatedDrifts(NamedTuple):
     """Drifts estimated from samples, with a row for each metric and a column for each rate.
 
     `std` is the noise along its largest direction, `freedom` its total variance over std², and
-    `reach` the highest level in the sampled region.
+    `reach` the highest level in the sampled region. `band` is the band's longest semi-axis.
     """
 
     rate: Array
@@ -207,6 +243,8 @@ class _EstimatedDrifts(NamedTuple):
     freedom: Array
     tilt: Array
     reach: Array
+    band: Array
+    band_tilt: Array
 
     def radii(self, goal: RiskGoal, noisy: int, start: Array | None) -> Array:
         """The least radius that meets the goal, by approximate inverses of `Drift`'s three bounds.
@@ -216,22 +254,25 @@ class _EstimatedDrifts(NamedTuple):
         """
         rate, std, freedom = self.rate, self.std, self.freedom
         step_risk, decay = goal.risk / (goal.horizon or 1), 1 - rate**2
-        by_step = self.offset + chi_radius(noisy, step_risk) * std
+        by_step = self.offset + self.band + chi_radius(noisy, step_risk) * std
         by_step = by_step / (1 - rate) if goal.own_region else by_step + rate * self.reach
 
         nats = -math.log(step_risk)
         first_nats = -math.log(goal.risk)
-        floor = self.offset / (1 - rate)
+        floor, by_band = self.offset / (1 - rate), self.band / (1 - rate)
         settled = std * np.sqrt((freedom + 2 * np.sqrt(freedom * nats) + 1.7 * nats) / decay)
-        per_nat, cost = 2 * std**2 / (self.tilt + 1e-30), -0.5 * freedom * np.log1p(-self.tilt)
+        per_nat = 2 * std**2 / (self.tilt + 1e-30)
+        cost = -0.5 * freedom * np.log1p(-self.tilt / (1 - self.band_tilt))
+        cost = cost + self.band**2 / (self.band_tilt + 1e-100) / per_nat
         if start is None:
             from_edge = math.sqrt(1.1 * first_nats) * std / (1 - rate)
-            by_drift = np.cbrt(from_edge**3 + settled**3)
+            by_drift = by_band + np.cbrt(from_edge**3 + settled**3)
             by_tilt = np.sqrt(per_nat * np.maximum(first_nats + cost, decay * nats + cost) / decay)
             return np.minimum(by_step, floor + np.minimum(by_drift, by_tilt))
         beyond = np.maximum(start - floor, 0.0)
         by_tilt = np.sqrt(np.maximum(beyond**2, per_nat * cost / decay) + per_nat * nats)
-        by_drift = floor + np.minimum(np.hypot(beyond, settled), by_tilt)
+        by_drift = by_band + np.hypot(np.maximum(beyond - by_band, 0.0), settled)
+        by_drift = floor + np.minimum(by_drift, by_tilt)
         return np.maximum(np.minimum(by_step, by_drift), start)
 
 

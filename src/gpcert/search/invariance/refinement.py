@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +15,19 @@ from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.rounding import TINY
 from gpcert.proof.arithmetic.tails import least_passing
 from gpcert.proof.claims.contraction import Cells, Cover, cell_images
-from gpcert.proof.claims.drift import Drift, stretch_for
+from gpcert.proof.claims.drift import Drift
+from gpcert.proof.claims.invariance.disturbances import Disturbances, SplitStep
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
 from gpcert.proof.claims.invariance.nest import Level, cell_stds, drifts, std_upper
 from gpcert.proof.enclosure.mean.remainders import shortest_scales
 from gpcert.search.covers import lowest_cover
-from gpcert.search.invariance.proposals import Proposal, ball_samples, predicted
+from gpcert.search.invariance.proposals import (
+    Proposal,
+    ball_samples,
+    band_share,
+    predicted,
+    sampled_disturbances,
+)
 
 # The work of one refinement, in operations that take about a nanosecond each.
 _WORK = 6e8
@@ -33,6 +41,7 @@ class ProvedDrifts(NamedTuple):
 
     mean_cover: Cover
     noise_cover: Cover
+    disturbances: Disturbances
     drifts: list[Drift]
 
     def least_factor(self, passes: Callable[[Drift, float], bool]) -> tuple[float, Drift]:
@@ -47,7 +56,11 @@ class ProvedDrifts(NamedTuple):
         return min(map(least, self.drifts), key=lambda found: found[0])
 
     def level(self, ellipsoid: Ellipsoid, drift: Drift, steps: int = 1) -> Level:
-        return Level(ellipsoid, drift.rate, drift.tilt, steps, self.mean_cover, self.noise_cover)
+        covers, parts = (self.mean_cover, self.noise_cover), self.disturbances
+        is_needed = parts.band.any() or parts.sensor_gains.size
+        return Level(
+            ellipsoid, drift.rate, drift.tilt, steps, *covers, parts if is_needed else None
+        )
 
 
 def prove_drifts(
@@ -58,17 +71,22 @@ def prove_drifts(
     mean_cells, noise_cells = (effort * _WORK / cost for cost in _cell_costs(local.problem))
     noise_cover = _noise_cover(local, region, slack, noise_cells)
     std = std_upper(local, region, noise_cover)
-    stretch = stretch_for(frame.metric, std, tilt)
+    parts = sampled_disturbances(local, region)
+    sizes = SplitStep(local, parts).drift(frame, std, tilt, rate, 0.0)
+    band_tilt = tilt * float(band_share(np.array(sizes.band), np.sqrt(sizes.largest)))
+    step, tilt = SplitStep(local, replace(parts, band_tilt=band_tilt)), tilt - band_tilt
+    stretch = step.stretch(frame, std, tilt)
 
     def excess(cells: Cells) -> Array:
-        return cell_images(local, region, cells, frame, stretch=stretch).excess_upper(rate)
+        return cell_images(step, region, cells, frame, stretch=stretch).excess_upper(rate)
 
     def target_at(points: Array) -> float:
         return excess(Cells.of_boxes(points, points)).max(initial=0.0) + slack * (1 - rate)
 
     cover = lowest_cover(excess, target_at, ball_samples(region.dimension)[::4], mean_cells)
     rates = np.unique(np.clip(1 - (1 - rate) * _CONTRACTIONS, 0, 1 - 1e-9)).tolist()
-    return ProvedDrifts(cover, noise_cover, drifts(local, region, cover, frame, std, tilt, rates))
+    proved = drifts(step, region, cover, frame, std, tilt, rates)
+    return ProvedDrifts(cover, noise_cover, step.parts, proved)
 
 
 def _noise_cover(local: LocalBounds, region: Frame, slack: float, max_cells: float) -> Cover:

@@ -5,16 +5,26 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpcert._base.errors import ModelError
 from gpcert._base.values import Array
+from gpcert.model.questions.reach import MAX_HORIZON
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.frame import Frame
+from gpcert.proof.claims.drift import Drift
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
 from gpcert.proof.claims.invariance.nest import Level
 from gpcert.proof.claims.invariance.quantiles import RISK_MARGIN
+from gpcert.proof.enclosure.band.zones import band_support
 from gpcert.search.invariance.global_search import THINNEST
 from gpcert.search.invariance.proposals import Proposal, RiskGoal, SampledStep, predicted
 from gpcert.search.invariance.refinement import prove_drifts
-from gpcert.search.invariance.shapes import ellipsoid_of, enlarged, log_volume, own_reach
+from gpcert.search.invariance.shapes import (
+    ellipsoid_of,
+    enlarged,
+    log_volume,
+    own_reach,
+    settling_steps,
+)
 
 # The share by which the looseness of the bounds on cells may enlarge a radius.
 _SLACK = 0.02
@@ -57,8 +67,48 @@ def given_level(
     factor, proposal = sampled.resized(ellipsoid, goal._replace(own_region=True))
     proposal = proposal if factor <= 1.1 else sampled.resized(ellipsoid, goal)[1]
     proved = prove_drifts(local, region, proposal, _SLACK / 4, effort)
-    drift = min(proved.drifts, key=lambda drift: drift.run_risk(reach, horizon))
-    return proved.level(ellipsoid, drift)
+    drift = min(proved.drifts, key=lambda drift: _run_risk(drift, reach, horizon))
+    return proved.level(ellipsoid, drift, settling_steps(drift.rate, reach))
+
+
+def widest_ellipsoid(local: LocalBounds) -> Ellipsoid:
+    """Just inside the box of states where the rig is known."""
+    problem = local.problem
+    domain, support, plant = problem.domain, band_support(problem.model), len(problem.model.states)
+    low, high = domain.low.copy(), domain.high.copy()
+    low[:plant], high[:plant] = np.clip(
+        [low[:plant], high[:plant]], support.low[:plant], support.high[:plant]
+    )
+    if not (low < high).all():
+        raise ModelError("the log does not reach into the domain")
+    return ellipsoid_of(0.5 * (low + high), np.diag(0.495 * (high - low)))
+
+
+def needed_factor(local: LocalBounds, ellipsoid: Ellipsoid, risk: float, horizon: int) -> float:
+    """Samples suggest that runs which start in the ellipsoid stay in one this much larger."""
+    region = Frame.around(ellipsoid)
+    sampled, goal = SampledStep(local, region, region.center), RiskGoal(risk, horizon)
+    return min(
+        sampled.resized(ellipsoid, goal._replace(own_region=own))[0] for own in (False, True)
+    )
+
+
+def inward_levels(local: LocalBounds, risk: float, horizon: int, effort: float) -> Iterator[Level]:
+    """Candidates, the smallest first, for a loop that is far from linear about its equilibrium."""
+    ellipsoid, held = widest_ellipsoid(local), []
+    for _ in range(_RESIZINGS):
+        factor = needed_factor(local, ellipsoid, risk, horizon) * (1 + _SLACK)
+        held += [ellipsoid] * (factor < _WORTH_PROVING)
+        if factor > 1 - _SLACK:
+            break
+        ellipsoid = enlarged(ellipsoid, factor)
+    return (given_level(local, each, risk, horizon, effort) for each in reversed(held))
+
+
+def _run_risk(drift: Drift, reach: float, horizon: int) -> float:
+    if horizon <= MAX_HORIZON:
+        return drift.run_risk(reach, horizon)
+    return drift.long_run_risk(reach, reach, settling_steps(drift.rate, reach), horizon)
 
 
 def noise_ball(local: LocalBounds, center: Array) -> Ellipsoid:
@@ -124,6 +174,6 @@ def _least_factor(
     reach, allowed = own_reach(proposal.ellipsoid), goal.risk * RISK_MARGIN
     proved = prove_drifts(local, Frame.around(proposal.ellipsoid), proposal, _SLACK, effort)
     factor, drift = proved.least_factor(
-        lambda drift, _: drift.run_risk(reach, goal.horizon or 1) <= allowed
+        lambda drift, _: _run_risk(drift, reach, goal.horizon or 1) <= allowed
     )
-    return factor, proved.level(proposal.ellipsoid, drift)
+    return factor, proved.level(proposal.ellipsoid, drift, settling_steps(drift.rate, reach))

@@ -65,7 +65,7 @@ class GridSweeper:
     """`monitor` is called with the fraction of the work that is done. It may raise, to give up."""
 
     def __init__(self, loop: GridLoop, mesh: Mesh, monitor: Callable[[float], None]) -> None:
-        self._problem, self._monitor = loop.problem, monitor
+        self._problem, self._plan, self._monitor = loop.problem, loop.step.plan, monitor
         self._limit, self._settings = sweep_limit(loop.problem), grid_settings(loop.problem, mesh)
         self.recursion = GridRecursion(
             loop, mesh, self._settings, lambda done: monitor(_PREPARING_SHARE * done)
@@ -87,7 +87,8 @@ class GridSweeper:
         values = lower.values - margin, estimate.values, upper.values + margin
         below, middle, above = (array.astype(np.float32) for array in values)
         sweeps = lower.sweeps, upper.sweeps
-        return GridBounds(self.recursion.mesh, below, middle, above, *sweeps, self._settings)
+        mesh = self.recursion.mesh
+        return GridBounds(mesh, below, middle, above, *sweeps, self._settings, self._plan)
 
     def _watcher(self, stage: int, flat: float) -> Watcher:
         endless = question_of(self._problem).horizon == math.inf
@@ -119,7 +120,7 @@ def _std_tolerances(problem: Problem, plane: Mesh, finest: Array) -> Array:
     tiles, size = math.prod(plane.tiles), len(problem.states)
     # Equal batches, so that a GPU takes all of them or none, and an even number for the cores.
     parts = batches(plane, min(2 * math.ceil(tiles / _TILES_PER_BATCH / 2), tiles))
-    if not problem.model.learned:
+    if not problem.model.learned or problem.is_about_fixed_plant:
         return np.zeros((len(parts), 0))
     controller = controller_enclosure(problem.loop, problem.domain)
     deviations = {state: Deviation(posterior) for state, posterior in problem.model.learned}

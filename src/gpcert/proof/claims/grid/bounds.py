@@ -21,6 +21,7 @@ from gpcert.proof.claims.grid.moments import GridLoop
 from gpcert.proof.claims.grid.step import GridSettings
 from gpcert.proof.claims.grid.sweeps import GridRecursion, SweepReport, Watcher, sweep_limit
 from gpcert.proof.claims.reach.events import is_target, placement, question_of, start_events
+from gpcert.proof.enclosure.uncertainty import UncertaintyPlan
 
 _LARGEST_VALUE = 4.0
 _ROUNDING = 1e-13  # of an interpolant
@@ -33,10 +34,6 @@ def obstacle(problem: Problem) -> str | None:
         return "a grid takes at most two states, the controller's included"
     if not problem.loop.noise_std.all():
         return "a grid needs process noise in every state"
-    if problem.sensor_upper.is_present:
-        return "a grid cannot take the sensors' noise"
-    if problem.is_about_rig:
-        return 'a grid cannot prove anything about uncertainty = "fixed"'
     return None
 
 
@@ -44,7 +41,8 @@ def obstacle(problem: Problem) -> str | None:
 class GridBounds:
     """Nodal values whose interpolants bound the probability, wherever step 0 does not settle it.
 
-    The bounds were found in the stated numbers of sweeps. The estimate proves nothing.
+    The bounds were found in the stated numbers of sweeps. The estimate proves nothing. For one
+    fixed plant, they hold for every plant in the band that `plan` describes.
     """
 
     mesh: Mesh
@@ -54,6 +52,7 @@ class GridBounds:
     lower_sweeps: int
     upper_sweeps: int
     settings: GridSettings
+    plan: UncertaintyPlan = UncertaintyPlan()
 
     def __post_init__(self) -> None:
         for name in ("lower", "estimate", "upper"):
@@ -136,7 +135,8 @@ class GridBounds:
 
             return watch
 
-        recursion = GridRecursion(GridLoop(problem), self.mesh, self.settings, partial(report, 0))
+        loop = GridLoop(problem, self.plan)
+        recursion = GridRecursion(loop, self.mesh, self.settings, partial(report, 0))
         lower = recursion.lower(self.lower_sweeps, watcher(1, self.lower_sweeps))
         if not (self.lower <= lower.values).all():
             raise ProofError("the grid's lower bound is higher than can be proved")

@@ -4,6 +4,7 @@ A loop with one state gets a second, idle one, which is drawn afresh from N(0, 1
 that all later code works in the plane. See docs/proofs/grid.md.
 """
 
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,17 @@ from gpcert._base.values import Array
 from gpcert.model.problem import Problem
 from gpcert.proof.arithmetic.rounding import DOWN, TINY, UNIT, UP
 from gpcert.proof.claims.grid.mesh import CELLS, NODES, Mesh, around_nodes
-from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.proof.enclosure.closed_loop import Linearisation
 from gpcert.proof.enclosure.deviation.bounds import Deviation
+from gpcert.proof.enclosure.step import Step
+from gpcert.proof.enclosure.uncertainty import UncertaintyPlan
 
 IDLE_EDGES = np.array([-11.0, 11.0])
 _CORNERS = [(slice(i, i + CELLS), slice(j, j + CELLS)) for i in (0, 1) for j in (0, 1)]
 _CELLS_AROUND = np.outer(*[np.pad(np.full(NODES - 2, 2), 1, constant_values=1)] * 2)
+# The radii of boxes that together hold the unit disc. Their corners reach 1.16.
+_ANGLES = np.linspace(0, np.pi / 2, 5)
+_DISC_BOXES = np.column_stack([np.cos(_ANGLES[:-1]), np.sin(_ANGLES[1:])]) * UP
 
 
 class TileMoments(NamedTuple):
@@ -29,22 +35,33 @@ class TileMoments(NamedTuple):
     least: Array  # on the cells: a lower bound on the variance
     excess: Array  # on the cells: about how far the nodes' variances exceed the true one
     shift: Array  # on the cells: error² over the least by which the nodes' variances exceed theirs
+    # (boxes, states, tiles): the mean is also moved by any point of the boxes with these radii.
+    moves: Array
 
 
 class GridLoop:
-    """A loop with one or two states, prepared for enclosing both moments over cells."""
+    """A loop with one or two states, prepared for enclosing both moments over cells.
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self._enclosure = Enclosure(problem.loop, problem.domain)
-        self._deviations = [(state, Deviation(gp)) for state, gp in problem.model.learned]
+    A band, or confined sensor noise, is as large as the process noise, so it is no part of the
+    cells' error. With either, the loop has `boxes` of moves, which hold its bounded errors too.
+    """
+
+    def __init__(self, problem: Problem, plan: UncertaintyPlan | None = None) -> None:
+        self.problem, self.step = problem, Step(problem, plan or UncertaintyPlan())
+        self.sensor_risk, self._enclosure = self.step.sensor_risk, self.step.mean
+        redrawn = () if self.step.has_band else problem.model.learned
+        self.deviations = {state: Deviation(gp) for state, gp in redrawn}
+        has_moves = problem.is_about_rig or problem.sensor_upper.is_present
+        is_round = self.step.has_band and len(problem.model.learned) == 2
+        self.boxes = _DISC_BOXES if is_round else np.ones((int(has_moves), 2))
+        self._table_lock = threading.Lock()
 
     def moments(
         self, plane: Mesh, tiles: range, mean_tolerance: float, std_tolerances: Array
     ) -> TileMoments:
-        """For these tiles of the planar grid. Each GP has its own tolerance for σ."""
+        """For these tiles of the planar grid. Each GP that is redrawn has a tolerance for σ."""
         nodes, center, radius = tile_cells(plane, tiles)
-        value, slope, error, least, most = self._enclose(
+        value, slope, error, least, most, moves = self._enclose(
             center, radius, mean_tolerance, std_tolerances
         )
 
@@ -62,27 +79,37 @@ class GridLoop:
         width = np.maximum(error, 0.5 * np.sqrt(least))
         variance = around_nodes((most + error * width) * UP, np.maximum, (2, 3))
         excess = np.mean([variance[..., i, j] for i, j in _CORNERS], axis=0) - 0.5 * (least + most)
-        return TileMoments(mean, variance, error, least, excess, error / width)
+        shift = error / width
+        return TileMoments(mean, variance, error, least, excess, shift, moves.max(axis=(3, 4)))
 
     def _enclose(
         self, center: Array, radius: Array, mean_tolerance: float, std_tolerances: Array
     ) -> list[Array]:
-        """A plane's value, slope and error, and the variance's range. Cells are the last axes."""
+        """A plane's value, slope and error, the variance's range, and the moves. Cells are last."""
         problem, shape = self.problem, center.shape[1:]
-        count, noise = len(problem.states), problem.loop.noise_std
+        count = len(problem.states)
         centers, radii = (part[:count].reshape(count, -1).T for part in (center, radius))
         found = self._enclosure.over_boxes(centers, radii, mean_tolerance)
 
         value, error = np.zeros((2, 2, len(centers)))
         slope, spread = np.zeros((2, 2, len(centers))), np.ones((2, 2, len(centers)))
         value[:count], slope[:count, :count] = found.value.T, np.moveaxis(found.slope, 0, -1)
-        error[:count] = (found.error + np.abs(found.spread).sum(axis=2)).T
-        spread[:, :count] = np.square(noise)[:, None]
-        for (state, deviation), tolerance in zip(self._deviations, std_tolerances, strict=True):
+        bounded, moves = np.abs(found.spread).sum(axis=2), np.zeros((len(self.boxes), *value.shape))
+        if len(self.boxes):
+            moves[:, :count] = (self.boxes[:, :count, None] * self._band(found).T + bounded.T) * UP
+        error[:count] = (found.error if len(self.boxes) else found.error + bounded).T
+        spread[:, :count] = np.square([problem.noise_lower, problem.noise_upper])[..., None]
+        for (state, deviation), tolerance in zip(
+            self.deviations.items(), std_tolerances, strict=True
+        ):
             bounds = deviation.bounds(found.low, found.high, deviation.lattice(tolerance))
             spread[:, state] += np.square(bounds)
-        parts = value, slope, error, spread[0] * DOWN, spread[1] * UP + TINY
+        parts = value, slope, error, spread[0] * DOWN, spread[1] * UP + TINY, moves
         return [part.reshape(*part.shape[:-1], *shape) for part in parts]
+
+    def _band(self, found: Linearisation) -> Array:
+        with self._table_lock:  # A look-up fills the cells that it misses.
+            return self.step.uncertainty.band_widths(found.low, found.high)
 
 
 def tile_cells(plane: Mesh, tiles: range) -> tuple[Array, Array, Array]:
@@ -99,11 +126,11 @@ def planar(mesh: Mesh) -> Mesh:
     return Mesh((*mesh.edges, IDLE_EDGES)[:2])
 
 
-def loss_coefficients(moments: TileMoments, blur: Array) -> Array:
+def loss_coefficients(moments: TileMoments, blur: Array, spacing: float) -> Array:
     """For each tile, the 13 numbers that turn the derivatives of a blurred function into a loss.
 
-    `blur` (states, tiles) is the standard deviation of that blur, and the derivatives' unit. The
-    order is that in which `tiles._subtract_loss` reads them.
+    `blur` (states, tiles) is the standard deviation of that blur, and the derivatives' unit. Its
+    lattice has this `spacing`. The order is that in which `tiles._subtract_loss` reads them.
     """
     unit = blur[..., None, None]
     middles, radii = [], []
@@ -118,7 +145,9 @@ def loss_coefficients(moments: TileMoments, blur: Array) -> Array:
     # mixture of the steps from its corners.
     widest = np.max([moments.variance[..., i, j] for i, j in _CORNERS], axis=0) / unit**2 * UP
     least = moments.least / unit**2 * DOWN
-    stretch = np.square(np.abs(middle) + radius).sum(axis=0)[..., None, None]
+    # A move is interpolated between whole steps of the lattice, which are two more edges.
+    between = spacing**2 * moments.moves.any(axis=0)
+    stretch = (np.square(np.abs(middle) + radius).sum(axis=0) + between)[..., None, None]
     logs = 0.5 * np.log((widest - 1) / (least - 1)) + stretch / (8 * (least - 1))
     domination = np.exp(logs.sum(axis=0))
     largest = domination.max(axis=(1, 2))
@@ -127,7 +156,7 @@ def loss_coefficients(moments: TileMoments, blur: Array) -> Array:
     # variance (`heat`, by the heat equation), and from the error of the mean (`drift`).
     curvature = _products(middle, middle) * largest / 6
     leeway = _products(radius, 2 * np.abs(middle) + radius).sum(axis=0) * largest / 6
-    heat = (0.5 * (widest - least) * domination).max(axis=(2, 3))
+    heat = (0.5 * (widest - least) * domination).max(axis=(2, 3)) + between * largest / 6
     drift = moments.error / unit * domination * np.exp(0.5 * moments.shift.sum(axis=0))
     return np.vstack([*curvature, leeway, heat, drift.max(axis=(2, 3))]).T * UP
 

@@ -39,6 +39,7 @@ TILE = np.dtype(
     [
         ("reached", WINDOW),  # holds the next state, but for the tails
         ("read", WINDOW),  # holds that, and every node that the blur reads
+        ("unbounded", "?"),  # the band does not hold on all of the tile, so anything may follow
         ("usable", "?"),  # the fields below mean nothing without it
         ("row", "i8", 2),  # in the blur's weights: the first point of the tile's lattice
         ("points", "i8", 2),  # of that lattice
@@ -81,6 +82,7 @@ class PackedGridStep(NamedTuple):
     losses: Array  # (tiles, 13)
     sums: Array  # (tiles, nodes in a tile, axis, 4)
     blur: BlurWeights  # of both axes
+    moves: Array  # (tiles, boxes, axis): the radii of the boxes of moves, in steps of the lattice
 
 
 def batches(plane: Mesh, count: int) -> list[range]:
@@ -95,10 +97,11 @@ def prepare_step(
     count = math.prod(plane.tiles)
     precision, tolerances = settings.precision, settings.std_tolerances
     suits_tiles = count / _MAX_TILES_PER_BATCH <= len(tolerances) <= count
-    if not (suits_tiles and tolerances.shape[1] == len(loop.problem.model.learned)):
+    if not (suits_tiles and tolerances.shape[1] == len(loop.deviations)):
         raise ProofError("the grid's tolerances do not match its tiles and the model")
     tiles, (blurs, excess) = np.zeros(count, TILE), np.zeros((2, 2, count))
     losses, sums = np.zeros((count, 13)), np.zeros((count, NODES * NODES, 2, 4))
+    moves = np.zeros((count, len(loop.boxes), 2))
     cells = [plane.cell_widths(axis).max() for axis in range(2)]
     parts = batches(plane, len(tolerances))
 
@@ -111,8 +114,9 @@ def prepare_step(
         least_std = np.sqrt(moments.least.min(axis=(2, 3)))
         for axis in range(2):
             blurs[axis, part] = blur_for(least_std[axis], cells[axis])
-        losses[part] = loss_coefficients(moments, blurs[:, part])
+        losses[part] = loss_coefficients(moments, blurs[:, part], spacing(precision))
         excess[:, part] = moments.excess.mean(axis=(2, 3))
+        moves[part] = np.moveaxis(_moves_in_steps(moments, blurs[:, part], precision), 2, 0)
         _lay_out(plane, precision, moments, blurs[:, part], tiles[part], sums[part])
 
     with one_blas_thread(), np.errstate(all="ignore"):
@@ -122,7 +126,11 @@ def prepare_step(
         # The table of numerical errors in the derivation adds up to this.
         tiles["margin"] = precision * (20 + 180 * gain)
     weights = _shared_weights(plane, precision, tiles, blurs)
-    return PackedGridStep(tiles, losses, sums, weights), blurs, excess
+    return PackedGridStep(tiles, losses, sums, weights, moves), blurs, excess
+
+
+def _moves_in_steps(moments: TileMoments, blur: Array, precision: float) -> Array:
+    return moments.moves / (blur * spacing(precision)) * UP
 
 
 def _lay_out(
@@ -132,7 +140,9 @@ def _lay_out(
     reach, step = cutoff(precision), spacing(precision)
     origin = np.array([[side[0]] for side in plane.edges])
     mean, variance = (part.reshape(2, len(tiles), -1) for part in (moments.mean, moments.variance))
-    slack = (moments.error.max(axis=(2, 3)) + reach * np.sqrt(variance.max(axis=2))) * UP
+    moved = moments.moves.max(axis=0, initial=0.0)
+    slack = (moments.error.max(axis=(2, 3)) + moved + reach * np.sqrt(variance.max(axis=2))) * UP
+    tiles["unbounded"] = ~np.isfinite(moved).all(axis=0)
     low = np.nextafter(mean.min(axis=2) - slack, -np.inf)
     high = np.nextafter(mean.max(axis=2) + slack, np.inf)
     tiles["reached"] = _windows(plane, low, high)
@@ -142,7 +152,8 @@ def _lay_out(
     rest = (variance / np.square(blur)[..., None] - 1) / step**2
     first = np.ceil(center - reach * np.sqrt(rest))
     taps = np.floor(2 * reach * np.sqrt(rest.max(axis=2))) + 1
-    begin, end = first.min(axis=2), first.max(axis=2) + taps
+    rim = (np.floor(_moves_in_steps(moments, blur, precision)) + 1).max(axis=0, initial=0.0)
+    begin, end = first.min(axis=2) - rim, first.max(axis=2) + taps + rim
     near = (tiles["reached"]["start"] < tiles["reached"]["stop"]).all(axis=1)
     tiles["usable"] = usable = near & (end - begin <= _MAX_LATTICE).all(axis=0)
     for name, values in (("row", begin), ("points", end - begin), ("taps", taps)):

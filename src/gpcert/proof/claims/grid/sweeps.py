@@ -82,6 +82,7 @@ class GridRecursion:
     ) -> None:
         self.problem, self.mesh, self.settings = loop.problem, mesh, settings
         self._question, self._plane = question_of(loop.problem), planar(mesh)
+        self._sensor_risk = loop.sensor_risk
         self.step, self.blurs, self.excess = prepare_step(loop, self._plane, settings, report)
         read = self.step.tiles["read"]
         self._wide_costs = (read["stop"] - read["start"]).prod(axis=1) // _TILES_READ_PER_WORK
@@ -102,7 +103,7 @@ class GridRecursion:
                 np.minimum(least, onward, out=least)
         if not self._question.success.wins_on_arrival:
             onward = self._after_the_rest(onward, done, fall, rules.floor)
-        return NodeValues(self.on_mesh(np.minimum(least, onward)), done)
+        return NodeValues(self.on_mesh(np.minimum(least, onward)) - self._leak(done), done)
 
     def upper(self, count: int, watch: Watcher) -> NodeValues:
         """Found as a lower bound on the probability's negative."""
@@ -120,7 +121,7 @@ class GridRecursion:
             onward = around_nodes(best, np.minimum, (0, 1))
         elif not self._question.success.fails_outside and not endless:
             onward = self._after_the_rest(onward, done, fall, rules.floor)
-        return NodeValues(-self.on_mesh(onward), done)
+        return NodeValues(self._leak(done) - self.on_mesh(onward), done)
 
     def rules(self, floor: float, flat: float) -> SweepRules:
         tails = 3.1 * self.settings.precision
@@ -179,6 +180,11 @@ class GridRecursion:
         left = self._question.horizon - done
         loss = left * fall * UP + 1e-15 if left else 0.0
         return onward - loss if loss < 1 else np.full_like(onward, floor)
+
+    def _leak(self, done: int) -> float:
+        """The risk that the sensors' noise is not confined, at a step that the bounds rest on."""
+        horizon = self._question.horizon
+        return min(self._sensor_risk * (done if horizon == math.inf else horizon) * UP, 1.0)
 
     def _function(self, values: Array) -> GridFunction:
         down, across = self._plane.tiles

@@ -1,5 +1,6 @@
 """One backward step gives each tile nodal values whose interpolant lies below E w(x⁺).
 
+That holds for every move of the mean, and every variance, that the tile allows.
 The function w is zero outside the domain and lies in [floor − ½, floor + 1]. An upper bound is
 found as a lower bound on its negative, with a floor of −1. See docs/proofs/grid.md.
 """
@@ -77,7 +78,9 @@ def step_tiles(
     """Replace `onward` by the bound on E old(x⁺), and `new` by that with the roles applied."""
     for number in range(start, stop):
         tile, margin = step.tiles[number], 0.0
-        least, most = _range(old.summary, tile["reached"])
+        least = most = rules.floor
+        if not tile["unbounded"]:
+            least, most = _range(old.summary, tile["reached"])
         constant = max(least - rules.tails, rules.floor)
         worthwhile = tile["usable"] and most - constant > rules.flat
         if worthwhile:
@@ -85,6 +88,8 @@ def step_tiles(
             team_barrier()
             _subtract_loss(step.losses[number], scratch.fields, stride * tile["points"][1])
             team_barrier()
+            if step.moves.shape[1]:
+                _take_worst_move(step.moves[number], scratch.fields, stride, tile["points"][1])
             _sum_at_nodes(step.sums[number], tile, stride, scratch)
             team_barrier()
             least, most = _range(old.summary, tile["read"])
@@ -159,6 +164,42 @@ def _subtract_loss(c: Array, fields: Array, size: int) -> None:
         loss += r00 * abs(h00[k]) + r01 * abs(h01[k]) + r11 * abs(h11[k])
         loss += heat0 * max(h00[k], 0.0) + heat1 * max(h11[k], 0.0)
         value[k] -= loss + drift0 * abs(g0[k]) + drift1 * abs(g1[k])
+
+
+@compiled_inline
+def _take_worst_move(boxes: Array, fields: Array, stride: int, columns: int) -> None:
+    """Replace the first field by the least of its interpolant over the boxes about each point.
+
+    The points within a box's reach of the lattice's rim are left with no meaning.
+    """
+    (member, members), size = team_position(), stride * columns
+    worst, original, halfway = fields[:size], fields[size : 2 * size], fields[2 * size : 3 * size]
+    for k in range(member, size, members):
+        original[k] = worst[k]
+    for box in range(len(boxes)):
+        for k in range(member, size, members):
+            halfway[k] = original[k]
+        team_barrier()
+        _erode(original, halfway, stride, boxes[box, 1])
+        team_barrier()
+        _erode(halfway, worst, 1, boxes[box, 0])
+        team_barrier()
+
+
+@compiled_inline
+def _erode(source: Array, target: Array, gap: int, radius: float) -> None:
+    """Lower `target` to the least of `source` within `radius` points, which lie `gap` apart."""
+    (member, members), whole = team_position(), int(radius)
+    rim, part = (whole + 1) * gap, radius - whole
+    inner = target[rim : len(target) - rim]
+    for offset in range(gap, 2 * rim, gap):
+        moved = source[offset:]
+        for k in range(member, len(inner), members):
+            inner[k] = min(inner[k], moved[k])
+    for side in (-1, 1):
+        near, far = source[rim + side * (rim - gap) :], source[rim + side * rim :]
+        for k in range(member, len(inner), members):
+            inner[k] = min(inner[k], near[k] + part * (far[k] - near[k]))
 
 
 @compiled_inline

@@ -80,8 +80,13 @@ class InvariantCertificate(Certificate):
         if self.evidence is None:
             return None
         if self.evidence.levels:
-            return "nested" if self.evidence.outer else "local"
+            return "nested" if len(self.evidence.parts) > 1 else "local"
         return question.method if question.is_theorem and question.set is None else "global"
+
+    @property
+    def valid_steps(self) -> int | None:
+        """A claim about each step of a rig holds for so many steps. None for any other claim."""
+        return self.evidence.valid_steps if self.evidence else None
 
     def contains(self, points: Points) -> BoolArray:
         checked = self.problem.as_points(points)

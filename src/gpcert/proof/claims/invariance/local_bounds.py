@@ -42,8 +42,14 @@ class LocalBounds:
         self, centers: Array, generators: Array, boxes: int, tolerance: Array | float = 0.0
     ) -> Linearisation:
         """As `Step.over`, for generators of the shape (n, k, states)."""
+        return self.step.with_band(self.mean_over(centers, generators, boxes, tolerance))
+
+    def mean_over(
+        self, centers: Array, generators: Array, boxes: int, tolerance: Array | float = 0.0
+    ) -> Linearisation:
+        """The same, with no band."""
         found = self.step.mean.over(centers, generators, boxes, tolerance)
-        return self.step.with_band(self._capped(found, centers, np.swapaxes(generators, 1, 2)))
+        return self._capped(found, centers, np.swapaxes(generators, 1, 2))
 
     def _capped(self, found: Linearisation, points: Array, sides: Array) -> Linearisation:
         """On a cell many length scales wide, a state's global bound beats its Taylor remainder."""

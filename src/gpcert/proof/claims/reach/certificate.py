@@ -126,6 +126,10 @@ class ReachCertificate(Certificate):
             plans = self.tubes.plan.uncertainty, self.cover.plan.uncertainty
             if not are_identical(*plans):
                 raise ProofError("the region and the given starts rest on different bands")
+        if self.grid and (others := self.tubes or self.cover):
+            zones = self.grid.plan.zones, others.plan.uncertainty.zones
+            if not are_identical(*zones):
+                raise ProofError("the grid and the tubes rest on different bands")
         for evidence in (self.grid, self.tubes, self.cover):
             if evidence is not None:
                 evidence.verify(self.problem, progress)

@@ -1,0 +1,89 @@
+"""A step is its mean, plus a point of one ellipsoid of band, plus noise that includes the sensors'.
+
+Whatever a cell has beyond those two parts stays in its error, so every choice of them is sound.
+Derivation: docs/proofs/invariance.md, under "The band and the sensors".
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpcert._base.errors import ProofError
+from gpcert._base.values import Array, frozen, require, require_moderate, set_array
+from gpcert.proof.arithmetic.frame import Frame
+from gpcert.proof.arithmetic.rounding import UP, gamma, length_upper
+from gpcert.proof.claims.drift import MAX_TILT, Drift, noise_in_metric, stretch_for, tilted
+from gpcert.proof.claims.invariance.local_bounds import LocalBounds
+from gpcert.proof.enclosure.closed_loop import Linearisation
+
+
+@frozen
+class Disturbances:
+    """The parts of a step that a drift takes direction by direction, and not as a cell's error.
+
+    `band` holds an ellipsoid's semi-axes. `sensor_gains` has a column for each reading, which says
+    how its noise moves the next state; or no columns, if that noise is taken as a bounded error.
+    """
+
+    band: Array
+    band_tilt: float
+    sensor_gains: Array
+
+    def __post_init__(self) -> None:
+        set_array(self, "band", (None,))
+        set_array(self, "sensor_gains", (len(self.band), None))
+        require_moderate("a level's disturbances", self.band, self.sensor_gains)
+        require((self.band >= 0).all(), "the band's semi-axes must not be negative")
+        require(0 <= self.band_tilt <= MAX_TILT, f"band_tilt must lie between 0 and {MAX_TILT}")
+
+    @classmethod
+    def none(cls, states: int) -> "Disturbances":
+        return cls(np.zeros(states), 0.0, np.zeros((states, 0)))
+
+
+class SplitStep(NamedTuple):
+    """One step, with these disturbances taken out of its enclosure."""
+
+    local: LocalBounds
+    parts: Disturbances
+
+    def over(
+        self, centers: Array, generators: Array, boxes: int, tolerance: Array | float = 0.0
+    ) -> Linearisation:
+        step, (band, gains) = self.local.step, (self.parts.band, self.parts.sensor_gains)
+        found = self.local.mean_over(centers, generators, boxes, tolerance)
+        if step.has_band:
+            excess = step.uncertainty.band_widths(found.low, found.high) - band
+            found = found._replace(error=(found.error + np.maximum(excess, 0.0)) * UP)
+        if readings := len(self.sensor_stds):
+            found.spread[:, :, -readings:] -= gains
+        return found
+
+    @property
+    def sensor_stds(self) -> Array:
+        """Of the noise that each column of `sensor_gains` multiplies."""
+        sensors, count = self.local.step.sensors, self.parts.sensor_gains.shape[1]
+        if count and (count != len(sensors.scales) or sensors.lag):
+            raise ProofError("the sensors' noise is not fresh at each step, in these readings")
+        return sensors.scales[:count]
+
+    def stretch(self, frame: Frame, std: Array, tilt: float) -> Array:
+        """The stretch for which `drift` holds, where the process noise is at most `std`."""
+        band = tilted(frame.metric, self.parts.band, self.parts.band_tilt)
+        return stretch_for(*self._noise(frame, std), tilt, band)
+
+    def drift(self, frame: Frame, std: Array, tilt: float, rate: float, offset: float) -> Drift:
+        """Given that the stretched means of `over` have a level of at most rate·V + offset."""
+        parts, size, readings = self.parts, frame.dimension, len(self.sensor_stds)
+        if readings:  # This covers the rounding of the gains in the frame's coordinates.
+            sizes = np.abs(frame.metric) @ np.abs(parts.sensor_gains).sum(axis=1)
+            offset = (offset + gamma(size + 2) * float(length_upper(sizes))) * UP
+        noisy = min(self.local.noisy_states + np.count_nonzero(self.sensor_stds), size)
+        band = noise_in_metric(frame.metric, parts.band)[0] ** 0.5 * UP if parts.band.any() else 0.0
+        noise = noise_in_metric(*self._noise(frame, std))
+        return Drift(rate, offset, *noise, int(noisy), tilt, band, parts.band_tilt, readings > 0)
+
+    def _noise(self, frame: Frame, std: Array) -> tuple[Array, Array]:
+        """A column for each independent source, in the frame's coordinates; and their sizes."""
+        columns = np.hstack([frame.metric, frame.metric @ self.parts.sensor_gains])
+        return columns, np.append(std, self.sensor_stds)
