@@ -29,7 +29,7 @@ from gpcert.search.invariance.proposals import ball_samples
 from gpcert.search.invariance.shapes import log_volume
 from gpcert.search.invariance.whole_runs import (
     given_level,
-    inward_levels,
+    wide_levels,
     whole_run_levels,
     widest_ellipsoid,
 )
@@ -158,7 +158,7 @@ class _Search:
             levels = whole_run_levels(local, self._center(), risk, horizon, effort)
             yield from (Nest(None, (level,)) for level in levels)
             if self._problem.is_about_rig:
-                levels = inward_levels(local, risk, horizon, effort)
+                levels = wide_levels(local, risk, horizon, effort)
                 yield from (Nest(None, (level,)) for level in levels)
         elif self._bound is not None:
             nesting = Nesting(local, self._bound, self._center(), risk, self._budget)
@@ -168,7 +168,7 @@ class _Search:
                 yield nesting.around(given, effort)
 
     def _center(self) -> Array:
-        """A stable equilibrium, or else the middle of the global set, or of where a rig is known."""
+        """A stable equilibrium, or else the middle of the global set or of the logged states."""
         found = self._equilibrium
         if found is not None and found.spectral_radius < 1:
             return found.point

@@ -105,7 +105,7 @@ class Drift:
         return min(float(risks.sum() * UP), whole_run_risk_upper(float(risks[0]), steps))
 
     def long_run_risk(self, start: float, reach: float, followed: int, steps: int) -> float:
-        """As `run_risk`, from V ≤ start. Later steps look back over only `followed` earlier ones."""
+        """As `run_risk`, from V ≤ start. A step looks back over at most `followed` others."""
         early = self._outside_risks(start, reach, followed)[:steps].sum()
         late = self._outside_risks(reach, reach, followed)[-1]
         return float((early + max(steps - followed, 0) * late) * UP)

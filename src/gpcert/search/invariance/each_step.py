@@ -18,15 +18,18 @@ from gpcert.search.invariance.whole_runs import (
     given_level,
     needed_factor,
     whole_run_levels,
-    widest_ellipsoid,
+    wide_ellipsoids,
 )
 
-# The numbers of steps that are aimed at, in turn. A claim about fewer than the last is not made.
-_AIMS = (MAX_VALID_STEPS, 10**6, 10**4, 100)
 # The share of the risk that is left for runs that leave the outermost ellipsoid.
 _LEAVING_SHARE = 0.05
+# The horizons that the outermost ellipsoid is sized for, in turn. Runs from its edge may take all
+# of the risk, since the claimed set lies well inside. No claim is made for fewer than the last.
+_AIMS = (round(2 * MAX_VALID_STEPS / _LEAVING_SHARE), 10**7, 10**4, 100)
 # Multiples of a given set that are tried as the outermost ellipsoid.
 _MULTIPLES = (1.25, 1.6, 2.5, 4.0)
+# At the last aim, a proof is tried even if samples ask an ellipsoid to grow by this factor.
+_LAST_TRY = 1.1
 
 
 def rig_nests(
@@ -58,15 +61,13 @@ def _outermost_levels(
 ) -> Iterator[Level]:
     """Candidates, those for the most steps first."""
     others = [] if given is None else [given, *(enlarged(given, k) for k in _MULTIPLES)]
-    others.append(widest_ellipsoid(local))
-    for aim in _AIMS:
-        # Runs from the very edge may take all of the risk, since the claimed set lies well inside.
-        horizon = round(2 * aim / _LEAVING_SHARE)
+    wide = wide_ellipsoids(local)
+    for horizon in _AIMS:
         if given is None:
             yield from whole_run_levels(local, center, risk, horizon, effort)
-        for ellipsoid in list(others):
-            if needed_factor(local, ellipsoid, risk, horizon) <= (1.1 if aim == _AIMS[-1] else 1):
-                others.remove(ellipsoid)
+        factors = {each: needed_factor(local, each, risk, horizon) for each in others + wide}
+        for ellipsoid in others + sorted(wide, key=factors.__getitem__)[:1]:
+            if factors[ellipsoid] <= (_LAST_TRY if horizon == _AIMS[-1] else 1):
                 yield given_level(local, ellipsoid, risk, horizon, effort)
 
 

@@ -35,8 +35,9 @@ _TILTS = np.geomspace(1e-3, MAX_TILT, 36)
 # A loop whose linear fit has a smaller spectral radius gains nothing from the tilted bound of
 # docs/proofs/invariance.md, which weighs each direction's noise against its own contraction.
 _SLOW = 0.5
-# A cell meets more of the band's table than a point does, so the sampled band is widened by this.
-_BAND_MARGIN = 1.03
+# Cells meet more of the band than samples do, and have errors of their own. They are coarser with
+# more states, so the sampled band is widened by this share for each.
+_BAND_MARGIN = 0.03
 # About how many standard deviations of noise a first step from the edge must withstand.
 _FIRST_STEP_NOISE = 2.5
 
@@ -85,10 +86,12 @@ def sampled_disturbances(local: LocalBounds, region: Frame) -> Disturbances:
     """The widest band that samples of the region show, and the sensors' effect at its centre."""
     step, size = local.step, region.dimension
     found, band = step.mean.at(region.center[None]), np.zeros(size)
-    if step.has_band:
+    # With one state there is only one direction, so each cell does best to keep its own band.
+    if step.has_band and size > 1:
         rows = local.loop.rows(region.points(ball_samples(size)))
         radii = 0.5 * (found.high - found.low)
-        band = _BAND_MARGIN * step.uncertainty.band_widths(rows - radii, rows + radii).max(axis=0)
+        band = step.uncertainty.band_widths(rows - radii, rows + radii).max(axis=0)
+        band *= 1 + _BAND_MARGIN * size
     readings = 0 if step.sensors.lag else len(step.sensors.scales)
     gains = found.spread[0, :, found.spread.shape[2] - readings :]
     return Disturbances(np.nan_to_num(band, posinf=0.0), 0.0, np.nan_to_num(gains))

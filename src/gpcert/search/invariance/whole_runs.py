@@ -38,6 +38,8 @@ _LAST_EFFORT = 6
 # Multiples of the noise's size at which to start. A rough kernel's mean may contract only on sets
 # far wider than the noise.
 _FIRST_WIDTHS = (1.0, 10.0, 100.0)
+# Shares of the widest ellipsoid. The band flares at the edge of the log, so that may not be best.
+_WIDE_SHARES = (0.4, 0.55, 0.7, 0.8, 0.9, 1.0)
 
 
 def whole_run_levels(
@@ -93,16 +95,17 @@ def needed_factor(local: LocalBounds, ellipsoid: Ellipsoid, risk: float, horizon
     )
 
 
-def inward_levels(local: LocalBounds, risk: float, horizon: int, effort: float) -> Iterator[Level]:
-    """Candidates, the smallest first, for a loop that is far from linear about its equilibrium."""
-    ellipsoid, held = widest_ellipsoid(local), []
-    for _ in range(_RESIZINGS):
-        factor = needed_factor(local, ellipsoid, risk, horizon) * (1 + _SLACK)
-        held += [ellipsoid] * (factor < _WORTH_PROVING)
-        if factor > 1 - _SLACK:
-            break
-        ellipsoid = enlarged(ellipsoid, factor)
-    return (given_level(local, each, risk, horizon, effort) for each in reversed(held))
+def wide_ellipsoids(local: LocalBounds) -> list[Ellipsoid]:
+    """For a loop that is far from linear about its equilibrium. The smallest comes first."""
+    widest = widest_ellipsoid(local)
+    return [enlarged(widest, share) for share in _WIDE_SHARES]
+
+
+def wide_levels(local: LocalBounds, risk: float, horizon: int, effort: float) -> Iterator[Level]:
+    """Candidates among those."""
+    for ellipsoid in wide_ellipsoids(local):
+        if needed_factor(local, ellipsoid, risk, horizon) < _WORTH_PROVING:
+            yield given_level(local, ellipsoid, risk, horizon, effort)
 
 
 def _run_risk(drift: Drift, reach: float, horizon: int) -> float:

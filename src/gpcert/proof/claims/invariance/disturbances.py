@@ -11,7 +11,7 @@ import numpy as np
 from gpcert._base.errors import ProofError
 from gpcert._base.values import Array, frozen, require, require_moderate, set_array
 from gpcert.proof.arithmetic.frame import Frame
-from gpcert.proof.arithmetic.rounding import UP, gamma, length_upper
+from gpcert.proof.arithmetic.rounding import DOWN, TINY, UP, gamma, length_upper
 from gpcert.proof.claims.drift import MAX_TILT, Drift, noise_in_metric, stretch_for, tilted
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
 from gpcert.proof.enclosure.closed_loop import Linearisation
@@ -41,6 +41,18 @@ class Disturbances:
         return cls(np.zeros(states), 0.0, np.zeros((states, 0)))
 
 
+@np.errstate(all="ignore")
+def error_beyond(band: Array, widths: Array, error: Array) -> Array:
+    """For each row, a box that the ellipsoid `band` needs, to hold that of `widths` plus `error`.
+
+    Where the row's band leaves room in `band`, the room takes up a share of its error.
+    """
+    has_width, axes = band > 0, np.where(band > 0, band, np.inf)
+    room = DOWN - (widths / axes).max(axis=1) * UP - TINY
+    taken = np.clip(np.nan_to_num(room / length_upper(error / axes)) * DOWN, 0.0, 1.0)
+    return (error * (1 - taken[:, None] * has_width) + np.maximum(widths - band, 0.0)) * UP
+
+
 class SplitStep(NamedTuple):
     """One step, with these disturbances taken out of its enclosure."""
 
@@ -53,8 +65,8 @@ class SplitStep(NamedTuple):
         step, (band, gains) = self.local.step, (self.parts.band, self.parts.sensor_gains)
         found = self.local.mean_over(centers, generators, boxes, tolerance)
         if step.has_band:
-            excess = step.uncertainty.band_widths(found.low, found.high) - band
-            found = found._replace(error=(found.error + np.maximum(excess, 0.0)) * UP)
+            widths = step.uncertainty.band_widths(found.low, found.high)
+            found = found._replace(error=error_beyond(band, widths, found.error))
         if readings := len(self.sensor_stds):
             found.spread[:, :, -readings:] -= gains
         return found
