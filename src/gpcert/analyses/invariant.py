@@ -29,8 +29,8 @@ from gpcert.search.invariance.proposals import ball_samples
 from gpcert.search.invariance.shapes import log_volume
 from gpcert.search.invariance.whole_runs import (
     given_level,
-    wide_levels,
     whole_run_levels,
+    wide_levels,
     widest_ellipsoid,
 )
 from gpcert.search.uncertainty import planned_step

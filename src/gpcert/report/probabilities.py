@@ -8,6 +8,7 @@ import numpy as np
 from gpcert._base.values import Array, BoolArray
 from gpcert.model.problem import Problem
 from gpcert.model.questions.reach import ReachQuestion
+from gpcert.proof.claims.grid.moments import has_moves
 from gpcert.proof.claims.reach.certificate import ReachCertificate
 from gpcert.report.chart import (
     AVOID,
@@ -69,6 +70,8 @@ def reach_exhibits(result: ReachCertificate | EstimatedSuccess) -> list[Exhibit]
         return [pictures.estimate_map(result.probability, "The estimated probability of success.")]
     if result.grid is None:
         return [pictures.region()]
+    if has_moves(result.problem):
+        return [pictures.region(), pictures.lower_map(result)]
     caption = "The estimated probability of success, with the edge of the proved region."
     estimates = pictures.estimate_map(lambda points: result.stored_bounds(points)[1], caption)
     return [pictures.region(), estimates, pictures.lower_map(result)]

@@ -15,6 +15,7 @@ from gpcert._base.wording import named, rounded_down, rounded_up
 from gpcert.model.points import Points
 from gpcert.model.questions.reach import ReachQuestion
 from gpcert.proof.claims.grid.bounds import obstacle
+from gpcert.proof.claims.grid.moments import has_moves
 from gpcert.proof.claims.reach.certificate import ReachCertificate
 from gpcert.proof.claims.reach.events import is_target_excluded
 from gpcert.results.base import CertifiedResult
@@ -23,7 +24,7 @@ from gpcert.results.conditions import INTERRUPTED_SEARCH, memory_at_start
 if TYPE_CHECKING:
     from gpcert.search.reach.points import PointBounds
 
-Limit = Literal["accuracy", "work", "noise", "time", "interrupt", "tubes"]
+Limit = Literal["accuracy", "work", "noise", "time", "interrupt", "tubes", "band"]
 
 # Samples are drawn up to so many times, until enough lie in the region to tell a share of it.
 _SAMPLE, _DRAWS, _ENOUGH = 2**15, 16, 100
@@ -34,6 +35,8 @@ _LIMITS: dict[Limit, str] = {
     "smaller domain may allow one.",
     "time": "The search was stopped before it had finished.",
     "interrupt": INTERRUPTED_SEARCH,
+    "band": "The bounds allow for the worst and the best that the model's error and any sensor "
+    "noise can do, so a finer grid would not bring them together.",
     "tubes": "Tubes give no upper bound. Starts outside the stored region may still be proved one "
     "at a time, by a query.",
 }
@@ -63,11 +66,9 @@ class ReachResult(ReachCertificate, CertifiedResult):
         """
         points = self.problem.as_points(points)
         lower, estimate, upper = self.stored_bounds(points)
-        if self.question.method == "grid" and self.grid:
-            return lower, estimate, upper
         wanted = self.question.probability
         unsettled = (lower < wanted) & (wanted <= upper) if self.grid else lower < upper
-        if unsettled.any():
+        if unsettled.any() and not (self.grid and self.question.method == "grid"):
             proved = self._point_bounds.prover.lower_bounds(points[unsettled])
             lower[unsettled] = np.maximum(lower[unsettled], proved)
         # A grid that needed the help of tubes is too coarse to estimate by.
@@ -107,6 +108,7 @@ class ReachResult(ReachCertificate, CertifiedResult):
             # A grid is too coarse to estimate by if it needed tubes, or misses what may be there.
             is_coarse = (
                 self.tubes
+                or has_moves(self.problem)
                 or survey.likely < 0.9 * self.volume
                 or survey.likely == 0 < survey.possible
             )
@@ -138,10 +140,12 @@ class ReachResult(ReachCertificate, CertifiedResult):
             estimate = "The grid is too coarse to estimate the true region's volume."
             if (volume := figures["estimated_volume"]) is not None:
                 estimate = f"The true region's volume is estimated at {volume:.2g}."
+            elif has_moves(self.problem):
+                estimate = ""
             counts = " × ".join(map(str, self.grid.mesh.cell_counts))
             lines.append(
                 f"{estimate} On a grid of {counts} cells, the bounds are "
-                f"{figures['mean_gap']:.2g} apart on average."
+                f"{figures['mean_gap']:.2g} apart on average.".lstrip()
             )
         if has_log(self.problem.model) and figures["thin_data_share"] is not None:
             lines.append(thin_data_sentence(figures["thin_data_share"]))

@@ -10,15 +10,18 @@ from gpcert._base.values import Array
 from gpcert.estimate.grid import survey_grid
 from gpcert.estimate.simulation.simulator import Simulator
 from gpcert.model.problem import Problem
+from gpcert.model.questions.reach import MAX_HORIZON
 from gpcert.model.sets.box import Box
 from gpcert.proof.claims.grid.blur import MAX_BLUR, MAX_CELL
 from gpcert.proof.claims.grid.bounds import GridBounds
 from gpcert.proof.claims.grid.mesh import CELLS, MAX_TILES, MAX_TILES_ALONG, MIN_CELL, Mesh
-from gpcert.proof.claims.grid.moments import GridLoop
+from gpcert.proof.claims.grid.moments import GridLoop, has_moves
 from gpcert.proof.claims.grid.sweeps import NodeValues, TooFineError
 from gpcert.proof.claims.reach.events import question_of
+from gpcert.proof.enclosure.band.zones import band_support
 from gpcert.search.reach.grid_sweeps import GridSweeper
 from gpcert.search.reach.witness import worst_start
+from gpcert.search.uncertainty import planned_step
 
 # The accuracy at which the search stops: the part of the estimated region that may stay unproved,
 # and the average distance between the bounds.
@@ -32,8 +35,12 @@ _LEAST_REFINEMENT, _MOST_REFINEMENT = 1.2, 2.0
 # The unit of work is one backward step on one tile.
 _PLANNING_WORK, _QUICK_WORK, _SLOW_WORK, _MAX_WORK = 30.0, 1e4, 7e5, 2e6
 _MAX_PROBABILITY = 1 - 2e-6
+# The share of the risk that is spent on confining the sensors' noise.
+_SENSOR_SHARE = 0.02
+# Tiles end this share of the domain inside the band's support, which enclosures overshoot.
+_SUPPORT_MARGIN = 1e-6
 
-Stop = Literal["accuracy", "work", "noise", "time"]
+Stop = Literal["accuracy", "work", "noise", "time", "band"]
 
 
 class GridOutcome(NamedTuple):
@@ -47,7 +54,12 @@ class _OutOfTimeError(Exception):
 
 def search_grid(problem: Problem, budget: Budget) -> GridOutcome:
     """The bounds of the last grid that was finished, and why there was no finer one."""
-    bounds, spent, excess = None, 0.0, math.inf
+    bounds, spent, excess, moves = None, 0.0, math.inf, has_moves(problem)
+
+    def outcome(otherwise: Stop) -> GridOutcome:
+        if moves and bounds is not None and excess > 1 and not budget.interrupted:
+            return GridOutcome(bounds, "band")
+        return GridOutcome(bounds, "accuracy" if excess <= 1 else otherwise)
 
     def monitor(fraction: float) -> None:
         budget.report(stage, fraction)
@@ -55,22 +67,25 @@ def search_grid(problem: Problem, budget: Budget) -> GridOutcome:
             raise _OutOfTimeError
 
     try:
-        loop, mesh = GridLoop(problem), _first_mesh(problem, hurried=budget.seconds is not None)
+        mesh = _first_mesh(problem, hurried=budget.seconds is not None)
         if mesh is None:
             return GridOutcome(None, "noise")
+        loop = planned_loop(problem)
         while True:
             stage = f"Sweeping a grid of {' × '.join(map(str, mesh.cell_counts))} cells"
             sweeper = GridSweeper(loop, mesh, monitor)
             recursion, lower = sweeper.recursion, sweeper.lower()
             if bounds is None:  # in case of an interrupt
                 bounds = sweeper.bounds(lower, NodeValues(np.ones(mesh.shape), 0), lower)
-            bounds = sweeper.bounds(lower, sweeper.upper(), sweeper.estimate())
+            upper = sweeper.upper()
+            bounds = sweeper.bounds(lower, upper, lower if moves else sweeper.estimate())
             excess = _excess(problem, bounds)
             work = recursion.work + recursion.wide_work + _PLANNING_WORK * math.prod(mesh.tiles)
             spent += work
             # More accuracy than is needed is taken while it costs next to nothing.
             shortfall = excess * (10 if spent < _QUICK_WORK else 1)
-            if budget.stops(satisfied=shortfall <= 1):
+            # Moves keep the bounds apart on any grid, so a costly one is not refined unasked.
+            if budget.stops(satisfied=shortfall <= 1 or (moves and spent > _QUICK_WORK)):
                 break
 
             affordable = max(_MAX_WORK - spent, 0) / work if budget.seconds is None else math.inf
@@ -80,14 +95,21 @@ def search_grid(problem: Problem, budget: Budget) -> GridOutcome:
             power = len(mesh.edges) * (1 + recursion.wide_work / work)
             mesh = _refined(problem, mesh, min(wanted, affordable ** (1 / power)))
             if mesh is None or not _refining_helps(problem):
-                return GridOutcome(bounds, "accuracy" if excess <= 1 else "work")
+                return outcome("work")
     except TooFineError:
-        return GridOutcome(bounds, "accuracy" if excess <= 1 else "work")
+        return outcome("work")
     except KeyboardInterrupt:
         budget.interrupted = True
     except _OutOfTimeError:
         pass
-    return GridOutcome(bounds, "accuracy" if excess <= 1 else "time")
+    return outcome("time")
+
+
+def planned_loop(problem: Problem) -> GridLoop:
+    question = question_of(problem)
+    steps = max(min(question.horizon, MAX_HORIZON), 1)
+    sensor_risk = _SENSOR_SHARE * (1 - question.probability) / steps
+    return GridLoop(problem, planned_step(problem, sensor_risk=sensor_risk))
 
 
 def is_slow(problem: Problem) -> bool:
@@ -107,7 +129,7 @@ def _excess(problem: Problem, bounds: GridBounds) -> float:
     question, survey = question_of(problem), survey_grid(problem, bounds)
     wanted = question.probability
     # On a coarse grid the estimate itself can miss a region that the upper bound allows.
-    likely = survey.likely or survey.possible
+    likely = survey.possible if has_moves(problem) else survey.likely or survey.possible
     missing = 1 - survey.proved / likely if likely else 0.0
     excess = max(missing / _MISSING_SHARE, survey.mean_gap / _MEAN_GAP)
     start_lower = min((bounds.lower_over(problem, x) for x in question.start), default=1.0)
@@ -119,10 +141,13 @@ def _first_mesh(problem: Problem, *, hurried: bool) -> Mesh | None:
     """A grid that is usually fine enough, or a quick one. None if the noise is too small."""
     domain = problem.domain
     points = domain.sample(1024, np.random.default_rng(0))
-    with np.errstate(all="ignore"):
-        stds = np.fmax(Simulator(problem.loop, domain).moments(points)[1], problem.loop.noise_std)
+    stds = problem.noise_lower[None]
+    if not problem.is_about_rig:
+        with np.errstate(all="ignore"):
+            stds = np.fmax(Simulator(problem.loop, domain).moments(points)[1], stds)
     widest = _WIDEST_CELL * stds.min(axis=0)
-    usual = np.minimum(_USUAL_CELL * np.median(stds, axis=0), widest)
+    typical = np.maximum(np.median(stds, axis=0), problem.noise_upper)
+    usual = np.minimum(_USUAL_CELL * typical, widest)
     usual = np.minimum(usual, domain.widths / (CELLS * _FEWEST_TILES[domain.dimension]))
     # The smaller the noise, the less of a region lies near its edge, where accuracy is lost.
     crowding = np.prod(domain.widths / (CELLS * usual)) / _MANY_TILES
@@ -159,11 +184,15 @@ def _mesh(problem: Problem, cells: Array) -> Mesh | None:
 
 
 def _cuts(problem: Problem, axis: int) -> Array:
-    """The walls, and the sides of the target and of the first few boxes to avoid."""
+    """The walls, and the sides of the target, the band's support and a few boxes to avoid."""
     question, low, high = question_of(problem), problem.domain.low[axis], problem.domain.high[axis]
     boxes = [region for region in (question.target, *question.avoid) if isinstance(region, Box)]
     cuts, apart = [low, high], 2 * CELLS * MIN_CELL * _magnitudes(problem)[axis]
-    for side in (side for box in boxes for side in (box.low[axis], box.high[axis])):
+    sides = [side for box in boxes for side in (box.low[axis], box.high[axis])]
+    if problem.is_about_fixed_plant:
+        support, margin = band_support(problem.model), _SUPPORT_MARGIN * (high - low)
+        sides[2:2] = support.low[axis] + margin, support.high[axis] - margin
+    for side in sides:
         if len(cuts) < _MAX_CUTS and low < side < high and min(abs(side - cuts)) > apart:
             cuts.append(side)
     return np.sort(cuts)

@@ -17,10 +17,11 @@ from gpcert.model.questions.reach import Region
 from gpcert.proof.arithmetic.frame import bounding_box
 from gpcert.proof.arithmetic.rounding import DOWN
 from gpcert.proof.claims.grid.mesh import Mesh
-from gpcert.proof.claims.grid.moments import GridLoop
+from gpcert.proof.claims.grid.moments import GridLoop, has_moves
 from gpcert.proof.claims.grid.step import GridSettings
 from gpcert.proof.claims.grid.sweeps import GridRecursion, SweepReport, Watcher, sweep_limit
 from gpcert.proof.claims.reach.events import is_target, placement, question_of, start_events
+from gpcert.proof.enclosure.step import Step
 from gpcert.proof.enclosure.uncertainty import UncertaintyPlan
 
 _LARGEST_VALUE = 4.0
@@ -62,13 +63,18 @@ class GridBounds:
             )
 
     def at(self, problem: Problem, points: Array) -> tuple[Array, Array, Array]:
-        """The lower bound, the estimate and the upper bound at each point."""
+        """The lower bound, the estimate and the upper bound at each point.
+
+        A grid with moves has no estimate: it is NaN wherever the bounds differ.
+        """
         below, middle, above = (
             self.mesh.pieces_at(values, points).at(points)
             for values in (self.lower, self.estimate, self.upper)
         )
         settled = start_events(problem, points, points)
         lower, upper = settled.lower(below - _ROUNDING), settled.upper(above + _ROUNDING)
+        if has_moves(problem):
+            middle = np.where(lower == upper, lower, np.nan)
         return lower, np.clip(middle, lower, upper), upper
 
     def lower_over(self, problem: Problem, region: Region) -> float:
@@ -135,7 +141,7 @@ class GridBounds:
 
             return watch
 
-        loop = GridLoop(problem, self.plan)
+        loop = GridLoop(problem, Step(problem, self.plan))
         recursion = GridRecursion(loop, self.mesh, self.settings, partial(report, 0))
         lower = recursion.lower(self.lower_sweeps, watcher(1, self.lower_sweeps))
         if not (self.lower <= lower.values).all():

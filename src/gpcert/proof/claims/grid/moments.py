@@ -39,21 +39,24 @@ class TileMoments(NamedTuple):
     moves: Array
 
 
+def has_moves(problem: Problem) -> bool:
+    """A band, or confined sensor noise, rivals the process noise: too much for a cell's error."""
+    return problem.is_about_rig or problem.sensor_upper.is_present
+
+
 class GridLoop:
     """A loop with one or two states, prepared for enclosing both moments over cells.
 
-    A band, or confined sensor noise, is as large as the process noise, so it is no part of the
-    cells' error. With either, the loop has `boxes` of moves, which hold its bounded errors too.
+    If it `has_moves`, the `boxes` of those hold its band and its bounded errors.
     """
 
-    def __init__(self, problem: Problem, plan: UncertaintyPlan | None = None) -> None:
-        self.problem, self.step = problem, Step(problem, plan or UncertaintyPlan())
+    def __init__(self, problem: Problem, step: Step | None = None) -> None:
+        self.problem, self.step = problem, step or Step(problem, UncertaintyPlan())
         self.sensor_risk, self._enclosure = self.step.sensor_risk, self.step.mean
         redrawn = () if self.step.has_band else problem.model.learned
         self.deviations = {state: Deviation(gp) for state, gp in redrawn}
-        has_moves = problem.is_about_rig or problem.sensor_upper.is_present
         is_round = self.step.has_band and len(problem.model.learned) == 2
-        self.boxes = _DISC_BOXES if is_round else np.ones((int(has_moves), 2))
+        self.boxes = _DISC_BOXES if is_round else np.ones((int(has_moves(problem)), 2))
         self._table_lock = threading.Lock()
 
     def moments(

@@ -85,7 +85,7 @@ class ReachCertificate(Certificate):
     def stored_bounds(self, points: Points) -> tuple[Array, Array, Array]:
         """The lower bound, the estimate and the upper bound at each point, with no new proof.
 
-        Without a grid, the estimate is NaN wherever the bounds differ.
+        Without a grid, or for one with moves, the estimate is NaN wherever the bounds differ.
         """
         problem, points = self.problem, self.problem.as_points(points)
         if self.grid:
