@@ -60,7 +60,10 @@ def reach(
 def _with_tubes(result: ReachResult, budget: Budget) -> ReachResult:
     """Add what tubes can prove about the given starts, and about the region, where that helps."""
     cover_wanted = bool(result.question.start) and result.verdict == "unknown"
-    region_wanted = result.limit != "accuracy"
+    # Tubes lose more to a band than a grid does, but less to the sensors' noise.
+    has_sensors = result.problem.sensor_upper.is_present
+    is_best = result.limit == "band" and result.volume > 0 and not has_sensors
+    region_wanted = result.limit != "accuracy" and not is_best
     if not (cover_wanted or region_wanted):
         return result
     try:

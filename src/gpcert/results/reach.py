@@ -186,10 +186,13 @@ class ReachResult(ReachCertificate, CertifiedResult):
 
     @cached_property
     def _point_bounds(self) -> "PointBounds":
+        from gpcert.search.reach.planning import plan_with_zones
         from gpcert.search.reach.points import PointBounds
 
         # A new band would spend 1 − confidence a second time, so the stored one is used.
         stored = self.tubes or self.cover
+        if stored is None and self.grid and self.grid.plan.zones:
+            return PointBounds(self.problem, plan_with_zones(self.problem, self.grid.plan.zones))
         return PointBounds(self.problem, stored.plan if stored else None)
 
 

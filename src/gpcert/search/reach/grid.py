@@ -31,10 +31,12 @@ _USUAL_CELL, _WIDEST_CELL = 0.58, 0.94 * MAX_BLUR * MAX_CELL
 _FEWEST_TILES = {1: 24, 2: 14}  # along an axis, by the number of axes
 _MANY_TILES = 4000
 _MAX_CUTS = 24
-_LEAST_REFINEMENT, _MOST_REFINEMENT = 1.2, 2.0
+_LEAST_REFINEMENT, _REFINEMENT_WITH_MOVES, _MOST_REFINEMENT = 1.2, 1.5, 2.0
 # The unit of work is one backward step on one tile.
 _PLANNING_WORK, _QUICK_WORK, _SLOW_WORK, _MAX_WORK = 30.0, 1e4, 7e5, 2e6
 _MAX_PROBABILITY = 1 - 2e-6
+# In a near miss, the least proved risk is between these multiples of the one that is allowed.
+_NEAR_MISS, _NEAR_MISS_WORK = (0.7, 2.0), 3e5
 # The share of the risk that is spent on confining the sensors' noise.
 _SENSOR_SHARE = 0.02
 # Tiles end this share of the domain inside the band's support, which enclosures overshoot.
@@ -84,13 +86,17 @@ def search_grid(problem: Problem, budget: Budget) -> GridOutcome:
             spent += work
             # More accuracy than is needed is taken while it costs next to nothing.
             shortfall = excess * (10 if spent < _QUICK_WORK else 1)
-            # Moves keep the bounds apart on any grid, so a costly one is not refined unasked.
-            if budget.stops(satisfied=shortfall <= 1 or (moves and spent > _QUICK_WORK)):
+            # Moves keep the bounds apart on any grid, so only a near miss is worth a costly one.
+            is_enough = moves and spent > (
+                _NEAR_MISS_WORK if _is_near_miss(problem, bounds) else _QUICK_WORK
+            )
+            if budget.stops(satisfied=shortfall <= 1 or is_enough):
                 break
 
             affordable = max(_MAX_WORK - spent, 0) / work if budget.seconds is None else math.inf
             # The error goes as the square of the cells' size.
-            wanted = np.clip(1.15 * math.sqrt(shortfall), 1.3, _MOST_REFINEMENT)
+            most = _REFINEMENT_WITH_MOVES if moves and spent > _QUICK_WORK else _MOST_REFINEMENT
+            wanted = np.clip(1.15 * math.sqrt(shortfall), 1.3, most)
             # Work goes as the number of tiles, and that of wide steps as its square.
             power = len(mesh.edges) * (1 + recursion.wide_work / work)
             mesh = _refined(problem, mesh, min(wanted, affordable ** (1 / power)))
@@ -122,6 +128,13 @@ def _refining_helps(problem: Problem) -> bool:
     """False if the gap between the bounds comes from bounded errors or from numerical error."""
     has_errors = problem.controller is not None and problem.controller.has_errors
     return not has_errors and question_of(problem).probability <= _MAX_PROBABILITY
+
+
+def _is_near_miss(problem: Problem, bounds: GridBounds) -> bool:
+    question = question_of(problem)
+    lowers = (bounds.lower_over(problem, start) for start in question.start)
+    risk, allowed = 1 - min(lowers, default=float(bounds.lower.max())), 1 - question.probability
+    return _NEAR_MISS[0] * allowed < risk < _NEAR_MISS[1] * allowed
 
 
 def _excess(problem: Problem, bounds: GridBounds) -> float:

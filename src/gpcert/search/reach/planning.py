@@ -1,6 +1,7 @@
 """Choosing what a problem's tubes share: their tolerance, their settings and a terminal set."""
 
 import math
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -17,6 +18,7 @@ from gpcert.proof.claims.reach.core_risks import TerminalCore
 from gpcert.proof.claims.reach.events import question_of
 from gpcert.proof.claims.reach.tube_bounds import TerminalTubes, TubeBounds, TubePlan, TubeSettings
 from gpcert.proof.claims.tube import MAX_MEMORY
+from gpcert.proof.enclosure.band.zones import BoxZone
 from gpcert.proof.enclosure.step import Step
 from gpcert.search.core import largest_core
 from gpcert.search.equilibrium import Equilibrium, find_equilibrium, likely_rest
@@ -63,6 +65,12 @@ def planned_bounds(problem: Problem) -> TubeBounds:
     cores = [largest_core(step, found, share) for share in _CONTRACTION_SHARES]
     by_cores = [bounds_with_terminal(step, core) for core in cores if core is not None]
     return max([by_tubes, *by_cores], key=_useful_volume)
+
+
+def plan_with_zones(problem: Problem, zones: tuple[BoxZone, ...]) -> TubePlan:
+    """A plan for tubes that rest on the same band as a stored grid."""
+    plan = planned_bounds(problem).plan
+    return replace(plan, uncertainty=replace(plan.uncertainty, zones=zones))
 
 
 def bounds_with_terminal(step: Step, shape: Frame | Core | None) -> TubeBounds:

@@ -21,9 +21,8 @@ from gpcert.proof.enclosure.uncertainty import UncertaintyPlan
 IDLE_EDGES = np.array([-11.0, 11.0])
 _CORNERS = [(slice(i, i + CELLS), slice(j, j + CELLS)) for i in (0, 1) for j in (0, 1)]
 _CELLS_AROUND = np.outer(*[np.pad(np.full(NODES - 2, 2), 1, constant_values=1)] * 2)
-# The radii of boxes that together hold the unit disc. Their corners reach 1.16.
-_ANGLES = np.linspace(0, np.pi / 2, 5)
-_DISC_BOXES = np.column_stack([np.cos(_ANGLES[:-1]), np.sin(_ANGLES[1:])]) * UP
+# The radii of six boxes that together hold the unit disc. Their corners reach √(7/6).
+_DISC_BOXES = np.sqrt([[(6 - k) / 6, (k + 1) / 6] for k in range(6)]) * UP
 
 
 class TileMoments(NamedTuple):
@@ -159,7 +158,10 @@ def loss_coefficients(moments: TileMoments, blur: Array, spacing: float) -> Arra
     # variance (`heat`, by the heat equation), and from the error of the mean (`drift`).
     curvature = _products(middle, middle) * largest / 6
     leeway = _products(radius, 2 * np.abs(middle) + radius).sum(axis=0) * largest / 6
-    heat = (0.5 * (widest - least) * domination).max(axis=(2, 3)) + between * largest / 6
+    # A rig's variance has a wide range, so it pays to average the domination along the way.
+    averaged = 0.5 + 0.5 * np.sqrt((widest - 1) / (least - 1)).prod(axis=0)
+    heat = 0.5 * (widest - least) * (averaged if len(moments.moves) else domination)
+    heat = heat.max(axis=(2, 3)) + between * largest / 6
     drift = moments.error / unit * domination * np.exp(0.5 * moments.shift.sum(axis=0))
     return np.vstack([*curvature, leeway, heat, drift.max(axis=(2, 3))]).T * UP
 

@@ -98,6 +98,8 @@ def step_tiles(
             if not (worthwhile and _finish(scratch.nodes, margin, constant, rules)):
                 for node in range(NODES * NODES):
                     scratch.nodes[node] = constant
+            elif step.moves.shape[1]:
+                _fill_troughs(scratch.nodes, rules.floor)
             down, across = divmod(number, new.summary.shape[1])
             _store(scratch.nodes, down, across, roles, rules.floor, new, onward)
             new.summary[down, across, WORK] = worthwhile
@@ -179,27 +181,33 @@ def _take_worst_move(boxes: Array, fields: Array, stride: int, columns: int) -> 
     for box in range(len(boxes)):
         for k in range(member, size, members):
             halfway[k] = original[k]
-        team_barrier()
-        _erode(original, halfway, stride, boxes[box, 1])
-        team_barrier()
-        _erode(halfway, worst, 1, boxes[box, 0])
-        team_barrier()
+        _erode(fields, size, 1, halfway, stride, boxes[box, 1])
+        _erode(fields, size, 2, worst, 1, boxes[box, 0])
 
 
 @compiled_inline
-def _erode(source: Array, target: Array, gap: int, radius: float) -> None:
-    """Lower `target` to the least of `source` within `radius` points, which lie `gap` apart."""
+def _erode(fields: Array, size: int, field: int, target: Array, gap: int, radius: float) -> None:
+    """Lower `target` to the least of a field within `radius` points, which lie `gap` apart."""
     (member, members), whole = team_position(), int(radius)
-    rim, part = (whole + 1) * gap, radius - whole
-    inner = target[rim : len(target) - rim]
-    for offset in range(gap, 2 * rim, gap):
-        moved = source[offset:]
+    rim, part, width = (whole + 1) * gap, radius - whole, 2 * whole + 1
+    team_barrier()
+    # Fields 3 and 4 take turns to hold the least of `span` points, which doubles each time.
+    span, spanned = 1, field
+    while 2 * span <= width:
+        following = 4 if spanned == 3 else 3
+        left, right = fields[spanned * size :], fields[spanned * size + span * gap :]
+        least = fields[following * size :]
+        for k in range(member, size - span * gap, members):
+            least[k] = min(left[k], right[k])
+        span, spanned = 2 * span, following
+        team_barrier()
+    inner, source = target[rim : size - rim], fields[field * size :]
+    for side in range(2):
+        block = fields[spanned * size + (1 + side * (width - span)) * gap :]
+        near, far = source[gap + side * (2 * rim - 2 * gap) :], source[side * 2 * rim :]
         for k in range(member, len(inner), members):
-            inner[k] = min(inner[k], moved[k])
-    for side in (-1, 1):
-        near, far = source[rim + side * (rim - gap) :], source[rim + side * rim :]
-        for k in range(member, len(inner), members):
-            inner[k] = min(inner[k], near[k] + part * (far[k] - near[k]))
+            inner[k] = min(inner[k], min(block[k], near[k] + part * (far[k] - near[k])))
+    team_barrier()
 
 
 @compiled_inline
@@ -231,6 +239,19 @@ def _finish(nodes: Array, margin: float, constant: float, rules: SweepRules) -> 
         gains |= value > constant + rules.flat
         nodes[node] = min(value, rules.floor + 1)
     return in_range and gains
+
+
+@compiled_inline
+def _fill_troughs(nodes: Array, floor: float) -> None:
+    """Raise a node to the floor if no cell around it has a corner above the floor."""
+    for node in range(NODES * NODES):
+        if nodes[node] < floor:
+            (i, j), highest = divmod(node, NODES), floor
+            for row in range(max(i - 1, 0), min(i + 2, NODES)):
+                for column in range(max(j - 1, 0), min(j + 2, NODES)):
+                    highest = max(highest, nodes[row * NODES + column])
+            if highest <= floor:
+                nodes[node] = floor
 
 
 @compiled_inline
