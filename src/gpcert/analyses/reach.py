@@ -63,7 +63,10 @@ def _with_tubes(result: ReachResult, budget: Budget) -> ReachResult:
     # Tubes lose more to a band than a grid does, but less to the sensors' noise.
     has_sensors = result.problem.sensor_upper.is_present
     is_best = result.limit == "band" and result.volume > 0 and not has_sensors
-    region_wanted = result.limit != "accuracy" and not is_best
+    is_hopeless = (
+        highest := result.highest_upper
+    ) is not None and highest < result.question.probability
+    region_wanted = result.limit != "accuracy" and not (is_best or is_hopeless)
     if not (cover_wanted or region_wanted):
         return result
     try:

@@ -226,10 +226,12 @@ def cell_images(
     *,
     stretch: Array | None = None,
     tolerance: float = 0.0,
+    outward: bool = False,
 ) -> CellImages:
     """One step from the region's cells, with levels measured in `frame`, which may be the region.
 
-    The next means are multiplied by `stretch`, once they are in the frame's coordinates.
+    The next means are multiplied by `stretch`, once they are in the frame's coordinates. With
+    `outward`, which costs more, an error counts mainly by its part along the next mean.
     """
     points, sides, found = enclose_cells(step, region, cells, tolerance * cells.farthest)
     size, stretched, magnitudes = frame.dimension, frame, 2 * np.abs(frame.metric)
@@ -257,7 +259,11 @@ def cell_images(
     sizes += (1 + size * gain[:, None]) * (np.abs(points - frame.center) + spans)
     slack = gamma(size * (16 * size + 64)) * length_upper(sizes @ magnitudes.T)
     slack += length_upper(np.swapaxes(stretched.metric @ found.spread, 1, 2)).sum(axis=1)
-    slack = (slack + stretched.box_level_upper(found.error)) * UP
+    by_error = stretched.box_level_upper(found.error)
+    if outward:
+        errors = stretched.metric * found.error[:, None, :]
+        by_error = np.fmin(by_error, outward_growth(after, after_sides, errors, by_error))
+    slack = (slack + by_error) * UP
 
     if frame is region:
         lowest, highest = cells.nearest, cells.farthest * frame.own_reach * UP
@@ -267,6 +273,18 @@ def cell_images(
     return CellImages(
         before, before_sides, after, after_sides, slack, gain, intercept, lowest, highest
     )
+
+
+def outward_growth(centers: Array, sides: Array, errors: Array, lengths: Array) -> Array:
+    """Bounds ‖m + d‖ − ‖m‖, for m = center + sides·ε and d = errors·η, given ‖d‖ ≤ length."""
+    norms = length_upper(centers)
+    rounding = 1e-9 * (norms + np.abs(sides).sum(axis=(1, 2)))
+    sideways = np.abs(_along(centers / norms[:, None], sides)).sum(axis=1)
+    least = np.maximum(length_lower(centers) - sideways - rounding, 0.0)
+    products = np.abs(_along(centers, errors)).sum(axis=1)
+    products += np.abs(np.swapaxes(sides, 1, 2) @ errors).sum(axis=(1, 2))
+    growth = (2 * (products + rounding * np.abs(errors).sum(axis=(1, 2))) + lengths**2) * UP
+    return growth / (least + np.sqrt(least**2 + growth)) * UP + TINY
 
 
 def _apply(matrices: Array, vectors: Array) -> Array:

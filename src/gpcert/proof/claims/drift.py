@@ -85,7 +85,8 @@ class Drift:
         tails = np.where(margin > 0, tails, 1.0)
         if self.tilt:
             theta, margin = self.tilt / (2 * largest), (level - self.offset * sums) * DOWN
-            cost = -0.5 * freedom * math.log1p(-self.tilt / (1 - self.band_tilt))
+            seen = self.band_tilt if self.errors_see_noise else 0.0
+            cost = -0.5 * freedom * math.log1p(-self.tilt / (1 - seen))
             cost += theta * self._band_square
             exponent = (cost * gains + theta * remains) * UP - theta * margin**2 * DOWN
             tails = np.fmin(tails, np.exp(exponent) * UP + TINY)

@@ -35,9 +35,6 @@ _TILTS = np.geomspace(1e-3, MAX_TILT, 36)
 # A loop whose linear fit has a smaller spectral radius gains nothing from the tilted bound of
 # docs/proofs/invariance.md, which weighs each direction's noise against its own contraction.
 _SLOW = 0.5
-# Cells meet more of the band than samples do, and have errors of their own. They are coarser with
-# more states, so the sampled band is widened by this share for each.
-_BAND_MARGIN = 0.03
 # About how many standard deviations of noise a first step from the edge must withstand.
 _FIRST_STEP_NOISE = 2.5
 
@@ -91,7 +88,6 @@ def sampled_disturbances(local: LocalBounds, region: Frame) -> Disturbances:
         rows = local.loop.rows(region.points(ball_samples(size)))
         radii = 0.5 * (found.high - found.low)
         band = step.uncertainty.band_widths(rows - radii, rows + radii).max(axis=0)
-        band *= 1 + _BAND_MARGIN * size
     readings = 0 if step.sensors.lag else len(step.sensors.scales)
     gains = found.spread[0, :, found.spread.shape[2] - readings :]
     return Disturbances(np.nan_to_num(band, posinf=0.0), 0.0, np.nan_to_num(gains))
@@ -132,7 +128,7 @@ class SampledStep:
         """The least volume that seems to meet the goal, with or without a tilt."""
         if not self.defined:
             return None
-        metrics, tilts = self._first_metrics(), _TILTS[-2::-5]
+        metrics, tilts = self._first_metrics(), np.append(_TILTS[-2::-5], 0.66)
         found = [self._descend(metrics, np.zeros(len(metrics)), goal)]
         if self._slowest > _SLOW and len(self._center) > 1:
             pairs = np.repeat(metrics, len(tilts), axis=0), np.tile(tilts, len(metrics))
@@ -185,7 +181,7 @@ class SampledStep:
         source += self._band @ self._band.T / _FIRST_STEP_NOISE**2
         spreads = [np.eye(size), 9 * source + np.cov(self._after, bias=True).reshape(size, size)]
         sources = np.array([source, source + misfit @ misfit.T / misfit.shape[1]])
-        for share in (0.01, 0.05, 0.2, 0.5, 0.9):
+        for share in (0.01, 0.05, 0.2, 0.35, 0.5, 0.65, 0.9):
             rate = slowest + share * (abs(1 - slowest) + 1e-3)
             spreads += list(lyapunov_sum(linear / rate, sources))
         values, vectors = np.linalg.eigh(np.array(spreads))
@@ -265,7 +261,7 @@ class _EstimatedDrifts(NamedTuple):
         floor, by_band = self.offset / (1 - rate), self.band / (1 - rate)
         settled = std * np.sqrt((freedom + 2 * np.sqrt(freedom * nats) + 1.7 * nats) / decay)
         per_nat = 2 * std**2 / (self.tilt + 1e-30)
-        cost = -0.5 * freedom * np.log1p(-self.tilt / (1 - self.band_tilt))
+        cost = -0.5 * freedom * np.log1p(-self.tilt)
         cost = cost + self.band**2 / (self.band_tilt + 1e-100) / per_nat
         if start is None:
             from_edge = math.sqrt(1.1 * first_nats) * std / (1 - rate)

@@ -14,7 +14,7 @@ from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.rounding import TINY
 from gpcert.proof.arithmetic.tails import least_passing
-from gpcert.proof.claims.contraction import Cells, Cover, cell_images
+from gpcert.proof.claims.contraction import Cells, Cover
 from gpcert.proof.claims.drift import Drift
 from gpcert.proof.claims.invariance.disturbances import Disturbances, SplitStep
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
@@ -78,7 +78,7 @@ def prove_drifts(
     stretch = step.stretch(frame, std, tilt)
 
     def excess(cells: Cells) -> Array:
-        return cell_images(step, region, cells, frame, stretch=stretch).excess_upper(rate)
+        return step.images(region, cells, frame, stretch).excess_upper(rate)
 
     def target_at(points: Array) -> float:
         return excess(Cells.of_boxes(points, points)).max(initial=0.0) + slack * (1 - rate)

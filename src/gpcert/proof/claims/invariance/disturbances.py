@@ -12,6 +12,7 @@ from gpcert._base.errors import ProofError
 from gpcert._base.values import Array, frozen, require, require_moderate, set_array
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.rounding import DOWN, TINY, UP, gamma, length_upper
+from gpcert.proof.claims.contraction import CellImages, Cells, cell_images
 from gpcert.proof.claims.drift import MAX_TILT, Drift, noise_in_metric, stretch_for, tilted
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
 from gpcert.proof.enclosure.closed_loop import Linearisation
@@ -70,6 +71,15 @@ class SplitStep(NamedTuple):
         if readings := len(self.sensor_stds):
             found.spread[:, :, -readings:] -= gains
         return found
+
+    def images(
+        self, region: Frame, cells: Cells, frame: Frame, stretch: Array, tolerance: float = 0.0
+    ) -> CellImages:
+        # A cell's error is large only where its band sticks out of the level's.
+        outward = self.local.step.has_band
+        return cell_images(
+            self, region, cells, frame, stretch=stretch, tolerance=tolerance, outward=outward
+        )
 
     @property
     def sensor_stds(self) -> Array:

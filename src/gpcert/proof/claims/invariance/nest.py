@@ -11,7 +11,7 @@ from gpcert.model.questions.reach import MAX_HORIZON
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.rounding import UP
-from gpcert.proof.claims.contraction import Cells, Cover, cell_images, enclose_cells
+from gpcert.proof.claims.contraction import Cells, Cover, enclose_cells
 from gpcert.proof.claims.drift import MAX_TILT, Drift
 from gpcert.proof.claims.invariance.disturbances import Disturbances, SplitStep
 from gpcert.proof.claims.invariance.global_proof import GlobalSet
@@ -77,7 +77,7 @@ def drifts(
     """The drift in `frame` at each rate, on a region where the noise is at most `std`."""
     stretch, offsets = step.stretch(frame, std, tilt), np.zeros(len(rates))
     for cells in cover.batches():
-        images = cell_images(step, region, cells, frame, stretch=stretch, tolerance=cover.tolerance)
+        images = step.images(region, cells, frame, stretch, cover.tolerance)
         offsets = np.maximum(offsets, [images.excess_upper(rate).max() for rate in rates])
     pairs = zip(rates, offsets.tolist(), strict=True)
     return [step.drift(frame, std, tilt, rate, offset) for rate, offset in pairs]
