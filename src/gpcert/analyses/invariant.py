@@ -155,7 +155,7 @@ class _Search:
         if horizon is not None and given is not None:
             yield Nest(None, (given_level(local, given, risk, horizon, effort),))
         elif horizon is not None:
-            levels = whole_run_levels(local, self._center(), risk, horizon, effort)
+            levels = whole_run_levels(local, self._center(), risk, horizon, effort, [])
             yield from (Nest(None, (level,)) for level in levels)
             if self._problem.is_about_rig:
                 levels = wide_levels(local, risk, horizon, effort)

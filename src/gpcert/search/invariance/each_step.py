@@ -10,6 +10,7 @@ from dataclasses import replace
 from gpcert._base.budget import Budget
 from gpcert._base.values import Array
 from gpcert.model.sets.ellipsoid import Ellipsoid
+from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
 from gpcert.proof.claims.invariance.nest import MAX_VALID_STEPS, Level, Nest
 from gpcert.search.invariance.nesting import Nesting
@@ -62,9 +63,10 @@ def _outermost_levels(
     """Candidates, those for the most steps first."""
     others = [] if given is None else [given, *(enlarged(given, k) for k in _MULTIPLES)]
     wide = wide_ellipsoids(local)
+    failed: list[Frame] = []
     for horizon in _AIMS:
         if given is None:
-            yield from whole_run_levels(local, center, risk, horizon, effort)
+            yield from whole_run_levels(local, center, risk, horizon, effort, failed)
         factors = {each: needed_factor(local, each, risk, horizon) for each in others + wide}
         for ellipsoid in others + sorted(wide, key=factors.__getitem__)[:1]:
             if factors[ellipsoid] <= (_LAST_TRY if horizon == _AIMS[-1] else 1):

@@ -32,6 +32,7 @@ _FASTER = np.array([1.15, 1.5, 2.5])
 # that the descent still has a slope to follow.
 _NO_CONTRACTION = 1e30
 _TILTS = np.geomspace(1e-3, MAX_TILT, 36)
+_BAND_TILT = 0.71  # about the best for a slow loop with a band
 # A loop whose linear fit has a smaller spectral radius gains nothing from the tilted bound of
 # docs/proofs/invariance.md, which weighs each direction's noise against its own contraction.
 _SLOW = 0.5
@@ -128,7 +129,7 @@ class SampledStep:
         """The least volume that seems to meet the goal, with or without a tilt."""
         if not self.defined:
             return None
-        metrics, tilts = self._first_metrics(), np.append(_TILTS[-2::-5], 0.66)
+        metrics, tilts = self._first_metrics(), np.append(_TILTS[-2::-5], _BAND_TILT)
         found = [self._descend(metrics, np.zeros(len(metrics)), goal)]
         if self._slowest > _SLOW and len(self._center) > 1:
             pairs = np.repeat(metrics, len(tilts), axis=0), np.tile(tilts, len(metrics))
@@ -142,7 +143,10 @@ class SampledStep:
         """The factor by which this ellipsoid seems to meet the goal, and its rate and tilt."""
         if not self.defined:
             return _NO_CONTRACTION, Proposal(ellipsoid, 0.0)
-        metric, tilts = Frame.around(ellipsoid).metric @ self._region.hull, np.append(0.0, _TILTS)
+        metric, tilts = (
+            Frame.around(ellipsoid).metric @ self._region.hull,
+            np.r_[0.0, _TILTS, _BAND_TILT],
+        )
         radii, rates = self._radii(np.tile(metric, (len(tilts), 1, 1)), tilts, goal)
         best = radii.argmin()
         return float(radii[best]), Proposal(ellipsoid, float(rates[best]), float(tilts[best]))

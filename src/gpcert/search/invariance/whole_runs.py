@@ -43,11 +43,10 @@ _WIDE_SHARES = (0.4, 0.55, 0.7, 0.8, 0.9, 1.0)
 
 
 def whole_run_levels(
-    local: LocalBounds, center: Array, risk: float, horizon: int, effort: float
+    local: LocalBounds, center: Array, risk: float, horizon: int, effort: float, failed: list[Frame]
 ) -> Iterator[Level]:
-    """Candidates for the proof step, the smallest first."""
+    """Candidates for the proof step, the smallest first. Sets like those `failed` are not tried."""
     goal = RiskGoal(risk, horizon, own_region=True)
-    failed: list[Frame] = []
     for width in _FIRST_WIDTHS:
         proposal = self_consistent(local, enlarged(noise_ball(local, center), width), goal)
         if proposal is None or any(
