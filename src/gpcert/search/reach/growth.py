@@ -7,10 +7,11 @@ from gpcert._base.values import Array, BoolArray, IntArray
 from gpcert.model.sets.box import Box
 from gpcert.proof.arithmetic.frame import bounding_box
 from gpcert.proof.claims.reach.following import box_starts
-from gpcert.proof.claims.reach.region import TubeRegion
+from gpcert.proof.claims.reach.region import TubeRegion, unsheared
 from gpcert.proof.claims.reach.tube_bounds import TubeSettings
-from gpcert.search.leaves import Leaves, refined
+from gpcert.search.leaves import Leaves, divided_count, refined
 from gpcert.search.reach.prover import MAX_TREE_NUMBERS, RISK_MARGIN, TubeProver
+from gpcert.search.reach.shear import cell_shear, sheared_box
 from gpcert.search.tree import GrowingTree
 
 # The cap on work, in rough nanoseconds of one core.
@@ -21,6 +22,7 @@ _MISSING = 0.005
 _UNTESTED_SHARE = 0.6
 # Once that is below a half, its centre is tried. If the centre fails too, it gets only this share.
 _FAILED_SHARE = 0.15
+_MORE_POINTS = 15
 # The priority of a cell that is cut through its middle.
 _CUT_PRIORITY = 0.15
 # A cut that would remove more than this share of a cell's width leaves too little to be worth it.
@@ -38,13 +40,15 @@ def grow_region(prover: TubeProver, budget: Budget) -> TubeRegion:
     search = _RegionSearch(prover)
     with budget.interruptible():
         search.run(budget)
-    return TubeRegion(prover.plan, search.settings, search.tree.region())
+    return TubeRegion(prover.plan, search.settings, search.tree.region(), search.shear)
 
 
 class _RegionSearch:
     def __init__(self, prover: TubeProver) -> None:
         self.prover, self.allowed = prover, RISK_MARGIN * prover.allowed_risk
-        self.tree = GrowingTree(_possible_starts(prover))
+        self.starts = _possible_starts(prover)
+        self.shear = cell_shear(prover.bounds) if self.starts is prover.problem.domain else None
+        self.tree = GrowingTree(sheared_box(self.shear, self.starts))
         self.settings, self.seeds = self._best_settings()
         self.closed = 0.0  # The share of the root that is proved by leaves that are no longer open.
 
@@ -63,7 +67,18 @@ class _RegionSearch:
             budget.report("Following tubes", budget.fraction(done))
             if budget.stops(satisfied=done >= 1):
                 return
-            leaves = refined(tree, leaves, self._try, prover.largest_round)
+            leaves = refined(tree, self._tested(leaves), self._try, prover.largest_round)
+
+    def _tested(self, leaves: Leaves) -> Leaves:
+        """Try points in the doubtful cells that are next to be divided. Most cells never are."""
+        urgency = leaves.priority * self.tree.shares(leaves.cells)
+        count = 2 * divided_count(leaves, self.prover.largest_round)
+        next_ = np.argsort(-urgency, kind="stable")[:count]
+        doubtful = next_[(leaves.missed[next_] < 0.5) & (leaves.missed[next_] > 0)]
+        lowered = _FAILED_SHARE / _UNTESTED_SHARE * leaves.priority[doubtful]
+        by_points = self._priority_by_points(leaves.cells[doubtful])
+        leaves.priority[doubtful], leaves.missed[doubtful] = np.maximum(lowered, by_points), 0.0
+        return leaves
 
     def _refined_at_equilibrium(self, leaves: Leaves) -> Leaves:
         """Divide the cell there until one is proved, so that even a short search has a region."""
@@ -71,7 +86,9 @@ class _RegionSearch:
         for _ in range(_FIRST_DIVISIONS * tree.domain.dimension):
             if terminal is None or tree.accepted.any():
                 break
-            cell = tree.leaves_below(np.zeros(1, np.int64), terminal.frame.center[None])
+            cell = tree.leaves_below(
+                np.zeros(1, np.int64), unsheared(self.shear, terminal.frame.center[None])
+            )
             if not (there := leaves.cells == cell).any():
                 break
             leaves = leaves.where(~there).joined(refined(tree, leaves.where(there), self._try, 4))
@@ -80,13 +97,13 @@ class _RegionSearch:
     def _best_settings(self) -> tuple[TubeSettings, Array]:
         """The settings that prove most of a sample of cells, and the centres that they prove."""
         root, terminal = self.tree.domain, self.prover.plan.terminal
-        points = root.sample(self.prover.trial_size, np.random.default_rng(0))
+        points = self.starts.sample(self.prover.trial_size, np.random.default_rng(0))
         if terminal is not None:
             # A small region may hold none of the even sample.
             center, near = terminal.frame.center, np.geomspace(1e-3, 1, len(points) // 4)[:, None]
             points = np.vstack([points, center + near * (points[: len(near)] - center)])
-        points = points[root.contains(points)]
-        radii = np.outer(_TRIAL_CELLS, root.widths)[:, None]
+        points = unsheared(self.shear, points[self.starts.contains(points)])
+        radii = np.outer(_TRIAL_CELLS, self.starts.widths)[:, None]
         low, high = (
             np.concatenate(np.clip(points + s * radii, root.low, root.high)) for s in (-1, 1)
         )
@@ -97,7 +114,9 @@ class _RegionSearch:
 
     def _try(self, cells: IntArray, inherited: Array) -> Leaves:
         tree, allowed = self.tree, self.allowed
-        starts = box_starts(tree.low[cells], tree.high[cells], deepest_cut=_DEEPEST_CUT)
+        starts = box_starts(
+            tree.low[cells], tree.high[cells], deepest_cut=_DEEPEST_CUT, shear=self.shear
+        )
         outcomes = self.prover.follow_cells(starts, self.settings, allowed, allowed)
         proved, gains = outcomes.risks <= allowed, outcomes.growth
         tree.accept(cells[proved], starts.planes[proved], starts.counts[proved])
@@ -106,25 +125,29 @@ class _RegionSearch:
         depth = (0.5 - 0.5 * starts.planes[:, :, -1]).max(axis=1, where=used, initial=0.0)
         priority = _CUT_PRIORITY * np.minimum(2 * depth, 1.0) ** 2
         priority[~proved] = _UNTESTED_SHARE * inherited[~proved]
-        tested = ~proved & (priority < 0.5)
-        priority[tested] = np.maximum(
-            _FAILED_SHARE * inherited[tested], self._priority_by_points(cells[tested])
-        )
         kept = proved * (1 - depth)
         stays = (priority > 0) & tree.can_split(cells, gains.argmax(axis=1))
         self.closed += kept[~stays] @ tree.shares(cells[~stays])
-        return Leaves(cells, gains, kept, priority, priority).where(stays)
+        # `missed` is kept only for a cell whose priority no point has yet confirmed.
+        return Leaves(cells, gains, kept, priority * ~proved, priority).where(stays)
 
     def _priority_by_points(self, cells: IntArray) -> Array:
-        """1 for a cell whose centre is proved, and ½ for one that holds another proved point."""
-        low, high = self.tree.low[cells], self.tree.high[cells]
-        is_proved = self._are_proved(0.5 * (low + high), 0.5 * (low + high), self.settings)
+        """1 for a cell whose centre is proved, and less for one with another proved point."""
+        low, high, priority = self.tree.low[cells], self.tree.high[cells], np.zeros(len(cells))
+        # Much of a slanted cell may lie outside the domain, so its centre alone says little.
+        count = 0 if self.shear is None else _MORE_POINTS
+        others = np.random.default_rng(0).random((count, low.shape[1]))
+        for tried, place in enumerate([0.5, *others], 1):
+            points = low + place * (high - low)
+            inside = self.shear is None or self.starts.contains(points @ self.shear.T)
+            open_ = np.flatnonzero((priority == 0) & inside)
+            priority[open_] = self._are_proved(points[open_], points[open_], self.settings) / tried
         seeds = self.seeds if self.tree.count <= _SEEDED_NODES else self.seeds[:0]
         holds = np.all((low[:, None] <= seeds) & (seeds <= high[:, None]), axis=2)
-        return np.where(is_proved, 1.0, 0.5 * np.any(holds, axis=1))
+        return np.maximum(priority, 0.5 * np.any(holds, axis=1))
 
     def _are_proved(self, low: Array, high: Array, settings: TubeSettings) -> BoolArray:
-        starts, allowed = box_starts(low, high), self.allowed
+        starts, allowed = box_starts(low, high, shear=self.shear), self.allowed
         return self.prover.follow_cells(starts, settings, allowed, allowed).risks <= allowed
 
 
