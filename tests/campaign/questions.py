@@ -20,8 +20,8 @@ _LAYOUTS = [Layout(*sizes) for sizes in 4 * _SMALL + _LARGE]
 # Their number shares no factor with that of the layouts, so seeds go through every pairing.
 _KINDS = [
     *["stability", "grid", "tubes", "each step", "whole run", "stability", "fixed stability"],
-    *["grid", "tubes", "fixed tubes", "stability", "each step", "fixed whole run"],
-    *["grid", "whole run", "fixed stability"],
+    *["grid", "tubes", "fixed tubes", "stability", "fixed each step", "fixed whole run"],
+    *["fixed grid", "whole run", "fixed stability"],
 ]
 _RADII = [None] * 7 + [0.97, 0.99, 0.998, 1.0, 1.0005, 1.02]
 _PROBABILITIES = [0.3, 0.5, 0.8, 0.9, 0.9, 0.95, 0.99, 0.999]
@@ -33,7 +33,7 @@ def layout_of(seed):
 
 def kind_of(seed):
     kind, layout = _KINDS[seed % len(_KINDS)], layout_of(seed)
-    return "tubes" if kind == "grid" and (layout.memory or layout.plant > 2) else kind
+    return kind.replace("grid", "tubes") if layout.memory or layout.plant > 2 else kind
 
 
 def problem_of(seed):
@@ -121,7 +121,7 @@ def _region(random, drawn, spread, size, *, bounded=False):
 
 def _invariant(random, drawn, whole_run, is_fixed):
     methods = ["auto", "auto", "nested"] + ["global"] * (not is_fixed)
-    methods += ["theorem1", "theorem2"] * (not whole_run)
+    methods += ["theorem1", "theorem2"] * (not (whole_run or is_fixed))
     method, given = pick(random, methods), None
     radius = spectral_radius(drawn.jacobian)
     if radius < 0.99 and "theorem" not in method and random.random() < 0.3:

@@ -121,10 +121,10 @@ def test_a_clipped_unstable_plant_has_only_a_whole_run_set(law):
     assert 0.9 < inside_from_the_boundary(result, 30).all(axis=0).mean(axis=1).min() < 0.999
 
 
-def test_one_fixed_plant_has_only_a_whole_run_set_and_a_wider_one():
+def test_one_fixed_plant_has_no_global_set_and_a_wider_local_one():
     problem = replace(slow_problem(), uncertainty="fixed")
-    for keys in ({}, {"method": "theorem2"}, {"method": "global", "horizon": 30}):
-        assert "one fixed plant" in solve(problem, **keys).reason
+    for keys in ({"method": "theorem2"}, {"method": "global", "horizon": 30}):
+        assert "known only near its log" in solve(problem, **keys).reason
     result, redrawn = solve(problem, horizon=30), solve(slow_problem(), horizon=30)
     assert 1.2 * redrawn.volume < result.volume < 3 * redrawn.volume
     starts = Frame.inside(result.ellipsoid).points(np.array([[-1.0], [1.0]]))

@@ -133,14 +133,10 @@ def test_tubes_are_preferred_to_a_slow_grid_if_they_prove_as_much():
     assert result.volume > 3.8
 
 
-def test_the_grid_never_speaks_of_a_fixed_plant():
+def test_a_grid_about_the_model_does_not_pass_for_one_about_the_plant():
     problem = scalar_gp_problem(reach=ReachQuestion(5, 0.9, target=Box([-0.3], [0.3])))
-    fixed = replace(problem, uncertainty="fixed")
-    with pytest.raises(ProofError, match="fixed"):
-        gpcert.check(replace(checked(problem), problem=fixed))
-    with pytest.raises(InputError, match="fixed"):
-        gpcert.reach(replace(fixed, reach=replace(problem.reach, method="grid")))
-    assert gpcert.reach(fixed).grid is None
+    with pytest.raises(ProofError, match="does not match"):
+        gpcert.check(replace(checked(problem), problem=replace(problem, uncertainty="fixed")))
 
 
 def test_units_and_offsets_change_nothing():

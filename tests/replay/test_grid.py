@@ -140,7 +140,7 @@ def test_a_cells_mean_and_variance():
         motion = GridLoop(problem).moments(planar(TILE), range(1), 2e-5, [1e-3])
         for cell in (0, 7, 8):
             mean, variance = (part[0, 0, cell : cell + 2, 0] for part in motion[:2])
-            error, least, _, shift = (exact(part[0, 0, cell, 0]) for part in motion[2:])
+            error, least, _, shift = (exact(part[0, 0, cell, 0]) for part in motion[2:6])
             for share in exact([[1, 0], [0.5, 0.5]]):
                 x = share @ TILE.nodes[0][cell : cell + 2]
                 assert within(truth.mean(problem.loop, [x]), share @ mean, error)
@@ -155,7 +155,7 @@ def test_the_rounding_of_a_cells_mean_and_variance():
         dynamics._enclosure = plane = truth.Plane(1)
         plane.value, plane.slope = np.array([1e9]), np.array([[slope]])
         center = np.zeros((2, 1))
-        least, most = dynamics._enclose(center, center, 2e-5, [])[3:]
+        least, most = dynamics._enclose(center, center, 2e-5, [])[3:5]
         assert between(least[0], exact(noise_std) ** 2, most[0])
 
         motion, nodes = dynamics.moments(planar(TILE), range(1), 2e-5, []), TILE.nodes[0]

@@ -95,10 +95,15 @@ CASES: dict[str, Callable] = {
     "reach-tubes": partial(
         answer, "reach", REACH | STARTS | {"method": "tubes", "target": BALL}, NETWORK
     ),
-    "reach-fixed": partial(answer, "reach", REACH, model=learned(uncertainty="fixed")),
-    "reach-sensors": partial(answer, "reach", REACH, model=KNOWN | {"sensor_std": [0.02]}),
+    "reach-fixed-grid": partial(answer, "reach", REACH, model=learned(uncertainty="fixed")),
+    "reach-fixed": partial(
+        answer, "reach", REACH | {"method": "tubes"}, model=learned(uncertainty="fixed")
+    ),
+    "reach-sensors": partial(
+        answer, "reach", REACH | {"method": "tubes"}, model=KNOWN | {"sensor_std": [0.02]}
+    ),
     "reach-fixed-rough": partial(
-        answer, "reach", REACH, model=learned("matern52", uncertainty="fixed")
+        answer, "reach", REACH | {"method": "tubes"}, model=learned("matern52", uncertainty="fixed")
     ),
     "reach-core": tubes_that_end_in_a_core,
     "reach-estimate": partial(
@@ -117,6 +122,15 @@ CASES: dict[str, Callable] = {
         {"probability": 0.9, "horizon": 20},
         {"type": "lqr"},
         learned({"type": "rational_quadratic", "alpha": 2}),
+    ),
+    "invariant-fixed": partial(
+        answer, "invariant", {"probability": 0.9}, model=learned(uncertainty="fixed")
+    ),
+    "invariant-sensors": partial(
+        answer,
+        "invariant",
+        {"probability": 0.9, "horizon": 5},
+        model=KNOWN | {"sensor_std": [0.02]},
     ),
     "invariant-refuted": partial(
         answer, "invariant", {"probability": 0.9, "set": BALL | {"shape": [[1e4]]}}
