@@ -6,6 +6,7 @@ Each is prepared on the CPU, and returns a function that does the work and retur
 from unittest.mock import patch
 
 import numpy as np
+from bands import banded_problem
 from loops import random_loop
 from support import linear_problem
 
@@ -24,6 +25,7 @@ from gpcert.proof.claims.reach.following import StoppingRule, box_starts
 from gpcert.proof.claims.reach.tube_bounds import TubeSettings
 from gpcert.proof.claims.stability.landing import NEVER
 from gpcert.proof.enclosure.closed_loop import Enclosure
+from gpcert.search.reach.grid import planned_loop
 from gpcert.search.reach.grid_sweeps import GridSweeper
 from gpcert.search.reach.planning import bounds_with_terminal
 from gpcert.search.stability.trial import try_cells
@@ -84,8 +86,9 @@ def fixed_plant_tubes():
 
 def grid_sweeps():
     problem = linear_problem([[0.8]], 0.2, reach=ReachQuestion(2, 0.9, "end", Box([-0.5], [0.5])))
-    sweeper = GridSweeper(GridLoop(problem), Mesh((np.linspace(-1, 1, 5),)), lambda _: None)
-    return lambda: [sweeper.recursion.lower(2, lambda _: False).values]
+    loops = GridLoop(problem), planned_loop(banded_problem([[0.8]], 0.2, 0.03, reach=problem.reach))
+    sweepers = [GridSweeper(loop, Mesh((np.linspace(-1, 1, 5),)), lambda _: None) for loop in loops]
+    return lambda: [sweeper.recursion.lower(2, lambda _: False).values for sweeper in sweepers]
 
 
 def prediction():

@@ -65,12 +65,15 @@ def _outermost_levels(
     wide = wide_ellipsoids(local)
     failed: list[Frame] = []
     for horizon in _AIMS:
-        if given is None:
+        if given is None and horizon == _AIMS[0]:
             yield from whole_run_levels(local, center, risk, horizon, effort, failed)
         factors = {each: needed_factor(local, each, risk, horizon) for each in others + wide}
         for ellipsoid in others + sorted(wide, key=factors.__getitem__)[:1]:
             if factors[ellipsoid] <= (_LAST_TRY if horizon == _AIMS[-1] else 1):
                 yield given_level(local, ellipsoid, risk, horizon, effort)
+        # A wide ellipsoid holds for more steps than it is tried for, so this one comes after it.
+        if given is None and horizon != _AIMS[0]:
+            yield from whole_run_levels(local, center, risk, horizon, effort, failed)
 
 
 def _longest(local: LocalBounds, nest: Nest, risk: float) -> Nest | None:

@@ -105,7 +105,7 @@ class SampledStep:
     def __init__(self, local: LocalBounds, region: Frame, center: Array) -> None:
         self._region, self._center = region, center
         step = SplitStep(local, sampled_disturbances(local, region))
-        self._noisy = min(local.noisy_states + int(np.count_nonzero(step.sensor_stds)), len(center))
+        self._noisy = step.noisy
         self._inverse = inverse = region.metric
         points = region.points(ball_samples(len(center)))
         # A few enclosures show the size of the loop's bounded errors.

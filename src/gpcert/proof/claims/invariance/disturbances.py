@@ -89,6 +89,15 @@ class SplitStep(NamedTuple):
             raise ProofError("the sensors' noise is not fresh at each step, in these readings")
         return sensors.scales[:count]
 
+    @property
+    def noisy(self) -> int:
+        """The noise is a map of so many standard normal numbers."""
+        local = self.local
+        sources = local.noisy_states + int(np.count_nonzero(self.sensor_stds))
+        # A redrawn GP's variance depends on the readings, so the sum is then not normal.
+        is_normal = local.step.has_band or not local.loop.model.learned
+        return min(sources, local.loop.dimension) if is_normal else sources
+
     def stretch(self, frame: Frame, std: Array, tilt: float) -> Array:
         """The stretch for which `drift` holds, where the process noise is at most `std`."""
         band = tilted(frame.metric, self.parts.band, self.parts.band_tilt)
@@ -100,10 +109,9 @@ class SplitStep(NamedTuple):
         if readings:  # This covers the rounding of the gains in the frame's coordinates.
             sizes = np.abs(frame.metric) @ np.abs(parts.sensor_gains).sum(axis=1)
             offset = (offset + gamma(size + 2) * float(length_upper(sizes))) * UP
-        noisy = min(self.local.noisy_states + np.count_nonzero(self.sensor_stds), size)
         band = noise_in_metric(frame.metric, parts.band)[0] ** 0.5 * UP if parts.band.any() else 0.0
         noise = noise_in_metric(*self._noise(frame, std))
-        return Drift(rate, offset, *noise, int(noisy), tilt, band, parts.band_tilt, readings > 0)
+        return Drift(rate, offset, *noise, self.noisy, tilt, band, parts.band_tilt, readings > 0)
 
     def _noise(self, frame: Frame, std: Array) -> tuple[Array, Array]:
         """A column for each independent source, in the frame's coordinates; and their sizes."""
