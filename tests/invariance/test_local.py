@@ -72,7 +72,7 @@ def whole_run():
 
 
 def test_water_tanks_are_thousands_of_times_tighter_than_theorem_1(tmp_path):
-    problem = gpcert.load_problem(PLANTS["water-tanks"].write(tmp_path, 1))
+    problem = gpcert.load_problem(PLANTS["water-tanks"].write(tmp_path, 1)).best_fit
     result = solve(problem)
     assert result.method == "nested"
     assert result.volume < 1e-3 * solve(problem, method="theorem1").volume

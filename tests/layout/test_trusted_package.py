@@ -15,7 +15,7 @@ TREES = {path: ast.parse(path.read_text(encoding="utf-8")) for path in SOURCE.rg
 PROOFS = sorted(path for path in TREES if path.is_relative_to(SOURCE / "proof"))
 ALLOWED = (
     *("abc", "collections", "copy", "dataclasses", "fractions", "functools", "itertools"),
-    *("math", "re", "typing"),
+    *("math", "re", "threading", "typing"),
     *("numpy", "scipy.linalg"),
     *("gpcert._base.errors", "gpcert._base.progress", "gpcert._base.values"),
     *("gpcert._jit", "gpcert.model", "gpcert.proof"),
