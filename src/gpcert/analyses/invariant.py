@@ -56,7 +56,7 @@ def invariant(
         if search.best is None and search.witness is None:
             raise
     if search.best is not None:
-        return InvariantResult(problem, "proved", "", search.best, plan=search.local.plan)
+        return InvariantResult(problem, "proved", "", evidence=search.best, plan=search.local.plan)
     if search.witness is not None:
         return InvariantResult(
             problem, "refuted", "", witness=search.witness, plan=search.local.plan

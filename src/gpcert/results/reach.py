@@ -193,7 +193,10 @@ class ReachResult(ReachCertificate, CertifiedResult):
         stored = self.tubes or self.cover
         if stored is None and self.grid and self.grid.plan.zones:
             return PointBounds(self.problem, plan_with_zones(self.problem, self.grid.plan.zones))
-        return PointBounds(self.problem, stored.plan if stored else None)
+        bounds = PointBounds(self.problem, stored.plan if stored else None)
+        if self.cover is not None:
+            bounds.prover.pieces = max(bounds.prover.pieces, self.cover.settings.pieces)
+        return bounds
 
 
 def _success(question: ReachQuestion) -> str:
