@@ -18,6 +18,7 @@ from gpcert.proof.claims.reach.core_risks import TerminalCore
 from gpcert.proof.claims.reach.events import question_of
 from gpcert.proof.claims.reach.tube_bounds import TerminalTubes, TubeBounds, TubePlan, TubeSettings
 from gpcert.proof.claims.tube import MAX_MEMORY
+from gpcert.proof.enclosure.band.zones import BoxZone
 from gpcert.proof.enclosure.step import Step
 from gpcert.search.core import largest_core
 from gpcert.search.equilibrium import Equilibrium, find_equilibrium, likely_rest
@@ -70,6 +71,12 @@ def planned_bounds(problem: Problem) -> TubeBounds:
         options.append(bounds_with_terminal(step, frame, PIECES))
     best = max(options, key=_useful_volume)
     return _with_finer_levels(best) if step.has_band else best
+
+
+def plan_with_zones(problem: Problem, zones: tuple[BoxZone, ...]) -> TubePlan:
+    """A plan for tubes that rest on the same band as a stored grid."""
+    plan = planned_bounds(problem).plan
+    return replace(plan, uncertainty=replace(plan.uncertainty, zones=zones))
 
 
 def suits_pieces(bounds: TubeBounds) -> bool:

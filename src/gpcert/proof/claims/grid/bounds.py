@@ -17,10 +17,12 @@ from gpcert.model.questions.reach import Region
 from gpcert.proof.arithmetic.frame import bounding_box
 from gpcert.proof.arithmetic.rounding import DOWN
 from gpcert.proof.claims.grid.mesh import Mesh
-from gpcert.proof.claims.grid.moments import GridLoop
+from gpcert.proof.claims.grid.moments import GridLoop, has_moves
 from gpcert.proof.claims.grid.step import GridSettings
 from gpcert.proof.claims.grid.sweeps import GridRecursion, SweepReport, Watcher, sweep_limit
 from gpcert.proof.claims.reach.events import is_target, placement, question_of, start_events
+from gpcert.proof.enclosure.step import Step
+from gpcert.proof.enclosure.uncertainty import UncertaintyPlan
 
 _LARGEST_VALUE = 4.0
 _ROUNDING = 1e-13  # of an interpolant
@@ -33,10 +35,6 @@ def obstacle(problem: Problem) -> str | None:
         return "a grid takes at most two states, the controller's included"
     if not problem.loop.noise_std.all():
         return "a grid needs process noise in every state"
-    if problem.sensor_upper.is_present:
-        return "a grid cannot take the sensors' noise"
-    if problem.is_about_rig:
-        return 'a grid cannot prove anything about uncertainty = "fixed"'
     return None
 
 
@@ -44,7 +42,8 @@ def obstacle(problem: Problem) -> str | None:
 class GridBounds:
     """Nodal values whose interpolants bound the probability, wherever step 0 does not settle it.
 
-    The bounds were found in the stated numbers of sweeps. The estimate proves nothing.
+    The bounds were found in the stated numbers of sweeps. The estimate proves nothing. For one
+    fixed plant, they hold for every plant in the band that `plan` describes.
     """
 
     mesh: Mesh
@@ -54,6 +53,7 @@ class GridBounds:
     lower_sweeps: int
     upper_sweeps: int
     settings: GridSettings
+    plan: UncertaintyPlan = UncertaintyPlan()
 
     def __post_init__(self) -> None:
         for name in ("lower", "estimate", "upper"):
@@ -63,13 +63,18 @@ class GridBounds:
             )
 
     def at(self, problem: Problem, points: Array) -> tuple[Array, Array, Array]:
-        """The lower bound, the estimate and the upper bound at each point."""
+        """The lower bound, the estimate and the upper bound at each point.
+
+        A grid with moves has no estimate: it is NaN wherever the bounds differ.
+        """
         below, middle, above = (
             self.mesh.pieces_at(values, points).at(points)
             for values in (self.lower, self.estimate, self.upper)
         )
         settled = start_events(problem, points, points)
         lower, upper = settled.lower(below - _ROUNDING), settled.upper(above + _ROUNDING)
+        if has_moves(problem):
+            middle = np.where(lower == upper, lower, np.nan)
         return lower, np.clip(middle, lower, upper), upper
 
     def lower_over(self, problem: Problem, region: Region) -> float:
@@ -136,7 +141,8 @@ class GridBounds:
 
             return watch
 
-        recursion = GridRecursion(GridLoop(problem), self.mesh, self.settings, partial(report, 0))
+        loop = GridLoop(problem, Step(problem, self.plan))
+        recursion = GridRecursion(loop, self.mesh, self.settings, partial(report, 0))
         lower = recursion.lower(self.lower_sweeps, watcher(1, self.lower_sweeps))
         if not (self.lower <= lower.values).all():
             raise ProofError("the grid's lower bound is higher than can be proved")

@@ -1,5 +1,6 @@
 """One backward step gives each tile nodal values whose interpolant lies below E w(x⁺).
 
+That holds for every move of the mean, and every variance, that the tile allows.
 The function w is zero outside the domain and lies in [floor − ½, floor + 1]. An upper bound is
 found as a lower bound on its negative, with a floor of −1. See docs/proofs/grid.md.
 """
@@ -77,7 +78,9 @@ def step_tiles(
     """Replace `onward` by the bound on E old(x⁺), and `new` by that with the roles applied."""
     for number in range(start, stop):
         tile, margin = step.tiles[number], 0.0
-        least, most = _range(old.summary, tile["reached"])
+        least = most = rules.floor
+        if not tile["unbounded"]:
+            least, most = _range(old.summary, tile["reached"])
         constant = max(least - rules.tails, rules.floor)
         worthwhile = tile["usable"] and most - constant > rules.flat
         if worthwhile:
@@ -85,6 +88,8 @@ def step_tiles(
             team_barrier()
             _subtract_loss(step.losses[number], scratch.fields, stride * tile["points"][1])
             team_barrier()
+            if step.moves.shape[1]:
+                _take_worst_move(step.moves[number], scratch.fields, stride, tile["points"][1])
             _sum_at_nodes(step.sums[number], tile, stride, scratch)
             team_barrier()
             least, most = _range(old.summary, tile["read"])
@@ -93,6 +98,8 @@ def step_tiles(
             if not (worthwhile and _finish(scratch.nodes, margin, constant, rules)):
                 for node in range(NODES * NODES):
                     scratch.nodes[node] = constant
+            elif step.moves.shape[1]:
+                _fill_troughs(scratch.nodes, rules.floor)
             down, across = divmod(number, new.summary.shape[1])
             _store(scratch.nodes, down, across, roles, rules.floor, new, onward)
             new.summary[down, across, WORK] = worthwhile
@@ -162,6 +169,48 @@ def _subtract_loss(c: Array, fields: Array, size: int) -> None:
 
 
 @compiled_inline
+def _take_worst_move(boxes: Array, fields: Array, stride: int, columns: int) -> None:
+    """Replace the first field by the least of its interpolant over the boxes about each point.
+
+    The points within a box's reach of the lattice's rim are left with no meaning.
+    """
+    (member, members), size = team_position(), stride * columns
+    worst, original, halfway = fields[:size], fields[size : 2 * size], fields[2 * size : 3 * size]
+    for k in range(member, size, members):
+        original[k] = worst[k]
+    for box in range(len(boxes)):
+        for k in range(member, size, members):
+            halfway[k] = original[k]
+        _erode(fields, size, 1, halfway, stride, boxes[box, 1])
+        _erode(fields, size, 2, worst, 1, boxes[box, 0])
+
+
+@compiled_inline
+def _erode(fields: Array, size: int, field: int, target: Array, gap: int, radius: float) -> None:
+    """Lower `target` to the least of a field within `radius` points, which lie `gap` apart."""
+    (member, members), whole = team_position(), int(radius)
+    rim, part, width = (whole + 1) * gap, radius - whole, 2 * whole + 1
+    team_barrier()
+    # Fields 3 and 4 take turns to hold the least of `span` points, which doubles each time.
+    span, spanned = 1, field
+    while 2 * span <= width:
+        following = 4 if spanned == 3 else 3
+        left, right = fields[spanned * size :], fields[spanned * size + span * gap :]
+        least = fields[following * size :]
+        for k in range(member, size - span * gap, members):
+            least[k] = min(left[k], right[k])
+        span, spanned = 2 * span, following
+        team_barrier()
+    inner, source = target[rim : size - rim], fields[field * size :]
+    for side in range(2):
+        block = fields[spanned * size + (1 + side * (width - span)) * gap :]
+        near, far = source[gap + side * (2 * rim - 2 * gap) :], source[side * 2 * rim :]
+        for k in range(member, len(inner), members):
+            inner[k] = min(inner[k], min(block[k], near[k] + part * (far[k] - near[k])))
+    team_barrier()
+
+
+@compiled_inline
 def _sum_at_nodes(sums: Array, tile: np.void, stride: int, scratch: TileScratch) -> None:
     (member, members), rows, columns = team_position(), tile["taps"][0], tile["taps"][1]
     weights, row_sums = scratch.weights[member], scratch.row_sums[member]
@@ -190,6 +239,19 @@ def _finish(nodes: Array, margin: float, constant: float, rules: SweepRules) -> 
         gains |= value > constant + rules.flat
         nodes[node] = min(value, rules.floor + 1)
     return in_range and gains
+
+
+@compiled_inline
+def _fill_troughs(nodes: Array, floor: float) -> None:
+    """Raise a node to the floor if no cell around it has a corner above the floor."""
+    for node in range(NODES * NODES):
+        if nodes[node] < floor:
+            (i, j), highest = divmod(node, NODES), floor
+            for row in range(max(i - 1, 0), min(i + 2, NODES)):
+                for column in range(max(j - 1, 0), min(j + 2, NODES)):
+                    highest = max(highest, nodes[row * NODES + column])
+            if highest <= floor:
+                nodes[node] = floor
 
 
 @compiled_inline
