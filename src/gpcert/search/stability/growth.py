@@ -36,10 +36,12 @@ _MAX_TREE_NUMBERS = 24_000_000
 # With bounded errors or a band, the search also stops once doubling the work has enlarged the
 # region by less than `_LEAST_GAIN`. It first takes `_LEAST_STEPS` × states² steps: the first number
 # once an uncut cell is proved, and the second until then.
-_LEAST_GAIN, _LEAST_STEPS = 0.03, (2e4, 3e5)
+_LEAST_GAIN, _LEAST_STEPS = 0.03, (6e4, 3e5)
 _LEAST_ROUND, _LARGEST_ROUND = 64, 2**15
 # The priority of a failed cell with no proved neighbour is multiplied by this.
 _INTERIOR_PRIORITY = 0.03
+# With more states, most cells border the region, and refining them all at once does better.
+_FEW_STATES = 3
 
 
 class Growth:
@@ -75,9 +77,9 @@ class Growth:
         self.history: list[tuple[int, float]] = []  # the steps taken, and the share covered
         self.landings: list[IntArray] = []  # rows of a cell, its rank and its steps
         # Errors widen a tube until it fails, but the cells that it passes may be proved later.
-        self.retries = rank_limit(self.demands, 1) > 0 and (
-            step.is_uncertain or not self.demands.are_plain
-        )
+        has_errors = step.is_uncertain or self.demands.disturbance.any()
+        may_chain, is_small = rank_limit(self.demands, 1) > 0, step.loop.dimension <= _FEW_STATES
+        self.retries = has_errors and may_chain and is_small
         self.open = self._try(np.zeros(1, np.int64), np.ones(1))
 
     def run(self, budget: Budget) -> Basin:
@@ -177,7 +179,7 @@ class Growth:
         return min(self.steps / least_steps, _LEAST_GAIN / max(1 - earlier[-1] / covered, 1e-12))
 
     def _try(self, cells: IntArray, parents_priority: Array) -> Leaves:
-        """Try leaves that are not accepted, accept those that land, and return those that stay open."""
+        """Try unproved leaves, accept those that land, and return those that stay open."""
         tree, trials = self.tree, self._run_trials(cells)
         landed, is_cut, shares = trials.steps >= 0, trials.plane_counts > 0, tree.shares(cells)
         tree.accept(cells[landed], trials.planes[landed], trials.plane_counts[landed])
