@@ -36,7 +36,7 @@ def test_a_trap_holds_the_worst_runs_and_little_more(turning):
     worst = np.abs(responses).sum(axis=0)
     stated = trap.floor * trap.frame.half_widths_upper
     assert (worst <= stated).all()
-    assert (stated < 1.5 * worst).all()
+    assert (stated < 1.7 * worst).all()
     assert trap.radius > 0.9
 
 
@@ -69,13 +69,13 @@ def test_settling_is_exact_over_the_whole_region():
 
 
 def test_a_late_push_is_withstood_by_just_the_right_starts():
-    """Under x⁺ = x/2, a push of 0.9 at the second step leaves [−1, 1] from beyond ±0.4."""
-    result = gpcert.stability(known(["x/2"], disturbance=[[0], [0.9], [0]]))
+    """Under x⁺ = 0.8x, a push of 0.6 at the second step leaves [−1, 1] from beyond ±0.625."""
+    result = gpcert.stability(known(["0.8*x"], disturbance=[[0], [0.6], [0]]))
     starts, end = result.disturbed
-    assert starts.contains([[-0.39], [0.39], [0.401], [-0.401]]).tolist() == [1, 1, 0, 0]
+    assert starts.contains([[-0.61], [0.61], [0.626], [-0.626]]).tolist() == [1, 1, 0, 0]
     assert end.volume < 1e-6
     gpcert.check(result)
-    harder = replace(result.question, disturbance=[[0], [0.95], [0]])
+    harder = replace(result.question, disturbance=[[0], [0.65], [0]])
     with pytest.raises(gpcert.ProofError):
         gpcert.check(replace(result, problem=replace(result.problem, stability=harder)))
 

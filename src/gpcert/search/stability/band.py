@@ -21,7 +21,7 @@ from gpcert.proof.enclosure.deviation.bounds import Deviation
 from gpcert.proof.enclosure.deviation.lattice import Lattice
 from gpcert.proof.enclosure.uncertainty import UncertaintyPlan
 from gpcert.search.equilibrium import Equilibrium
-from gpcert.search.uncertainty.band import _outermost_box, _snapped, stability_risk
+from gpcert.search.uncertainty.band import outermost_box, snapped, stability_risk
 from gpcert.search.uncertainty.lattices import affordable_nodes
 from gpcert.search.uncertainty.series import plan_series
 
@@ -50,9 +50,9 @@ _DOUBLINGS = 10
 def plan_stability_band(problem: Problem, mean: Enclosure, rest: Equilibrium) -> UncertaintyPlan:
     if not problem.is_about_fixed_plant:
         return UncertaintyPlan()
-    whole, plant = _outermost_box(problem), len(problem.model.states)
+    whole, plant = outermost_box(problem), len(problem.model.states)
     center, spread = problem.loop.rows(rest.point[None])[0], _end_spread(mean, rest)
-    boxes = [(_snapped(whole, center, size * spread), weight) for size, weight in _INNER_ZONES]
+    boxes = [(snapped(whole, center, size * spread), weight) for size, weight in _INNER_ZONES]
     largest = _LARGEST_SHARE * whole.widths[:plant].prod()
     boxes = [(box, weight) for box, weight in boxes if 0 < box.widths[:plant].prod() < largest]
     boxes.append((whole, _OUTERMOST_WEIGHT))
@@ -61,7 +61,7 @@ def plan_stability_band(problem: Problem, mean: Enclosure, rest: Equilibrium) ->
     zones = tuple(planner.zone(box, weight * risk) for box, weight in boxes)
     if plant <= _FEW_STATES:
         return UncertaintyPlan(zones=zones)
-    posteriors, inner = [gp for _, gp in problem.model.learned], _snapped(whole, center, spread)
+    posteriors, inner = [gp for _, gp in problem.model.learned], snapped(whole, center, spread)
     series = plan_series(posteriors, [inner, whole], planner.survey(zones[0].box)[0])
     return UncertaintyPlan(zones=zones, series=series)
 

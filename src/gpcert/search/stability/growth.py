@@ -30,6 +30,8 @@ from gpcert.search.workers import WorkerPool
 _LEAST_MISS, _MISS_PER_STEP, _MOST_MISS = 1e-4, 5e-9, 0.017
 # The cap on work, in rough nanoseconds of one core.
 _MAX_EFFORT = 6e10
+# Steps by series are dear, and a tube is followed again for each node that it lacked.
+_MAX_SERIES_STEPS = 1.8e6
 # A search that has proved no cell gives up after this share of that cap.
 _GIVE_UP_SHARE = 0.2
 _MAX_TREE_NUMBERS = 24_000_000
@@ -84,6 +86,7 @@ class Growth:
 
     def run(self, budget: Budget) -> Basin:
         max_steps = _MAX_EFFORT / step_cost(self.step)
+        max_steps = min(max_steps, _MAX_SERIES_STEPS) if self.step.plan.series else max_steps
         max_nodes = _MAX_TREE_NUMBERS // (self.step.loop.dimension + 4)
         with budget.interruptible():
             while True:

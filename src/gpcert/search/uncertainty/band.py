@@ -60,11 +60,11 @@ def stability_risk(problem: Problem) -> float:
 
 
 def plan_band(problem: Problem, enclosure: Enclosure, *, for_tubes: bool) -> UncertaintyPlan:
-    whole, settled = _outermost_box(problem), settled_runs(problem, enclosure)
+    whole, settled = outermost_box(problem), settled_runs(problem, enclosure)
     boxes = []
     if settled is not None:
         center = problem.loop.rows(settled.center[None])[0]
-        boxes = [_snapped(whole, center, size * settled.argument_spread) for size in _BOX_SIZES]
+        boxes = [snapped(whole, center, size * settled.argument_spread) for size in _BOX_SIZES]
     boxes = [*(box for box in boxes if 0 < _share(box, whole) < 0.25), whole]
     deviations = [Deviation(posterior) for _, posterior in problem.model.learned]
     samples = (box.sample(_SAMPLES, np.random.default_rng(0)) for box in boxes)
@@ -127,7 +127,7 @@ def _typical_stds(deviations: Sequence[Deviation], points: Array) -> Array:
     return np.sqrt(np.quantile(variances, 0.25, axis=1))
 
 
-def _outermost_box(problem: Problem) -> Box:
+def outermost_box(problem: Problem) -> Box:
     domain, plant = problem.domain, len(problem.model.states)
     wider = Box(domain.low - _MARGIN * domain.widths, domain.high + _MARGIN * domain.widths)
     loop = problem.loop
@@ -151,7 +151,7 @@ def _share(box: Box, whole: Box) -> float:
     return float(np.prod((box.widths + TINY) / (whole.widths + TINY)))
 
 
-def _snapped(whole: Box, center: Array, radii: Array) -> Box:
+def snapped(whole: Box, center: Array, radii: Array) -> Box:
     quantum = _QUANTUM * whole.widths + TINY
     first = np.ceil((center - radii - whole.low) / quantum - 1.25)
     last = np.floor((center + radii - whole.low) / quantum + 1.25)
