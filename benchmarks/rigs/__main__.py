@@ -14,18 +14,22 @@ import numpy as np
 
 import gpcert
 from benchmarks.harness import print_table
-from benchmarks.rigs.plants import random_case
+from benchmarks.rigs.plants import output_case, random_case
 from gpcert._base.errors import ModelError
 
 _STARTS, _STEPS = 4000, 3000
 
 
-def judge(seed, seconds):
+def judge(seed, seconds, outputs):
     """One rig's verdict, and whether a certificate is false of the rig."""
-    case, started = random_case(seed), time.process_time()
+    case, started = (output_case if outputs else random_case)(seed), time.process_time()
     states = [name for name in case.log if name.startswith("x")]
-    model = {"data": case.log, "states": states, "inputs": ["u"], "episode": "run"}
-    sections = {"model": model, "controller": {"type": "linear", "gain": case.gain}}
+    model = {"data": case.log, "outputs" if outputs else "states": states}
+    model |= {"inputs": ["u"], "episode": "run"}
+    sections = {
+        "model": model,
+        "controller": {"type": "linear", "gain": case.gain[:, : len(states)]},
+    }
     record = {"seed": seed, "traits": case.traits, "false": False}
     try:
         problem = gpcert.make_problem(sections | {"stability": {"target": [0.0] * len(states)}})
@@ -47,13 +51,24 @@ def is_false(case, result):
         return True
     scales = 0.5 ** random.integers(0, 5, (_STARTS, 1))
     states = result.equilibrium + scales * (domain.sample(_STARTS, random) - result.equilibrium)
-    states = states[result.contains(states)]
+    seen = slice(len(result.problem.model.measured))
+    if result.problem.model.outputs:
+        states = _at_rest(case.rig, random)
+    states = states[result.contains(states[:, seen])]
     for _ in range(_STEPS):
         states = case.rig.mean(states, states @ case.gain.T)
-        if not domain.contains(states).all():
+        if ((states[:, seen] < domain.low[seen]) | (states[:, seen] > domain.high[seen])).any():
             return True
         states = states[np.abs(states).max(axis=1) > 1e-9]
     return bool(len(states))
+
+
+def _at_rest(rig, random):
+    """States in which the rig comes to rest under constant inputs."""
+    inputs, states = random.normal(0, 0.3, (200, 1)), np.zeros((200, len(rig.along)))
+    for _ in range(500):
+        states = rig.mean(states, inputs)
+    return states[np.abs(rig.mean(states, inputs) - states).max(axis=1) < 1e-6]
 
 
 def print_tables(records):
@@ -76,6 +91,7 @@ def main():
     parser.add_argument("--rigs", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0, help="of the first rig; the rest count up")
     parser.add_argument("--seconds", type=float, help="to grow each region; default: no limit")
+    parser.add_argument("--outputs", action="store_true", help="measure only the first state")
     parser.add_argument("--processes", type=int, default=1)
     parser.add_argument("--log", type=Path, help="a line for each rig; those in it are not rerun")
     options = parser.parse_args()
@@ -85,7 +101,9 @@ def main():
     os.environ.update(NUMBA_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     with ProcessPoolExecutor(options.processes, get_context("spawn")) as pool:
         wanted = [seed for seed in seeds if seed not in records]
-        for record in pool.map(partial(judge, seconds=options.seconds), wanted):
+        for record in pool.map(
+            partial(judge, seconds=options.seconds, outputs=options.outputs), wanted
+        ):
             records[record["seed"]] = record
             if options.log:
                 with options.log.open("a") as log:

@@ -43,6 +43,26 @@ class Case(NamedTuple):
     traits: dict
 
 
+def output_case(seed):
+    """A rig of two or three states, of which the first is read and fed back with a plain gain."""
+    random, size = np.random.default_rng([seed, 1]), 2 + seed // 2 % 2
+    while True:
+        linear = _linear_part(size, False, random)[0]
+        across = np.append(random.normal(0, 0.7, size), 0)
+        along = random.normal(0, 0.1, size) * random.integers(2)
+        noise = np.full(size, 0.001 * 5 ** random.random())
+        sensor = noise * random.uniform(0.2, 3.0)
+        rig = Rig(linear, along, across, random.integers(4), noise, sensor, np.zeros(size))
+        direction = random.choice([-1, 1]) * np.eye(1, size)
+        gain = _past_instability(rig, 0 * direction, random, direction)
+        if seed % 2 or rig.radius(gain := 0.2 * gain) < 0.9:
+            break
+    rows = round(500 * 10 ** random.random())
+    log = _log(rig, rows, 0 * gain, random, rows)
+    log = {name: log[name] for name in ("x0", "u", "run")}
+    return Case(rig, log, gain, {"states, one measured": size})
+
+
 def random_case(seed):
     """Odd seeds get a loop just past instability, and even ones a comfortable margin."""
     random, size = np.random.default_rng(seed), 1 + seed // 2 % 4
@@ -91,17 +111,17 @@ def _linear_part(size, is_closed, random):
             return linear, good * stds, logging_gain * stds
 
 
-def _past_instability(rig, good, random):
+def _past_instability(rig, good, random, direction=None):
     wanted = 1 + 0.003 * 10 ** random.random()
-    direction = random.standard_normal(good.shape)
+    direction = random.standard_normal(good.shape) if direction is None else direction
     far = next(2.0**k for k in range(-6, 30) if rig.radius(good + 2.0**k * direction) > wanted)
     step = scipy.optimize.brentq(lambda t: rig.radius(good + t * direction) - wanted, 0, far)
     return good + step * direction
 
 
-def _log(rig, rows, gain, random):
+def _log(rig, rows, gain, random, length=None):
     """Runs of equal length. One that strays far is stopped, as it would be on a rig."""
-    size, length = len(rig.along), random.choice(_RUN_STEPS)
+    size, length = len(rig.along), length or random.choice(_RUN_STEPS)
     table, state, run, steps = [], np.zeros(size), 0, 0
     for _ in range(rows):
         if steps == length or np.abs(state).max() > 5 * _SPREAD:
