@@ -10,6 +10,7 @@ NO_BOUNDS = {
     "claims/certificate.py",
     "claims/checking.py",
     "claims/comparison.py",
+    "claims/fit_comparison.py",
     "claims/invariance/certificate.py",
     "claims/invariance/quantiles.py",
     "claims/reach/certificate.py",
