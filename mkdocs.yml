@@ -33,7 +33,7 @@ nav:
       - Regions of attraction: stability.md
       - Probabilities of success: reach.md
       - Invariant sets: invariant.md
-      - One fixed plant: fixed-plant.md
+      - Claims about the rig: fixed-plant.md
       - Testing against a new log: validate.md
       - Distributions over time: propagate.md
       - Sweeping settings: sweep.md
