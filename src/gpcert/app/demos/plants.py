@@ -3,6 +3,7 @@
 import itertools
 import tomllib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -91,6 +92,7 @@ class DemoPlant:
                     break
 
 
+# These short logs, which the papers' figures use, are enough for claims about the best-fit model.
 PLANTS = {
     plant.name: plant
     for plant in (
@@ -104,10 +106,21 @@ PLANTS = {
     )
 }
 
+# Claims about the rig need more rows, most of all near the set point.
+DEMOS = PLANTS | {
+    name: replace(PLANTS[name], rows=rows, spreads=spreads)
+    for name, rows, spreads in (
+        ("pendulum", 2000, (1.0, 0.3, 0.1)),
+        ("mountain-car", 3000, (1.0, 0.6, 0.1)),
+        ("cart-pole", 1000, (1.0, 0.3)),
+        ("bistable", 200, (0.6, 0.15)),
+    )
+}
+
 
 def plant_named(name: str) -> DemoPlant:
-    require_known(name, PLANTS, "demo")
-    return PLANTS[name]
+    require_known(name, DEMOS, "demo")
+    return DEMOS[name]
 
 
 def demo(
