@@ -169,7 +169,7 @@ class _ZonePlanner:
             vertices = self._vertices(widths, 2.0**own) * 2.0 ** (tried - own).sum(axis=1)
             factors = np.sqrt(scipy.special.chdtri(len(stds), risk / vertices))
             risks = np.full(len(tried), _CORRECTIONS_SHARE * risk)
-            extras = corrections(self.kernels, np.diag(widths), 2.0**tried, risks)
+            extras = corrections(self.kernels, np.diag(widths), np.ldexp(1.0, tried), risks)
             sizes = factors * (1 + 0.5**own @ growth) + np.linalg.norm(extras / stds, axis=1)
             best = sizes.round(6).argmin()
             if vertices[best] > 1e-3 * risk / TINY or tried[best].max() > MAX_HALVINGS:

@@ -115,7 +115,8 @@ def _plan_slopes(step: Step, end: Frame) -> SlopePlan:
         extras = slope_extras(kernels, box.widths / counts, vertices, _CORRECTIONS_SHARE * risk)
         return round(factor + float(np.linalg.norm(extras @ box.widths / doubts)), 6), factor
 
-    counts, path = np.ones(box.dimension), []
+    counts = np.ones(box.dimension)
+    path: list[Array] = []
     while not path or np.prod(counts + 1) <= np.clip(most, 256, MAX_VERTICES):
         path.append(counts)
         finer = counts + np.diag(np.ceil(0.3 * counts))
@@ -126,7 +127,8 @@ def _plan_slopes(step: Step, end: Frame) -> SlopePlan:
 
 def _chain(ends: GainSlopes, which: int, limit: float) -> list[FactorRange]:
     """Consecutive ranges of factors, from 1 towards `limit`."""
-    chain, reached, steps = [], 1.0, _STEPS
+    chain: list[FactorRange] = []
+    reached, steps = 1.0, _STEPS
     while len(chain) < _RANGES_EACH_WAY and reached != limit and len(steps):
         far = float(np.clip(reached + steps[0] * (reached if limit else -1.0), 0.0, MAX_FACTOR))
         if multipliers := _multipliers(ends.at(reached, far)):

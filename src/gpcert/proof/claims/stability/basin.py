@@ -156,7 +156,7 @@ class Basin:
         def prove(thread: int, first: int, stop: int) -> None:
             given = step.noise_free, step.series_band(), settings.tolerances, demands, landing
             own = step.workspace(thread), settings.new_tube(step, landing.metric), new_stack()
-            _prove_cells(*given, *own, *stored, claims[first:stop], proved[first:stop])
+            _prove_cells(*(given + own + stored), claims[first:stop], proved[first:stop])
 
         for_chunks(prove, len(claims), 1 + len(claims) // 64)
         return proved

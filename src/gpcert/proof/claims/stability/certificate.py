@@ -106,7 +106,7 @@ class StabilityCertificate(Certificate):
     def cores(self) -> list[Core | Trap]:
         """The main core, then those for `settle` and `disturbance`."""
         basins = self.basin, self.settle_basin, self.disturbance_basin
-        cores = *(basin and basin.core for basin in basins), self.settle_core, self.disturbance_core
+        cores = *(basin.core for basin in basins if basin), self.settle_core, self.disturbance_core
         return [core for core in cores if core is not None]
 
     @property

@@ -126,7 +126,7 @@ def peak_levels(step: Step, trap: Trap, cells: Cells, margin: float = DOWN) -> P
         settings = step.columns, frame.metric, trap.memory
         tube = new_cross_section(*settings, has_bands=step.has_band, pieces=trap.pieces)
         own = step.noise_free, step.series_band(), step.workspace(thread), tube
-        _follow_cells(*own, *given, first, stop)
+        _follow_cells(*(own + given), first, stop)
 
     while not out.complete.all():
         for_chunks(follow, count, 32)
