@@ -31,7 +31,7 @@ _LEAST_MISS, _MISS_PER_STEP, _MOST_MISS = 1e-4, 5e-9, 0.017
 # The cap on work, in rough nanoseconds of one core.
 _MAX_EFFORT = 6e10
 # Steps by series are dear, and a tube is followed again for each node that it lacked.
-_MAX_SERIES_STEPS = 1.8e6
+_MAX_SERIES_STEPS = 1.2e6
 # A search that has proved no cell gives up after this share of that cap.
 _GIVE_UP_SHARE = 0.2
 _MAX_TREE_NUMBERS = 24_000_000
