@@ -1,4 +1,8 @@
-"""Each demo is proved for the rig, and what is proved holds on the physical plant."""
+"""Each demo is proved for the rig, and what is proved holds on the physical plant.
+
+The cart-pole takes minutes, so it is left to `fixed_plant/test_series.py`. The invariant sets are in
+`invariance/test_rigs.py`. The analyses are called directly, which saves the search for `nominal`.
+"""
 
 import functools
 from dataclasses import replace
@@ -6,7 +10,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-import gpcert
+from gpcert.analyses.reach import reach
+from gpcert.analyses.stability import stability
 from gpcert.app.demos.plants import DEMOS
 
 
@@ -33,7 +38,7 @@ def physical_runs(plant, problem, states, steps):
 )
 def test_the_region_of_attraction_holds_on_the_plant(name, least_share):
     problem = problem_of(name)
-    result = gpcert.stability(problem)
+    result = stability(problem)
     assert result.verdict == "proved"
     quiet = replace(DEMOS[name], noise_std=(0.0,) * len(problem.states))
     starts = problem.domain.sample(3000, np.random.default_rng(1))
@@ -41,3 +46,16 @@ def test_the_region_of_attraction_holds_on_the_plant(name, least_share):
     good, proved = alive & result.end.contains(ends), result.contains(starts)
     assert good[proved].all()
     assert proved.sum() >= least_share * good.sum()
+
+
+@pytest.mark.parametrize("name", ["pendulum", "mountain-car"])
+def test_the_probability_of_success_holds_on_the_plant(name):
+    problem = problem_of(name)
+    result, question = reach(problem), problem.reach
+    assert result.verdict == "proved"
+    starts = problem.domain.sample(2000, np.random.default_rng(1))
+    starts = starts[result.contains(starts)]
+    assert len(starts) > 100
+    ends, alive = physical_runs(DEMOS[name], problem, np.repeat(starts, 50, axis=0), 100)
+    successes = (alive & question.target.contains(ends)).reshape(-1, 50)
+    assert successes.mean(axis=1).min() >= question.probability
