@@ -1,7 +1,7 @@
 """Each demo is proved for the rig, and what is proved holds on the physical plant.
 
-The cart-pole takes minutes, so it is left to `fixed_plant/test_series.py`. The invariant sets are in
-`invariance/test_rigs.py`. The analyses are called directly, which saves the search for `nominal`.
+The cart-pole takes minutes, so it is left to `fixed_plant/test_series.py`. The invariant sets are
+in `invariance/test_rigs.py`. Calling the analyses directly saves the search for `nominal`.
 """
 
 import functools

@@ -27,7 +27,7 @@ from gpcert.results.exhibits import exhibits
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _QUESTIONS = {
-    "stability": "From which starts does the mean converge?",
+    "stability": "From which starts does the loop converge?",
     "reach": "From which starts is success likely?",
     "invariant": "How tightly is the state held?",
     "propagate": "Where does an uncertain start go?",
