@@ -7,6 +7,7 @@ import numpy as np
 import gpcert
 from benchmarks.rigs.plants import output_case, random_case
 from gpcert._base.errors import ModelError
+from gpcert.analyses.stability import stability
 
 _STARTS, _STEPS = 4000, 3000
 
@@ -24,13 +25,11 @@ def judge(seed, seconds, outputs):
     record = {"seed": seed, "traits": case.traits, "false": False}
     try:
         problem = gpcert.make_problem(sections | {"stability": {"target": [0.0] * len(states)}})
-        result = gpcert.stability(problem, seconds=seconds)
+        result = stability(problem, seconds=seconds)  # Without the best fit's, which is not judged.
     except ModelError as error:
         record |= {"verdict": "stopped", "reason": str(error)}
     else:
         record |= {"verdict": result.verdict, "reason": result.reason}
-        record["short"] = result.shortfall and result.shortfall.cause
-        record["nominal"] = result.nominal and result.nominal.verdict
         record["false"] = result.verdict == "proved" and is_false(case, result)
     return record | {"seconds": time.process_time() - started}
 

@@ -118,3 +118,12 @@ def test_validation_allows_for_the_sensor(model):
     assert not gpcert.validate(model, keys(5, 2000, dither=0.3)["data"]).contradicted
     assert gpcert.validate(model, keys(5, 2000, dither=0.3, sensor=0.06)["data"]).contradicted
     assert gpcert.validate(model, keys(5, 2000, dither=0.3, a=1.0)["data"]).contradicted
+
+
+def test_a_loop_that_circles_an_unstable_equilibrium_is_not_proved():
+    """The slope is −1.005 at rest and gentler further out, so runs do stay near."""
+    random = np.random.default_rng(3)
+    x = random.normal(0, 0.6, 400)
+    data = {"x": x, "y": random.normal(-0.85 * x - 0.155 * np.tanh(x), 0.05)}
+    sections = {"model": {"data": data, "states": ["x"], "next_states": ["y"]}, "stability": {}}
+    assert gpcert.stability(gpcert.make_problem(sections)).verdict == "unknown"

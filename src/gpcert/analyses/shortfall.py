@@ -12,6 +12,7 @@ import numpy as np
 from gpcert._base.values import Array
 from gpcert._base.wording import named
 from gpcert.estimate.coverage import beyond_the_log
+from gpcert.estimate.linearisation import unstable_share
 from gpcert.estimate.simulation.simulator import Reading, Simulator
 from gpcert.model.loop import Loop
 from gpcert.model.problem import Problem, asked
@@ -92,6 +93,9 @@ def _settling(problem: Problem, rest: Array) -> Trial:
 
     own, drawn = ends("mean", _STARTS), ends("fixed", _PLANTS)
     shares = [1 - float((np.abs(each) <= 1).all(axis=1).mean()) for each in (own, drawn)]
+    # A plant that is barely unstable takes longer to leave than these runs last.
+    jacobian = Enclosure(problem.loop, domain).at(rest[None]).slope[0]
+    shares[1] = max(shares[1], unstable_share(problem, rest, jacobian))
     # Plants that miss the target on all sides show only that the log leaves their rest in doubt.
     alike = max((~(side * drawn <= 1)).mean(axis=0).max() for side in (1, -1))
     subject = "plants drawn from the posterior"

@@ -10,6 +10,7 @@ import numpy as np
 from gpcert._base.budget import Budget, Progress
 from gpcert.analyses.diagnosis import off_target, why_no_core
 from gpcert.estimate.coverage import thin_data_share
+from gpcert.estimate.linearisation import unstable_share
 from gpcert.model.problem import Problem, asked
 from gpcert.model.questions.stability import StabilityQuestion
 from gpcert.proof.claims.core import Core
@@ -73,6 +74,13 @@ def stability(
             feedforward=feedforward,
             refutation=refutation,
         )
+
+    if problem.is_about_fixed_plant and problem.model.record is not None:
+        # Runs that circle an unstable equilibrium also end in a set, but nobody asks for those.
+        share = unstable_share(problem, found.point, found.jacobian)
+        if share > 1 - problem.confidence:
+            reason = f"About {share:.0%} of the plants that fit the log are unstable in this loop."
+            return replace(result, reason=reason)
 
     step = Step(problem, plan_stability_band(problem, enclosure, found), enclosure)
     core = _main_core(step, found)
