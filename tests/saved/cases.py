@@ -6,6 +6,7 @@ from functools import partial
 from unittest import mock
 
 import numpy as np
+import scipy.signal
 
 import gpcert
 from gpcert._base.budget import Budget
@@ -58,6 +59,22 @@ def fitted_model():
     return gpcert.fit(keys).model
 
 
+def run_log(count: int = 200) -> dict[str, np.ndarray]:
+    """One run of x⁺ = 0.7x + u, with a noisy sensor."""
+    random = np.random.default_rng(0)
+    u = random.uniform(-1, 1, count)
+    return {"x": random.normal(scipy.signal.lfilter([0, 1], [1, -0.7], u), NOISE), "u": u}
+
+
+def built_model():
+    keys = {"outputs": ["x"], "inputs": ["u"], "order": 1, "input_delay": 0}
+    return gpcert.fit({"data": run_log(), "saturate": {"x": [-9, 9]}} | keys).model
+
+
+RIG = {"data": run_log(), "states": ["x"], "inputs": ["u"], "prior_mean": ["a*x + u"]}
+RIG |= {"parameters": {"a": 0.5}}
+
+
 def composed_model():
     """A sum, a product and a linear part, as an imported model may have."""
     data = log()
@@ -92,6 +109,8 @@ STARTS = {"start": [{"box": [[0.2, 0.6]]}], "avoid": [{"box": [[1.5, 1.7]]}]}
 CASES: dict[str, Callable] = {
     "model-fitted": fitted_model,
     "model-composed": composed_model,
+    "model-built": built_model,
+    "stability-rig": partial(answer, "stability", {}, model=RIG),
     "stability-proved": partial(answer, "stability", OPTIONS, model=learned("matern52")),
     "stability-pid": partial(answer, "stability", {}, PID, KNOWN, [[-0.7, 0.7]]),
     "stability-errors": partial(answer, "stability", {}, LINEAR | {"sensor_error": [0.01]}),

@@ -76,8 +76,9 @@ def layout() -> dict[str, str]:
         assert hint in (bool, int, float, str, types.NoneType), f"a file cannot hold a {hint}"
         return hint.__name__.removesuffix("Type")
 
-    for tag, name in CONTENTS.items():
-        described(resolve_name(name), tag)
+    # A result may hold a `nominal` one of any kind, so all kinds are imported first.
+    for tag, cls in [(tag, resolve_name(name)) for tag, name in CONTENTS.items()]:
+        described(cls, tag)
     return dict(sorted(places.items()))
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from gpcert._base.values import frozen
 from gpcert._base.wording import named, plain
 from gpcert.learning.validation.glitches import GLITCH_SIGMAS
@@ -88,7 +90,7 @@ class Validation:
                 f"{fit.rms:.3g} standard deviations in root mean square{glitches}."
             )
         if self.free_run:
-            errors = named(list(self.free_run), list(self.free_run.values()))
+            errors = named(tuple(self.free_run), np.array([*self.free_run.values()]))
             lines.append(f"Run freely on the logged inputs, the model is off by {errors} (RMS).")
         return "\n  ".join([*lines, *self._run_lines()])
 

@@ -106,4 +106,5 @@ class _FieldsOnly(pickle.Pickler):
         if isinstance(value, type) or not dataclasses.is_dataclass(value):
             return NotImplemented
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return functools.partial(type(value), **fields), ()
+        kind: Any = type(value)
+        return functools.partial(kind, **fields), ()

@@ -80,7 +80,7 @@ class ControllerKeys(Keys):
             narrow,
             law=_widened(narrow.law, picks, model.states),
             setpoint=narrow.setpoint @ picks,
-            sensor_error=narrow.sensor_error @ picks,
+            sensor_error=np.asarray(narrow.sensor_error) @ picks,
         )
 
     def _on_states(self, model: Model, domain: Box, folder: Path) -> Controller:

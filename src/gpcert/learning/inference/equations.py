@@ -79,7 +79,9 @@ def estimate_equations(
 
     def features_of(equation: Equation) -> Features | None:
         leftover = _LEFTOVER * equation.noise_std**2 / len(data)
-        return equation.kernel and Features(equation.kernel, candidates, leftover, max_rank)
+        return (
+            Features(equation.kernel, candidates, leftover, max_rank) if equation.kernel else None
+        )
 
     def joint_fit(numbers: list[int], sensor: Variances, *, holds_noise: bool) -> JointFit:
         own = [equations[number] for number in numbers]

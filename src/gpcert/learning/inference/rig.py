@@ -78,7 +78,7 @@ def rig_model(model: Model, plant: Plant, data: Transitions) -> Model:
         sensors.stds(sensor[1]),
         sensors.memory,
         sensors.loading,
-        tuple(posterior and posterior.kernel.linear for posterior in posteriors),
+        tuple(gp.kernel.linear if gp else None for gp in posteriors),
     )
     return replace(
         model,
@@ -127,11 +127,13 @@ def _scaled(gp: Posterior | None, factor: float, widening: float) -> Posterior |
 def _sample(data: Transitions) -> tuple[Array, Array, Array]:
     """Some of the log's steps, and for each the number of steps to which it is the nearest."""
     used = representative(data.standardised, SAMPLE_ROWS)
-    counts = np.ones(len(used))
+    counts: Array = np.ones(len(used))
     if len(used) < len(data):
         counted = data.standardised[evenly(len(data), _COUNTED_ROWS)]
         nearest = scipy.spatial.KDTree(data.standardised[used]).query(counted)[1]
-        counts = np.bincount(nearest, minlength=len(used)) * (len(data) / len(counted))
+        counts = np.bincount(nearest, minlength=len(used)).astype(float) * (
+            len(data) / len(counted)
+        )
     return data.rows[used], data.successors[used], counts
 
 

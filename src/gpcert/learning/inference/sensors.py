@@ -71,7 +71,7 @@ def find_rates(data: Transitions, noise_std: Array, eligible: BoolArray) -> list
 def find_sensors(data: Transitions, rates: list[Rate], is_exact: BoolArray) -> Sensors:
     """An exact state is a lag, or follows the user's formula, which a noisy reading could not."""
     count = len(data.states)
-    memory, loading = np.zeros((count, count)), np.diag(1.0 * ~is_exact)
+    memory, loading = np.zeros((count, count)), np.diag(np.where(is_exact, 0.0, 1.0))
     for state, source in copied_variables(data).items():
         if is_exact[state] and source < count and source != state:
             memory[state, source] = 1.0

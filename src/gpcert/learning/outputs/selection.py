@@ -52,8 +52,8 @@ class Selection(Generic[T]):
     def steps(self) -> int:
         """How far the runs are judged. On an unstable plant even a true model soon loses them."""
         follows = np.min([_so_far(each).max(axis=1) for each in self._errors.values()], axis=0)
-        count = np.count_nonzero(np.maximum.accumulate(follows) < _FOLLOWS)
-        return int(min(max(count, _LEAST_STEPS), len(follows)))
+        count = int(np.count_nonzero(np.maximum.accumulate(follows) < _FOLLOWS))
+        return min(max(count, _LEAST_STEPS), len(follows))
 
     def errors(self, choice: T) -> Array:
         """Each output's root-mean-square error, over its standard deviation in the log."""

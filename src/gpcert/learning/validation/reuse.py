@@ -29,7 +29,7 @@ def _resolutions(table: Array) -> Array:
 def training_steps(model: Model, rows: Array, successors: Array) -> BoolArray:
     """The stretch of the log that repeats the model's own data, if there is one."""
     reused = np.zeros(len(rows), bool)
-    exact = [(state, gp) for state, gp in model.learned if gp.targets is not None]
+    exact = [(state, gp.rows, gp.targets) for state, gp in model.learned if gp.targets is not None]
     if model.record is not None:
         # Hidden states that the user named are estimates, which differ a little each time.
         count = len(model.states)
@@ -38,8 +38,8 @@ def training_steps(model: Model, rows: Array, successors: Array) -> BoolArray:
         old = np.hstack([model.record.rows, model.record.successors])[:, columns]
         new = np.hstack([rows, successors])[:, columns]
     elif exact:
-        state, gp = exact[0]
-        old = np.column_stack([gp.rows, gp.targets + model.prior_mean(gp.rows)[:, state]])
+        state, kept, targets = exact[0]
+        old = np.column_stack([kept, targets + model.prior_mean(kept)[:, state]])
         new = np.column_stack([rows, successors[:, state]])
     else:
         return reused

@@ -47,7 +47,8 @@ def differences(
     if stored.model.dt is None:
         # Its claims are then in steps alone. Format 1 often left `dt` out though the log gave it.
         free |= {"dt", "dt_in_seconds"}
-    scales, places = _model_scales(given) | _loop_scales(given), []
+    scales = _model_scales(given) | _loop_scales(given)
+    places: list[str] = []
     if (record := given.model.record) is not None:
         free |= FITTED_FIELDS | ({"prior", "plane_taken_as_exact"} if any(record.planes) else set())
         free |= {"sensor_std"} - set(given.typed)
