@@ -137,3 +137,23 @@ def test_a_file_that_states_no_step_length_fits_a_problem_that_does():
     for dt, places in ((None, []), (0.2, ["model.dt"])):
         stored = replace(given, model=replace(given.model, dt=dt))
         assert differences(stored, given, "stability") == places
+
+
+def test_a_fitted_models_sensors_and_noise_are_compared():
+    random = np.random.default_rng(0)
+    x, u = np.zeros(300), random.uniform(-1, 1, 300)
+    for step in range(299):
+        x[step + 1] = 0.8 * x[step] + 0.3 * u[step] + random.normal(0, 0.02)
+    log = {"x": x + random.normal(0, 0.03, 300), "u": u}
+    sections = {"data": log, "states": ["x"], "inputs": ["u"]}
+    given = gpcert.make_problem({"model": sections, "controller": {"type": "lqr"}, "stability": {}})
+    model, record = given.model, given.model.record
+    edits = [
+        ({}, []),
+        ({"record": replace(record, sensor_loading=[[0.0]])}, ["the sensors"]),
+        ({"sensor_std": [0.0]}, ["the fitted noise"]),
+        ({"noise_std": record.noise_upper}, ["the fitted noise"]),
+    ]
+    for edit, places in edits:
+        stored = replace(given, model=replace(model, **edit))
+        assert differences(stored, given, "stability", ["noise_std"]) == places

@@ -14,12 +14,14 @@ from support import shared
 import gpcert
 from gpcert.app.demos.plants import PLANTS
 from gpcert.model.questions.invariant import InvariantQuestion
+from gpcert.model.sets.box import Box
 from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.frame import Frame
-from gpcert.proof.claims.contraction import outward_growth
+from gpcert.proof.claims.contraction import Cells, outward_growth
 from gpcert.proof.claims.drift import Drift
-from gpcert.proof.claims.invariance.disturbances import Disturbances, error_beyond
+from gpcert.proof.claims.invariance.disturbances import Disturbances, SplitStep, error_beyond
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
+from gpcert.proof.enclosure.uncertainty import UncertaintyPlan
 from gpcert.search.invariance.shapes import enlarged
 
 seeds = st.integers(0, 2**32 - 1)
@@ -181,6 +183,41 @@ def test_sensor_noise_counts_as_noise_and_not_as_an_error():
     blind = replace(level, disturbances=replace(level.disturbances, sensor_gains=[[0.0]]))
     with pytest.raises(gpcert.ProofError):
         replace(result, evidence=replace(result.evidence, levels=(blind,))).verify()
+
+
+@pytest.mark.parametrize(("rate", "offset"), [(0.3, 0.06), (0.35, 0.06), (0.425, 0.02)])
+def test_an_error_that_sees_the_noise_is_not_set_against_the_contraction(rate, offset):
+    """At x = 0.8, half of the sensor's effect of ±0.12 is taken as noise, and half as an error."""
+    model = {"states": ["x"], "inputs": ["u"], "prior_mean": {"A": [[0.9]], "B": [[1]]}}
+    sections = {
+        "model": model | {"noise_std": [0.01], "sensor_std": [0.05]},
+        "controller": {"type": "linear", "gain": [[-0.6]]},
+        "domain": {"box": [[-1, 1]]},
+    }
+    local = LocalBounds(gpcert.make_problem(sections), UncertaintyPlan(sensor_radius=4.0))
+    step = SplitStep(local, Disturbances([0.0], 0.0, [[-0.06]]))
+    frame, point = Frame([0.0], [[1.0]]), np.array([[0.8]])
+    found = step.offsets(frame, Cells.of_boxes(point, point), frame, np.eye(1), [rate])
+    assert found.item() == pytest.approx(offset, abs=1e-4)
+
+
+def test_a_set_that_passes_a_limit_of_saturate_is_neither_proved_nor_refuted():
+    problem = banded_problem([[0.5]], 0.02, 0.002)
+
+    def limited(limit):
+        limits = Box([-limit], [limit])
+        return replace(problem, model=replace(problem.model, saturation=limits))
+
+    for half, verdict in ((0.3, "proved"), (0.01, "refuted")):
+        given = Ellipsoid([0], [[half**-2]])
+        result = solve(limited(1.0), set=given, horizon=5)
+        assert result.verdict == verdict
+        narrow = replace(result.problem, model=limited(0.9 * half).model)
+        assert gpcert.invariant(narrow).verdict == "unknown"
+        with pytest.raises(gpcert.ProofError):
+            replace(result, problem=narrow).verify()
+    with pytest.raises(gpcert.ProofError, match="domain reaches beyond"):
+        gpcert.check(replace(result, problem=replace(result.problem, model=limited(0.9).model)))
 
 
 @pytest.mark.parametrize(("name", "most"), [("bistable", 0.33), ("water-tanks", 0.05)])

@@ -188,6 +188,8 @@ class _Search:
         return find_equilibrium(self.local.step.mean, target)
 
     def _try_to_refute(self, ellipsoid: Ellipsoid) -> None:
+        if not self.local.is_unsaturated(ellipsoid):
+            raise ModelError("it reaches beyond the limits of saturate")
         frame = Frame.inside(ellipsoid)
         starts = frame.points(ball_samples(ellipsoid.dimension) * (1 - 1e-6))
         levels = frame.level_upper(self._problem.loop.mean(starts))

@@ -25,6 +25,10 @@ def check_certificate(
     for state, posterior in model.learned:
         if not _weights_solve_data(posterior):
             raise ProofError(f"the weights of {model.states[state]!r} do not follow from its data")
+    domain, plant = certificate.problem.domain, len(model.states)
+    corners = np.array([domain.low[:plant], domain.high[:plant]])
+    if model.saturation is not None and not model.saturation.contains(corners).all():
+        raise ProofError("its domain reaches beyond the limits of saturate")
     if problem is not None and (
         places := differences(certificate.problem, problem, certificate.section, fitted)
     ):

@@ -117,7 +117,8 @@ class CellImages(NamedTuple):
     """One step from each cell, in the coordinates of a frame, where |ε| ≤ 1 runs over the cell.
 
     The state before + before_sides·ε goes to a mean within `slack` of after + after_sides·ε. That
-    mean's level is also at most gain·V + intercept + slack, and lowest ≤ V ≤ highest.
+    mean's level is also at most gain·V + intercept + slack, and lowest ≤ V ≤ highest. If `slack`
+    counts only what the errors add to the level, `distance` still bounds their whole length.
     """
 
     before: Array
@@ -125,6 +126,7 @@ class CellImages(NamedTuple):
     after: Array
     after_sides: Array
     slack: Array
+    distance: Array
     gain: Array
     intercept: Array
     lowest: Array
@@ -260,6 +262,7 @@ def cell_images(
     slack = gamma(size * (16 * size + 64)) * length_upper(sizes @ magnitudes.T)
     slack += length_upper(np.swapaxes(stretched.metric @ found.spread, 1, 2)).sum(axis=1)
     by_error = stretched.box_level_upper(found.error)
+    distance = (slack + by_error) * UP
     if outward:
         errors = stretched.metric * found.error[:, None, :]
         by_error = np.fmin(by_error, outward_growth(after, after_sides, errors, by_error))
@@ -271,7 +274,7 @@ def cell_images(
         lowest = np.zeros(len(points))
         highest = np.minimum(_farthest(before, before_sides), frame.reach_upper(region))
     return CellImages(
-        before, before_sides, after, after_sides, slack, gain, intercept, lowest, highest
+        before, before_sides, after, after_sides, slack, distance, gain, intercept, lowest, highest
     )
 
 

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpcert._base.values import Array
+from gpcert._base.values import Array, BoolArray
 from gpcert.model.dynamics import Model
 from gpcert.model.record import LogRecord
 
 # The fields of a model that a fit chooses, besides the hyperparameters and the plane.
 FITTED_FIELDS = {"record", "rows", "targets", "noise_variance", "noise_factor", "linear"}
-# The stored model may claim this much less doubt, in its GPs and in its noise.
+# The lesser of the two models' doubts is at least this share of the other: in GPs, and in noise.
+# Too much doubt counts too, since a refutation could rest on it.
 _LEAST_STD, _LEAST_NOISE = 0.7, 0.9
 _ROUNDING = 1e-9  # of a state's logged range
 
@@ -51,10 +52,21 @@ def fit_differences(stored: Model, given: Model, record: LogRecord) -> Iterator[
         yield "the log's range"
     if not _predict_alike(stored, given, record.rows, allowed.max(axis=0)):
         yield "the fitted dynamics"
-    own = np.append(kept.noise_upper, kept.sensor_upper), stored.noise_std
-    wanted = np.append(record.noise_upper, record.sensor_upper), given.noise_std
-    if any((one < _LEAST_NOISE * other).any() for one, other in zip(own, wanted, strict=True)):
+    own = np.array([kept.noise_upper, kept.sensor_upper, stored.noise_std])
+    wanted = np.array([record.noise_upper, record.sensor_upper, given.noise_std])
+    # A sensor's estimate may be about zero, so it is judged against its upper limit.
+    gaps = np.abs(np.asarray(stored.sensor_std) - np.asarray(given.sensor_std))
+    if not (
+        _are_alike(own, wanted, _LEAST_NOISE).all()
+        and (gaps <= (1 - _LEAST_NOISE) * record.sensor_upper).all()
+    ):
         yield "the fitted noise"
+    if not np.allclose(kept.sensor_responses, record.sensor_responses, rtol=_ROUNDING, atol=0):
+        yield "the sensors"
+
+
+def _are_alike(one: Array, other: Array, share: float, rounding: Array | float = 0.0) -> BoolArray:
+    return np.minimum(one, other) >= share * np.maximum(one, other) - rounding
 
 
 def _predict_alike(stored: Model, given: Model, rows: Array, rounding: Array) -> bool:
@@ -64,7 +76,7 @@ def _predict_alike(stored: Model, given: Model, rows: Array, rounding: Array) ->
     points = np.vstack([rows, mixed])
     (means, stds), (wanted_means, wanted_stds) = (_latent(each, points) for each in (stored, given))
     is_near = np.abs(means - wanted_means) <= wanted_stds + rounding
-    is_alike = is_near & (stds >= _LEAST_STD * wanted_stds - rounding)
+    is_alike = is_near & _are_alike(stds, wanted_stds, _LEAST_STD, rounding)
     return bool((is_alike | ~np.isfinite(wanted_means)).all())
 
 

@@ -78,7 +78,7 @@ def prove_drifts(
     stretch = step.stretch(frame, std, tilt)
 
     def excess(cells: Cells) -> Array:
-        return step.images(region, cells, frame, stretch).excess_upper(rate)
+        return step.offsets(region, cells, frame, stretch, [rate])[0]
 
     def target_at(points: Array) -> float:
         return excess(Cells.of_boxes(points, points)).max(initial=0.0) + slack * (1 - rate)

@@ -17,8 +17,8 @@ from gpcert.search.uncertainty.series import with_denser_nodes
 def plan_uncertainty(problem: Problem, enclosure: Enclosure, *, for_tubes: bool) -> UncertaintyPlan:
     """`enclosure` is that of the mean. Only tubes with noise, those of `[reach]`, need `for_tubes`.
 
-    The plan depends on the problem alone, and `for_tubes` only adds to it. So all of a problem's
-    certificates rest on one band, and hold together.
+    The plan depends on the problem alone, and `for_tubes` only adds to it. So `[reach]` and
+    `[invariant]` rest on one band. `[stability]` has another, with its own part of the risk.
     """
     if problem.is_about_fixed_plant:
         return plan_band(problem, enclosure, for_tubes=for_tubes)

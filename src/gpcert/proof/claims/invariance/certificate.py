@@ -129,7 +129,7 @@ class InvariantCertificate(Certificate):
             progress("Checking the ellipsoid", 0.0)
         if self.witness is not None and question.set is not None:
             staying = staying_upper(local.step, question.set, self.witness[None])[0]
-            if not staying < question.probability:
+            if not (staying < question.probability and local.is_unsaturated(question.set)):
                 raise ProofError("the witness does not refute the given set")
         elif self.evidence is not None:
             given, proved = question.set, self.evidence.ellipsoid

@@ -12,7 +12,7 @@ from gpcert._base.errors import ProofError
 from gpcert._base.values import Array, frozen, require, require_moderate, set_array
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.rounding import DOWN, TINY, UP, gamma, length_upper
-from gpcert.proof.claims.contraction import CellImages, Cells, cell_images
+from gpcert.proof.claims.contraction import Cells, cell_images
 from gpcert.proof.claims.drift import MAX_TILT, Drift, noise_in_metric, stretch_for, tilted
 from gpcert.proof.claims.invariance.local_bounds import LocalBounds
 from gpcert.proof.enclosure.closed_loop import Linearisation
@@ -72,14 +72,32 @@ class SplitStep(NamedTuple):
             found.spread[:, :, -readings:] -= gains
         return found
 
-    def images(
-        self, region: Frame, cells: Cells, frame: Frame, stretch: Array, tolerance: float = 0.0
-    ) -> CellImages:
+    @np.errstate(all="ignore")
+    def offsets(
+        self,
+        region: Frame,
+        cells: Cells,
+        frame: Frame,
+        stretch: Array,
+        rates: list[float],
+        tolerance: float = 0.0,
+    ) -> Array:
+        """(rates, cells): the least offset that each cell needs, for a drift at each rate."""
         # A cell's error is large only where its band sticks out of the level's.
         outward = self.local.step.has_band
-        return cell_images(
+        images = cell_images(
             self, region, cells, frame, stretch=stretch, tolerance=tolerance, outward=outward
         )
+        excess = np.array([images.excess_upper(rate) for rate in rates])
+        if not len(self.sensor_stds):
+            return excess
+        # The errors may depend on the sensors' noise, and so point along it. Either the offset
+        # holds their whole length, or the cell takes that noise as one more bounded error.
+        gains = self.parts.sensor_gains
+        sizes = np.abs(stretch) @ np.abs(frame.metric) @ np.abs(gains)
+        moves = np.abs(stretch @ frame.metric @ gains) + gamma(2 * len(gains) + 2) * sizes
+        as_noise = images.distance + np.maximum(excess - images.slack, 0.0)
+        return np.fmin(as_noise, excess + length_upper(moves.T).sum() * UP) * UP
 
     @property
     def sensor_stds(self) -> Array:
@@ -104,7 +122,7 @@ class SplitStep(NamedTuple):
         return stretch_for(*self._noise(frame, std), tilt, band)
 
     def drift(self, frame: Frame, std: Array, tilt: float, rate: float, offset: float) -> Drift:
-        """Given that the stretched means of `over` have a level of at most rate·V + offset."""
+        """Given an offset that is at least the `offsets` of all the region's cells."""
         parts, size, readings = self.parts, frame.dimension, len(self.sensor_stds)
         if readings:  # This covers the rounding of the gains in the frame's coordinates.
             sizes = np.abs(frame.metric) @ np.abs(parts.sensor_gains).sum(axis=1)

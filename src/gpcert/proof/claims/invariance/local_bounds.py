@@ -10,6 +10,8 @@ import numpy as np
 from gpcert._base.errors import ModelError
 from gpcert._base.values import Array
 from gpcert.model.problem import Problem
+from gpcert.model.sets.ellipsoid import Ellipsoid
+from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.rounding import UP, gamma
 from gpcert.proof.enclosure.closed_loop import Enclosure, Linearisation
 from gpcert.proof.enclosure.global_bounds import GlobalBound, global_bound
@@ -37,6 +39,11 @@ class LocalBounds:
             return global_bound(self.step.mean.loop)
         except ModelError:
             return None
+
+    def is_unsaturated(self, ellipsoid: Ellipsoid) -> bool:
+        """Whether the set lies inside any limits of `saturate`. Enclosures leave those out."""
+        limits = self.problem.model.saturation
+        return limits is None or Frame.around(ellipsoid).radius_within(limits) >= 1
 
     def over(
         self, centers: Array, generators: Array, boxes: int, tolerance: Array | float = 0.0

@@ -77,8 +77,8 @@ def drifts(
     """The drift in `frame` at each rate, on a region where the noise is at most `std`."""
     stretch, offsets = step.stretch(frame, std, tilt), np.zeros(len(rates))
     for cells in cover.batches():
-        images = step.images(region, cells, frame, stretch, cover.tolerance)
-        offsets = np.maximum(offsets, [images.excess_upper(rate).max() for rate in rates])
+        needed = step.offsets(region, cells, frame, stretch, rates, cover.tolerance)
+        offsets = np.maximum(offsets, needed.max(axis=1))
     pairs = zip(rates, offsets.tolist(), strict=True)
     return [step.drift(frame, std, tilt, rate, offset) for rate, offset in pairs]
 
@@ -119,6 +119,10 @@ class Nest:
     def risk_upper(self, local: LocalBounds, horizon: int | None) -> float:
         """From any start in the ellipsoid: of being outside at one step, or within the horizon."""
         claimed = Frame.around(self.ellipsoid)
+        if local.problem.model.saturation is not None and self.outer is not None:
+            raise ProofError("global bounds say nothing about a plant that saturates")
+        if not local.is_unsaturated(self.parts[0].ellipsoid):
+            return 1.0
         if self.valid_steps is not None:
             if horizon is not None:
                 raise ProofError("the evidence is for another kind of claim")
