@@ -164,6 +164,7 @@ def test_a_given_set_is_proved_or_refuted_for_the_rig():
     found = [solve(problem, set=Ellipsoid([0], [[half**-2]])) for half in halves]
     assert [result.verdict for result in found] == ["proved", "proved", "refuted"]
     assert found[1].valid_steps == 10**9
+    assert "a small risk of their own" in found[1].describe()
     # With the least noise that the log allows, this set holds its next state with 0.93.
     quiet = banded_problem([[0.0]], 0.02, 1e-5, doubt=1.5)
     assert solve(quiet, set=Ellipsoid([0], [[0.024**-2]])).verdict == "unknown"

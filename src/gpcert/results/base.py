@@ -20,6 +20,7 @@ from gpcert.results.conditions import (
     SAMPLED_INSTANTS,
     controller_conditions,
     model_conditions,
+    noise_limit_conditions,
     sensor_conditions,
     trim_conditions,
 )
@@ -98,7 +99,9 @@ class Result(ABC):
         """What else the answer takes for granted."""
         lines = [*model_conditions(self.problem.model), *controller_conditions(self.problem)]
         if self._includes_sensor_noise():
-            lines += sensor_conditions(self.problem, is_proof=isinstance(self, Certificate))
+            is_proof = isinstance(self, Certificate)
+            lines += sensor_conditions(self.problem, is_proof=is_proof)
+            lines += noise_limit_conditions(self.problem) if is_proof else []
         lines += [*self._start_conditions(), SAMPLED_INSTANTS]
         return [*lines, _EXACT_PLANE] if self.problem.model.plane_taken_as_exact else lines
 

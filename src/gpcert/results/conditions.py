@@ -12,6 +12,9 @@ from gpcert.model.sets.box import Box
 
 SAMPLED_INSTANTS = "Only the sampled instants are covered, not what happens between them."
 INTERRUPTED_SEARCH = "The search was interrupted."
+_NOISE_LIMITS = (
+    "Each fitted noise is taken to be within its limits, which have a small risk of their own."
+)
 _OTHER_STARTS = "If the rig starts them elsewhere, give their values."
 
 
@@ -52,6 +55,14 @@ def _assumed_step(problem: Problem) -> list[str]:
 def _law_remarks(problem: Problem) -> list[str]:
     model, controller = problem.model, problem.controller
     return controller.law.remarks(model.states, model.step_seconds) if controller else []
+
+
+def noise_limit_conditions(problem: Problem) -> list[str]:
+    """For a proof about noisy runs. `confidence` is spent on the band alone."""
+    is_doubted = (problem.noise_upper > problem.loop.noise_std).any() or (
+        problem.sensor_upper.stds.sum() > problem.loop.sensor_noise.stds.sum()
+    )
+    return [_NOISE_LIMITS] if is_doubted else []
 
 
 def sensor_conditions(problem: Problem, *, is_proof: bool) -> list[str]:
