@@ -9,7 +9,7 @@ import numpy as np
 from gpcert._base.errors import located
 from gpcert._base.values import Array, BoolArray, require
 from gpcert._base.wording import named
-from gpcert.io.logs.reading import Series, read_series
+from gpcert.io.logs.reading import LogRows, read_series
 from gpcert.io.logs.reuse import keys_for, require_like_fitted
 from gpcert.learning.outputs.free_runs import free_runs
 from gpcert.model.dynamics import Model
@@ -60,7 +60,7 @@ def simulate(
     )
 
 
-def _runs(series: Series, count: int) -> list[np.ndarray]:
+def _runs(series: LogRows, count: int) -> list[np.ndarray]:
     """The rows of each run's steps, from its first reading on."""
     steps = np.flatnonzero(series.is_step)
     values = series.values[steps]

@@ -14,7 +14,7 @@ from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.stability.certificate import StabilityCertificate
 from gpcert.proof.claims.stability.margins import Ending, end_distance_upper, largest_disturbance
-from gpcert.proof.claims.stability.starts import Starts
+from gpcert.proof.claims.stability.starts import StartSet
 from gpcert.proof.claims.stability.trap import Trap
 from gpcert.results.base import CertifiedResult
 from gpcert.results.conditions import INTERRUPTED_SEARCH
@@ -295,7 +295,7 @@ def _within(problem: Problem, distances: Array) -> str:
     return ", ".join(f"{name} ±{rounded_up(distance, 3)}" for name, distance in pairs)
 
 
-def _described(ellipsoid: Ellipsoid | Starts | None) -> dict[str, Any]:
+def _described(ellipsoid: Ellipsoid | StartSet | None) -> dict[str, Any]:
     if ellipsoid is None:
         return {"center": None, "shape": None, "volume": 0.0}
     return {"center": ellipsoid.center, "shape": ellipsoid.shape, "volume": ellipsoid.volume}

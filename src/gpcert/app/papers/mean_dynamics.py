@@ -15,7 +15,7 @@ from gpcert.model.problem import Problem
 from gpcert.model.questions.stability import Settle, StabilityQuestion
 from gpcert.model.sets.box import Box
 from gpcert.model.sets.ellipsoid import Ellipsoid
-from gpcert.proof.claims.stability.starts import Starts
+from gpcert.proof.claims.stability.starts import StartSet
 from gpcert.report.chart import (
     BLACK,
     BLUE,
@@ -132,7 +132,7 @@ def _edge(label: str, style: Style, problem: Problem, *sets: Ellipsoid | None) -
     return Mark(label, style, [shadow(each, _PLANE, problem.domain) for each in sets if each])
 
 
-def _outline(label: str, style: Style, problem: Problem, *sets: Starts | None) -> Mark:
+def _outline(label: str, style: Style, problem: Problem, *sets: StartSet | None) -> Mark:
     domain = problem.domain
     paths = (slice_outline(each.contains, domain, _PLANE, domain.center) for each in sets if each)
     return Mark(label, style, [path for own in paths for path in own])

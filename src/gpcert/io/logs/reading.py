@@ -46,7 +46,7 @@ class Log(NamedTuple):
     settings: str = "{}"  # for a model's `log_settings`
 
 
-class Series(NamedTuple):
+class LogRows(NamedTuple):
     """Every row of a table: its states and inputs, which may be NaN, and how it joins the rest."""
 
     values: Array
@@ -170,7 +170,7 @@ def _common_step(parts: list[Log], places: list[str]) -> tuple[float | None, boo
     return float(np.median([step for step, _ in timed])), in_seconds
 
 
-def read_series(source: Any, keys: LogKeys) -> Series:
+def read_series(source: Any, keys: LogKeys) -> LogRows:
     """One table, row by row. Unlike `read_transitions`, it keeps rows with missing values."""
     table = read_table(source, _wanted(keys))
     table.decimal = keys.decimal or table.decimal
@@ -193,7 +193,7 @@ def table_transitions(table: LogTable, keys: LogKeys) -> Log:
 
 
 @np.errstate(all="ignore")
-def _table_series(table: LogTable, keys: LogKeys) -> Series:
+def _table_series(table: LogTable, keys: LogKeys) -> LogRows:
     aligned = None if keys.next_states else on_common_rows(table, keys)
     table = aligned.table if aligned else table
     count = _row_count(table, keys)
@@ -236,7 +236,7 @@ def _table_series(table: LogTable, keys: LogKeys) -> Series:
     )
     firsts = np.append(np.flatnonzero(starts), count)
     ends = firsts[np.searchsorted(firsts, np.arange(count), side="right")]
-    return Series(rows, steps.used & ~is_blank, goes_on, ends, log)
+    return LogRows(rows, steps.used & ~is_blank, goes_on, ends, log)
 
 
 def _require_units_of_states(table: LogTable, keys: LogKeys) -> None:

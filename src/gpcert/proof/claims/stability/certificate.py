@@ -42,7 +42,7 @@ from gpcert.proof.claims.stability.margins import (
     settling_radius,
 )
 from gpcert.proof.claims.stability.refutation import Refutation, verify_refutation
-from gpcert.proof.claims.stability.starts import Starts, starts_of
+from gpcert.proof.claims.stability.starts import StartSet, starts_of
 from gpcert.proof.claims.stability.trap import Trap
 from gpcert.proof.enclosure.closed_loop import Enclosure
 from gpcert.proof.enclosure.jacobian import spectral_radius
@@ -154,7 +154,7 @@ class StabilityCertificate(Certificate):
         return None if self.ending is None else end_half_widths(self.ending)
 
     @property
-    def settling(self) -> Starts | None:
+    def settling(self) -> StartSet | None:
         """The starts that are proved to meet `settle`."""
         core, basin, settle = self.settle_core, self.settle_basin, self.question.settle
         ellipsoid = None
@@ -165,7 +165,7 @@ class StabilityCertificate(Certificate):
         return starts_of(ellipsoid, basin.cells if basin else None)
 
     @property
-    def disturbed(self) -> tuple[Starts | None, Ellipsoid | None]:
+    def disturbed(self) -> tuple[StartSet | None, Ellipsoid | None]:
         """Under `disturbance`: the starts whose runs stay in the domain, and where they end."""
         starts, ending = self._disturbed()
         return starts, ending and _around(ending)
@@ -176,7 +176,7 @@ class StabilityCertificate(Certificate):
         ending = self._disturbed()[1]
         return None if ending is None else end_half_widths(ending)
 
-    def _disturbed(self) -> tuple[Starts | None, Ending | None]:
+    def _disturbed(self) -> tuple[StartSet | None, Ending | None]:
         core, basin, bounds = (
             self.disturbance_core,
             self.disturbance_basin,

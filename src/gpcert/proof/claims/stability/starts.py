@@ -12,7 +12,7 @@ from gpcert.model.sets.ellipsoid import Ellipsoid
 from gpcert.proof.arithmetic.cells import CellRegion
 
 
-class Starts(NamedTuple):
+class StartSet(NamedTuple):
     """The starts that meet `settle`, or withstand `disturbance`. Either part may be missing."""
 
     ellipsoid: Ellipsoid | None
@@ -43,7 +43,7 @@ class Starts(NamedTuple):
         return inside.reshape(points.shape[:-1])
 
 
-def starts_of(ellipsoid: Ellipsoid | None, cells: CellRegion | None) -> Starts | None:
+def starts_of(ellipsoid: Ellipsoid | None, cells: CellRegion | None) -> StartSet | None:
     """None if there are none."""
     cells = cells if cells is not None and cells.accepted.any() else None
-    return Starts(ellipsoid, cells) if ellipsoid or cells else None
+    return StartSet(ellipsoid, cells) if ellipsoid or cells else None
