@@ -25,7 +25,7 @@ from gpcert.app.demos.plants import PLANTS
 from gpcert.io.problems.problem_file import load_problem, make_model, read_sections
 from gpcert.learning.fitting import fit_model
 from gpcert.model.dynamics import Model
-from gpcert.model.gp.posterior import Posterior
+from gpcert.model.gp.posterior import condition
 
 HYPERPARAMETERS = ("lengthscales", "signal_std", "noise_std")
 HEALTHY = (
@@ -40,7 +40,9 @@ HEALTHY = (
 )
 
 
-def log_likelihood(gp: Posterior) -> float:
+def log_likelihood(model: Model, rows: np.ndarray, targets: np.ndarray) -> float:
+    """Of the exact GP with the model's hyperparameters, their allowance included."""
+    gp = condition(model.posteriors[0].kernel, rows, targets, model.noise_std[0] ** 2)
     fit = gp.targets @ gp.weights + len(gp.rows) * np.log(2 * np.pi)
     return float(-0.5 * fit - np.log(gp.cholesky.diagonal()).sum())
 
@@ -65,13 +67,14 @@ def speed_rows() -> Iterator[list[object]]:
         others = [f"v{number}" for number in range(1, rows.shape[1])]
         started = time.perf_counter()
         model = fit_model(rows, successors, states=["x"], inputs=others, prior_mean="identity")
-        seconds, value = time.perf_counter() - started, log_likelihood(model.posteriors[0])
+        seconds = time.perf_counter() - started
+        value = log_likelihood(model, rows, successors[:, 0] - rows[:, 0])
         for library, python in peers.items():
             if python:
                 theirs = peer(library, python)
                 gain = round(value - theirs["likelihoods"][0], 1) + 0.0
                 speedup = at_least(theirs["seconds"] / seconds, target, "{:.1f}×")
-                yield [name, count, library, seconds, speedup, at_least(gain, 0, "{:.1f}")]
+                yield [name, count, library, seconds, speedup, gain]
 
 
 def check_rows() -> Iterator[list[object]]:
@@ -87,7 +90,8 @@ def check_rows() -> Iterator[list[object]]:
 def raw_tank_rows() -> Iterator[list[object]]:
     for name, path in available(["logs/tanks-raw"]):
         run = time_gpcert("run", path, "--out", scratch("out"), repeats=1)
-        volume = json.loads((scratch("out") / "summary.json").read_text())["stability"]["volume"]
+        summary = json.loads((scratch("out") / "summary.json").read_text())
+        volume = summary["stability"]["nominal"]["volume"]
         problem = load_problem(path)
         scores = problem.model.scores
         ratio = np.linalg.norm(scores.free_run) / np.linalg.norm(scores.linear_free_run)
@@ -101,13 +105,14 @@ def raw_tank_rows() -> Iterator[list[object]]:
 
 def long_log_rows() -> Iterator[list[object]]:
     plant, random = PLANTS["pendulum"], np.random.default_rng(0)
-    rows = random.uniform(-1, 1, (10**6, 3)) * [1, 4, 1.2]
-    successors = plant.step(rows[:, :2], rows[:, 2:], random)
-    started = time.perf_counter()
-    model = fit_model(rows, successors, states=["angle", "velocity"], inputs=["torque"])
-    seconds, some = time.perf_counter() - started, rows[:5000]
-    errors = (model.mean(some) - plant.dynamics(some[:, :2], some[:, 2:])) / plant.noise_std
-    yield [len(rows), seconds, float(np.sqrt(np.mean(errors**2))), stopped_by(model)]
+    for count in (250, 10**4, 10**6):
+        rows, some = (random.uniform(-1, 1, (size, 3)) * [1, 4, 1.2] for size in (count, 5000))
+        successors = plant.step(rows[:, :2], rows[:, 2:], random)
+        started = time.perf_counter()
+        model = fit_model(rows, successors, states=["angle", "velocity"], inputs=["torque"])
+        seconds = time.perf_counter() - started
+        errors = (model.mean(some) - plant.dynamics(some[:, :2], some[:, 2:])) / plant.noise_std
+        yield [count, seconds, float(np.sqrt(np.mean(errors**2))), stopped_by(model)]
 
 
 def speed() -> None:
@@ -118,7 +123,7 @@ def speed() -> None:
 if __name__ == "__main__":
     speed()
     print_table("Model checks", ["Log", "Seconds", "Stopped by", "Should be"], check_rows())
-    header = ["Log", "Free-run error over linear", "Proved, of the domain", "Whole command"]
+    header = ["Log", "Free-run error over linear", "Proved for the best fit, of the domain", "Whole command"]
     print_table("From a raw log to a proof", header, raw_tank_rows())
     header = ["Rows", "Seconds", "Error of the mean, in noise_std", "Stopped by"]
     print_table("A long log", header, long_log_rows())
