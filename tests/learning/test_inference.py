@@ -158,7 +158,9 @@ def test_the_proofs_bound_a_sparse_posteriors_deviation_tightly(rank):
 def test_the_filter_whitens_as_a_cholesky_factor_does():
     """For a sensor and its rate, over two runs."""
     random, steps, q, r = np.random.default_rng(0), 12, 0.3, 0.7
-    sensors = Sensors(np.array([[0.0, 0], [-2, 0]]), np.array([[1.0, 0], [2, 0]]))
+    sensors = Sensors(
+        np.array([[0.0, 0], [-2, 0]]), np.array([[1.0, 0], [2, 0]]), np.zeros(2, bool)
+    )
     jacobians, begins = random.normal(size=(steps, 1, 2)), np.arange(steps) % 6 == 0
     loadings = np.zeros((steps, steps + 4))
     for t, ((on_x, on_rate),) in enumerate(jacobians):

@@ -60,11 +60,17 @@ def test_the_order_is_found_and_free_runs_reach_the_sensors_noise(model):
     assert error_of(model, spring(1, 500)) < 2 * SENSOR
 
 
-def test_a_delay_is_found():
+def delayed_log(delay=1):
     random = np.random.default_rng(0)
     u = random.standard_normal(2000)
-    y = random.normal(scipy.signal.lfilter([0, 0, 0, 0.3], [1, -0.7], u), 0.02)
-    summary = gpcert.fit({"data": {"y": y, "u": u}, "outputs": ["y"], "inputs": ["u"]}).summary()
+    return {
+        "y": random.normal(scipy.signal.lfilter([0] * delay + [0, 0.3], [1, -0.7], u), 0.02),
+        "u": u,
+    }
+
+
+def test_a_delay_is_found():
+    summary = gpcert.fit({"data": delayed_log(2), "outputs": ["y"], "inputs": ["u"]}).summary()
     assert (summary["order"], summary["input_delay"]) == (1, 2)
 
 
@@ -147,6 +153,39 @@ def test_constants_and_a_hidden_state_are_fitted():
         assert 0 < found[name]["std"] < 0.03
     assert fitted.model.posteriors[0] is None
     assert error_of(fitted.model, spring(1, 500, friction=0.1)) < 3 * SENSOR
+
+
+def test_equations_that_leave_out_a_lag_prove_nothing_about_the_rig():
+    log = spring(0, 1000) | {"Ts": DT}
+    # The log holds the command, which the force follows with a lag.
+    log["force"] = scipy.signal.lfilter([2, -1], [1], log["force"])
+    model = gpcert.fit({"data": log} | PHYSICS).model
+    assert [each.name for each in model.findings if not each.passed] == ["missing_dynamics"]
+    sections = {"model": model, "controller": {"type": "linear", "gain": [[-0.1]]}}
+    result = gpcert.stability(gpcert.make_problem(sections | {"stability": {}}), seconds=0.1)
+    assert (result.verdict, result.shortfall.cause) == ("unknown", "log")
+    assert result.nominal is not None
+
+
+def test_a_result_about_a_built_state_checks():
+    result = gpcert.stability(
+        gpcert.make_problem(
+            {
+                "model": {
+                    "data": delayed_log(),
+                    "outputs": ["y"],
+                    "inputs": ["u"],
+                    "order": 1,
+                    "input_delay": 1,
+                },
+                "controller": {"type": "linear", "gain": [[-0.3]]},
+                "stability": {},
+            }
+        ),
+        seconds=0.3,
+    )
+    assert (result.verdict, result.contains([[0.1]])[0]) == ("proved", True)
+    gpcert.check(result)
 
 
 def test_constants_are_fitted_with_every_state_measured():

@@ -10,8 +10,9 @@ from gpcert._base.budget import Budget, Progress
 from gpcert._base.errors import GpcertError
 from gpcert._base.signals import noticing_ctrl_c
 from gpcert.analyses.shortfall import find_shortfall
+from gpcert.learning.outputs.misfit import MISFIT
 from gpcert.model.problem import Problem
-from gpcert.results.base import CertifiedResult
+from gpcert.results.base import CertifiedResult, Shortfall
 
 _RIG_SHARE = 0.7  # of `seconds`
 
@@ -36,6 +37,10 @@ def with_nominal(
 
         return report
 
+    for finding in problem.model.findings:
+        if finding.name == MISFIT and not finding.passed:
+            return _withheld(problem, answer(problem.best_fit, seconds=seconds, progress=progress))
+
     with noticing_ctrl_c():
         result = answer(problem, seconds=seconds and _RIG_SHARE * seconds, progress=reporter(""))
         if budget.interrupted or getattr(signal.getsignal(signal.SIGINT), "pressed", False):
@@ -49,3 +54,11 @@ def with_nominal(
             if result.verdict == "unknown":
                 result = replace(result, shortfall=find_shortfall(result))
     return result
+
+
+def _withheld(problem: Problem, nominal: Any) -> CertifiedResult:
+    """No band holds a rig that has states which the model lacks."""
+    reason = "The log shows dynamics that the model lacks, so nothing is proved about the rig."
+    shortfall = Shortfall("log", f"The model does not fit the log: see the check {MISFIT}.")
+    limit = {"limit": "accuracy"} if nominal.section == "reach" else {}
+    return type(nominal)(problem, "unknown", reason, nominal=nominal, shortfall=shortfall, **limit)

@@ -85,12 +85,12 @@ class Transitions:
         return Box(visited.min(axis=0), visited.max(axis=0))
 
     def unsaturated(self, limits: Box | None) -> BoolArray:
-        """Whether each step ends inside the states' `limits`. The others show only a bound."""
+        """Whether each step keeps inside the states' `limits`. A reading at one is only a bound."""
         if limits is None:
             return np.ones(len(self), bool)
-        ends, margin = self.successors, _AT_LIMIT * np.ptp(self.successors, axis=0)
-        inside = ((ends > limits.low + margin) & (ends < limits.high - margin)).all(axis=1)
-        require(inside.any(), "saturate: no logged step ends inside the limits")
+        ends, margin = np.array([self.starts, self.successors]), _AT_LIMIT * self.extent.widths
+        inside = ((ends > limits.low + margin) & (ends < limits.high - margin)).all(axis=(0, 2))
+        require(inside.any(), "saturate: no logged step keeps inside the limits")
         return inside
 
     def has_distinct_rows(self, count: int) -> bool:

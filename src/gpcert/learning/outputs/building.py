@@ -25,7 +25,7 @@ from gpcert.model.sets.box import Box
 from gpcert.model.structure import MAX_DELAY, Structure
 
 _MAX_ORDER, _MAX_BUILT = 4, 12  # when gpcert chooses
-_SLOWINGS = (0, 3)
+_SLOWINGS = (3, 0)
 # An input's first steps have no effect if leaving them out adds less than this share to the
 # residuals' variance, besides chance.
 _NO_EFFECT = 0.005
@@ -82,10 +82,8 @@ class Builder:
 
     def _tuned(self, choice: Choice) -> Choice:
         width = best_width(self.selection, lambda each: choice._replace(width=each), choice.width)
-        # The likeliest fit is preferred, since its posterior is the one that theory gives.
-        return self.selection.best(
-            choice._replace(width=w) for w in (width._replace(slowings=0), width)
-        )
+        widths = width, width._replace(slowings=0)
+        return self.selection.best((choice._replace(width=each) for each in widths), 1.0)
 
     def model(self, choice: Choice) -> Model:
         model, structure = None, choice.structure

@@ -14,6 +14,7 @@ from gpcert.learning.checks.recording import recording_findings
 from gpcert.learning.checks.suite import disturbance_finding, spike_finding
 from gpcert.learning.fitting import fit_model, rough_fit
 from gpcert.learning.outputs.building import Builder
+from gpcert.learning.outputs.misfit import with_misfit
 from gpcert.learning.outputs.physics import PhysicalFit
 from gpcert.learning.outputs.states import built_steps
 from gpcert.learning.settings import GpSettings, KernelChoice, read_settings
@@ -42,6 +43,7 @@ def fit_outputs(
         usable, notes = _screened(measured, limits)
         builder = Builder(measured, usable, _form(measured, kernel), limits, sensor_std)
         model = builder.model(builder.choose(order, input_delay, Budget(progress=progress)))
+    model = with_misfit(model, measured[usable & measured.unsaturated(limits)])
     return replace(model, findings=(*model.findings, *notes))
 
 
@@ -72,7 +74,8 @@ def fit_physics(
             seen = np.isin(template.variables, settings["gp_inputs"] or template.variables)
             model = fit.model(_form(measured, settings["kernel"]), seen)
             model = replace(model, findings=(*model.findings, *_log_findings(measured)))
-    return replace(model, parameters=fit.parameters, saturation=template.saturation)
+    model = replace(model, parameters=fit.parameters, saturation=template.saturation)
+    return model if template.outputs is None else with_misfit(model, measured)
 
 
 def _form(measured: Transitions, kernel: KernelChoice) -> GpSettings:

@@ -72,7 +72,10 @@ def differences(
 
 def are_identical(one: object, other: object) -> bool:
     """Whether two frozen values hold exactly the same numbers."""
-    return all(np.array_equal(left, right) for _, left, right in _leaves(one, other, ""))
+    return all(
+        np.array_equal(left, right, equal_nan=isinstance(left, np.ndarray) and left.dtype == float)
+        for _, left, right in _leaves(one, other, "")
+    )
 
 
 def _leaves(stored: Any, given: Any, place: str) -> Iterator[tuple[str, Any, Any]]:
