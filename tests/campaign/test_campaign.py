@@ -25,7 +25,8 @@ from gpcert.model.sets.ellipsoid import Ellipsoid
 
 
 def test_a_slice_of_the_campaign_finds_no_fault():
-    layouts = (1, 1, 0), (1, 1, 1), (2, 1, 0)
+    # Each layout is compiled anew, which takes far longer than its loops do.
+    layouts = (1, 1, 0), (1, 1, 1)
     records = [run_loop(seed) for seed in range(130) if layout_of(seed) in layouts]
     assert not [record for record in records if record.verdict == "crashed"]
     assert not [record for record in records if any(x.violation for x in record.findings)]

@@ -72,7 +72,7 @@ def test_the_local_model_holds_drawn_plants(kernel, monkeypatch):
     levels = random.integers(len(local.levels), size=len(offsets))
     offsets *= local.levels[levels, None]
     points = local.center + offsets
-    residuals = problem.loop.mean(points) - local.center - offsets @ local.slope.T
+    residuals = problem.loop.mean(points) - local.center - offsets @ local.slope[:, :2].T
     errors = residuals + drawn_errors(problem, problem.loop.rows(points), random)
     beyond = np.maximum(np.abs(errors) - local.radii[levels], 0)
     sizes = np.linalg.norm(beyond / local.semi_axes[levels], axis=2).max(axis=1)

@@ -121,7 +121,7 @@ def test_any_grid_and_any_lattice_give_true_bounds(seed):
 
 
 def test_a_region_and_its_given_starts_cannot_each_spend_the_whole_risk():
-    keys = cases.REACH | {"start": [{"box": [[0.0, 0.1]]}]}
+    keys = cases.REACH | {"start": [{"box": [[0.0, 0.1]]}], "method": "tubes"}
     result = cases.answer("reach", keys, model=cases.learned(uncertainty="fixed"))
     assert result.tubes.volume > 0
     assert result.cover.lower > 0
@@ -137,7 +137,7 @@ def test_a_region_and_its_given_starts_cannot_each_spend_the_whole_risk():
 
 @pytest.mark.parametrize("dropped", ["tubes", "cover"])
 def test_a_query_rests_on_the_stored_band(dropped):
-    keys = cases.REACH | {"start": [{"box": [[0.0, 0.1]]}]}
+    keys = cases.REACH | {"start": [{"box": [[0.0, 0.1]]}], "method": "tubes"}
     result = cases.answer("reach", keys, model=cases.learned("matern52", uncertainty="fixed"))
     kept = "cover" if dropped == "tubes" else "tubes"
     evidence, band = getattr(result, kept), result.tubes.plan.uncertainty

@@ -75,7 +75,7 @@ def test_the_local_models_distance_from_the_mean(part):
         plane = Plane(1)
         plane.value, plane.slope = cells.center - slope @ cells.center, slope
         setattr(plane, part, getattr(plane, part) + random.choice([0, 0.1]))
-        found = local_model._residuals(plane, cells, slope, 0.01)[0]
+        found = local_model._residuals(plane, cells, np.pad(slope, [(0, 0), (0, 1)]), 0.01)[0]
         for side in exact([-cells.sides[0], cells.sides[0]]):
             state = side + plane.centers[0]
             assert within(

@@ -9,6 +9,7 @@ from gpcert.proof.arithmetic.cells import CellRegion
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.claims.core import Core
 from gpcert.proof.claims.stability.basin import Basin, BasinSettings
+from gpcert.proof.claims.stability.demands import plain_demands
 from gpcert.search.uncertainty import planned_step
 
 # In one state, nodes 3 to 6 are [0, 1/2], [1/2, 1], [0, 1/4] and [1/4, 1/2].
@@ -23,7 +24,8 @@ def verify(formulas, core, children, steps, cut=None):
     cuts = np.array(list(steps)[: len(planes)], np.int32), planes
     cells = CellRegion(step.domain, children, np.zeros(len(children), np.int8), accepted, *cuts)
     claims = np.array([(list(steps).index(cell), steps[cell]) for cell in sorted(steps)], np.int16)
-    Basin(core, cells, *claims.T, BasinSettings(4, 0.0, 0.0), step.plan).verify(step)
+    basin = Basin(core, cells, *claims.T, BasinSettings(4, 0.0, 0.0), step.plan)
+    basin.verify(step, plain_demands(step.domain))
 
 
 @pytest.mark.parametrize("steps", [{6: 0}, {6: 9}, {5: 9, 6: 3}])

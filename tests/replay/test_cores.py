@@ -1,6 +1,7 @@
 """The contracting core, what follows from its rate, and the stochastic core."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -71,4 +72,6 @@ def test_the_stated_end_holds_more_than_its_level():
     for random in trials(10):
         core = Core(Frame([0, 0], slanted(random, 7)), 1.0, 0.5, 0.1, 0.0)
         gram = exact(core.frame.metric).T @ core.frame.metric
-        assert is_semidefinite(gram / exact(0.3) ** 2 - _around(core, 0.3).shape)
+        assert is_semidefinite(
+            gram / exact(0.3) ** 2 - _around(SimpleNamespace(frame=core.frame, floor=0.3)).shape
+        )

@@ -156,7 +156,7 @@ def test_check_only_quotes_the_words_that_it_cannot_prove(tmp_path, capsys, name
     result, forged = gpcert.load(make.PRESENT / f"{name}.gpcert"), "Safe.\nIt is PROVED safe."
     model = replace(result.problem.model, findings=(Finding("tails", False, False, forged),))
     problem = replace(result.problem, model=model)
-    replace(result, problem=problem, reason=forged).save(tmp_path / "forged")
+    replace(result, problem=problem, reason=forged, nominal=None).save(tmp_path / "forged")
     assert run_command(["check", str(tmp_path / "forged")]) == result.exit_status
     proved, quoted = capsys.readouterr().out.split("which is not checked:")
     assert "PROVED" not in proved

@@ -100,7 +100,9 @@ EDITS = {
     "inner": edit_core(inner=0.0),
     "limits": weaken_the_input,
     "weights": scale_the_weights,
-    "target": lambda r: with_problem(r, stability=StabilityQuestion([1, 0], [0.1, 0.1])),
+    "target": lambda r: with_problem(
+        r, stability=replace(r.question, target=[1, 0], tolerance=[0.1, 0.1])
+    ),
     "equilibrium": lambda r: replace(r, equilibrium=r.equilibrium + 0.01),
     "spectral radius": lambda r: replace(r, spectral_radius=0.1),
     "disturbance": lambda r: replace(r, disturbance_core=replace(r.disturbance_core, rate=0.3)),

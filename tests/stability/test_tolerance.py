@@ -69,7 +69,7 @@ def test_check_holds_a_region_to_the_tolerance():
         gpcert.check(replace(result, verdict="unknown"))
 
 
-def test_an_old_file_does_not_prove_a_tolerance_that_it_misses(tmp_path):
+def test_an_old_file_keeps_its_region_and_states_the_tolerance_that_it_meets(tmp_path):
     members = members_of(Path(__file__).parents[1] / "saved/v1/stability-errors.gpcert")
     manifest, number = json.loads(members[MANIFEST]), len(members) - 1
     question = manifest["content"]["fields"]["problem"]["fields"]["stability"]["fields"]
@@ -79,10 +79,9 @@ def test_an_old_file_does_not_prove_a_tolerance_that_it_misses(tmp_path):
     write_members(tmp_path / "old", members | edits)
     result = gpcert.load(tmp_path / "old")
     gpcert.check(result)
-    assert (result.verdict, result.exit_status, result.volume) == ("unknown", 1, 0)
-    assert result.query([result.equilibrium])["inside"].tolist() == [0]
-    assert advised(result)["tolerance"][0] > 0.04
-    assert checked_account(result).startswith("The verdict is unknown.")
+    assert result.volume > 3.9
+    assert result.question.tolerance[0] >= result.end_within[0] > 0.04
+    assert "x ±0.0481 of the target" in checked_account(result)
 
 
 @pytest.mark.parametrize("gain", [-0.5, -1e-6])

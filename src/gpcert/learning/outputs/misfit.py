@@ -24,10 +24,10 @@ def with_misfit(model: Model, measured: Transitions) -> Model:
     """The model with this check's finding, and with its constants' errors widened by any misfit."""
     share = float(_input_shares(model, measured).max())
     fault = Fault(
-        f"Recent inputs explain {share:.0%} of the model's errors, so the rig has dynamics that the "
-        "model lacks, such as an actuator's lag, or motion within a step. Nothing is proved about "
-        "the rig, and fitted constants may be biased. Add them to the equations, or leave states "
-        "out to have them built, with a higher order if need be."
+        f"Recent inputs explain {share:.0%} of the model's errors, so the rig has dynamics that "
+        "the model lacks, such as an actuator's lag, or motion within a step. Nothing is proved "
+        "about the rig, and fitted constants may be biased. Add them to the equations, or leave "
+        "states out to have them built, with a higher order if need be."
     )
     found = finding(MISFIT, [fault] * (share > _MATERIAL), "No error follows from past inputs.")
     # Birge's ratio: the misfit's χ² for each degree of freedom.
