@@ -148,5 +148,5 @@ def test_the_sign_of_a_gain_is_doubted_only_if_there_is_one(gain, words):
 
 
 def test_advice_for_a_learned_pendulum():
-    problem = gpcert.load_problem(shared("cases/claims/needs-feedforward.toml"))
+    problem = gpcert.load_problem(shared("cases/claims/needs-feedforward.toml")).best_fit
     assert follow_advice(problem).verdict == "proved"

@@ -51,7 +51,8 @@ def _advice(
     if mended is not None and mended.equilibrium.spectral_radius < 1:
         numbers = ", ".join(f"{value:.15g}" for value in mended.feedforward)
         return (
-            f"With feedforward = [{numbers}], its equilibrium is stable and within tolerance.",
+            f"With feedforward = [{numbers}], the model's equilibrium is stable and within "
+            "tolerance.",
             mended.feedforward,
         )
     gain = "Check the sign and size of the gain: u = gain·(x − setpoint) has no minus sign."

@@ -28,7 +28,7 @@ _PLANTS, _RUNS, _STARTS = 400, 1000, 32
 _SETTLING_STEPS, _MAX_STEPS = 1000, 500
 # As shares of the domain: how far from rest a run starts, and how far it moves once it has settled.
 _NUDGE, _AT_REST = 0.002, 0.01
-_MOST = 0.95
+_MOST = 0.9
 _TYPICAL_BAND = 6.0  # in latent standard deviations
 
 
