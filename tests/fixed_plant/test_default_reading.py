@@ -8,6 +8,7 @@ from learning.test_inference import scalar_log
 from saved import make
 
 import gpcert
+from gpcert.search.reach.grid_sweeps import GridSweeper
 
 
 def keys(seed=0, count=600, **plant):
@@ -127,3 +128,17 @@ def test_a_loop_that_circles_an_unstable_equilibrium_is_not_proved():
     data = {"x": x, "y": random.normal(-0.85 * x - 0.155 * np.tanh(x), 0.05)}
     sections = {"model": {"data": data, "states": ["x"], "next_states": ["y"]}, "stability": {}}
     assert gpcert.stability(gpcert.make_problem(sections)).verdict == "unknown"
+
+
+def test_a_grid_that_was_cut_short_before_its_upper_bound_checks(model, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(GridSweeper, "upper", interrupt)
+    result = gpcert.reach(problem(model, reach=REACH | {"method": "grid"}))
+    assert model.sensor_std.all() and result.grid.upper_sweeps == 0
+    gpcert.check(result)
+    dented = result.grid.upper.copy()
+    dented[len(dented) // 2] = 0.99
+    with pytest.raises(gpcert.ProofError, match="upper bound"):
+        gpcert.check(replace(result, grid=replace(result.grid, upper=dented)))

@@ -146,6 +146,10 @@ class GridBounds:
         lower = recursion.lower(self.lower_sweeps, watcher(1, self.lower_sweeps))
         if not (self.lower <= lower.values).all():
             raise ProofError("the grid's lower bound is higher than can be proved")
+        # A search that is cut short stores 1 at every node. That needs no proof, and the sweeps
+        # would add the sensors' risk to it. Single nodes must not be excused: cells interpolate.
+        if (self.upper >= 1).all():
+            return
         upper = recursion.upper(self.upper_sweeps, watcher(2, self.upper_sweeps))
         if not (self.upper >= upper.values).all():
             raise ProofError("the grid's upper bound is lower than can be proved")
