@@ -138,3 +138,9 @@ def test_all_sections_share_one_risk():
     own, other = gpcert.stability(both).basin.uncertainty, planned_step(both, for_tubes=True).plan
     zones = *own.zones, *other.zones, *(other.local.zones if other.local else ())
     assert sum(zone.band.risk for zone in zones) + own.slopes.risk <= 1 - both.confidence
+
+
+def test_an_input_with_no_proved_margin_is_left_out(result):
+    assert "Gain margins" in result.describe()
+    without = replace(result, gain_margins=[[1.0, 1.0]])
+    assert "Gain margins" not in without.describe() and "gain_margins" not in without.summary()

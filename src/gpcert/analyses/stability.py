@@ -98,7 +98,7 @@ def stability(
     thin = thin_data_share(problem.loop, region_points(basin))
     ranges = gains.find_gain_ranges(enclosure, core)
     margins = gains.stated_margins(ranges) if ranges else None
-    if converging and problem.model.inputs:
+    if converging and converging.ranges:
         margins = convergence.stated_margins(converging.ranges, len(problem.model.inputs))
     result = replace(
         result,

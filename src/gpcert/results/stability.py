@@ -123,10 +123,8 @@ class StabilityResult(StabilityCertificate, CertifiedResult):
             }
             figures["converges"] = self.converges
             figures["largest_disturbance"] = self.largest_disturbance
-        if self.gain_margins is not None:
-            figures["gain_margins"] = dict(
-                zip(self.problem.model.inputs, self.gain_margins, strict=True)
-            )
+        if margins := self._margins_by_input():
+            figures["gain_margins"] = margins
             figures["gain_margins_about"] = self._inputs_at_rest()
         if self.end is not None:
             figures["end"] = _described(self.end)
@@ -205,13 +203,23 @@ class StabilityResult(StabilityCertificate, CertifiedResult):
         lines.append(f"{opening} stay in it even if every step adds {pushes}.")
         return lines
 
-    def _gain_lines(self) -> list[str]:
+    def _margins_by_input(self) -> dict[str, Array]:
+        """Without the inputs for which none is proved: "×1 to ×1" would read as having none."""
         if self.gain_margins is None:
-            return []
+            return {}
         margins = zip(self.problem.model.inputs, self.gain_margins, strict=True)
+        return {
+            name: ends
+            for name, ends in margins
+            if rounded_up(ends[0], 3) != rounded_down(ends[1], 3)
+        }
+
+    def _gain_lines(self) -> list[str]:
+        if not (margins := self._margins_by_input()):
+            return []
         ranges = ", ".join(
             f"{name} ×{rounded_up(low, 3)} to ×{rounded_down(high, 3)}"
-            for name, (low, high) in margins
+            for name, (low, high) in margins.items()
         )
         if self.convergence is not None:
             return [
