@@ -142,3 +142,9 @@ def test_a_grid_that_was_cut_short_before_its_upper_bound_checks(model, monkeypa
     dented[len(dented) // 2] = 0.99
     with pytest.raises(gpcert.ProofError, match="upper bound"):
         gpcert.check(replace(result, grid=replace(result.grid, upper=dented)))
+
+
+def test_a_search_that_ran_out_of_time_says_so(model):
+    result = gpcert.reach(problem(model, reach=REACH), seconds=1e-6)
+    assert (result.verdict, result.shortfall.cause) == ("unknown", "proof")
+    assert "Time ran out" in result.describe() and "lost to the noise" not in result.describe()

@@ -40,12 +40,17 @@ def with_nominal(
         result = answer(problem, seconds=seconds and _RIG_SHARE * seconds, progress=reporter(""))
         if budget.interrupted or getattr(signal.getsignal(signal.SIGINT), "pressed", False):
             return result
+        out_of_time = seconds is not None and budget.elapsed >= _RIG_SHARE * seconds
         # The rig's answer stands even if the rest is cut short, or cannot be had.
         with suppress(KeyboardInterrupt):
             with suppress(GpcertError):
                 rest = seconds and (1 - _RIG_SHARE) * seconds
+                clock = Budget(rest)
                 found = answer(problem.best_fit, seconds=rest, progress=reporter("best fit: "))
+                out_of_time |= found.verdict == "unknown" and clock.cause == "time"
                 result = replace(result, nominal=found)
             if result.verdict == "unknown":
-                result = replace(result, shortfall=find_shortfall(result))
+                # Time limits only the size of a region of attraction, never its verdict.
+                out_of_time &= result.section != "stability"
+                result = replace(result, shortfall=find_shortfall(result, out_of_time=out_of_time))
     return result

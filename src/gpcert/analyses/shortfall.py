@@ -30,6 +30,7 @@ _SETTLING_STEPS, _MAX_STEPS = 1000, 500
 _NUDGE, _AT_REST = 0.002, 0.01
 _MOST = 0.95
 _TYPICAL_BAND = 6.0  # in latent standard deviations
+_OUT_OF_TIME = "Time ran out: give more --seconds, or leave that option out."
 
 
 class Trial(NamedTuple):
@@ -45,30 +46,28 @@ class Trial(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def find_shortfall(result: CertifiedResult) -> Shortfall:
+def find_shortfall(result: CertifiedResult, *, out_of_time: bool = False) -> Shortfall:
     problem, rest = result.problem, _rest(result.problem)
     trial = _settling(problem, rest) if result.section == "stability" else _success(result, rest)
     drawn = f"{round(trial.drawn * trial.runs)} of {trial.runs} {trial.subject}"
     beyond = beyond_the_log(problem.loop, trial.paths)
     if beyond:
-        return Shortfall("log", f"The log is short: {beyond} Log steps there.")
+        return Shortfall("log", f"The log has too little data: {beyond} Log steps there.")
     margin = 2 * math.sqrt(trial.allowed / trial.runs)
     more = f"Log more steps near {named(problem.states, rest)}, and vary the inputs there."
     if trial.best_fit > trial.allowed + margin:
         if trial.agree:
-            text = f"The controller is short: the best-fit model fails, and so do {drawn}."
+            text = f"The controller falls short: the best-fit model fails, and so do {drawn}."
             return Shortfall("controller", f"{text} Change it, or ask for less.")
         text = (
             f"The best-fit model fails, and so do {drawn}, but the log cannot tell if the rig does."
         )
         return Shortfall("log", f"{text} {more} A controller with more margin needs fewer.")
     if trial.drawn > trial.allowed + 1 - problem.confidence:
-        text = f"The log is short: the best-fit model does what is asked, but {drawn} fail."
-        return Shortfall("log", f"{text} {more}")
-    return Shortfall(
-        "proof",
-        f"The proof is short: {drawn} fail, so the claim is probably true. {_loss(result, rest)}",
-    )
+        text = f"the best-fit model does what is asked, but {drawn} fail."
+        return Shortfall("log", f"The log has too little data: {text} {more}")
+    text = f"The proof, not the loop, falls short: {drawn} fail, so the claim is probably true."
+    return Shortfall("proof", f"{text} {_loss(result, rest, out_of_time)}")
 
 
 def _rest(problem: Problem) -> Array:
@@ -149,10 +148,12 @@ def _edge_points(region: Region, domain: Box, random: np.random.Generator) -> Ar
     return points
 
 
-def _loss(result: CertifiedResult, rest: Array) -> str:
+def _loss(result: CertifiedResult, rest: Array, out_of_time: bool) -> str:
     """Where the proof was lost."""
     problem, model = result.problem, result.problem.model
     if result.nominal is None or result.nominal.verdict != "proved":
+        if out_of_time:
+            return _OUT_OF_TIME
         return (
             "It is lost to the noise or to the loop's own dynamics, not to the log: the best-fit "
             "model has no proof either."
@@ -164,8 +165,9 @@ def _loss(result: CertifiedResult, rest: Array) -> str:
     place = "near the equilibrium"
     if is_on_the_way and result.query(rest[None])["inside"][0]:
         place = "on the way from the given starts"
+    opening = f"{_OUT_OF_TIME} If that does not help, the proof" if out_of_time else "It"
     return (
-        f"It is lost {place}, to the band that must hold every plausible plant. At rest that adds "
-        f"up to about {named(model.states, widths)} to each step. Four times the rows there would "
-        "halve it."
+        f"{opening} is lost {place}, to the band that must hold every plausible plant. At rest "
+        f"that adds up to about {named(model.states, widths)} to each step. Four times the rows "
+        "there would halve it."
     )
