@@ -8,6 +8,8 @@ from learning.test_inference import scalar_log
 from saved import make
 
 import gpcert
+from gpcert._base.budget import Budget
+from gpcert.search.reach.grid import search_grid
 from gpcert.search.reach.grid_sweeps import GridSweeper
 
 
@@ -148,3 +150,10 @@ def test_a_search_that_ran_out_of_time_says_so(model):
     result = gpcert.reach(problem(model, reach=REACH), seconds=1e-6)
     assert (result.verdict, result.shortfall.cause) == ("unknown", "proof")
     assert "Time ran out" in result.describe() and "lost to the noise" not in result.describe()
+
+
+def test_a_useless_grid_leaves_time_for_tubes(model, monkeypatch):
+    monkeypatch.setattr(Budget, "elapsed", 0.5)
+    narrow = REACH | {"target": {"box": [[-0.02, 0.02]]}}
+    bounds, stop = search_grid(problem(model, reach=narrow), Budget(1.0))
+    assert (stop, bounds.upper_sweeps) == ("band", 0)

@@ -41,6 +41,9 @@ _NEAR_MISS, _NEAR_MISS_WORK = (0.7, 2.0), 3e5
 _SENSOR_SHARE = 0.02
 # Tiles end this share of the domain inside the band's support, which enclosures overshoot.
 _SUPPORT_MARGIN = 1e-6
+# A lower bound below this share of the wanted probability, at every node, is useless. While it is,
+# the grid gets only a share of `seconds`, and tubes get the rest.
+_USELESS_LOWER, _USELESS_TIME = 0.1, 0.25
 
 Stop = Literal["accuracy", "work", "noise", "time", "band"]
 
@@ -57,6 +60,7 @@ class _OutOfTimeError(Exception):
 def search_grid(problem: Problem, budget: Budget) -> GridOutcome:
     """The bounds of the last grid that was finished, and why there was no finer one."""
     bounds, spent, excess, moves = None, 0.0, math.inf, has_moves(problem)
+    is_useless = False
 
     def outcome(otherwise: Stop) -> GridOutcome:
         if moves and bounds is not None and excess > 1 and not budget.interrupted:
@@ -65,7 +69,7 @@ def search_grid(problem: Problem, budget: Budget) -> GridOutcome:
 
     def monitor(fraction: float) -> None:
         budget.report(stage, fraction)
-        if budget.stops(satisfied=False):
+        if budget.stops(satisfied=False) or (is_useless and budget.fraction(0.0) > _USELESS_TIME):
             raise _OutOfTimeError
 
     try:
@@ -79,9 +83,11 @@ def search_grid(problem: Problem, budget: Budget) -> GridOutcome:
             recursion, lower = sweeper.recursion, sweeper.lower()
             if bounds is None:  # in case of an interrupt
                 bounds = sweeper.bounds(lower, NodeValues(np.ones(mesh.shape), 0), lower)
+                # Without moves the upper bound is often close, and may yet refute the claim.
+                is_useless = moves and _is_useless(problem, bounds)
             upper = sweeper.upper()
             bounds = sweeper.bounds(lower, upper, lower if moves else sweeper.estimate())
-            excess = _excess(problem, bounds)
+            excess, is_useless = _excess(problem, bounds), _is_useless(problem, bounds)
             work = recursion.work + recursion.wide_work + _PLANNING_WORK * math.prod(mesh.tiles)
             spent += work
             # More accuracy than is needed is taken while it costs next to nothing.
@@ -107,7 +113,8 @@ def search_grid(problem: Problem, budget: Budget) -> GridOutcome:
     except KeyboardInterrupt:
         budget.interrupted = True
     except _OutOfTimeError:
-        pass
+        if budget.cause is None:
+            return outcome("work")
     return outcome("time")
 
 
@@ -128,6 +135,13 @@ def _refining_helps(problem: Problem) -> bool:
     """False if the gap between the bounds comes from bounded errors or from numerical error."""
     has_errors = problem.controller is not None and problem.controller.has_errors
     return not has_errors and question_of(problem).probability <= _MAX_PROBABILITY
+
+
+def _is_useless(problem: Problem, bounds: GridBounds) -> bool:
+    """Whether the bounds are so far apart that tubes, if they are allowed, are the better bet."""
+    question = question_of(problem)
+    is_open = bounds.lower.max() / _USELESS_LOWER < question.probability <= bounds.upper.max()
+    return bool(is_open) and question.method != "grid"
 
 
 def _is_near_miss(problem: Problem, bounds: GridBounds) -> bool:
