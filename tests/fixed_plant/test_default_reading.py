@@ -9,6 +9,7 @@ from saved import make
 
 import gpcert
 from gpcert._base.budget import Budget
+from gpcert.estimate.propagation import forward
 from gpcert.search.reach.grid import search_grid
 from gpcert.search.reach.grid_sweeps import GridSweeper
 
@@ -157,3 +158,11 @@ def test_a_useless_grid_leaves_time_for_tubes(model, monkeypatch):
     narrow = REACH | {"target": {"box": [[-0.02, 0.02]]}}
     bounds, stop = search_grid(problem(model, reach=narrow), Budget(1.0))
     assert (stop, bounds.upper_sweeps) == ("band", 0)
+
+
+def test_drawn_plants_get_fewer_runs_and_a_wider_error(model, monkeypatch):
+    monkeypatch.setattr(forward, "_DRAWN_WORK", 2**14)
+    asked = problem(model, propagate={"mean": [0.1], "std": [0.01], "horizon": 3})
+    ((forecast, is_accurate),) = forward.by_simulation(asked, lambda _: None)
+    assert (forecast.history.plan.runs, is_accurate) == (2**12, False)
+    assert forecast.error.mean == pytest.approx(2.576 * forecast.moments.std / 2**6, rel=0.01)

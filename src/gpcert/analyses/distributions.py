@@ -32,7 +32,8 @@ def propagate(
     first = partial(forward.by_quadrature, problem)
     if method == "linearisation" or method == "moment_matching":
         first = partial(forward.by_one_gaussian, problem, method)
-    simulate, budget = partial(forward.by_simulation, problem), Budget(seconds, progress)
+    simulate = partial(forward.by_simulation, problem, timed=seconds is not None)
+    budget = Budget(seconds, progress)
     return Propagation.of(problem, *_or_simulated("propagate", method, first, simulate, budget))
 
 
@@ -45,7 +46,7 @@ def stationary(
     simulator = simulator_of(problem, question.uncertainty)
     verdict = ergodicity_verdict(problem.loop, fixed=simulator.reading == "fixed")
     first = partial(limit.by_quadrature, simulator, question)
-    simulate = partial(limit.by_simulation, simulator, question)
+    simulate = partial(limit.by_simulation, simulator, question, timed=seconds is not None)
     found, reason = _or_simulated("stationary", question.method, first, simulate, budget)
     return Stationary(problem, found, *verdict, reason)
 

@@ -17,6 +17,7 @@ from gpcert.estimate.propagation.monte_carlo import draw_starts, half_widths, po
 from gpcert.estimate.propagation.refinement import (
     Estimates,
     OnProgress,
+    draws_plants,
     refinements,
     require_densities,
     require_markov,
@@ -37,8 +38,8 @@ _MAX_BYTES = 2**27
 _QUADRATURE_TARGETS = np.array([0.01, 0.01, 0.003])
 SIMULATION_TARGETS = np.array([0.02, 0.02, 0.007])
 _FIRST_RUNS, _FEWEST_RUNS, _MOST_RUNS = 2**16, 2**11, 2**21
-# The cap on runs × steps in one simulation.
-_SIMULATION_WORK = 2**26
+# The cap on runs × steps in one simulation, and the default one if each run draws its own plant.
+_SIMULATION_WORK, _DRAWN_WORK = 2**26, 2**22
 _CHECKING_RUNS = 2**13
 
 
@@ -172,10 +173,16 @@ def by_quadrature(problem: Problem, progress: OnProgress) -> Estimates[Forecast]
         resolution = resolution.finer()
 
 
-def by_simulation(problem: Problem, progress: OnProgress) -> Estimates[Forecast]:
-    """Simulate more and more runs, unless the question says how many."""
+def by_simulation(
+    problem: Problem, progress: OnProgress, *, timed: bool = False
+) -> Estimates[Forecast]:
+    """Simulate more and more runs, unless the question says how many.
+
+    Drawn plants are dear, so they get fewer, unless a limit on time is what stops the search.
+    """
     question = question_of(problem)
-    most = _affordable_runs(problem, _MOST_RUNS)
+    is_dear = not timed and draws_plants(simulator_of(problem, question.uncertainty))
+    most = _affordable_runs(problem, _MOST_RUNS, _DRAWN_WORK if is_dear else _SIMULATION_WORK)
     runs = question.runs or min(_FIRST_RUNS, most)
     while True:
         forecast = _simulated(problem, runs, progress)
@@ -197,9 +204,9 @@ def by_one_gaussian(
     yield Forecast(history, history.moments, error), True
 
 
-def _affordable_runs(problem: Problem, wanted: int) -> int:
+def _affordable_runs(problem: Problem, wanted: int, work: int = _SIMULATION_WORK) -> int:
     question = question_of(problem)
-    return min(wanted, max(_SIMULATION_WORK // (question.horizon + 1), _FEWEST_RUNS))
+    return min(wanted, max(work // (question.horizon + 1), _FEWEST_RUNS))
 
 
 def _simulated(problem: Problem, runs: int, progress: OnProgress) -> Forecast:

@@ -18,6 +18,7 @@ from gpcert.estimate.propagation.refinement import (
     Estimates,
     OnProgress,
     Unsuited,
+    draws_plants,
     refinements,
     require_affordable,
     require_densities,
@@ -51,6 +52,8 @@ _FEW_NODES = 5000
 _MAX_LEAK = 1e-8
 _PILOT_RUNS, _PILOT_STEPS = 2048, 256
 _RUNS, _FIRST_STEPS, _MAX_STEPS = 2**13, 2**7, 2**12
+# Drawn plants are dear, so by default they take no more steps than this.
+_MAX_DRAWN_STEPS = 2**10
 _MAX_LAG, _LEAST_CORRELATION = 32, 0.3
 _TOO_QUICK = "runs leave the domain too quickly for a limit to be found"
 
@@ -198,7 +201,7 @@ def _padded(box: Box, margins: Array, domain: Box) -> Box:
 
 
 def by_simulation(
-    simulator: Simulator, question: StationaryQuestion, progress: OnProgress
+    simulator: Simulator, question: StationaryQuestion, progress: OnProgress, *, timed: bool = False
 ) -> Estimates[LimitEstimate]:
     """Simulate runs from all over the domain, and average over the last half of ever more steps.
 
@@ -206,8 +209,9 @@ def by_simulation(
     """
     domain, runs = simulator.domain, question.runs or _RUNS
     starts = _spread_starts(domain, runs, question.seed)
-    rows, checkpoint = [], _FIRST_STEPS
-    for number, step in enumerate(population_steps(simulator, starts, _MAX_STEPS, question.seed)):
+    is_dear = not (timed or question.runs) and draws_plants(simulator)
+    rows, checkpoint, last = [], _FIRST_STEPS, _MAX_DRAWN_STEPS if is_dear else _MAX_STEPS
+    for number, step in enumerate(population_steps(simulator, starts, last, question.seed)):
         samples = step.distribution
         assert isinstance(samples, Samples)
         rows.append((*samples.moments, len(samples.points)))
@@ -220,7 +224,7 @@ def by_simulation(
             )
             yield limit, bool((moments.largest_errors(error, domain) <= _SIMULATION_TARGETS).all())
             checkpoint *= 2
-    if len(rows) <= _MAX_STEPS:
+    if len(rows) <= last:
         nothing = Moments.all_escaped(1, domain.dimension)
         yield (
             LimitEstimate("monte_carlo", nothing, nothing.distance_to(nothing), np.nan, None),

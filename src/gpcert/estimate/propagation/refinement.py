@@ -62,10 +62,15 @@ class Unsuited(InputError):
     """A method cannot answer this problem. The message says why, and not which method."""
 
 
+def draws_plants(simulator: Simulator) -> bool:
+    """Whether each run draws a whole function from the posterior."""
+    return simulator.reading == "fixed" and bool(simulator.loop.model.learned)
+
+
 def require_markov(simulator: Simulator) -> None:
     """Only simulation can follow a loop whose next state is not a Gaussian given this one."""
     loop = simulator.loop_at(0)
-    if simulator.reading == "fixed" and loop.model.learned:
+    if draws_plants(simulator):
         raise Unsuited('it draws the GP afresh at each step, but uncertainty is "fixed"')
     if loop.graph.graph.is_uncertain:
         raise Unsuited("the loop has bounded errors, which are not Gaussian")
