@@ -166,3 +166,11 @@ def test_drawn_plants_get_fewer_runs_and_a_wider_error(model, monkeypatch):
     ((forecast, is_accurate),) = forward.by_simulation(asked, lambda _: None)
     assert (forecast.history.plan.runs, is_accurate) == (2**12, False)
     assert forecast.error.mean == pytest.approx(2.576 * forecast.moments.std / 2**6, rel=0.01)
+
+
+def test_nothing_is_estimated_far_beyond_the_log(model):
+    wide = {"domain": {"box": [[-9, 9]]}}
+    found = gpcert.reach(problem(model, reach=REACH, **wide)).query([[0.0], [8.0], [10.0]])
+    assert found["estimate"] == pytest.approx([1, np.nan, 0], abs=0.1, nan_ok=True)
+    result = gpcert.stability(problem(model, stability={}, **wide))
+    assert "mean's basin within the range of the log" in result.describe()

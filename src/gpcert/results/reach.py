@@ -18,6 +18,7 @@ from gpcert.proof.claims.grid.bounds import obstacle
 from gpcert.proof.claims.grid.moments import has_moves
 from gpcert.proof.claims.reach.certificate import ReachCertificate
 from gpcert.proof.claims.reach.events import is_target_excluded
+from gpcert.proof.enclosure.band.zones import band_support
 from gpcert.results.base import CertifiedResult
 from gpcert.results.conditions import INTERRUPTED_SEARCH, memory_at_start
 
@@ -61,6 +62,7 @@ class ReachResult(ReachCertificate, CertifiedResult):
         """The lower bound, the estimate and the upper bound on the probability from each start.
 
         Unlike `stored_bounds`, it tries a new proof for each point that the grid does not settle.
+        For the rig, the estimate is NaN at a start beyond the range of the log.
 
         >>> lower, estimate, upper = result.bounds([[0.1, 0.0]])
         """
@@ -73,6 +75,11 @@ class ReachResult(ReachCertificate, CertifiedResult):
             lower[unsettled] = np.maximum(lower[unsettled], proved)
         # A grid that needed the help of tubes is too coarse to estimate by.
         rough = lower < upper if self.grid and self.tubes else np.isnan(estimate)
+        if self.problem.is_about_fixed_plant:
+            # Drawn plants follow the prior beyond the log, but the rig may do anything there.
+            rows = self.problem.loop.rows(points)
+            unknown = ~band_support(self.problem.model).contains(rows) & (lower < upper)
+            estimate[unknown], rough = np.nan, rough & ~unknown
         if rough.any():
             estimate[rough] = self._point_bounds.estimate(points[rough], lower[rough], upper[rough])
         return lower, np.clip(estimate, lower, upper), upper

@@ -55,19 +55,19 @@ class Coverage:
         return _LIMITS[self.limit]
 
     def sentence(self, basin: str) -> str:
-        """The share in words. `basin` says whose basin it is a share of."""
+        """The share in words. `basin` names what it is a share of."""
         share, error = self.share_of_basin, self.share_error
         if share is None:
             return (
-                f"Samples cannot tell what share of the {basin} basin that is: the domain is too "
+                f"Samples cannot tell what share of the {basin} that is: the domain is too "
                 "large beside the region, or runs in it are too slow."
             )
         if error is None:
-            return f"The search guessed that to be {share:.0%} of the {basin} basin."
+            return f"The search guessed that to be {share:.0%} of the {basin}."
         # The error is rounded up to one digit, and the share gets no finer one.
         error = float(rounded_up(min(max(error, 1e-3), 1.0), 1))
         places = int(error < 0.01)
-        return f"That is an estimated {share:.{places}%} ± {error:.{places}%} of the {basin} basin."
+        return f"That is an estimated {share:.{places}%} ± {error:.{places}%} of the {basin}."
 
 
 @frozen
@@ -153,7 +153,9 @@ class StabilityResult(StabilityCertificate, CertifiedResult):
         if self.basin is not None:
             remarks = limit_sentences(problem.loop, problem.domain, self.basin.core.frame.center)
         if (coverage := self.coverage) is not None:
-            basin = "mean's" if problem.is_about_fixed_plant else "true"
+            basin = "mean's basin" if problem.is_about_fixed_plant else "true basin"
+            if problem.is_about_fixed_plant and problem.model.record is not None:
+                basin += " within the range of the log"
             estimates.append(f"{coverage.sentence(basin)} {coverage.limit_sentence()}")
             if has_log(problem.model):
                 estimates.append(thin_data_sentence(coverage.thin_data_share))
