@@ -174,3 +174,12 @@ def test_nothing_is_estimated_far_beyond_the_log(model):
     assert found["estimate"] == pytest.approx([1, np.nan, 0], abs=0.1, nan_ok=True)
     result = gpcert.stability(problem(model, stability={}, **wide))
     assert "mean's basin within the range of the log" in result.describe()
+
+
+def test_a_free_run_that_diverges_has_no_error(model):
+    log = keys(5, 600, dither=0.3)["data"]
+    assert "off by" in gpcert.validate(model, log).describe()
+    steep = replace(model, prior=replace(model.prior, offset=model.prior.offset + 10))
+    validation = gpcert.validate(steep, log)
+    assert validation.summary()["free_run_rmse"] == {"x": None}
+    assert "diverges in x" in validation.describe() and "off by" not in validation.describe()

@@ -22,6 +22,9 @@ from gpcert.results.base import CertifiedResult, Result
 from gpcert.results.fit import FitResult
 from gpcert.results.validation import Validation
 
+# A free run has diverged if its error is this many times the output's logged range.
+_DIVERGED = 3.0
+
 
 @np.errstate(all="ignore")
 def validate(
@@ -47,7 +50,7 @@ def validate(
         fits = fit_of_states(
             result, rows, successors, np.ptp(successors, axis=0), fixed_plant=False
         )
-        free_run = _free_run(result, log, settings)
+        free_run = _free_run(result, log, settings, successors)
         return Validation("The model alone.", len(rows), 0, fits, reused=reused, free_run=free_run)
     problem, plant = result.problem, slice(len(result.problem.model.states))
     rows, successors, reused = _read(problem.model, log, settings)
@@ -64,7 +67,7 @@ def validate(
     found = Validation(
         result.reading(), int(inside.sum()), int((~inside).sum()), fits, reused=reused
     )
-    found = replace(found, free_run=_free_run(problem.model, log, settings))
+    found = replace(found, free_run=_free_run(problem.model, log, settings, successors))
     if not isinstance(result, CertifiedResult):
         return found
     runs = controlled_runs(problem, rows, successors)
@@ -87,11 +90,17 @@ def _read(model: Model, log: Any, settings: Mapping[str, Any] | None) -> tuple[A
     return data.rows[new], data.successors[new], int(reused.sum())
 
 
-def _free_run(model: Model, log: Any, settings: Mapping[str, Any] | None) -> dict[str, float]:
-    """Each output's error, if the log has runs."""
+def _free_run(
+    model: Model, log: Any, settings: Mapping[str, Any] | None, logged: Array
+) -> dict[str, float]:
+    """Each output's error, if the log has runs. It is infinite if the run diverges."""
     runs = [simulate(model, table, settings=settings) for table in as_list(log)]
     runs = [run for run in runs if run.steps and not np.isnan(run.errors).any()]
     if not runs:
         return {}
     squares = np.average([run.errors**2 for run in runs], 0, [run.steps for run in runs])
-    return dict(zip(runs[0].names, np.sqrt(squares).tolist(), strict=True))
+    # A new log may hardly move, so the range of the model's own log counts too.
+    ranges = np.maximum(np.ptp(logged, axis=0), model.extent.widths if model.extent else 0.0)
+    limits = _DIVERGED * ranges[[model.states.index(name) for name in model.measured]]
+    errors = np.where(np.sqrt(squares) <= limits, np.sqrt(squares), np.inf)
+    return dict(zip(runs[0].names, errors.tolist(), strict=True))

@@ -21,7 +21,8 @@ class Validation:
 
     `controlled_steps` had the certificate's own controller, so that `runs` could be judged.
     `reused` steps were not tested, because the model was fitted to them. `free_run` has each
-    output's root-mean-square error when the model is given the inputs alone; it is no test.
+    output's root-mean-square error when the model is given the inputs alone, or infinity if that
+    run diverges; it is no test.
     """
 
     reading: str
@@ -89,10 +90,19 @@ class Validation:
                 f"{name}: {fit.within_band:.1%} within the model's 99% band. The errors are "
                 f"{fit.rms:.3g} standard deviations in root mean square{glitches}."
             )
-        if self.free_run:
-            errors = named(tuple(self.free_run), np.array([*self.free_run.values()]))
-            lines.append(f"Run freely on the logged inputs, the model is off by {errors} (RMS).")
-        return "\n  ".join([*lines, *self._run_lines()])
+        return "\n  ".join([*lines, *self._free_run_lines(), *self._run_lines()])
+
+    def _free_run_lines(self) -> list[str]:
+        lines, errors = [], self.free_run or {}
+        if finite := {name: error for name, error in errors.items() if np.isfinite(error)}:
+            sizes = named(tuple(finite), np.array([*finite.values()]))
+            lines.append(f"Run freely on the logged inputs, the model is off by {sizes} (RMS).")
+        if diverged := [name for name in errors if name not in finite]:
+            lines.append(
+                f"Run freely on the logged inputs, the model diverges in {', '.join(diverged)}. "
+                "Even a true model does that if the plant is unstable without its controller."
+            )
+        return lines
 
     def _run_lines(self) -> list[str]:
         if (runs := self.runs) is None:
