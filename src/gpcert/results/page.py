@@ -96,9 +96,17 @@ def _assumptions(problem: Problem, outcomes: Sequence[Outcome]) -> list[str]:
             readings.setdefault(line, []).append(result.section)
     ranges = zip(problem.states, problem.domain.low, problem.domain.high, strict=True)
     domain = "; ".join(f"{name} from {low:g} to {high:g}" for name, low, high in ranges)
-    return [
+    subject = (
         "Each claim is about the model below. It holds for the real plant only as far as the "
-        "model does.",
+        "model does."
+    )
+    if problem.is_about_fixed_plant:
+        subject = (
+            "A claim about the rig allows for the uncertainty of the model below. It holds only as "
+            "far as that model's assumptions do."
+        )
+    return [
+        subject,
         *(f"{', '.join(names).capitalize()}: {reading}" for reading, names in readings.items()),
         *dict.fromkeys(finding for result in results for finding in result.findings()),
         *([_controller_text(problem.controller)] if problem.controller else []),
