@@ -10,6 +10,7 @@ from saved import make
 import gpcert
 from gpcert._base.budget import Budget
 from gpcert.estimate.propagation import forward
+from gpcert.model.dynamics import Finding
 from gpcert.search.reach.grid import search_grid
 from gpcert.search.reach.grid_sweeps import GridSweeper
 
@@ -183,3 +184,17 @@ def test_a_free_run_that_diverges_has_no_error(model):
     validation = gpcert.validate(steep, log)
     assert validation.summary()["free_run_rmse"] == {"x": None}
     assert "diverges in x" in validation.describe() and "off by" not in validation.describe()
+
+
+def test_results_leave_out_a_note_that_is_only_about_covered_sensor_noise(model):
+    result = gpcert.stability(problem(model, 0.0))
+    note = "Consecutive errors of x have correlation -0.45. Probably sensor noise."
+    other = " The errors of x and y have correlation 0.70."
+    for text, sensor, count in [
+        (note, model.sensor_std, 0),
+        (note + other, model.sensor_std, 1),
+        (note, None, 1),
+    ]:
+        findings = (Finding("residual_correlation", False, False, text),)
+        noted = replace(model, findings=findings, sensor_std=sensor)
+        assert len(replace(result, problem=problem(noted, 0.0)).findings()) == count

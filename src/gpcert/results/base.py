@@ -12,7 +12,7 @@ from gpcert._base import archive
 from gpcert._base.files import PathLike
 from gpcert._base.values import frozen
 from gpcert._base.wording import plain
-from gpcert.model.dynamics import CHECKS
+from gpcert.model.dynamics import CHECKS, Finding
 from gpcert.model.points import Points
 from gpcert.model.problem import Problem
 from gpcert.proof.claims.certificate import Certificate
@@ -112,8 +112,11 @@ class Result(ABC):
         return trim_conditions(self.problem)
 
     def findings(self) -> list[str]:
-        """The model checks that failed."""
-        failed = (finding for finding in self.problem.model.findings if not finding.passed)
+        """The model checks that failed, but for one that only found the model's sensor noise."""
+        model = self.problem.model
+        failed = [finding for finding in model.findings if not finding.passed]
+        if np.any(model.sensor_std):
+            failed = [finding for finding in failed if not _is_only_sensor_noise(finding)]
         return [f"Model check {finding.name}: {finding.message}" for finding in failed]
 
     def rig_details(self) -> list[str]:
@@ -180,6 +183,12 @@ class Result(ABC):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {textwrap.shorten(self.headline(), 160)}>"
+
+
+def _is_only_sensor_noise(finding: Finding) -> bool:
+    """A finding keeps only its text, which has a sentence for each correlation that it found."""
+    found, explained = map(finding.message.count, (" have correlation ", "Probably sensor noise"))
+    return finding.name == "residual_correlation" and 0 < found == explained
 
 
 @frozen
