@@ -11,7 +11,7 @@ import gpcert
 from gpcert._base.budget import Budget
 from gpcert.estimate.propagation import forward
 from gpcert.model.dynamics import Finding
-from gpcert.search.reach.grid import search_grid
+from gpcert.search.reach.grid import _OutOfTimeError, search_grid
 from gpcert.search.reach.grid_sweeps import GridSweeper
 
 
@@ -135,10 +135,10 @@ def test_a_loop_that_circles_an_unstable_equilibrium_is_not_proved():
 
 
 def test_a_grid_that_was_cut_short_before_its_upper_bound_checks(model, monkeypatch):
-    def interrupt(_):
-        raise KeyboardInterrupt
+    def stop(_):
+        raise _OutOfTimeError
 
-    monkeypatch.setattr(GridSweeper, "upper", interrupt)
+    monkeypatch.setattr(GridSweeper, "upper", stop)
     result = gpcert.reach(problem(model, reach=REACH | {"method": "grid"}))
     assert model.sensor_std.all() and result.grid.upper_sweeps == 0
     gpcert.check(result)
@@ -178,10 +178,8 @@ def test_nothing_is_estimated_far_beyond_the_log(model):
 
 
 def test_a_free_run_that_diverges_has_no_error(model):
-    log = keys(5, 600, dither=0.3)["data"]
-    assert "off by" in gpcert.validate(model, log).describe()
-    steep = replace(model, prior=replace(model.prior, offset=model.prior.offset + 10))
-    validation = gpcert.validate(steep, log)
+    """The plant is unstable without its controller."""
+    validation = gpcert.validate(model, keys(5, 600, dither=0.3)["data"])
     assert validation.summary()["free_run_rmse"] == {"x": None}
     assert "diverges in x" in validation.describe() and "off by" not in validation.describe()
 

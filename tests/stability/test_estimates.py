@@ -98,7 +98,7 @@ def test_a_wide_domain_gets_its_region_and_no_false_share():
 
 @pytest.mark.parametrize(("error", "words"), [(0.0021, "36.4% ± 0.3%"), (0.021, "36% ± 3%")])
 def test_a_share_has_only_the_digits_that_its_error_supports(error, words):
-    assert words in Coverage(0.36412, 0.0, "work", error).sentence("true")
+    assert words in Coverage(0.36412, 0.0, "work", error).sentence("true basin")
 
 
 def follow_advice(problem):

@@ -101,6 +101,6 @@ def _free_run(
     squares = np.average([run.errors**2 for run in runs], 0, [run.steps for run in runs])
     # A new log may hardly move, so the range of the model's own log counts too.
     ranges = np.maximum(np.ptp(logged, axis=0), model.extent.widths if model.extent else 0.0)
-    limits = _DIVERGED * ranges[[model.states.index(name) for name in model.measured]]
+    limits = _DIVERGED * ranges[model.measured]
     errors = np.where(np.sqrt(squares) <= limits, np.sqrt(squares), np.inf)
     return dict(zip(runs[0].names, errors.tolist(), strict=True))
