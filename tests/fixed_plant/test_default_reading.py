@@ -171,8 +171,8 @@ def test_drawn_plants_get_fewer_runs_and_a_wider_error(model, monkeypatch):
 
 def test_nothing_is_estimated_far_beyond_the_log(model):
     wide = {"domain": {"box": [[-9, 9]]}}
-    asked = problem(model, reach=REACH | {"method": "grid"}, **wide)
-    found = gpcert.reach(asked).query([[0.0], [8.0], [10.0]])
+    asked = problem(model, reach=REACH | {"method": "tubes"}, **wide)
+    found = gpcert.reach(asked, seconds=1e-9).query([[0.0], [8.0], [10.0]])
     assert found["estimate"] == pytest.approx([1, np.nan, 0], abs=0.1, nan_ok=True)
     result = gpcert.stability(problem(model, stability={}, **wide), seconds=1e-9)
     assert "mean's basin within the range of the log" in result.describe()
