@@ -8,6 +8,11 @@ from learning.test_inference import scalar_log
 from saved import make
 
 import gpcert
+from gpcert._base.budget import Budget
+from gpcert.estimate.propagation import forward
+from gpcert.model.dynamics import Finding
+from gpcert.search.reach.grid import _OutOfTimeError, search_grid
+from gpcert.search.reach.grid_sweeps import GridSweeper
 
 
 def keys(seed=0, count=600, **plant):
@@ -127,3 +132,68 @@ def test_a_loop_that_circles_an_unstable_equilibrium_is_not_proved():
     data = {"x": x, "y": random.normal(-0.85 * x - 0.155 * np.tanh(x), 0.05)}
     sections = {"model": {"data": data, "states": ["x"], "next_states": ["y"]}, "stability": {}}
     assert gpcert.stability(gpcert.make_problem(sections)).verdict == "unknown"
+
+
+def test_a_grid_that_was_cut_short_before_its_upper_bound_checks(model, monkeypatch):
+    def stop(_):
+        raise _OutOfTimeError
+
+    monkeypatch.setattr(GridSweeper, "upper", stop)
+    result = gpcert.reach(problem(model, reach=REACH | {"method": "grid"}))
+    assert model.sensor_std.all() and result.grid.upper_sweeps == 0
+    gpcert.check(result)
+    dented = result.grid.upper.copy()
+    dented[len(dented) // 2] = 0.99
+    with pytest.raises(gpcert.ProofError, match="upper bound"):
+        gpcert.check(replace(result, grid=replace(result.grid, upper=dented)))
+
+
+def test_a_search_that_ran_out_of_time_says_so(model):
+    result = gpcert.reach(problem(model, reach=REACH), seconds=1e-6)
+    assert (result.verdict, result.shortfall.cause) == ("unknown", "proof")
+    assert "Time ran out" in result.describe() and "lost to the noise" not in result.describe()
+
+
+def test_a_useless_grid_leaves_time_for_tubes(model, monkeypatch):
+    monkeypatch.setattr(Budget, "elapsed", 0.5)
+    narrow = REACH | {"target": {"box": [[-0.02, 0.02]]}}
+    bounds, stop = search_grid(problem(model, reach=narrow), Budget(1.0))
+    assert (stop, bounds.upper_sweeps) == ("band", 0)
+
+
+def test_drawn_plants_get_fewer_runs_and_a_wider_error(model, monkeypatch):
+    monkeypatch.setattr(forward, "_DRAWN_WORK", 2**14)
+    asked = problem(model, propagate={"mean": [0.1], "std": [0.01], "horizon": 3})
+    ((forecast, is_accurate),) = forward.by_simulation(asked, lambda _: None)
+    assert (forecast.history.plan.runs, is_accurate) == (2**12, False)
+    assert forecast.error.mean == pytest.approx(2.576 * forecast.moments.std / 2**6, rel=0.01)
+
+
+def test_nothing_is_estimated_far_beyond_the_log(model):
+    wide = {"domain": {"box": [[-9, 9]]}}
+    asked = problem(model, reach=REACH | {"method": "tubes"}, **wide)
+    found = gpcert.reach(asked, seconds=1e-9).query([[0.0], [8.0], [10.0]])
+    assert found["estimate"] == pytest.approx([1, np.nan, 0], abs=0.1, nan_ok=True)
+    result = gpcert.stability(problem(model, stability={}, **wide), seconds=1e-9)
+    assert "mean's basin within the range of the log" in result.describe()
+
+
+def test_a_free_run_that_diverges_has_no_error(model):
+    """The plant is unstable without its controller."""
+    validation = gpcert.validate(model, keys(5, 600, dither=0.3)["data"])
+    assert validation.summary()["free_run_rmse"] == {"x": None}
+    assert "diverges in x" in validation.describe() and "off by" not in validation.describe()
+
+
+def test_results_leave_out_a_note_that_is_only_about_covered_sensor_noise(model):
+    result = gpcert.stability(problem(model, 0.0))
+    note = "Consecutive errors of x have correlation -0.45. Probably sensor noise."
+    other = " The errors of x and y have correlation 0.70."
+    for text, sensor, count in [
+        (note, model.sensor_std, 0),
+        (note + other, model.sensor_std, 1),
+        (note, None, 1),
+    ]:
+        findings = (Finding("residual_correlation", False, False, text),)
+        noted = replace(model, findings=findings, sensor_std=sensor)
+        assert len(replace(result, problem=problem(noted, 0.0)).findings()) == count
