@@ -156,8 +156,9 @@ class Model:
         if (record := self.record) is not None:
             fits = (len(record.planes), record.support.dimension) == (count, len(names))
             require(fits, "the record of the log must span the states and inputs")
-            covers = record.noise_upper >= self.noise_std, record.sensor_upper >= self.sensor_std
-            require(np.all(covers), "the noise must not exceed its upper limit")
+            limits = np.array([record.noise_upper, record.sensor_upper])
+            noises = np.array([self.noise_std, self.sensor_std])
+            require((noises <= limits).all(), "the noise must not exceed its upper limit")
 
     @property
     def variables(self) -> tuple[str, ...]:
