@@ -91,7 +91,7 @@ class Transitions:
         ends, margin = np.array([self.starts, self.successors]), _AT_LIMIT * self.extent.widths
         inside = ((ends > limits.low + margin) & (ends < limits.high - margin)).all(axis=(0, 2))
         require(inside.any(), "saturate: no logged step keeps inside the limits")
-        return inside
+        return np.asarray(inside)
 
     def has_distinct_rows(self, count: int) -> bool:
         rows = self.rows
