@@ -1,5 +1,6 @@
 """One fixed plant: proved shares and times, the band against drawn functions, and `validate`."""
 
+import re
 import tomllib
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,23 +18,32 @@ from benchmarks.harness import (
     scratch,
     time_compiled,
 )
-from gpcert.app.demos.plants import PLANTS, DemoPlant
+from gpcert.app.demos.plants import DEMOS, PLANTS, DemoPlant
 from gpcert.estimate.simulation.draws import FunctionBasis
 from gpcert.estimate.simulation.simulator import Simulator
+from gpcert.model.loop import Loop
 from gpcert.model.problem import Problem
 from gpcert.model.sets.box import Box
 from gpcert.results.base import CertifiedResult
 from gpcert.search.uncertainty import planned_step
 
 SHARES = {"problems/pendulum-quiet": 0.8, "problems/cart-pole": 0.7, "logs/two-tanks": None}
+STABILITY_SHARES = {
+    "problems/pendulum": 0.75,
+    "problems/pendulum-matern": 0.6,
+    "problems/mountain-car": 0.45,
+    "logs/two-tanks": 0.45,
+    "problems/cart-pole": 0.7,
+}
 TANKS_TARGET = "[[2.9, 3.1], [3.4, 3.85]]", "[[2.8, 3.2], [3.175, 4.075]]"
 STARTS, DRAWS, LOGS = 1000, 1000, 20
-# With their demos' noise, the band alone fills these plants' targets.
-QUIETER = {"pendulum": 0.1, "mountain-car": 0.1}
 
 
-def rewritten(path: Path, uncertainty: str) -> Path:
+def rewritten(path: Path, uncertainty: str, section: str = "reach") -> Path:
+    """The problem with that reading and no other question, which would share its risk."""
     text = path.read_text(encoding="utf-8").replace(*TANKS_TARGET)
+    others = "|".join({"stability", "reach", "invariant"} - {section})
+    text = re.sub(rf"(?ms)^\[({others})\].*?(?=^\[|\Z)", "", text)
     data = tomllib.loads(text)["model"]["data"]
     scratch(data).write_bytes((path.parent / data).read_bytes())
     copy = scratch(f"{uncertainty}.toml")
@@ -74,6 +84,27 @@ def shares() -> Iterator[list[object]]:
             *("{:.1f} + {:.1f}".format(*pair) for pair in times),
             at_most(times[1].sum() / times[0].sum(), 3),
         ]
+
+
+def convergence() -> Iterator[list[object]]:
+    """Of starts in the mean's basin, the good ones are those from which 99 of 100 plants settle."""
+    for name, path in available(STABILITY_SHARES):
+        problem, times, saved = gpcert.load_problem(path), [], scratch("stability.gpcert")
+        starts = basin_starts(problem)[:300]
+        for uncertainty in ("redrawn", "fixed"):
+            command = "-m", "gpcert", "stability", rewritten(path, uncertainty, "stability")
+            times.append(time_compiled(*command, "-o", saved).seconds)
+        result, domain = gpcert.load(saved), problem.domain
+        silent = Loop(
+            replace(problem.model, noise_std=0 * problem.model.noise_std), problem.controller
+        )
+        near = Box(
+            result.equilibrium - 0.03 * domain.widths, result.equilibrium + 0.03 * domain.widths
+        )
+        is_good = Simulator(silent, domain, "fixed").success(starts, 300, "within", near) >= 0.99
+        share = at_least(result.contains(starts[is_good]).mean(), STABILITY_SHARES[name], "{:.0%}")
+        ending = "a point" if result.summary().get("converges") else "a set"
+        yield [name, result.verdict, ending, share, *times, at_most(times[1] / times[0], 4)]
 
 
 def draws() -> Iterator[list[object]]:
@@ -117,10 +148,8 @@ def obeyed(plant: DemoPlant, result: CertifiedResult) -> float | None:
 
 
 def rigs() -> Iterator[list[object]]:
-    for name, plant in PLANTS.items():
-        noise = tuple(QUIETER.get(name, 1) * std for std in plant.noise_std)
-        plant = replace(plant, noise_std=noise)
-        problem = replace(plant.problem(), uncertainty="fixed")
+    for name, plant in DEMOS.items():
+        problem = plant.problem()
         if problem.invariant:
             problem = replace(problem, invariant=replace(problem.invariant, horizon=50))
         for section in filter(problem.sections.__contains__, ("stability", "reach", "invariant")):
@@ -130,7 +159,7 @@ def rigs() -> Iterator[list[object]]:
                 getattr(getattr(problem, section), "probability", 1),
             )
             cell = "no runs" if share is None else at_least(share, wanted, "{:.1%}")
-            yield [name, f"×{QUIETER.get(name, 1)}", section, result.verdict, cell]
+            yield [name, plant.rows, section, result.verdict, cell]
 
 
 def validations() -> Iterator[list[object]]:
@@ -155,6 +184,11 @@ def validations() -> Iterator[list[object]]:
 
 if __name__ == "__main__":
     print_table(
+        "Stability at confidence 0.99, and seconds",
+        ["Problem", "Verdict", "Runs end in", "Share", "Redrawn", "Fixed", "Ratio"],
+        convergence(),
+    )
+    print_table(
         f"P ≥ 0.95 at confidence 0.99, of {STARTS} starts in the basin; seconds of reach + query",
         ["Problem", "Verdict", "Stored", "By query", "Redrawn", "Fixed", "Ratio"],
         shares(),
@@ -166,7 +200,7 @@ if __name__ == "__main__":
     )
     print_table(
         "The demos' physical plants",
-        ["Plant", "Noise", "Section", "Verdict", "Runs that obey"],
+        ["Plant", "Rows", "Section", "Verdict", "Runs that obey"],
         rigs(),
     )
     print_table(
