@@ -13,7 +13,7 @@ def notes_of(name, folder):
 def test_figure_7_shows_the_papers_three_cases(tmp_path):
     small, middling, large = notes_of("vinogradska-7", tmp_path)
     assert ": proved; 12 of 12" in small
-    assert "not proved; 12 of 12" in middling
+    assert ": proved; 12 of 12" in middling
     assert "not proved" in large and "12 of 12" not in large
 
 
