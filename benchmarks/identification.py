@@ -66,10 +66,12 @@ def by_narx(train, test, setting):
     return model.predict(X=inputs, y=outputs[:lags])[lags:, 0]
 
 
-def by_subspace(train, test, order):
+def by_subspace(train, test, setting):
+    order, rows = setting
+    train = np.array(train)[:, :5000]  # Its memory grows with the square of the rows.
     means = np.mean(train, axis=1)
     table = pd.DataFrame(np.transpose(train) - means, columns=["y", "u"])
-    method = NFourSID(table, output_columns=["y"], input_columns=["u"], num_block_rows=15)
+    method = NFourSID(table, output_columns=["y"], input_columns=["u"], num_block_rows=rows)
     method.subspace_identification()
     kalman = Kalman(*method.system_identification(rank=order))
     steps = [
@@ -98,7 +100,7 @@ def main():
             name,
             *best(by_gpcert, train, test, [keys]),
             *best(by_narx, train, test, narx),
-            *best(by_subspace, train, test, (2, 3, 4)),
+            *best(by_subspace, train, test, itertools.product((2, 3, 4), (5, 15, 50))),
         ]
         for name, train, test, keys in cases()
     )

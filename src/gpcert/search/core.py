@@ -40,11 +40,14 @@ def largest_core(step: Step, equilibrium: Equilibrium, share: float = 0.25) -> C
     1 − share·(1 − spectral radius). A smaller share gives a larger core.
     """
     candidates = sorted(_candidates(step, equilibrium, share), key=lambda c: -c.volume)
-    best = None
+    best, tried = None, np.inf
     for frame, rate, volume in candidates:
         if best is not None and best.volume_lower > 0.5 * volume:
             break
-        core = core_in_frame(step, frame, rate)
+        # Walls that do not bind give the same ellipsoid again.
+        if best is not None and volume > 0.999 * tried:
+            continue
+        core, tried = core_in_frame(step, frame, rate), volume
         if core is not None and (best is None or core.volume_lower > best.volume_lower):
             best = core
     return best
