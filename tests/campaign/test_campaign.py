@@ -33,6 +33,13 @@ def test_a_slice_of_the_campaign_finds_no_fault():
     assert sum(record.verdict == "proved" for record in records) > len(records) / 3
 
 
+def test_evidence_of_convergence_found_with_a_margin_also_holds_without_it():
+    # With the search's margin, this loop has multipliers that the proof itself refuses.
+    record = run_loop(207)
+    assert record.verdict == "proved"
+    assert not any(finding.violation for finding in record.findings)
+
+
 def test_the_oracle_and_gpcert_agree_on_one_step():
     for seed in range(60):
         problem = problem_of(seed)

@@ -141,16 +141,18 @@ def _chain(ends: GainSlopes, which: int, limit: float) -> list[FactorRange]:
 
 def _multipliers(slopes: LoopSlopes) -> Multipliers | None:
     """Multipliers that the proof accepts, with a margin; or None."""
-    slopes = slopes._replace(radii=_MARGIN * slopes.radii, covariances=_MARGIN * slopes.covariances)
-    if not all(np.isfinite(part).all() for part in slopes):
+    wider = slopes._replace(radii=_MARGIN * slopes.radii, covariances=_MARGIN * slopes.covariances)
+    if not all(np.isfinite(part).all() for part in wider):
         return None
-    program = _Program(slopes)
+    program = _Program(wider)
     given = np.unique(np.linspace(0, len(slopes.loops) - 1, _GIVEN).astype(int))
     for _ in range(_ROUNDS):
         found = minimise(program.cost, [*program.common, *program.cells[given]])
         if found is None or not found[-1] > 0:
             return None
-        if slopes.contract(multipliers := program.multipliers(found)):
+        multipliers = program.multipliers(found)
+        # The margin can change the band's scales, so the proof's own slopes are tried as well.
+        if wider.contract(multipliers) and slopes.contract(multipliers):
             return multipliers
         slacks = np.linalg.eigvalsh(np.tensordot(program.cells[:, 1:], found, (1, 0)))[:, 0]
         given = np.union1d(given, np.argsort(slacks)[:_GIVEN])
