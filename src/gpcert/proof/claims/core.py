@@ -55,13 +55,18 @@ class Core:
         return self.frame.level_upper(points) <= self.radius
 
 
+def verify_in_domain(step: Step, frame: Frame, radius: float) -> None:
+    """Prove that V ≤ radius is a set of the loop's states in its domain, or raise ProofError."""
+    if frame.dimension != step.loop.dimension:
+        raise ProofError("the core does not span the loop's states")
+    if not radius <= frame.radius_within(step.domain):
+        raise ProofError("the core leaves the domain")
+
+
 def verify_core(step: Step, core: Core) -> None:
     """Prove all that `Core` says, or raise ProofError."""
     frame = core.frame
-    if frame.dimension != step.loop.dimension:
-        raise ProofError("the core does not span the loop's states")
-    if not core.radius <= frame.radius_within(step.domain):
-        raise ProofError("the core leaves the domain")
+    verify_in_domain(step, frame, core.radius)
     if not core.floor < min(core.radius, core.inner or 1.0):
         raise ProofError("the core does not hold the set in which its runs end")
     if core.inner and not offset_upper(step, frame) <= core.offset:

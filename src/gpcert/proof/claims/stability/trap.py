@@ -26,6 +26,7 @@ from gpcert.proof.arithmetic.cross_section import (
 from gpcert.proof.arithmetic.frame import Frame
 from gpcert.proof.arithmetic.rounding import DOWN, TINY, UP, gamma
 from gpcert.proof.claims.contraction import Cells, Cover, padded_sides
+from gpcert.proof.claims.core import verify_in_domain
 from gpcert.proof.claims.tube import MAX_MEMORY, advance, disturb, start_in_set, wall_margin
 from gpcert.proof.enclosure.band.tight_step import StepWorkspace, TightBand
 from gpcert.proof.enclosure.pieces import MAX_PIECES
@@ -81,10 +82,7 @@ class Trap:
 
 def verify_trap(step: Step, trap: Trap) -> None:
     """Prove all that `Trap` says, or raise ProofError."""
-    if trap.frame.dimension != step.loop.dimension:
-        raise ProofError("the core does not span the loop's states")
-    if not trap.radius <= trap.frame.radius_within(step.domain):
-        raise ProofError("the core leaves the domain")
+    verify_in_domain(step, trap.frame, trap.radius)
     for cells in trap.cover.batches(0.0, trap.radius):
         peaks = peak_levels(step, trap, cells).levels
         if not (peaks < np.inf).all():
